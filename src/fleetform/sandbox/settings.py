@@ -1,0 +1,28 @@
+"""How a sandbox behaves. A change takes effect on the next request; times are in seconds."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(kw_only=True, slots=True)
+class Settings:
+    latency: float = 0.0
+    boot_time: float = 0.05
+    # Every other change of state: making a volume, a stop, a load balancer's update.
+    transition_time: float = 0.02
+    page_size: int = 1000
+    # How long a new thing is missing from lists. It can be read by id at once.
+    listing_lag: float = 0.0
+    token_lifetime: float = 3600.0
+    shuffle_interfaces: bool = False
+    nova_microversion: str = "2.100"
+    hosts_per_zone: int = 100_000
+    # Limits by the cloud's own names, such as {"cores": 8}. What is not named has no limit.
+    quotas: dict[str, int] = field(default_factory=dict)
+    # Names of servers that fail to boot, and of servers whose resize is accepted but not done.
+    failing_boots: set[str] = field(default_factory=set)
+    ignored_resizes: set[str] = field(default_factory=set)
+    # The share of requests that meet a fault, drawn from `fault_kinds`.
+    fault_rate: float = 0.0
+    fault_kinds: tuple[str, ...] = ("throttle", "error", "drop", "lost_reply")
+    # Read once, at the start: fixes the random faults and the shuffling.
+    seed: int = 0
