@@ -1,0 +1,1 @@
+"""The fleet file: reading, checking, expanding to nodes and editing."""

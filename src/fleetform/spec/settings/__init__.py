@@ -1,0 +1,1 @@
+"""The models of a fleet file. The JSON Schema and the reference page are made from them."""

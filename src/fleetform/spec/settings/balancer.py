@@ -1,0 +1,163 @@
+"""Load balancers."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from fleetform.spec.settings.base import (
+    Cidr,
+    Fault,
+    Identifier,
+    IpAddress,
+    Many,
+    Model,
+    OrFalse,
+    Port,
+    Seconds,
+    Word,
+    is_on,
+    spelled,
+)
+
+
+class Health(Model):
+    """A health check: `{http: PATH}`, `{tcp: true}` or `{tcp: PORT}`."""
+
+    http: Word | None = None
+    """A path that must answer with success."""
+    tcp: bool = False
+    """Check that a connection opens. A number is the port to try."""
+    port: Port | None = None
+    """The port to check. By default the target port."""
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        if isinstance(value, dict) and str(value.get("tcp")).isdigit():
+            return {"port": value["tcp"], **value, "tcp": True}
+        return value
+
+    def faults(self) -> Iterator[Fault]:
+        if bool(self.http) == self.tcp:
+            fix = "Write {http: /PATH}, {tcp: true} or {tcp: PORT}."
+            yield Fault("Unclear health check", "It is either http or tcp.", fix)
+        elif self.http and not self.http.startswith("/"):
+            cause = "It is a path on each target."
+            yield Fault("Invalid health path", cause, "Start it with '/'.", ("http",))
+
+
+class Entry(Model):
+    """What `per_node` and `services` share."""
+
+    targets: Many[Word]
+    """The groups and named nodes that get the traffic."""
+    nic: Word | None = None
+    """The targets' NIC, by key. By default the one on the balancer's network, else the first."""
+    allow: Many[Cidr] = ()
+    """The CIDRs that may connect. By default the balancer's."""
+    idle_timeout: Seconds | None = None
+    """How long a silent connection stays open, such as 1h."""
+
+
+class PerNode(Entry):
+    """A port of its own for each target node."""
+
+    first_port: Port
+    """New nodes take the lowest free port from here on, and keep it."""
+    last_port: Port = 65535
+    """The end of the range. By default just below the next entry's `first_port`."""
+    target_port: Port
+    """The port on the node."""
+    protocol: Annotated[Literal["tcp", "udp"], spelled()] = "tcp"
+    """The protocol to forward."""
+    ports: dict[str, Port] = Field(default_factory=dict)
+    """Pinned ports, by node."""
+
+
+class Service(Entry):
+    """One port that the targets share."""
+
+    port: Port
+    """The port on the balancer."""
+    target_port: Port = 0
+    """The port on the nodes. By default the same as `port`."""
+    protocol: Annotated[Literal["tcp", "udp", "http"], spelled()] = "tcp"
+    """The protocol to forward."""
+    health: Health | None = None
+    """How to tell which targets are well."""
+
+    def implied(self) -> dict[str, Any]:
+        return {"target_port": self.target_port or self.port}
+
+
+class BalancerIp(Model):
+    """A public address: the external network on OpenStack, and `true` elsewhere."""
+
+    shorthand = "network"
+
+    network: Word | None = None
+    """The external network to take it from. OpenStack only."""
+    address: IpAddress | None = None
+    """An address that you already hold. It is borrowed and never released."""
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        return {} if is_on(value) else super().long_form(value)
+
+
+class LoadBalancer(Model):
+    """A load balancer. Once loaded, each entry holds its `allow` and its `last_port`."""
+
+    network: Word | None = None
+    """The network that it is on."""
+    subnet: Word | None = None
+    """The subnet that it is on."""
+    subnets: Many[Word] = ()
+    """On AWS, a subnet in each zone that it serves."""
+    floating_ip: Annotated[BalancerIp | None, OrFalse] = None
+    """A public address: the external network's name on OpenStack, and `true` elsewhere."""
+    allow: Many[Cidr] = ()
+    """The CIDRs that may connect. By default anyone."""
+    per_node: dict[Identifier, PerNode] = Field(default_factory=dict)
+    """Entries that give each node a port of its own, by name."""
+    services: dict[Identifier, Service] = Field(default_factory=dict)
+    """Entries that share one port among their targets, by name."""
+
+    def open_ports(self, entry: str) -> Iterator[int]:
+        """Yield the ports that a `per_node` entry may hand out, lowest first."""
+        taken = {service.port for service in self.services.values()}
+        taken.update(port for other in self.per_node.values() for port in other.ports.values())
+        span = self.per_node[entry]
+        return (port for port in range(span.first_port, span.last_port + 1) if port not in taken)
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        if isinstance(value, dict) and isinstance(given := value.get("subnet"), list | dict):
+            rest = {key: item for key, item in value.items() if key != "subnet"}
+            return {**rest, "subnets": list(given.values()) if isinstance(given, dict) else given}
+        return value
+
+    def faults(self) -> Iterator[Fault]:
+        if self.subnet and self.subnets:
+            cause = "subnet is short for one entry of subnets."
+            yield Fault("Both subnet and subnets", cause, "Keep one.", ("subnets",))
+
+    def implied(self) -> dict[str, Any]:
+        subnets = (self.subnet,) if self.subnet else self.subnets
+        starts = [entry.first_port for entry in self.per_node.values()]
+        per_node = {}
+        for name, entry in self.per_node.items():
+            update: dict[str, Any] = {"allow": entry.allow or self.allow}
+            if "last_port" not in entry.model_fields_set:
+                later = (start - 1 for start in starts if start > entry.first_port)
+                update["last_port"] = min(later, default=65535)
+            per_node[name] = entry.model_copy(update=update)
+        return {
+            "subnet": subnets[0] if subnets else None,
+            "subnets": subnets,
+            "per_node": per_node,
+            "services": {
+                name: service.model_copy(update={"allow": service.allow or self.allow})
+                for name, service in self.services.items()
+            },
+        }

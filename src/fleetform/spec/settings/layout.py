@@ -1,0 +1,125 @@
+"""The parts of a fleet file that are the same on every cloud: its head, groups and rollouts."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from itertools import count, islice
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import Discriminator, Field, Tag
+
+from fleetform.spec.limits import MAX_NODES
+from fleetform.spec.settings.base import (
+    Fault,
+    FreeForm,
+    Identifier,
+    Many,
+    Model,
+    Port,
+    Seconds,
+    Word,
+    spelled,
+)
+from fleetform.spec.settings.common import NodeSettings
+
+Cloud = Literal["openstack", "aws", "gcp"]
+CLOUDS: tuple[Cloud, ...] = get_args(Cloud)
+
+
+def settings_model(cloud: str) -> type[NodeSettings]:
+    model: type[NodeSettings] = import_module(f"fleetform.spec.settings.{cloud}").Settings
+    return model
+
+
+class Probe(Model):
+    """A check that a node answers."""
+
+    tcp: Port | None = None
+    """A port that must accept a connection."""
+    http: Word | None = None
+    """A URL that must answer with success. It may hold {ip}, {name} and {node}."""
+
+    def faults(self) -> Iterator[Fault]:
+        if bool(self.tcp) == bool(self.http):
+            fix = "Write a command, {tcp: PORT} or {http: URL}."
+            yield Fault("Unclear ready check", "It is either tcp or http.", fix)
+        elif self.http and not self.http.startswith(("http://", "https://")):
+            fix = 'Write it like "http://{ip}:8080/healthz".'
+            yield Fault("Invalid URL", "It must start with http:// or https://.", fix, ("http",))
+
+
+Ready = Annotated[
+    Annotated[str, Tag("<command>")] | Annotated[Probe, Tag("<probe>")],
+    Discriminator(lambda value: "<probe>" if isinstance(value, dict | Probe) else "<command>"),
+]
+
+
+class Rollout(Model):
+    """How replacements and reboots move through a group."""
+
+    batch: Annotated[int, Field(ge=1)] = 1
+    """How many nodes go down at once."""
+    before: str | None = None
+    """A command to run before each node goes down."""
+    ready: Ready | None = None
+    """What must pass before the roll moves on: a command, {tcp: PORT} or {http: URL}."""
+    timeout: Seconds = 600.0
+    """How long to wait for each check, such as 90s or 10m."""
+
+
+class Group(Model):
+    """Like nodes. A group also takes every node setting."""
+
+    count: Annotated[int, Field(ge=0, le=MAX_NODES)] = 0
+    """How many nodes, named GROUP-1, GROUP-2 and so on."""
+    names: Many[Identifier] | None = None
+    """The nodes' names, in place of `count`."""
+    first_number: Annotated[int, Field(ge=0, le=10**9)] = 1
+    """The number of the first node."""
+    retired: Many[Word] = ()
+    """Numbers that are no longer used. `fleetform remove` adds to this list."""
+    zones: Many[Word] = ()
+    """Zones to spread over. A new node goes to the emptiest, and stays there."""
+    rollout: Rollout = Field(default_factory=Rollout)
+    """How replacements and reboots move through the group."""
+
+    def members(self, group: str) -> dict[str, int | None]:
+        """Return each node's key and number. Nodes listed in `names` have no number."""
+        if self.names is not None:
+            return dict.fromkeys(self.names)
+        retired = set(self.retired)
+        numbered = ((f"{group}-{number}", number) for number in count(self.first_number))
+        return dict(islice((pair for pair in numbered if pair[0] not in retired), self.count))
+
+    def faults(self) -> Iterator[Fault]:
+        if self.names is None and "count" not in self.model_fields_set:
+            yield Fault("The group has no size", "It needs count or names.", "Add count: N.")
+        for name in ("count", "first_number", "retired") if self.names is not None else ():
+            if name in self.model_fields_set:
+                cause = "A group's nodes are either numbered or named."
+                yield Fault(f"Both names and {name}", cause, "Remove one.", (name,))
+        for index, zone in enumerate(self.zones):
+            if zone in self.zones[:index]:
+                cause = "Each zone gets an equal share."
+                yield Fault(f"Zone {zone} is listed twice", cause, "Remove one.", ("zones", index))
+
+    def implied(self) -> dict[str, Any]:
+        return {} if self.names is None else {"count": len(self.names)}
+
+
+class Head(Model):
+    """The top of a fleet file."""
+
+    fleet: Identifier
+    """The fleet's name."""
+    cloud: Annotated[Cloud, spelled()]
+    """Where the fleet runs."""
+    id: Identifier | None = None
+    """A random value, written by `init`, that tells two fleets of one name apart."""
+    profile: Word | None = None
+    """An entry of clouds.yaml, or an AWS profile."""
+    region: Word | None = None
+    """The region to work in."""
+    project: Word | None = None
+    """The project to work in."""
+    vars: FreeForm = Field(default_factory=dict)
+    """Values for templates. `--var NAME=VALUE` overrides them."""

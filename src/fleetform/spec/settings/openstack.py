@@ -1,0 +1,302 @@
+"""Node settings on OpenStack. Unset means that the cloud decides."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from fleetform.spec.settings import common
+from fleetform.spec.settings.base import (
+    Fault,
+    FreeForm,
+    Identifier,
+    IpAddress,
+    Many,
+    Model,
+    OrFalse,
+    PerZone,
+    Word,
+    is_on,
+    refuse,
+    spelled,
+)
+from fleetform.spec.settings.openstack_nic import Nic
+
+DEFAULT_ROOT_SIZE = 20
+_NO_REPLICA = (
+    "OpenStack has dropped it: Cinder ignores it before API 3.53 and rejects it after.",
+    "Remove it. To copy a volume, use source_volume.",
+)
+
+
+class VolumeSchedulerHints(Model):
+    """Hints for Cinder's scheduler."""
+
+    different_host: Many[Word] = ()
+    """Ids of volumes whose back ends to avoid."""
+    same_host: Many[Word] = ()
+    """Ids of volumes whose back end to share."""
+    query: str | None = None
+    """A condition that the back end must meet, as JSON."""
+    local_to_instance: Word | None = None
+    """The id of a server whose host to share."""
+    additional_properties: FreeForm = Field(default_factory=dict)
+    """Other hints, passed on as they are."""
+
+
+class Volume(common.Volume):
+    """What boot and data volumes share."""
+
+    refused: ClassVar = {"source_replica": _NO_REPLICA}
+
+    zone: PerZone | None = None
+    """The storage zone, or a map from compute zone to storage zone."""
+    snapshot: Word | None = None
+    """A snapshot to make the volume from, by name or id."""
+    source_volume: Word | None = None
+    """A volume to copy, by name or id."""
+    backup: Word | None = None
+    """A backup to restore, by name or id."""
+    description: str | None = None
+    """A description of the volume."""
+    metadata: dict[str, str] = Field(default_factory=dict)
+    """Keys and values on the volume."""
+    consistency_group: Word | None = None
+    """The id of a consistency group to put the volume in."""
+    scheduler_hints: VolumeSchedulerHints | None = None
+    """Hints on where to put the volume."""
+    online_resize: bool = True
+    """Let the volume grow while it is attached."""
+    retype_policy: Annotated[Literal["never", "on-demand"], spelled()] | None = None
+    """Whether a change of type may move the volume to another back end."""
+
+    @property
+    def sources(self) -> list[str]:
+        return [name for name in ("snapshot", "source_volume", "backup") if getattr(self, name)]
+
+    @property
+    def has_source(self) -> bool:
+        return bool(self.sources)
+
+    def faults(self) -> Iterator[Fault]:
+        yield from super().faults()
+        if len(self.sources) > 1:
+            cause = f"It has {' and '.join(self.sources)}."
+            yield Fault("The volume has several sources", cause, "Keep one.", (self.sources[1],))
+
+
+class BootVolume(Volume):
+    """The root volume. Made from an image, it has 20 GiB unless `size` says otherwise."""
+
+    delete_on_termination: bool = True
+    """Whether the volume goes with its node."""
+    device_type: Word | None = None
+    """The kind of device, such as disk or cdrom."""
+    disk_bus: Word | None = None
+    """The bus, such as virtio or scsi."""
+    guest_format: Word | None = None
+    """The file system, such as ext4."""
+
+    def implied(self) -> dict[str, Any]:
+        return {} if self.size or self.has_source else {"size": DEFAULT_ROOT_SIZE}
+
+
+class DataVolume(Volume, common.DataVolume):
+    """A data volume, which outlives its node and returns to it."""
+
+
+class FloatingIp(common.FloatingIp):
+    """A floating IP. A lone value is the network."""
+
+    shorthand = "network"
+
+    network: Word | None = None
+    """The external network to take it from, by name or id."""
+    fixed_ip: IpAddress | None = None
+    """Which of the NIC's addresses it leads to."""
+    subnets: Many[Word] = ()
+    """External subnets to try in turn."""
+    description: str | None = None
+    """A description of the address."""
+    dns_name: Word | None = None
+    """Its name in an external DNS service."""
+    dns_domain: Word | None = None
+    """Its DNS domain, ending with a dot."""
+
+    @classmethod
+    def long_form(cls, value: Any) -> Any:
+        if is_on(value) or value == "ephemeral":
+            cause = "OpenStack takes floating IPs from an external network."
+            raise refuse("floating_ip needs a network", cause, "Write floating_ip: NETWORK.")
+        return super().long_form(value)
+
+    def faults(self) -> Iterator[Fault]:
+        if not self.network and not self.address:
+            cause = "It names neither a network nor an address that you hold."
+            yield Fault("floating_ip needs a network", cause, "Add network or address.")
+        if self.dns_domain and not self.dns_domain.endswith("."):
+            cause, fix = "Neutron wants a full domain.", f"Write {self.dns_domain}."
+            yield Fault("dns_domain lacks its final dot", cause, fix, ("dns_domain",))
+        for name in ("subnets", "description", "dns_name", "dns_domain") if self.address else ():
+            if getattr(self, name):
+                cause = "An address that you already hold is borrowed as it is."
+                yield Fault(f"A borrowed address takes no {name}", cause, "Remove one.", (name,))
+
+
+class ServerGroup(common.ServerGroup):
+    """A Nova server group. A lone value is the policy."""
+
+    policy: Annotated[
+        Literal["affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity"],
+        spelled(spread="anti-affinity"),
+    ]
+    """Keep servers together or apart. The soft policies give way when hosts run out."""
+
+
+class SchedulerHints(Model):
+    """Hints for Nova's scheduler."""
+
+    group: Word | None = None
+    """An existing server group to join."""
+    different_host: Many[Word] = ()
+    """Ids of servers whose hosts to avoid."""
+    same_host: Many[Word] = ()
+    """Ids of servers whose host to share."""
+    query: Many[str] = ()
+    """A condition that the host must meet, such as [">=", "$free_ram_mb", "1024"]."""
+    target_cell: Word | None = None
+    """The cell to build in."""
+    different_cell: Many[Word] = ()
+    """Cells to avoid."""
+    build_near_host_ip: Word | None = None
+    """An address or CIDR that the host should be in."""
+    additional_properties: FreeForm = Field(default_factory=dict)
+    """Other hints, passed on as they are."""
+
+
+class Personality(Model):
+    """A file put on the server at boot."""
+
+    file: Word
+    """Its path on the server."""
+    content: str = Field(repr=False)
+    """What it holds."""
+
+
+class VendorOptions(Model):
+    """Allowances for clouds that behave in their own way."""
+
+    ignore_resize_confirmation: bool = False
+    """Leave the confirmation of a resize to the cloud."""
+    detach_ports_before_destroy: bool = False
+    """Detach the ports before deleting the server."""
+
+
+class Settings(common.NodeSettings):
+    """A node on OpenStack."""
+
+    cloud_title = "OpenStack"
+    user_data_limit = 65535 // 4 * 3  # Nova counts after base64.
+    refused: ClassVar = {"source_replica": _NO_REPLICA}
+
+    image: Word | None = None
+    """The image, by name or id. Leave it out if `boot_volume` has another source."""
+    key_pair: Word | None = None
+    """An existing key pair."""
+    nics: tuple[Nic, ...] = ()
+    """The ports, in the order that the server sees them."""
+    nic_defaults: Nic | None = None
+    """Settings for each NIC that does not set them itself."""
+    security_groups: Many[Word] | None = None
+    """Existing security groups, for each NIC that names none."""
+    boot_volume: BootVolume | None = None
+    """Boot from a volume. Without this, the server boots from the image."""
+    volumes: dict[Identifier, DataVolume] = Field(default_factory=dict)
+    """Data volumes, by name."""
+    floating_ip: Annotated[FloatingIp | None, OrFalse] = None
+    """A floating IP: the external network's name, or its settings."""
+    server_group: ServerGroup | None = None
+    """A server group that the fleet makes: a policy, or `policy` and `per`."""
+    tags: Many[str] = ()
+    """Tags on the server. They are templates."""
+    power_state: Annotated[
+        Literal["active", "shutoff", "paused", "shelved_offloaded"],
+        spelled(running="active", stopped="shutoff"),
+    ] = "active"
+    """The state to keep the server in."""
+    config_drive: bool | None = None
+    """Give the server its metadata on a drive."""
+    admin_pass: str | None = Field(default=None, repr=False)
+    """The administrator's password. Best given as {env: NAME}."""
+    personalities: tuple[Personality, ...] = ()
+    """Files to put on the server at boot."""
+    scheduler_hints: SchedulerHints | None = None
+    """Hints on where to put the server."""
+    hypervisor_hostname: Word | None = None
+    """The hypervisor to build on. For administrators."""
+    zone_hints: Word | None = None
+    """A zone with a host or node, as ZONE:HOST:NODE, in place of `zone`."""
+    network_mode: Annotated[Literal["auto", "none"], spelled()] | None = None
+    """Let Nova choose a network, or boot with none. Only hot-plugged NICs go with it."""
+    force_delete: bool = False
+    """Delete the server at once on a cloud that would keep it for a while."""
+    stop_before_destroy: bool = False
+    """Shut the server down before deleting it."""
+    vendor_options: VendorOptions = Field(default_factory=VendorOptions)
+    """Allowances for clouds that behave in their own way."""
+
+    def faults(self) -> Iterator[Fault]:
+        yield from super().faults()
+        sources = self.boot_volume.sources if self.boot_volume else []
+        if self.image and sources:
+            yield Fault(
+                "The root disk has two sources",
+                f"Both image and boot_volume.{sources[0]} are set.",
+                "Remove one, or clear an inherited image with image: null.",
+                ("boot_volume", sources[0]),
+            )
+        if not self.image and not sources:
+            fix = "Set image, or snapshot, source_volume or backup under boot_volume."
+            yield Fault("Missing image", "The node has nothing to boot from.", fix, ("image",))
+        for first, second, cause in (
+            ("personalities", "hypervisor_hostname", "No version of Nova's API takes both."),
+            ("zone", "zone_hints", "Both say where the server goes."),
+        ):
+            if getattr(self, first) and getattr(self, second):
+                yield Fault(f"Both {first} and {second}", cause, "Remove one.", (second,))
+        if self.server_group and self.scheduler_hints and self.scheduler_hints.group:
+            cause, path = "A server is in one server group.", ("scheduler_hints", "group")
+            yield Fault("Both server_group and scheduler_hints.group", cause, "Remove one.", path)
+
+    def network_faults(self) -> Iterator[Fault]:
+        at_boot = any(not nic.hotplug for nic in self.nics)
+        if self.network_mode and at_boot:
+            cause = "network_mode stands in for the NICs that a server boots with."
+            fix = "Remove it, or set hotplug: true on each NIC."
+            yield Fault("Both network_mode and boot NICs", cause, fix, ("network_mode",))
+        if not self.network_mode and not self.nics:
+            cause = "Nova would guess a network, and make a port that the fleet does not own."
+            fix = "Add nics: [{network: NAME}], or set network_mode to auto or none."
+            yield Fault("The node has no nics", cause, fix, ("nics",))
+        if self.allow and not any(nic.takes_security_groups for nic in self.nics):
+            cause = "The rules go on NICs that have port security, an address and security groups."
+            fix = "Add such a NIC, or clear the rules with allow: null."
+            yield Fault("allow has no NIC to guard", cause, fix, ("allow",))
+
+    def rendered_faults(self) -> Iterator[Fault]:
+        yield from super().rendered_faults()
+        yield from common.length_faults("metadata", self.metadata, 255, 255)
+        for index, tag in enumerate(self.tags):
+            if not 0 < len(tag) <= 60 or "," in tag or "/" in tag:
+                cause = "Nova takes tags of 1 to 60 characters, without ',' or '/'."
+                yield Fault("Invalid tag", cause, "Change it, or use metadata.", ("tags", index))
+        if (floating := self.floating_ip) is None:
+            return
+        for nic in (nic for nic in self.nics if nic.key == floating.nic):
+            if nic.no_fixed_ip:
+                cause, fix = f"NIC {nic.key} has no_fixed_ip.", "Choose another with nic."
+                yield Fault("The floating IP leads nowhere", cause, fix, ("floating_ip", "nic"))
+            elif floating.fixed_ip and floating.fixed_ip not in nic.addresses:
+                cause = f"NIC {nic.key} is not given {floating.fixed_ip}."
+                fix = "Use one of the addresses in its ip or fixed_ips."
+                yield Fault("fixed_ip is not on the NIC", cause, fix, ("floating_ip", "fixed_ip"))

@@ -1,0 +1,150 @@
+"""A NIC on OpenStack, with every option of a Neutron port."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from fleetform.spec.settings import common
+from fleetform.spec.settings.base import (
+    Fault,
+    FreeForm,
+    IpAddress,
+    Mac,
+    Many,
+    Model,
+    PerZone,
+    Word,
+    cidr,
+    refuse,
+)
+
+
+def _address_or_range(value: str) -> str:
+    checked = cidr(value)
+    return checked if "/" in value else checked.partition("/")[0]
+
+
+def _ip_version(value: int) -> int:
+    if value not in (4, 6):
+        raise refuse("Invalid ip_version", f"There is no IPv{value}.", "Write 4 or 6.")
+    return value
+
+
+class FixedIp(Model):
+    """One address of a port. A lone value is the address."""
+
+    shorthand = "ip"
+
+    subnet: PerZone | None = None
+    """The subnet to take it from. By default the NIC's."""
+    ip: IpAddress | None = None
+    """The address. By default Neutron chooses."""
+
+    def faults(self) -> Iterator[Fault]:
+        if not self.subnet and not self.ip:
+            yield Fault("Empty entry in fixed_ips", "It asks for nothing.", "Add subnet or ip.")
+
+
+class AddressPair(Model):
+    """Another address that the port may send from. A lone value is the address."""
+
+    shorthand = "ip"
+
+    ip: Annotated[Word, AfterValidator(_address_or_range)]
+    """An address or a CIDR."""
+    mac: Mac | None = None
+    """The MAC address that goes with it. By default the port's."""
+
+
+class DhcpOption(Model):
+    """An extra DHCP option."""
+
+    name: Word
+    """The option's name."""
+    value: str
+    """Its value."""
+    ip_version: Annotated[int, AfterValidator(_ip_version)] = 4
+    """4 or 6."""
+
+
+class Binding(Model):
+    """How the port is bound to its host."""
+
+    host_id: Word | None = None
+    """The host to bind it on. For administrators."""
+    vnic_type: Word | None = None
+    """The kind of virtual NIC, such as normal or direct."""
+    profile: FreeForm | None = None
+    """Data for the network's driver."""
+
+
+class Nic(common.PortNic):
+    """A Neutron port."""
+
+    mac: Mac | None = None
+    """A fixed MAC address."""
+    fixed_ips: Many[FixedIp] = ()
+    """Several addresses, in order. `ip` and `subnet` are short for one entry."""
+    no_fixed_ip: bool = False
+    """Give the port no address."""
+    port_security: bool | None = None
+    """Filter the port's traffic. By default the network decides."""
+    no_security_groups: bool = False
+    """Put the port in no security group, not even the default. Same as `security_groups: []`."""
+    admin_state_up: bool = True
+    """Whether the port passes traffic."""
+    allowed_address_pairs: Many[AddressPair] = ()
+    """Other addresses that the port may send from."""
+    extra_dhcp_options: tuple[DhcpOption, ...] = ()
+    """Extra DHCP options."""
+    dns_name: Word | None = None
+    """The port's DNS name. A template."""
+    qos_policy: Word | None = None
+    """A QoS policy, by name or id."""
+    binding: Binding | None = None
+    """How the port is bound to its host."""
+    value_specs: FreeForm = Field(default_factory=dict)
+    """Other fields for the request that makes the port."""
+    tags: Many[str] = ()
+    """Tags on the port. They are templates."""
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return tuple(entry.ip for entry in self.fixed_ips if entry.ip)
+
+    @property
+    def takes_security_groups(self) -> bool:
+        return not (self.port_security is False or self.no_security_groups or self.no_fixed_ip)
+
+    def faults(self) -> Iterator[Fault]:
+        yield from super().faults()
+        for name in ("subnet", "ip", "fixed_ips") if self.no_fixed_ip else ():
+            if getattr(self, name):
+                cause = "no_fixed_ip makes a port without an address."
+                yield Fault(f"Both no_fixed_ip and {name}", cause, "Remove one.", (name,))
+        if self.ip and self.fixed_ips:
+            cause = "ip is short for one entry of fixed_ips."
+            yield Fault("Both ip and fixed_ips", cause, "Move it into fixed_ips.", ("ip",))
+        if self.security_groups and not self.takes_security_groups:
+            yield Fault(
+                "This NIC cannot have security_groups",
+                "They do not go with port_security: false, no_fixed_ip or no_security_groups.",
+                "Remove one or the other.",
+                ("security_groups",),
+            )
+        if self.allowed_address_pairs and self.port_security is False:
+            cause, path = "Without it, every address passes.", ("allowed_address_pairs",)
+            yield Fault("Address pairs need port security", cause, "Remove the pairs.", path)
+
+    def implied(self) -> dict[str, Any]:
+        entries = self.fixed_ips
+        if not entries and (self.ip or self.subnet):
+            entries = (FixedIp.model_construct(ip=self.ip),)
+        return {
+            "fixed_ips": tuple(
+                entry.model_copy(update={"subnet": entry.subnet or self.subnet})
+                for entry in entries
+            ),
+            "security_groups": self.security_groups if self.takes_security_groups else (),
+        }
