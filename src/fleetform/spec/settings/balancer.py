@@ -16,8 +16,8 @@ from fleetform.spec.settings.base import (
     Port,
     Seconds,
     Word,
-    is_on,
     spelled,
+    switch,
 )
 
 
@@ -102,7 +102,7 @@ class BalancerIp(Model):
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
-        return {} if is_on(value) else super().long_form(value)
+        return {} if switch(value) else super().long_form(value)
 
 
 class LoadBalancer(Model):

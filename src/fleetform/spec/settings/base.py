@@ -18,6 +18,7 @@ from pydantic import (
 
 T = TypeVar("T")
 KeyPath = tuple[str | int, ...]
+_SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 @dataclass(frozen=True)
@@ -115,13 +116,13 @@ def spelled(**synonyms: str) -> BeforeValidator:
     return BeforeValidator(fold)
 
 
+def switch(value: Any) -> bool | None:
+    """Return what a value means as a switch, or None if it is not one."""
+    return _SWITCH_WORDS.get(str(value).lower()) if isinstance(value, str | bool) else None
+
+
 def _switched_off(value: Any) -> Any:
-    off = value is False or (isinstance(value, str) and value.lower() in ("false", "no", "off"))
-    return None if off else value
-
-
-def is_on(value: Any) -> bool:
-    return value is True or (isinstance(value, str) and value.lower() in ("true", "yes", "on"))
+    return None if switch(value) is False else value
 
 
 def _listed(value: Any) -> Any:
@@ -140,7 +141,7 @@ def _word(value: str) -> str:
     return word
 
 
-def _identifier(value: str) -> str:
+def identifier(value: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_.-]{1,63}", value):
         raise refuse(
             f"Invalid name {value!r}",
@@ -220,7 +221,7 @@ def _for_zone(value: Any, info: ValidationInfo) -> Any:
 OrFalse = BeforeValidator(_switched_off)
 Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
 Word = Annotated[str, AfterValidator(_word)]
-Identifier = Annotated[str, AfterValidator(_identifier)]
+Identifier = Annotated[str, AfterValidator(identifier)]
 IpAddress = Annotated[Word, AfterValidator(_ip)]
 Cidr = Annotated[Word, AfterValidator(cidr)]
 Mac = Annotated[Word, AfterValidator(_mac)]

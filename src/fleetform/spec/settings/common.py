@@ -19,9 +19,9 @@ from fleetform.spec.settings.base import (
     Port,
     Word,
     cidr,
-    is_on,
     refuse,
     spelled,
+    switch,
 )
 
 ALIASES = {"instance_type": "flavor", "machine_type": "flavor", "ami": "image"}
@@ -210,7 +210,7 @@ class PublicIp(FloatingIp):
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
-        if is_on(value):
+        if switch(value):
             return {"ephemeral": False}
         if not isinstance(value, str):
             return value

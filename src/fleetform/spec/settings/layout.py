@@ -97,10 +97,12 @@ class Group(Model):
             if name in self.model_fields_set:
                 cause = "A group's nodes are either numbered or named."
                 yield Fault(f"Both names and {name}", cause, "Remove one.", (name,))
-        for index, zone in enumerate(self.zones):
-            if zone in self.zones[:index]:
-                cause = "Each zone gets an equal share."
-                yield Fault(f"Zone {zone} is listed twice", cause, "Remove one.", ("zones", index))
+        for name in ("names", "zones"):
+            first: dict[str, int] = {}
+            for index, entry in enumerate(getattr(self, name) or ()):
+                if first.setdefault(entry, index) != index:
+                    cause = f"It is already in {name}."
+                    yield Fault(f"{entry} is listed twice", cause, "Remove one.", (name, index))
 
     def implied(self) -> dict[str, Any]:
         return {} if self.names is None else {"count": len(self.names)}

@@ -16,9 +16,9 @@ from fleetform.spec.settings.base import (
     OrFalse,
     PerZone,
     Word,
-    is_on,
     refuse,
     spelled,
+    switch,
 )
 from fleetform.spec.settings.openstack_nic import Nic
 
@@ -125,7 +125,7 @@ class FloatingIp(common.FloatingIp):
 
     @classmethod
     def long_form(cls, value: Any) -> Any:
-        if is_on(value) or value == "ephemeral":
+        if switch(value) or value == "ephemeral":
             cause = "OpenStack takes floating IPs from an external network."
             raise refuse("floating_ip needs a network", cause, "Write floating_ip: NETWORK.")
         return super().long_form(value)

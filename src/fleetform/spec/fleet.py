@@ -1,0 +1,111 @@
+"""A loaded fleet file."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from fleetform.model.problems import Location
+from fleetform.spec.clashes import check_clashes
+from fleetform.spec.members import Member, place
+from fleetform.spec.node import Node
+from fleetform.spec.report import Report
+from fleetform.spec.secrets import redactor
+from fleetform.spec.settings.balancer import LoadBalancer
+from fleetform.spec.settings.layout import Cloud, Group
+from fleetform.spec.tree import Item
+
+
+@dataclass(frozen=True, eq=False)
+class Fleet:
+    name: str
+    id: str | None
+    cloud: Cloud
+    profile: str | None
+    region: str | None
+    project: str | None
+    vars: Mapping[str, Any] = field(repr=False)
+    paths: tuple[Path, ...]
+    groups: dict[str, Group]
+    load_balancers: dict[str, LoadBalancer]
+    secrets: frozenset[str] = field(repr=False)
+    """Every `{env:}` value and `admin_pass`."""
+    source: Item = field(repr=False)
+    members: Mapping[str, Member] = field(repr=False)
+    _built: dict[tuple[str, str | None], Node] = field(default_factory=dict, repr=False)
+    _layouts: dict[tuple[str | None, ...], dict[str, Node]] = field(
+        default_factory=dict, repr=False
+    )
+
+    def locate(self, *path: str | int) -> Location:
+        """Return where a value was typed, as in `locate("groups", "app", "count")`."""
+        return self.source.locate(*path)
+
+    @cached_property
+    def redact(self) -> Callable[[str], str]:
+        """Hides the fleet's secrets in a text."""
+        return redactor(self.secrets)
+
+    def nodes(self, placed: Mapping[str, str] = {}) -> dict[str, Node]:
+        """Return the nodes in natural order. `placed` has the zones of those that exist."""
+        report = Report(self.secrets)
+        nodes = self.expand(placed, report)
+        report.raise_any()
+        return nodes
+
+    def targets(self, names: tuple[str, ...]) -> list[str]:
+        """Return the nodes that a list of groups and nodes stands for, in natural order."""
+        return [
+            key for key, member in self.members.items() if key in names or member.group in names
+        ]
+
+    @cached_property
+    def target_names(self) -> frozenset[str]:
+        """The groups and named nodes, which balancers and firewall rules may name."""
+        return frozenset({*self.source.get("groups").map, *self.source.get("nodes").map})
+
+    def expand(self, placed: Mapping[str, str], report: Report) -> dict[str, Node]:
+        zones = place(self.members, placed) if self._is_spread or not self._layouts else {}
+        layout = tuple(zones.values()) if self._is_spread else ()
+        if layout in self._layouts:
+            return self._layouts[layout]
+        built = (self._node(self.members[key], zone, report) for key, zone in zones.items())
+        nodes = {node.key: node for node in built if node}
+        check_clashes(nodes.values(), report)
+        if not report.problems:
+            self._layouts[layout] = nodes
+            self._built.update(((node.key, node.zone), node) for node in nodes.values())
+        return nodes
+
+    @cached_property
+    def _is_spread(self) -> bool:
+        return any(group.zones for group in self.groups.values())
+
+    def _node(self, member: Member, zone: str | None, report: Report) -> Node | None:
+        if known := self._built.get((member.key, zone)):
+            return known
+        values = {
+            "fleet": self.name,
+            "group": member.group,
+            "node": member.key,
+            "number": member.number,
+            "zone": zone,
+            "vars": self.vars,
+        }
+        prepared = member.shape.prepare(zone, report)
+        settings = prepared.render(values, report)
+        if settings is None:
+            return None
+        return Node(
+            key=member.key,
+            group=member.group,
+            number=member.number,
+            name=settings.name,
+            zone=zone,
+            rollout=member.shape.rollout,
+            settings=settings,
+            source=prepared.source,
+            values=values,
+            secrets=self.secrets,
+        )

@@ -1,0 +1,186 @@
+"""From files to a checked fleet."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, cast
+
+from fleetform.model.problems import FleetError, Location, Problem, suggest
+from fleetform.spec.balancers import balancer_faults
+from fleetform.spec.fleet import Fleet
+from fleetform.spec.members import Roster
+from fleetform.spec.node import Node
+from fleetform.spec.overlay import combine
+from fleetform.spec.parse import parse
+from fleetform.spec.report import Report
+from fleetform.spec.settings.balancer import LoadBalancer
+from fleetform.spec.settings.base import Fault, Refusal, Unquoted, identifier, natural
+from fleetform.spec.settings.layout import CLOUDS, Cloud, Head, settings_model
+from fleetform.spec.source import read_source
+from fleetform.spec.tree import Item, layered
+
+SECTIONS = ("defaults", "groups", "nodes", "load_balancers")
+_NOT_ON = {
+    ("aws", "project"): "The credentials or the profile choose the account.",
+    ("gcp", "profile"): "It uses application default credentials.",
+}
+_FULLY_CHECKED = 100
+
+
+def load(paths: Sequence[str | Path], vars: Mapping[str, str] = {}) -> Fleet:
+    """Read, merge and check fleet files. Raises FleetError with all their problems."""
+    return load_edited(paths, vars, {})
+
+
+def load_edited(
+    paths: Sequence[str | Path], vars: Mapping[str, str], texts: Mapping[Path, str]
+) -> Fleet:
+    """Load the files as they would be if some of them had other text."""
+    files = tuple(map(Path, paths))
+    if not files:
+        raise FleetError(Problem("No fleet file", "None was given.", "Name one with -f FILE."))
+    report, documents = Report(), []
+    for path in files:
+        try:
+            text = texts[path] if path in texts else read_source(path).text
+            documents.append(parse(text, str(path), report))
+        except FleetError as error:
+            report.problems += error.problems
+    fleet = None
+    if len(documents) == len(files):
+        root = layered(documents[0].at, combine(documents, report))
+        fleet = _build(root, files, vars, report)
+    report.raise_any(map(str, files))
+    assert fleet is not None
+    return fleet
+
+
+def _build(
+    root: Item, paths: tuple[Path, ...], overrides: Mapping[str, str], report: Report
+) -> Fleet | None:
+    head = report.validate(Head, root.only(Head.model_fields))
+    cloud = (root.get("cloud").text or "").strip().lower()
+    model = settings_model(cloud if cloud in CLOUDS else CLOUDS[0])
+    known = [*Head.model_fields, *SECTIONS]
+    for key in root.without(*known).map:
+        if key in model.model_fields and key != "name":
+            cause, fix = "It is a node's setting.", "Indent it under defaults, a group or a node."
+            report.add(f"{key} does not go here", cause, fix, root.keys[key].at)
+        else:
+            report.unknown_key(key, known, root.keys[key].at, "A fleet file")
+    if cloud not in CLOUDS:
+        return None
+    for (other, key), cause in _NOT_ON.items():
+        if other == cloud and root.get(key).value is not None:
+            report.add(f"{model.cloud_title} has no {key}", cause, "Remove it.", root.locate(key))
+    roster = Roster(root, model, report)
+    fleet = Fleet(
+        name=head.fleet if head else "fleet",
+        id=head.id if head else None,
+        cloud=cast(Cloud, cloud),
+        profile=head.profile if head else None,
+        region=head.region if head else None,
+        project=head.project if head else None,
+        vars=_vars(root, overrides, report),
+        paths=paths,
+        groups=roster.groups,
+        load_balancers=_balancers(root.get("load_balancers"), report),
+        secrets=frozenset(report.secrets),
+        source=root,
+        members=roster.members,
+    )
+    nodes = fleet.expand({}, report)
+    _check_user_data(fleet, nodes, report)
+    _check_balancers(fleet, nodes, report)
+    return fleet
+
+
+def _vars(root: Item, overrides: Mapping[str, str], report: Report) -> dict[str, Any]:
+    declared = root.get("vars")
+    values: dict[str, Any] = natural(declared.data()) if declared.map else {}
+    for name, text in overrides.items():
+        if name not in declared.map and not _mentions(root, name):
+            cause = "The file neither lists it under vars nor uses it."
+            fix = suggest(name, declared.map) if declared.map else "Check its spelling."
+            report.add(f"Unknown variable {name}", cause, fix, Location(root.at.file))
+        # It is read as if typed in the file, so that --var debug=false is false.
+        quoted = isinstance(declared.get(name).value, str) and declared.get(name).style
+        values[name] = text if quoted else natural(Unquoted(text))
+    return values
+
+
+def _mentions(item: Item, name: str) -> bool:
+    if item.text is not None:
+        return "vars" in item.text and name in item.text
+    return any(_mentions(child, name) for child in (*item.map.values(), *item.items))
+
+
+def _balancers(section: Item, report: Report) -> dict[str, LoadBalancer]:
+    balancers = {}
+    for name, item in report.entries(section, "load_balancers").items():
+        at = section.keys[name].at
+        try:
+            identifier(name)
+        except Refusal as refusal:
+            report.fault(refusal.faults[0], Item(None, at))
+        given = layered(at, item) if item.map or item.value is None else item
+        if balancer := report.validate(LoadBalancer, given):
+            balancers[name] = balancer
+    return balancers
+
+
+def _check_balancers(fleet: Fleet, nodes: Mapping[str, Node], report: Report) -> None:
+    section = fleet.source.get("load_balancers")
+    addresses = ((key, node.settings.floating_ip) for key, node in nodes.items())
+    holders = {ip.address: key for key, ip in addresses if ip and ip.address}
+    for name, balancer in fleet.load_balancers.items():
+        item = layered(section.keys[name].at, section.get(name))
+        for fault in balancer_faults(balancer, fleet, nodes):
+            report.fault(fault, item)
+        address = balancer.floating_ip and balancer.floating_ip.address
+        if address and holders.setdefault(address, f"Balancer {name}") != f"Balancer {name}":
+            cause, path = f"{holders[address]} has it too.", ("floating_ip", "address")
+            report.fault(Fault(f"Repeated floating IP {address}", cause, "Change one.", path), item)
+
+
+def _check_user_data(fleet: Fleet, nodes: Mapping[str, Node], report: Report) -> None:
+    """Render the user data with stand-in peers, to find its faults before anything is made."""
+    peers = cache(lambda: _stand_ins(fleet, nodes))
+    alike: dict[tuple[Any, ...], list[Node]] = {}
+    for node in nodes.values():
+        given = node.settings
+        if given.user_data or given.user_data_template or given.ssh_keys:
+            kind = node.group, given.user_data, given.user_data_template, *given.ssh_keys.items()
+            alike.setdefault(kind, []).append(node)
+    for (_, _, template, *_), like in alike.items():
+        # Each rendering may loop over every peer, so of a large fleet only the ends are tried.
+        ends = template is None or len(nodes) > _FULLY_CHECKED
+        for node in (like[0], like[-1]) if ends else like:
+            before = len(report.problems)
+            node.checked_user_data(peers, report)
+            if len(report.problems) > before:
+                break
+
+
+def _stand_ins(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[str, Any]:
+    peers: dict[str, Any] = {}
+    groups: dict[str, list[Any]] = {name: [] for name in fleet.source.get("groups").map}
+    for key, member in fleet.members.items():
+        node = nodes.get(key)
+        ips = (
+            [ip for nic in node.settings.nics for ip in nic.addresses or ["10.0.0.1"]]
+            if node
+            else []
+        )
+        peers[key] = {
+            "name": node.name if node else key,
+            "node": key,
+            "group": member.group,
+            "zone": (node and node.zone) or "zone",
+            "ip": ips[0] if ips else "10.0.0.1",
+            "ips": ips or ["10.0.0.1"],
+        }
+        if member.group:
+            groups[member.group].append(peers[key])
+    balancers = {name: {"address": "10.0.0.1"} for name in fleet.source.get("load_balancers").map}
+    return {"nodes": peers, "groups": groups, "load_balancers": balancers}

@@ -1,0 +1,107 @@
+"""One machine of the fleet, with its settings merged and rendered."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fleetform.model.problems import Location
+from fleetform.spec.cloud_init import with_keys
+from fleetform.spec.report import Report
+from fleetform.spec.settings.base import KeyPath, Refusal, refuse
+from fleetform.spec.settings.common import NodeSettings
+from fleetform.spec.settings.layout import Rollout
+from fleetform.spec.templates import Template, compiled
+from fleetform.spec.tree import Item
+
+PEERS = frozenset({"nodes", "groups", "load_balancers"})
+Peers = Callable[[], Mapping[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    key: str
+    """Its name in the file, such as "app-2"."""
+    group: str | None
+    number: int | None
+    name: str
+    """Its name in the cloud."""
+    zone: str | None
+    rollout: Rollout
+    settings: NodeSettings
+    source: Item = field(repr=False, compare=False)
+    """Its merged layers, which know where each value was typed."""
+    values: Mapping[str, Any] = field(repr=False, compare=False)
+    """What its templates see."""
+    secrets: frozenset[str] = field(repr=False, compare=False)
+
+    def locate(self, *path: str | int) -> Location:
+        """Return where a setting was typed, or else the nearest thing that holds it."""
+        return self.source.locate(*path)
+
+    @property
+    def reads_peers(self) -> bool:
+        template = self._template
+        return template is not None and not PEERS.isdisjoint(template.names)
+
+    @property
+    def user_data_identity(self) -> str | None:
+        """Text that changes just when the user data calls for a new server. It may hold secrets."""
+        template, keys = self._template, self._keys
+        if template is None and not keys:
+            return self.settings.user_data
+        uses = (path for path in template.uses if path[0] in self.values) if template else ()
+        return json.dumps(
+            {
+                "source": template.source if template else self.settings.user_data,
+                "values": dict(_reached(self.values, path) for path in uses),
+                "ssh_keys": {user: sorted(lines) for user, lines in keys.items()},
+            },
+            sort_keys=True,
+        )
+
+    def user_data(self, peers: Peers) -> str | None:
+        """Return the text that the server boots with. `peers` is called only if it is needed."""
+        report = Report(self.secrets)
+        text = self.checked_user_data(peers, report)
+        report.raise_any()
+        return text
+
+    def checked_user_data(self, peers: Peers, report: Report) -> str | None:
+        text, template = self.settings.user_data, self._template
+        values = {**peers(), **self.values} if self.reads_peers else self.values
+        try:
+            if template:
+                text = template.render(values)
+            if self._keys:
+                text = with_keys(text, self._keys)
+            limit = self.settings.user_data_limit
+            if (size := len((text or "").encode(errors="replace"))) > limit:
+                raise refuse(
+                    "The user data is too large",
+                    f"It has {size:,} bytes, and {self.settings.cloud_title} takes {limit:,}.",
+                    "Shorten it, or have it download the rest.",
+                )
+        except Refusal as refusal:
+            setting = "user_data" if self.settings.user_data else "ssh_keys"
+            at = self.locate("user_data_template" if template else setting)
+            for fault in refusal.faults:
+                report.add(fault.summary, fault.cause, fault.fix, at, once="user data")
+        return text
+
+    @property
+    def _template(self) -> Template | None:
+        source = self.settings.user_data_template
+        return None if source is None else compiled(source)
+
+    @property
+    def _keys(self) -> Mapping[str, tuple[str, ...]]:
+        return self.settings.ssh_keys if self.settings.keys_in_user_data else {}
+
+
+def _reached(value: Any, path: KeyPath) -> tuple[str, Any]:
+    for step in path:
+        if not isinstance(value, Mapping):
+            break
+        value = value.get(step)
+    return ".".join(map(str, path)), value

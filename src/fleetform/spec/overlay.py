@@ -1,0 +1,133 @@
+"""Several files become one tree: spellings folded, files merged, `{file:}` and `{env:}` read."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, reduce
+from pathlib import Path
+
+from fleetform.model.problems import FleetError
+from fleetform.spec.report import Report
+from fleetform.spec.settings.base import switch
+from fleetform.spec.settings.common import ALIASES
+from fleetform.spec.source import read_text
+from fleetform.spec.tree import Item, merge
+
+# Their keys are the user's own, so `metadata: {env: prod}` is a map and not a reference.
+FREE_MAPS = frozenset(
+    {"metadata", "labels", "vars", "ssh_keys", "ports", "value_specs", "additional_properties"}
+)
+_FILE_BODIES = ("user_data", "user_data_template", "content")
+
+
+def combine(documents: Sequence[Item], report: Report) -> Item:
+    """Merge the files, the later over the earlier."""
+    marked = (_mark_references(document, "", free=True) for document in documents)
+    folded = (_each_layer(document, lambda layer: _fold(layer, report)) for document in marked)
+    resolved = _resolve(reduce(_overlay, folded), "", report, cache(read_text))
+    return _each_layer(resolved, _spell_out)
+
+
+def _overlay(base: Item, over: Item) -> Item:
+    merged = merge(base, over)
+    sections = dict(merged.map)
+    # An empty entry is a node with nothing but defaults, unless it clears an earlier file's.
+    for name in ("groups", "nodes", "load_balancers"):
+        cleared = [
+            key
+            for key, item in over.get(name).map.items()
+            if item.value is None and key in base.get(name).map
+        ]
+        if cleared:
+            sections[name] = sections[name].without(*cleared)
+    return merged.having(sections)
+
+
+def _each_layer(document: Item, change: Callable[[Item], Item]) -> Item:
+    """Change each map of node settings."""
+
+    def under(item: Item, key: str, change: Callable[[Item], Item]) -> Item:
+        return item.having({**item.map, key: change(item.map[key])}) if item.get(key).map else item
+
+    def each(item: Item, change: Callable[[Item], Item] = change) -> Item:
+        return item.having({k: change(v) if v.map else v for k, v in item.map.items()})
+
+    document = under(under(document, "defaults", change), "nodes", each)
+    return under(document, "groups", lambda g: each(g, lambda x: under(change(x), "nodes", each)))
+
+
+def _fold(layer: Item, report: Report) -> Item:
+    """Rename other spellings now, so that `instance_type` overrides an inherited `flavor`."""
+    children, keys = dict(layer.map), dict(layer.keys)
+    for alias, name in ALIASES.items():
+        if alias in children:
+            if name in children:
+                cause = "They are two spellings of one setting."
+                report.add(f"Both {name} and {alias}", cause, "Remove one.", keys[alias].at)
+            children[name], keys[name] = children.pop(alias), keys[alias]
+    return _spell_out(replace(layer, value=children, keys=keys))
+
+
+def _spell_out(layer: Item) -> Item:
+    """Let `floating_ip: {nic: x}` add to an inherited `floating_ip: public`."""
+    children = dict(layer.map)
+    for name, field in (
+        ("floating_ip", "network"),
+        ("server_group", "policy"),
+        ("service_account", "email"),
+    ):
+        item = layer.get(name)
+        word = (item.text or "no").lower()
+        if word == "ephemeral":
+            children[name] = replace(item, long=Item({word: Item("true", item.at)}, item.at))
+        elif switch(word) is None:
+            children[name] = replace(item, long=Item({field: item}, item.at))
+    return layer.having(children)
+
+
+def _mark_references(item: Item, key: str, free: bool) -> Item:
+    if isinstance(item.value, list):
+        return replace(item, value=[_mark_references(entry, "", False) for entry in item.value])
+    if not item.map:
+        return item
+    (kind, target), *others = item.map.items()
+    if not free and not others and kind in ("file", "env") and target.text is not None:
+        return replace(item, origin=kind)
+
+    def is_free(name: str) -> bool:
+        return key not in FREE_MAPS and (name in FREE_MAPS or (key, name) == ("binding", "profile"))
+
+    return item.having({k: _mark_references(v, k, is_free(k)) for k, v in item.map.items()})
+
+
+def _resolve(item: Item, key: str, report: Report, read: Callable[[Path], str]) -> Item:
+    if item.origin:
+        item = replace(item, value=_fetch(item, key, report, read))
+    elif isinstance(item.value, list):
+        item = replace(item, value=[_resolve(entry, key, report, read) for entry in item.value])
+    elif item.map:
+        item = item.having({k: _resolve(v, k, report, read) for k, v in item.map.items()})
+    if item.text and (item.origin == "env" or key == "admin_pass"):
+        report.secrets.add(item.text)
+    return item
+
+
+def _fetch(item: Item, key: str, report: Report, read: Callable[[Path], str]) -> str:
+    target = item.get(item.origin).text or ""
+    if item.origin == "env":
+        value = os.environ.get(target)
+        if value is not None and value.encode(errors="replace").decode() == value:
+            return value
+        state = "not set" if value is None else "not UTF-8 text"
+        cause = "The file reads this value from the environment."
+        report.add(f"{target} is {state}", cause, f"Run: export {target}=VALUE", item.at)
+    else:
+        try:
+            text = read(Path(item.at.file).parent / os.path.expanduser(target.replace("\0", "")))
+        except FleetError as error:
+            problem = error.problems[0]
+            report.add(f"{problem.summary}: {target}", problem.cause, problem.fix, item.at)
+        else:  # An editor ends the file with a line break, which is no part of a password.
+            return text if key in _FILE_BODIES else text.rstrip("\n")
+    report.unreadable.add(item.at)
+    return ""

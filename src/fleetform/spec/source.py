@@ -1,0 +1,80 @@
+"""From bytes on disk to text."""
+
+import codecs
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleetform.model.problems import FleetError, Location, Problem, suggest
+from fleetform.spec.limits import MAX_FILE_BYTES
+
+# UTF-32 comes first, since its mark begins with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file's exact text, and what it takes to write it back the same way."""
+
+    text: str
+    encoding: str
+    mark: bytes
+
+    def encode(self, text: str) -> bytes:
+        return self.mark + text.encode(self.encoding)
+
+
+def read_text(path: str | Path, limit: int = MAX_FILE_BYTES) -> str:
+    """Return a file's text, whatever its Unicode encoding, with no BOM and with LF line ends."""
+    return read_source(path, limit).text.replace("\r\n", "\n")
+
+
+def read_source(path: str | Path, limit: int = MAX_FILE_BYTES) -> Source:
+    data = _read_bytes(Path(path), limit)
+    mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
+    encoding = _MARKS.get(mark) or json.detect_encoding(data)
+    data = data.removeprefix(mark)
+    try:
+        return Source(data.decode(encoding), encoding, mark)
+    except UnicodeDecodeError as error:
+        lines = data[: error.start].decode(encoding, "replace").split("\n")
+        raise FleetError(
+            Problem(
+                f"The file is not {encoding.upper()} text",
+                "It is in an older encoding, is cut off, or is not text at all.",
+                "Save it as UTF-8.",
+                Location(str(path), len(lines), len(lines[-1]) + 1),
+            )
+        ) from None
+
+
+def _read_bytes(path: Path, limit: int) -> bytes:
+    at = Location(str(path))
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except FileNotFoundError:
+        cause = f"{path.absolute()} does not exist."
+        raise FleetError(Problem("No such file", cause, _nearest_file(path), at)) from None
+    except (OSError, ValueError) as error:
+        cause = f"{getattr(error, 'strerror', None) or error}."
+        fix = "Check the path and its permissions."
+        raise FleetError(Problem("Cannot read the file", cause, fix, at)) from None
+    if len(data) > limit:
+        cause = f"The limit is {limit // 2**20} MiB."
+        raise FleetError(Problem("The file is too large", cause, "Check the path.", at))
+    return data
+
+
+def _nearest_file(path: Path) -> str:
+    try:
+        near = suggest(path.name, (other.name for other in path.parent.iterdir()))
+    except OSError:
+        near = ""
+    return near if near.startswith("Did you mean") else "Check the path."

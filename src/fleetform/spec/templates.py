@@ -1,0 +1,103 @@
+"""Jinja templates: compiled once, strict, and knowing which values they use."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from jinja2 import TemplateSyntaxError, nodes
+from jinja2.exceptions import SecurityError
+from jinja2.meta import find_undeclared_variables
+
+from fleetform.spec.settings.base import KeyPath, Refusal, refuse
+from fleetform.spec.template_sandbox import BUDGET, ENVIRONMENT, Budget, meter
+
+_DICT_METHODS = frozenset(dir(dict))
+
+
+def is_template(text: str) -> bool:
+    return "{{" in text or "{%" in text or "{#" in text
+
+
+class Template:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        BUDGET.set(Budget())  # Jinja works out constant expressions as it compiles.
+        try:
+            tree = ENVIRONMENT.parse(source)
+            self.uses = frozenset(_uses(tree))
+            self.names = frozenset(str(path[0]) for path in self.uses)
+            self._parts = _plain_parts(tree)
+            self._compiled = ENVIRONMENT.from_string(meter(tree))
+        except TemplateSyntaxError as error:
+            where = f" (line {error.lineno} of the template)" if "\n" in source.strip() else ""
+            cause = f"{(error.message or '').rstrip('.')}{where}."
+            fix = "Mend it, or put text that is not Jinja between {% raw %} and {% endraw %}."
+            raise refuse("Invalid template", cause, fix) from None
+        except (RecursionError, SyntaxError, ValueError, MemoryError):
+            raise refuse("Invalid template", "It is too complex.", "Simplify it.") from None
+
+    def render(self, values: Mapping[str, Any]) -> str:
+        """Render it, or raise a Refusal."""
+        if self._parts is not None:
+            # Most names are like "{{ fleet }}-{{ node }}", for which Jinja is ten times slower.
+            parts = [values.get(name) if name else text for text, name in self._parts]
+            if all(type(part) in (str, int) for part in parts):
+                return "".join(map(str, parts))
+        BUDGET.set(Budget(tuple(values)))
+        try:
+            return self._compiled.render(values)
+        except Refusal:
+            raise
+        except SecurityError:
+            cause = "Templates cannot change values or reach into Python."
+            raise refuse("The template is not allowed", cause, "Use filters instead.") from None
+        except Exception as error:  # A template can run into any error that Python has.
+            cause = f"{type(error).__name__}: {error}."
+            raise refuse("The template failed", cause, "Mend the expression.") from None
+
+
+compiled = lru_cache(maxsize=4096)(Template)
+
+
+def _plain_parts(tree: nodes.Template) -> list[tuple[str, str]] | None:
+    """Return (text, name) pairs, if the template has nothing but text and bare names."""
+    parts = []
+    for output in tree.body:
+        for node in output.nodes if isinstance(output, nodes.Output) else [output]:
+            if isinstance(node, nodes.TemplateData):
+                parts.append((node.data, ""))
+            elif isinstance(node, nodes.Name):
+                parts.append(("", node.name))
+            else:
+                return None
+    return parts
+
+
+def _uses(tree: nodes.Template) -> Iterator[KeyPath]:
+    """Yield what is read from outside, as exactly as the text tells: ("vars", "db", "port")."""
+    outside = find_undeclared_variables(tree)
+    pending: list[nodes.Node] = [tree]
+    while pending:
+        node = pending.pop()
+        if (path := _path(node)) is None:
+            pending.extend(node.iter_child_nodes())
+            continue
+        if path[0] in outside:
+            yield path
+        if isinstance(node, nodes.Call):
+            pending.extend(node.args[1:])
+
+
+def _path(node: nodes.Node) -> KeyPath | None:
+    if isinstance(node, nodes.Name):
+        return (node.name,)
+    key: Any = None
+    if isinstance(node, nodes.Getattr) and node.attr not in _DICT_METHODS:
+        owner, key = node.node, node.attr
+    elif isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Const):
+        owner, key = node.node, node.arg.value
+    elif isinstance(node, nodes.Call) and isinstance(method := node.node, nodes.Getattr):
+        if method.attr == "get" and node.args and isinstance(node.args[0], nodes.Const):
+            owner, key = method.node, node.args[0].value
+    start = _path(owner) if isinstance(key, str) and not isinstance(owner, nodes.Call) else None
+    return (*start, key) if start else None
