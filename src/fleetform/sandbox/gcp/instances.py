@@ -1,0 +1,241 @@
+"""Instances, and the placement policies that they join."""
+
+import re
+from collections.abc import Iterator
+
+from fleetform.sandbox import Doc, HttpError, Request
+from fleetform.sandbox.gcp import balancers, catalog, devices
+from fleetform.sandbox.gcp.networks import allocate, ip_key, reservation
+from fleetform.sandbox.gcp.rules import (
+    check_fingerprint,
+    check_name,
+    check_unique,
+    invalid,
+    required,
+)
+from fleetform.sandbox.gcp.state import Compute, Kind, name_of, path_of, region_of, scope_of
+
+
+def _prepare(cloud: Compute, doc: Doc) -> None:
+    _take_machine_type(cloud, doc, required(doc, "machineType"))
+    _take_tags(cloud, doc, doc.get("tags", {}))
+    _take_metadata(cloud, doc, doc.get("metadata", {}))
+    _take_scheduling(doc, doc.get("scheduling", {}))
+    disks, nics = required(doc, "disks"), required(doc, "networkInterfaces")
+    doc |= {"disks": [], "networkInterfaces": [], "cpuPlatform": "Intel Broadwell"}
+    for disk in disks:
+        devices.add_disk(cloud, doc, disk)
+    for nic in nics:
+        devices.add_nic(cloud, doc, nic)
+    devices.check_fit(doc)
+    policies = [
+        cloud.refer(doc, "resource.resourcePolicies", link, "resourcePolicies")["selfLink"]
+        for link in doc.get("resourcePolicies", [])
+    ]
+    if any(region_of(link) != region_of(doc["selfLink"]) for link in policies):
+        raise invalid("resource.resourcePolicies", policies, "A policy is in another region.")
+    doc |= {"resourcePolicies": policies, "fingerprint": cloud.fingerprint()}
+    doc.pop("params", None)
+    doc.setdefault("canIpForward", False)
+    doc.setdefault("deletionProtection", False)
+
+
+def _take_machine_type(cloud: Compute, doc: Doc, link: str) -> None:
+    name = catalog.in_zone(doc, "resource.machineType", link, "machineTypes")
+    if not (found := catalog.machine_type(cloud, scope_of(doc["selfLink"]), name)):
+        raise invalid("resource.machineType", name, "No machine type has that name in this zone.")
+    doc |= {"machineType": found["selfLink"], "_cpus": found["guestCpus"]}
+
+
+def _take_tags(cloud: Compute, doc: Doc, tags: Doc) -> None:
+    items = tags.get("items") or []
+    for tag in items:
+        check_name("resource.tags.items", tag)
+    check_unique("resource.tags.items", items)
+    if len(items) > 64:
+        raise invalid("resource.tags.items", len(items), "At most 64 tags are allowed.")
+    doc["tags"] = {"fingerprint": cloud.fingerprint()} | ({"items": sorted(items)} if items else {})
+
+
+def _take_metadata(cloud: Compute, doc: Doc, metadata: Doc) -> None:
+    items = metadata.get("items") or []
+    for item in items:
+        if not re.fullmatch(r"[-\w]{1,128}", item.get("key", ""), re.ASCII):
+            raise invalid("resource.metadata.items.key", item.get("key"), "Bad metadata key.")
+        if len(item.get("value", "").encode()) > 256 * 1024:
+            raise HttpError(413, f"Metadata '{item['key']}' is too large.", "fieldSizeTooLarge")
+    check_unique("resource.metadata.items.key", (item["key"] for item in items))
+    doc["metadata"] = {"kind": "compute#metadata", "fingerprint": cloud.fingerprint()}
+    if items:
+        doc["metadata"]["items"] = items
+
+
+def _take_scheduling(doc: Doc, asked: Doc) -> None:
+    spot = asked.get("provisioningModel") == "SPOT" or asked.get("preemptible", False)
+    doc["scheduling"] = scheduling = {
+        "provisioningModel": "STANDARD",
+        "automaticRestart": not spot,
+        "onHostMaintenance": "TERMINATE" if spot else "MIGRATE",
+        **asked,
+        "preemptible": spot,
+    }
+    if spot and (scheduling["automaticRestart"] or scheduling["onHostMaintenance"] == "MIGRATE"):
+        raise invalid("resource.scheduling", asked, "A spot instance cannot restart or migrate.")
+
+
+def _stopped(doc: Doc) -> None:
+    if doc["status"] != "TERMINATED":
+        message = f"The resource '{path_of(doc['selfLink'])}' must be stopped for this change."
+        raise HttpError(400, message, "resourceNotReady")
+
+
+def _set_tags(cloud: Compute, doc: Doc, request: Request) -> None:
+    check_fingerprint("Tags", request.json().get("fingerprint"), doc["tags"]["fingerprint"])
+    _take_tags(cloud, doc, request.json())
+
+
+def _set_metadata(cloud: Compute, doc: Doc, request: Request) -> None:
+    given = request.json().get("fingerprint")
+    check_fingerprint("Metadata", given, doc["metadata"]["fingerprint"])
+    _take_metadata(cloud, doc, request.json())
+
+
+def _set_machine_type(cloud: Compute, doc: Doc, request: Request) -> None:
+    _stopped(doc)
+    _take_machine_type(cloud, doc, required(request.json(), "machineType"))
+    devices.check_fit(doc)
+
+
+def _set_service_account(cloud: Compute, doc: Doc, request: Request) -> None:
+    _stopped(doc)
+    doc["serviceAccounts"] = [request.json()] if request.json().get("email") else []
+
+
+def _set_scheduling(cloud: Compute, doc: Doc, request: Request) -> None:
+    _stopped(doc)
+    _take_scheduling(doc, request.json())
+
+
+def _set_deletion_protection(cloud: Compute, doc: Doc, request: Request) -> None:
+    doc["deletionProtection"] = request.arg("deletionProtection", "true") == "true"
+
+
+def _set_name(cloud: Compute, doc: Doc, request: Request) -> None:
+    _stopped(doc)
+    body, old = request.json(), doc["selfLink"]
+    check_name("name", body.get("name"))
+    if body.get("currentName") != doc["name"]:
+        raise invalid("currentName", body.get("currentName"), "That is not the instance's name.")
+    link = f"{old.rpartition('/')[0]}/{body['name']}"
+    if cloud.get(link):
+        raise HttpError(409, f"The resource '{path_of(link)}' already exists", "alreadyExists")
+    balancers.forget_instance(cloud, doc)
+    cloud.store.delete("instances", path_of(old))
+    doc |= {"name": body["name"], "selfLink": link}
+
+
+def _stop(cloud: Compute, doc: Doc, request: Request) -> Doc | None:
+    if devices.local_ssds(doc) and not request.arg("discardLocalSsd"):
+        raise invalid("discardLocalSsd", "", "It is required for an instance with local SSDs.")
+    if doc["status"] == "TERMINATED":
+        return None
+    for access in devices.access_configs(doc):
+        if not reservation(cloud, access.get("natIP", "")):
+            access.pop("natIP", None)
+    doc |= {"status": "STOPPING", "_busy": "stop"}
+    return {"status": "TERMINATED", "_busy": None}
+
+
+def _start(cloud: Compute, doc: Doc, request: Request) -> Doc | None:
+    if doc["status"] == "RUNNING":
+        return None
+    if doc["status"] == "SUSPENDED":
+        raise HttpError(400, "A suspended instance is resumed, not started.", "resourceNotReady")
+    for access in devices.access_configs(doc):
+        access["natIP"] = access.get("natIP") or allocate(cloud)
+    doc |= {"status": "STAGING", "_busy": "start"}
+    return {"status": "RUNNING", "_busy": None}
+
+
+def _suspend(cloud: Compute, doc: Doc, request: Request) -> Doc:
+    if doc["status"] != "RUNNING":
+        raise HttpError(400, "Only a running instance can be suspended.", "resourceNotReady")
+    _stop(cloud, doc, request)
+    doc["status"] = "SUSPENDING"
+    return {"status": "SUSPENDED", "_busy": None}
+
+
+def _resume(cloud: Compute, doc: Doc, request: Request) -> Doc | None:
+    if doc["status"] != "SUSPENDED":
+        raise HttpError(400, "Only a suspended instance can be resumed.", "resourceNotReady")
+    doc["status"] = "TERMINATED"
+    return _start(cloud, doc, request)
+
+
+def _uses(doc: Doc) -> Iterator[str]:
+    yield from (disk["source"] for disk in doc["disks"] if "source" in disk)
+    yield from doc["resourcePolicies"]
+    for nic in doc["networkInterfaces"]:
+        yield from (nic["network"], nic["subnetwork"], ip_key(nic["networkIP"], nic["network"]))
+    yield from (ip_key(each["natIP"]) for each in devices.access_configs(doc) if "natIP" in each)
+
+
+def _usage(doc: Doc) -> dict[str, int]:
+    if doc["status"] in ("TERMINATED", "SUSPENDED"):
+        return {"INSTANCES": 1}
+    own = f"{name_of(doc['machineType']).partition('-')[0].upper()}_CPUS"
+    return {
+        "INSTANCES": 1,
+        own if own in catalog.REGION_QUOTAS else "CPUS": doc["_cpus"],
+        "LOCAL_SSD_TOTAL_GB": 375 * devices.local_ssds(doc),
+        "IN_USE_ADDRESSES": len(devices.access_configs(doc)),
+    }
+
+
+def _on_delete(cloud: Compute, doc: Doc) -> None:
+    balancers.forget_instance(cloud, doc)
+    # An insert that fails takes back the disks that it made, and leaves those it was given.
+    doomed = [disk["source"] for disk in doc["disks"] if disk["autoDelete"] and "source" in disk]
+    for link in doc.get("_made", []) if doc.get("_busy") == "insert" else doomed:
+        cloud.remove(cloud.need(link))
+
+
+def _prepare_policy(cloud: Compute, doc: Doc) -> None:
+    domains = required(doc, "groupPlacementPolicy").get("availabilityDomainCount", 1)
+    if not 1 <= domains <= 8:
+        raise invalid("availabilityDomainCount", domains, "Must be from 1 to 8.")
+
+
+KINDS = {
+    "instances": Kind(
+        singular="instance",
+        scopes=("zones",),
+        prepare=_prepare,
+        uses=_uses,
+        usage=_usage,
+        on_delete=_on_delete,
+        actions={
+            **devices.ACTIONS,
+            "setTags": _set_tags,
+            "setMetadata": _set_metadata,
+            "setMachineType": _set_machine_type,
+            "setServiceAccount": _set_service_account,
+            "setScheduling": _set_scheduling,
+            "setDeletionProtection": _set_deletion_protection,
+            "setName": _set_name,
+            "stop": _stop,
+            "start": _start,
+            "suspend": _suspend,
+            "resume": _resume,
+        },
+        states=("PROVISIONING", "RUNNING", "STOPPING"),
+        labelled=True,
+    ),
+    "resourcePolicies": Kind(
+        singular="resourcePolicy",
+        scopes=("regions",),
+        prepare=_prepare_policy,
+        usage=lambda doc: {"RESOURCE_POLICIES": 1},
+        states=("CREATING", "READY", "DELETING"),
+    ),
+}

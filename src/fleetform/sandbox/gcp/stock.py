@@ -1,0 +1,111 @@
+"""Fills the sandbox with what a fleet file names and expects to find."""
+
+import re
+from contextlib import suppress
+from ipaddress import IPv4Network
+from typing import Any
+
+from fleetform.sandbox import Doc, HttpError
+from fleetform.sandbox.gcp import catalog, networks
+from fleetform.sandbox.gcp.state import Compute, name_of, path_of, project_of, region_of
+
+PROJECT = "sandbox"
+PUBLIC_IMAGES = ("debian-cloud/debian-12", "ubuntu-os-cloud/ubuntu-2204-lts")
+
+
+def basics(cloud: Compute, project: str) -> None:
+    _ensure(cloud, f"projects/{project}/global/networks/default")
+    for image in PUBLIC_IMAGES:
+        add_image(cloud, f"projects/{project}", image)
+
+
+def for_fleet(cloud: Compute, fleet: Any) -> None:
+    basics(cloud, fleet.project or PROJECT)
+    project = f"projects/{fleet.project or PROJECT}"
+    done = set()
+    # Fixed addresses come first, because they decide a new subnet's range.
+    everything = [node.settings for node in fleet.nodes().values()]
+    for settings in sorted(everything, key=lambda each: not any(nic.ip for nic in each.nics)):
+        for add, *arguments in _needs(project, settings):
+            if (add, *arguments) not in done:
+                done.add((add, *arguments))
+                # What Compute would refuse stays missing, and the plan reports it.
+                with suppress(HttpError, ValueError), cloud.store.transaction():
+                    add(cloud, *arguments)
+    for balancer in fleet.load_balancers.values():
+        if balancer.floating_ip and balancer.floating_ip.address:
+            _add_address(cloud, f"{project}/global", balancer.floating_ip.address)
+
+
+def _needs(project: str, settings: Any) -> list[tuple[Any, ...]]:
+    zone = f"{project}/zones/{settings.zone}"
+    held = settings.floating_ip.address if settings.floating_ip else None
+    return [
+        (_add_zone, settings.zone),
+        (_add_machine_type, zone, settings.flavor),
+        (add_image, project, settings.image),
+        *((_add_subnet, region_of(zone), n.network, n.subnet, n.ip) for n in settings.nics),
+        *((_add_disk, zone, each.id) for each in settings.volumes.values() if each.id),
+        *([(_add_address, region_of(zone), held)] if held else []),
+    ]
+
+
+def _ensure(cloud: Compute, path: str, **fields: Any) -> Doc:
+    scope, collection, name = path.rsplit("/", 2)
+    return cloud.get(path) or cloud.create(scope, collection, {"name": name, **fields})
+
+
+def _add_zone(cloud: Compute, name: str) -> None:
+    cloud.store.put("zones", name, {"name": name})
+
+
+def _add_machine_type(cloud: Compute, zone: str, name: str) -> None:
+    if not catalog.machine_type(cloud, zone, name):
+        cpus = re.search(r"-([1-9]\d*)(-|$)", name)
+        cloud.store.put("machineTypes", name, {"name": name, "cpus": int(cpus[1]) if cpus else 2})
+
+
+def add_image(cloud: Compute, project: str, reference: str) -> None:
+    """A name that ends with a version is an image, and any other is a family."""
+    name = name_of(reference)
+    if "projects/" in reference:
+        project = project_of(reference)
+    elif "/" in reference and not reference.startswith(("global/", "family/")):
+        project = f"projects/{reference.partition('/')[0]}"
+    exact = f"{project}/global/images/{name}"
+    if re.search(r"-v\d+\w?$", name) or reference.endswith(f"images/{name}"):
+        _ensure(cloud, exact)
+    elif not cloud.get(exact):
+        _ensure(cloud, f"{exact}-v20260101", family=name)
+
+
+def _add_subnet(
+    cloud: Compute, region: str, network: str | None, subnet: str | None, ip: str | None
+) -> None:
+    """A network that is named without a subnet gets one of its own name in each region."""
+    if subnet and "projects/" in subnet:
+        region = region_of(subnet)
+    home = project_of(network if network and "projects/" in network else region)
+    name = name_of(subnet or network or "")
+    path = f"{home}/regions/{name_of(region)}/subnetworks/{name}"
+    if cloud.get(path):
+        return
+    owner = f"{home}/global/networks/{name_of(network or name)}"
+    if not (parent := cloud.get(owner)):
+        parent = _ensure(cloud, owner, autoCreateSubnetworks=False)
+        parent["autoCreateSubnetworks"] = not subnet
+        cloud.save(parent)
+    if subnet or parent["autoCreateSubnetworks"]:
+        cidr = str(IPv4Network(f"{ip}/20", strict=False)) if ip else networks.next_range(cloud)
+        _ensure(cloud, path, network=parent["selfLink"], ipCidrRange=cidr, _automatic=not subnet)
+
+
+def _add_disk(cloud: Compute, zone: str, reference: str) -> None:
+    path = path_of(reference) if "projects/" in reference else f"{zone}/disks/{name_of(reference)}"
+    _ensure(cloud, path, sizeGb="10")
+
+
+def _add_address(cloud: Compute, scope: str, ip: str) -> None:
+    if not networks.reservation(cloud, ip):
+        name = "held-" + re.sub(r"\W", "-", ip)
+        cloud.save(_ensure(cloud, f"{scope}/addresses/{name}") | {"address": ip})
