@@ -1,0 +1,162 @@
+"""The Python API, which the command line uses too."""
+
+import asyncio
+import os
+import signal
+import threading
+from collections.abc import Callable, Collection, Coroutine, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from fleetform import clouds
+from fleetform.engine import lease, safety, saved, session
+from fleetform.engine.calls import Calls, CloudError, Timing
+from fleetform.engine.document import checksum, document
+from fleetform.model.events import Listener, Outcome
+from fleetform.model.plan import LEASE, Intent, Plan
+from fleetform.model.problems import FleetError, Problem
+from fleetform.spec import Fleet
+
+T = TypeVar("T")
+
+
+class Connection:
+    """A fleet and its cloud. Every failure is a FleetError. Use it as a context manager."""
+
+    def __init__(
+        self, fleet: Fleet, *, sandbox: str | None = None, timing: Timing | None = None
+    ) -> None:
+        """`sandbox` is the URL of a sandbox to use in place of the real cloud."""
+        self.fleet = fleet
+        self.cloud = clouds.connect(fleet, Calls(timing or Timing()), sandbox)
+        self._runner = asyncio.Runner()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._runner.close()
+        self.cloud.calls.close()
+        self.cloud.close()
+
+    def plan(
+        self, *, destroy: bool = False, delete_data: bool = False, replace: Collection[str] = ()
+    ) -> Plan:
+        """Return what would change. Writes nothing."""
+        return self.run(session.plan(self.cloud, Intent(destroy, delete_data, frozenset(replace))))
+
+    def document(self, plan: Plan) -> dict[str, Any]:
+        """Return the plan as JSON data without secrets, as `plan --json` prints it."""
+        return document(plan, self.fleet.redact)
+
+    def save_plan(self, plan: Plan, path: str | Path) -> None:
+        saved.write(Path(path), plan, self.document(plan))
+
+    def load_plan(self, path: str | Path) -> Plan:
+        """Plan again as the saved plan was made, and refuse if the changes now differ."""
+        earlier = saved.read(Path(path))
+        current = self.run(session.plan(self.cloud, earlier.intent))
+        if checksum(current) != earlier.checksum:
+            raise FleetError(saved.outdated(earlier.changes, self.document(current)["changes"]))
+        return current
+
+    def check(self, plan: Plan, *, allow_destroy: bool = False, ignore_quota: bool = False) -> None:
+        """Raise what `apply` would raise before its first write."""
+        if not ignore_quota:
+            safety.check_quotas(plan)
+        if not allow_destroy:
+            safety.check_consent(plan)
+
+    def apply(
+        self,
+        plan: Plan,
+        *,
+        allow_destroy: bool = False,
+        ignore_quota: bool = False,
+        lock_timeout: float = 0,
+        on_replan: Callable[[Plan], None] | None = None,
+        listener: Listener = lambda _: None,
+    ) -> Outcome:
+        """Take the lease, plan again and carry the plan out.
+
+        If the changes now differ, the run stops; with `on_replan`, it shows that function the
+        new plan and goes on within the same consents. Failed steps are in the outcome.
+        """
+
+        def approve(current: Plan) -> None:
+            if current.changes and checksum(current) != checksum(plan):
+                if on_replan is None:
+                    changes = (self.document(each)["changes"] for each in (plan, current))
+                    raise FleetError(saved.outdated(*changes))
+                on_replan(current)
+            self.check(current, allow_destroy=allow_destroy, ignore_quota=ignore_quota)
+
+        async def work() -> None:
+            try:
+                with _stopping_on_signals(listener):
+                    await session.apply(
+                        self.cloud, plan.intent, approve, lock_timeout, listener, outcome
+                    )
+            except asyncio.CancelledError:
+                outcome.interrupted = True
+
+        outcome = Outcome()
+        approve(plan)
+        # A dead run's lease is an orphan too, so it is worth a run with nothing else to do.
+        if plan.changes or plan.observation.recorded(LEASE):
+            self.run(work())
+        return outcome
+
+    def outputs(self, *, show_secrets: bool = False) -> dict[str, Any]:
+        """Return what is there now, as `output --json` prints it."""
+        self.run(session.observe(self.cloud))
+        return session.outputs(self.cloud, show_secrets)
+
+    def unlock(self) -> list[str]:
+        """Free the lease, and return who held it."""
+        return [lease.holder(record) for record in self.run(lease.unlock(self.cloud))]
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run a coroutine that uses `self.cloud`. Not part of the stable API."""
+        try:
+            return self._runner.run(work)
+        except CloudError as error:
+            problems = [Problem("The cloud did not do as asked", f"{error}.", error.fix)]
+        except FleetError as error:
+            problems = list(error.problems)
+        redact = self.fleet.redact
+        raise FleetError(
+            *(
+                replace(p, summary=redact(p.summary), cause=redact(p.cause), fix=redact(p.fix))
+                for p in problems
+            )
+        )
+
+
+@contextmanager
+def _stopping_on_signals(listener: Listener) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM cancels the current task; a second ends the process."""
+    task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    if task is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def stop() -> None:
+        listener("Stopping: letting calls end, then freeing the lease. Ctrl-C again exits now.")
+        task.cancel()
+
+    def first(*_: object) -> None:
+        for number in earlier:
+            signal.signal(number, lambda *_: os._exit(1))
+        loop.call_soon_threadsafe(stop)
+
+    earlier = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    for number in earlier:
+        signal.signal(number, first)
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

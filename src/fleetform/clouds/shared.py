@@ -1,0 +1,90 @@
+"""What every cloud's driver does in the same way."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from fleetform.model.address import Lookup
+from fleetform.model.problems import Location, Problem, suggest
+from fleetform.spec import Fleet, Node
+
+T = TypeVar("T")
+
+
+async def together(jobs: Mapping[str, Awaitable[T]]) -> dict[str, T]:
+    """Await all the jobs, then raise the first failure, if any."""
+    results = await asyncio.gather(*jobs.values(), return_exceptions=True)
+    finished = {}
+    for name, result in zip(jobs, results, strict=True):
+        if isinstance(result, BaseException):
+            raise result
+        finished[name] = result
+    return finished
+
+
+def basics(fleet: Fleet, node: Node) -> dict[str, Any]:
+    """Return the fields that every resource of a node has, its server aside."""
+    dealt = node.group is not None and fleet.groups[node.group].zones
+    return {
+        "ignored": frozenset(node.settings.ignore_changes or ()),
+        "home": (node.zone or "") if dealt else "",
+    }
+
+
+def machine_basics(node: Node) -> dict[str, Any]:
+    """Return the fields of a Machine."""
+    settings = node.settings
+    ignored = frozenset(settings.ignore_changes or ())
+    user_data = {"user_data", "user_data_template", "ssh_keys"}
+    return {
+        "ignored": ignored | {"user_data"} if ignored & user_data else ignored,
+        "name": node.name,
+        "zone": node.zone,
+        "group": node.group or "",
+        "generation": settings.generation or 0,
+        "protect": bool(settings.protect),
+    }
+
+
+class Index:
+    """Things of one sort that a file may name by name or by id."""
+
+    def __init__(self, sort: str, things: Iterable[tuple[str, str]]) -> None:
+        """`things` are (id, name) pairs."""
+        self.sort = sort
+        self._by_id = {id_: Lookup(id_, name or id_) for id_, name in things}
+        self._by_name: dict[str, list[Lookup]] = defaultdict(list)
+        self._failures: dict[str, tuple[str, str, str]] = {}
+        for lookup in self._by_id.values():
+            self._by_name[lookup.name].append(lookup)
+
+    def __contains__(self, text: str) -> bool:
+        return text in self._by_id or text in self._by_name
+
+    def by_id(self, id_: str) -> Lookup:
+        return self._by_id.get(id_) or Lookup(id_)
+
+    def find(self, text: str, source: Node | Fleet, *path: str | int) -> Lookup:
+        """Resolve what the file says at `path`. A failure travels in the result."""
+        if text in self._by_id:
+            return Lookup(text, text)
+        if len(matches := self._by_name.get(text, [])) == 1:
+            return matches[0]
+        at: Location = source.locate(*path)
+        if text not in self._failures:
+            self._failures[text] = self._failure(text, matches)
+        return Lookup("", text, Problem(*self._failures[text], at))
+
+    def _failure(self, text: str, matches: list[Lookup]) -> tuple[str, str, str]:
+        if matches:
+            return (
+                f"Ambiguous {self.sort} {text}",
+                f"{len(matches)} have that name: {', '.join(sorted(m.id for m in matches))}.",
+                "Write the id of the one that you mean.",
+            )
+        return (
+            f"Unknown {self.sort} {text}",
+            f"The project can see no {self.sort} with that name or id.",
+            suggest(text, self._by_name),
+        )

@@ -1,0 +1,163 @@
+"""The one door to a cloud: bounded concurrency, retries, throttling and the lease's fence."""
+
+import asyncio
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import nullcontext
+from dataclasses import dataclass
+from enum import Enum, auto
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+log = logging.getLogger("fleetform")
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Bounds on a run. Times are in seconds."""
+
+    parallelism: int = 32  # Requests in flight.
+    request: float = 120  # One request.
+    wait: float = 1800  # One resource's way to a state.
+    attempts: int = 7
+    backoff: float = 0.5  # The first pause; each later one doubles.
+    poll: float = 0.25  # The shortest pause between polls.
+    poll_limit: float = 3  # The longest.
+    settle: float = 10  # How long a write without a reply may take to show in listings.
+    lease: float = 120
+
+    def pause(self, attempt: int) -> float:
+        return float(min(30, self.backoff * 2**attempt)) * random.uniform(0.5, 1)
+
+
+class Failure(Enum):
+    FINAL = auto()  # Asking again will not help.
+    MISSING = auto()  # There is no such thing.
+    THROTTLED = auto()  # Refused for now; every call should slow down.
+    REFUSED = auto()  # Certainly not done, and worth asking again.
+    UNSURE = auto()  # May or may not have been done.
+
+
+class CloudError(Exception):
+    """A cloud's refusal or silence. Drivers turn their SDK's errors into this."""
+
+    def __init__(
+        self,
+        message: str,
+        failure: Failure = Failure.FINAL,
+        *,
+        code: str | int = "",
+        retry_after: float = 0,
+        fix: str = "",
+    ) -> None:
+        super().__init__(message)
+        self.failure, self.code, self.retry_after, self.fix = failure, code, retry_after, fix
+
+
+def failure_of(status: int) -> Failure:
+    """Return what an HTTP error status says about its request."""
+    if status >= 500 and status != 501:
+        return Failure.UNSURE
+    known = {404: Failure.MISSING, 408: Failure.REFUSED, 429: Failure.THROTTLED}
+    return known.get(status, Failure.FINAL)
+
+
+def seconds_in(retry_after: str | None) -> float:
+    """Read a Retry-After header. Its date form falls back on the usual pause."""
+    return float(retry_after) if retry_after and retry_after.isdecimal() else 0
+
+
+class Calls:
+    """Runs blocking SDK calls on threads. No thread is held between requests."""
+
+    def __init__(self, timing: Timing) -> None:
+        self.timing = timing
+        # Raises when this run may no longer write.
+        self.fence: Callable[[], None] = lambda: None
+        # Whether a write went unanswered, and so may yet leave a duplicate.
+        self.in_doubt = False
+        self._slots = asyncio.Semaphore(timing.parallelism)
+        self._calm_until = 0.0
+        self._spacing = 0.0
+        self._in_flight: set[Future[Any]] = set()
+        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._threads = 0
+
+    async def read(self, call: Callable[[], T], *, urgent: bool = False) -> T:
+        return await self._retrying(call, repeatable=True, fenced=False, urgent=urgent)
+
+    async def write(self, call: Callable[[], T], *, repeatable: bool, urgent: bool = False) -> T:
+        """Send a write. Unless it is repeatable, an unsure failure is raised, not retried.
+
+        Urgent calls are the lease's own: they pass the queue and the fence.
+        """
+        return await self._retrying(call, repeatable=repeatable, fenced=not urgent, urgent=urgent)
+
+    async def drain(self) -> None:
+        """Let the calls of cancelled steps end."""
+        while any(not future.done() for future in self._in_flight):
+            await asyncio.sleep(0.02)
+
+    def close(self) -> None:
+        for _ in range(self._threads):
+            self._jobs.put(None)
+
+    async def _retrying(
+        self, call: Callable[[], T], *, repeatable: bool, fenced: bool, urgent: bool
+    ) -> T:
+        attempt = 0
+        while True:
+            try:
+                async with nullcontext() if urgent else self._slots:
+                    if not urgent:
+                        await self._pace()
+                    if fenced:
+                        self.fence()
+                    result = await self._on_thread(call)
+            except CloudError as error:
+                unsure = error.failure is Failure.UNSURE and not repeatable
+                self.in_doubt |= unsure
+                attempt += 1
+                final = error.failure in (Failure.FINAL, Failure.MISSING)
+                if final or unsure or attempt >= self.timing.attempts:
+                    raise
+                pause = max(min(error.retry_after, 120), self.timing.pause(attempt - 1))
+                if error.failure is Failure.THROTTLED:
+                    self._calm_until = max(self._calm_until, time.monotonic() + pause)
+                    self._spacing = min(self.timing.backoff, self._spacing * 1.5 + 0.005)
+                log.debug("%s; trying again in %.1f s", error, pause)
+                await asyncio.sleep(pause)
+            else:
+                self._spacing = self._spacing * 0.95 if self._spacing > 0.001 else 0
+                return result
+
+    async def _pace(self) -> None:
+        """After throttling, hold every call back, then let them go one by one."""
+        while (pause := self._calm_until - time.monotonic()) > 0:
+            await asyncio.sleep(pause)
+        if self._spacing:
+            self._calm_until = time.monotonic() + self._spacing
+
+    async def _on_thread(self, call: Callable[[], T]) -> T:
+        # Daemon threads, unlike an executor's, do not let a hung call hold up the exit.
+        future: Future[T] = Future()
+        self._in_flight = {each for each in self._in_flight if not each.done()} | {future}
+        if self._threads < len(self._in_flight):
+            self._threads += 1
+            threading.Thread(target=self._work, daemon=True).start()
+        self._jobs.put((future, call))
+        return await asyncio.wrap_future(future)
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            future, call = job
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(call())
+                except BaseException as error:
+                    future.set_exception(error)

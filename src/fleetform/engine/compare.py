@@ -1,0 +1,130 @@
+"""Compare one desired resource with what was found, by the rules of its fields."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fleetform.model.address import Address
+from fleetform.model.marks import Mark
+from fleetform.model.plan import Diff
+from fleetform.model.resource import Found, Resource, Rule, parts, rules
+from fleetform.model.values import ITEM_DIGEST, describe, digest, item_digest, slow_digest
+
+_SET = "yes"
+
+
+@dataclass(frozen=True)
+class Owner:
+    """A fleet's identity, which makes its marks and salts their digests."""
+
+    fleet: str
+    id: str = ""
+
+    @property
+    def salt(self) -> str:
+        return f"fleetform/{self.fleet}/{self.id}"
+
+    def bare_mark(self, address: Address, **notes: str) -> Mark:
+        return Mark(self.fleet, self.id, address, {k: v for k, v in notes.items() if v})
+
+    def mark(self, desired: Resource, found: Found[Resource] | None = None) -> Mark:
+        """Return the mark that a resource bears once it is as desired."""
+        notes = {}
+        for name, rule in rules(type(desired)).items():
+            if not (rule.remembered or rule.shared):
+                continue
+            if found and rule.setting in desired.ignored:
+                notes[name] = found.mark.notes.get(name, "")
+            else:
+                notes[name] = self._note(getattr(desired, name), rule)
+        return self.bare_mark(desired.address, **notes)
+
+    def interim_mark(self, desired: Resource, found: Found[Resource]) -> Mark:
+        """Return the mark for the time of an update: it lists both old and new items as ours."""
+        notes = dict(found.mark.notes)
+        for name, note in self.mark(desired, found).notes.items():
+            rule = rules(type(desired))[name]
+            if rule.shared:
+                notes[name] = "".join(sorted(_items(note) | _items(notes.get(name, ""))))
+        return replace(found.mark, notes=notes)
+
+    def differences(
+        self, desired: Resource, found: Found[Resource], remade: Collection[Address] = ()
+    ) -> list[Diff]:
+        """Return what differs. A reference to something in `remade` always does."""
+        diffs = []
+        for name, rule in rules(type(desired)).items():
+            new, old = getattr(desired, name), getattr(found.resource, name)
+            if remade and (gone := [part for part in parts(new) if part in remade]):
+                if rule.shared:
+                    new = self._merge(new, old, found.mark.notes.get(name, ""))
+                diffs.append(Diff(name, rule, Remade(tuple(gone)), new))
+            elif rule.setting in desired.ignored:
+                continue
+            elif rule.remembered:
+                note = found.mark.notes.get(name, "")
+                if self._note(new, rule) != note and not (old and _same(new, old)):
+                    shown = note if rule.remembered == "text" else old or (note and Unknown())
+                    diffs.append(Diff(name, rule, shown, new))
+            elif rule.shared:
+                target = self._merge(new, old, found.mark.notes.get(name, ""))
+                if (target or old) and not _same(target, old):
+                    diffs.append(Diff(name, rule, old, target))
+            elif new is not None and not _same(new, old):
+                diffs.append(Diff(name, rule, old, new))
+        return diffs
+
+    def _note(self, value: Any, rule: Rule) -> str:
+        """Unset values leave no note, so a field added in a later release changes nothing."""
+        if not value:
+            return ""
+        if rule.shared:
+            if not isinstance(value, frozenset | Mapping):
+                return _SET
+            return "".join(sorted({item_digest(item, self.salt) for item in value}))
+        if rule.remembered == "text":
+            return describe(value)
+        if rule.remembered == "password":
+            return slow_digest(value, self.salt)
+        return digest(value, self.salt)
+
+    def _merge(self, new: Any, old: Any, note: str) -> Any:
+        """Return what the file wants, together with what others added."""
+        if not isinstance(new, frozenset | Mapping):
+            return new if new or note else old
+        if new == old:
+            return new
+        ours = _items(note)
+        theirs = [item for item in old if item_digest(item, self.salt) not in ours]
+        if isinstance(new, frozenset):
+            return new | frozenset(theirs)
+        return {**{key: old[key] for key in theirs}, **new}
+
+
+@dataclass(frozen=True)
+class Remade:
+    """Stands for the old value of a field whose referents are being replaced."""
+
+    addresses: tuple[Any, ...]
+
+    def __str__(self) -> str:
+        return f"(old {describe(self.addresses)})"
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Stands for an old value of which only a digest is left."""
+
+    def __str__(self) -> str:
+        return "(earlier value)"
+
+
+def _items(note: str) -> set[str]:
+    return {note[start : start + ITEM_DIGEST] for start in range(0, len(note), ITEM_DIGEST)}
+
+
+def _same(new: Any, old: Any) -> bool:
+    """A value may define `matches`, to accept more than what equals it."""
+    if hasattr(new, "matches"):
+        return bool(new.matches(old))
+    return bool(new == old)

@@ -1,0 +1,95 @@
+"""Bring one resource to its desired state, whatever replies get lost on the way."""
+
+import asyncio
+import time
+from typing import Any
+
+from fleetform.engine.calls import CloudError, Failure
+from fleetform.engine.cloud import Cloud, Kind, Update
+from fleetform.model.resource import Disk, Found, Resource, State
+
+
+async def create(cloud: Cloud, desired: Resource) -> None:
+    kind = cloud.kinds[desired.address.kind]
+    made = await _send_once(cloud, kind, desired)
+    if isinstance(made, str):
+        made = await kind.settled(made)
+    elif made.state is State.BUSY:
+        made = await kind.settled(made.id)
+    if made.state is State.FAILED and isinstance(desired, Disk):
+        # Only now is it certain to be empty; a later run would have to ask for consent.
+        await delete(cloud, made)
+    await _converge(cloud, kind, desired, made)
+
+
+async def update(cloud: Cloud, desired: Resource, found: Found[Resource]) -> None:
+    # The plan may be minutes old, and what others added since then must survive.
+    kind = cloud.kinds[desired.address.kind]
+    await _converge(cloud, kind, desired, await kind.settled(found.id))
+
+
+async def delete(cloud: Cloud, found: Found[Resource]) -> None:
+    timing = cloud.calls.timing
+    for attempt in range(timing.attempts):
+        try:
+            await cloud.kinds[found.address.kind].delete(found)
+            break
+        except CloudError as error:
+            if error.failure is not Failure.UNSURE or attempt == timing.attempts - 1:
+                raise
+            await asyncio.sleep(timing.pause(attempt))
+    if (live := cloud.live.get(found.address)) and live.id == found.id:
+        cloud.remember(found.address, None)
+
+
+async def _send_once(cloud: Cloud, kind: Kind[Any], desired: Resource) -> str | Found[Any]:
+    """Create; after a lost reply, look for the mark before sending the request again."""
+    timing, mark = cloud.calls.timing, cloud.owner.mark(desired)
+    attempt = 0
+    while True:
+        try:
+            return await kind.create(desired, mark)
+        except CloudError as error:
+            # After a lost reply, a refusal may be the first request's work in our way.
+            if error.failure is not Failure.UNSURE and not attempt:
+                raise
+            deadline = time.monotonic() + timing.settle
+            while True:
+                await asyncio.sleep(timing.settle / 5)
+                for found in (await kind.poll(None)).values():
+                    if found.address == desired.address and found.state is not State.GOING:
+                        return found
+                if time.monotonic() > deadline:
+                    break
+            attempt += 1
+            if error.failure is not Failure.UNSURE or attempt == timing.attempts:
+                raise
+
+
+async def _converge(cloud: Cloud, kind: Kind[Any], desired: Resource, found: Found[Any]) -> None:
+    """Update until a fresh reading agrees with the file."""
+    owner, timing = cloud.owner, cloud.calls.timing
+    answered = unanswered = 0
+    while True:
+        if found.state is State.FAILED:
+            raise CloudError(kind.explain(desired, found))
+        cloud.remember(desired.address, found)
+        diffs = {d.name: d for d in owner.differences(desired, found) if not d.rule.replaces}
+        mark = owner.mark(desired, found)
+        if not diffs and mark == found.mark:
+            return
+        if answered == 3:
+            what = ", ".join(diffs) or "the owner mark"
+            raise CloudError(f"the cloud accepted the change to {what}, but did not make it")
+        try:
+            await kind.update(
+                Update(desired, found, diffs, owner.interim_mark(desired, found), mark)
+            )
+            await asyncio.sleep(timing.pause(answered) if answered else 0)
+            answered += 1
+        except CloudError as error:
+            unanswered += 1
+            if error.failure is not Failure.UNSURE or unanswered == timing.attempts:
+                raise
+            await asyncio.sleep(timing.pause(unanswered))
+        found = await kind.settled(found.id)

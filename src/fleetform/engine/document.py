@@ -1,0 +1,103 @@
+"""A plan as JSON data, free of secrets. Every view of a plan, and the saved plan, is this."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from fleetform.model.address import Lookup
+from fleetform.model.plan import Action, Change, Diff, Plan
+from fleetform.model.resource import parts, rules
+from fleetform.model.values import describe, plain, slow_digest
+
+FORMAT_VERSION = 1
+HIDDEN = "(sensitive)"
+Redact = Callable[[str], str]
+
+
+def document(plan: Plan, redact: Redact) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "fleet": plan.fleet,
+        "target": asdict(plan.observation.target),
+        "new_fleet": plan.is_new,
+        "destroy": plan.intent.destroy,
+        "changes": [_change(change, redact) for change in plan.changes],
+        "summary": plan.summary,
+        "rolls": [
+            {"group": roll.group or None, "batches": [list(batch) for batch in roll.batches]}
+            for roll in plan.rolls
+        ],
+        "retained": [
+            {"address": str(found.address), "node": found.address.node or None, "id": found.id}
+            for found in plan.retained
+        ],
+        "quotas": [asdict(quota) for quota in plan.quotas],
+        "notes": [redact(note) for note in plan.notes],
+    }
+
+
+def checksum(plan: Plan) -> str:
+    """Return a digest of what the plan would do, to which resources, and where."""
+    target = plan.observation.target
+    lines: list[Any] = [target.cloud, target.project, target.region, target.sandbox]
+    for change in plan.changes:
+        if change.action is Action.UPDATE and change.found and not change.diffs:
+            continue  # Waiting for a resource, which may be ready by the next look.
+        values = {diff.name: diff.new for diff in _diffs(change)}
+        ids = sorted(p.id for v in values.values() for p in parts(v) if isinstance(p, Lookup))
+        found = change.found and change.found.id
+        lines.append([str(change.address), change.action, found, plain(values), ids])
+    # The values include secrets, so the digest must be slow to guess from.
+    return slow_digest(json.dumps(lines, sort_keys=True, default=str), plan.fleet, 32)
+
+
+def _diffs(change: Change) -> Iterator[Diff]:
+    """Yield the change's differences, and every field that a new resource is given."""
+    if change.desired is None or change.action is Action.UPDATE:
+        yield from change.diffs
+        return
+    for name, rule in rules(type(change.desired)).items():
+        if (value := getattr(change.desired, name)) or value is False:
+            yield Diff(name, rule, None, value)
+
+
+def _change(change: Change, redact: Redact) -> dict[str, Any]:
+    diffs = change.diffs
+    if change.action is Action.CREATE:
+        diffs = tuple(d for d in _diffs(change) if d.new or not d.rule.remembered)
+    return {
+        "action": str(change.action),
+        "kind": change.address.kind,
+        "node": change.address.node or None,
+        "address": str(change.address),
+        "reason": redact(change.reason),
+        "id": change.found.id if change.found else None,
+        "fields": [field for diff in diffs for field in _fields(diff, change, redact)],
+        "loses": (change.destroys and change.found and change.found.resource.loss()) or None,
+        "disrupts": change.action is Action.UPDATE and change.disrupts,
+    }
+
+
+def _fields(diff: Diff, change: Change, redact: Redact) -> Iterator[dict[str, Any]]:
+    """Yield one line for a field, or one for each changed key of a map."""
+    pairs = [(diff.name, diff.old, diff.new)]
+    if isinstance(diff.new, Mapping) and isinstance(diff.old or {}, Mapping):
+        old = diff.old or {}
+        # A dropped value may have come from a secret that the file no longer names.
+        pairs = [(f"{diff.name}.{describe(k)}", "(set)", None) for k in old if k not in diff.new]
+        pairs += [
+            (f"{diff.name}.{describe(key)}", old.get(key), value)
+            for key, value in diff.new.items()
+            if old.get(key) != value
+        ]
+    for name, before, after in pairs:
+        old_text, new_text = describe(before), describe(after)
+        if diff.rule.secret or redact(new_text) != new_text:
+            old_text, new_text = old_text and HIDDEN, new_text and HIDDEN
+        yield {
+            "name": redact(name),
+            "old": redact(old_text) or None,
+            "new": new_text or None,
+            "forces_replacement": diff.rule.replaces and change.action is Action.REPLACE,
+        }

@@ -1,0 +1,118 @@
+"""The checks before a node goes down and after it is back."""
+
+import asyncio
+import os
+import signal
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+from fleetform.engine.calls import CloudError
+from fleetform.engine.cloud import Cloud
+from fleetform.model.address import Address
+from fleetform.spec import Node
+
+_PROBE_SECONDS = 10
+
+
+class GateError(CloudError):
+    """A gate did not pass."""
+
+
+async def before(cloud: Cloud, node: Node) -> None:
+    if command := node.rollout.before:
+        try:
+            await asyncio.wait_for(_run(command, _values(cloud, node)), node.rollout.timeout)
+        except TimeoutError:
+            raise GateError(f"`before` did not end in {node.rollout.timeout:g} s") from None
+
+
+async def ready(cloud: Cloud, node: Node) -> None:
+    """Repeat the node's check until it passes, or its time is up."""
+    if node.rollout.ready is None:
+        return None
+    check = _check(node.rollout.ready, _values(cloud, node))
+    timing, began, last = cloud.calls.timing, time.monotonic(), "the check did not end"
+    with suppress(TimeoutError):
+        async with asyncio.timeout(node.rollout.timeout):
+            while True:
+                try:
+                    return await check()
+                except GateError as error:
+                    last = str(error)
+                age = time.monotonic() - began
+                await asyncio.sleep(min(timing.poll_limit, max(timing.poll, age / 4)))
+    raise GateError(f"not ready after {node.rollout.timeout:g} s: {last}")
+
+
+def _values(cloud: Cloud, node: Node) -> dict[str, str]:
+    private, public = cloud.private_ips(node), cloud.node_outputs(node)["floating_ips"]
+    server = cloud.live.get(Address(node.key, "server"))
+    return {
+        "fleet": cloud.fleet.name,
+        "group": node.group or "",
+        "node": node.key,
+        "name": node.name,
+        "zone": (server and server.resource.zone) or "",
+        "instance_id": server.id if server else "",
+        "ip": next(iter([*public, *private]), ""),
+        "private_ip": next(iter(private), ""),
+        "floating_ip": next(iter(public), ""),
+    }
+
+
+def _check(gate: Any, values: dict[str, str]) -> Callable[[], Awaitable[None]]:
+    if isinstance(gate, str):
+        return partial(_run, gate, values)
+    if gate.tcp:
+        return partial(_connect, values["ip"], gate.tcp)
+    url = gate.http
+    for name, value in values.items():
+        is_ipv6 = name.endswith("ip") and ":" in value
+        url = url.replace(f"{{{name}}}", f"[{value}]" if is_ipv6 else quote(value, safe=""))
+    return partial(asyncio.to_thread, _get, url)
+
+
+async def _run(command: str, values: dict[str, str]) -> None:
+    # Values travel in the environment, so no name can ever become shell syntax.
+    process = await asyncio.create_subprocess_shell(
+        command,
+        env=os.environ | {f"FLEETFORM_{name.upper()}": value for name, value in values.items()},
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+        start_new_session=True,
+    )
+    try:
+        output, _ = await process.communicate()
+    except asyncio.CancelledError:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        await process.wait()
+        raise
+    if process.returncode:
+        tail = " | ".join(output.decode(errors="replace").strip().splitlines()[-3:])
+        raise GateError(f"the command exited with {process.returncode}{tail and ': '}{tail}")
+
+
+async def _connect(host: str, port: int) -> None:
+    if not host:
+        raise GateError("the node has no address to connect to")
+    try:
+        _, writer = await asyncio.wait_for(asyncio.open_connection(host, port), _PROBE_SECONDS)
+    except OSError as error:
+        raise GateError(f"{host} port {port}: {error.strerror or 'no answer'}") from None
+    writer.close()
+
+
+def _get(url: str) -> None:
+    from http.client import HTTPException
+    from urllib.request import urlopen
+
+    try:
+        urlopen(url, timeout=_PROBE_SECONDS).close()
+    except (OSError, HTTPException, ValueError) as error:
+        raise GateError(f"{url}: {error}") from None

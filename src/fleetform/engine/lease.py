@@ -1,0 +1,165 @@
+"""One writer at a time: a renewed claim in the cloud, held only by a run that sees itself alone."""
+
+import asyncio
+import getpass
+import os
+import random
+import secrets
+import socket
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from fleetform.engine import presence
+from fleetform.engine.calls import CloudError, Failure
+from fleetform.engine.cloud import Cloud
+from fleetform.engine.records import add_record, remove_records
+from fleetform.model.address import Address
+from fleetform.model.events import Listener
+from fleetform.model.marks import Mark
+from fleetform.model.plan import LEASE, Record
+from fleetform.model.problems import FleetError, Problem
+
+ADDRESS = Address("", LEASE)
+
+
+def holder(record: Record) -> str:
+    return record.mark.notes.get("holder", "an unknown run")
+
+
+def seconds_left(record: Record) -> float:
+    until = record.mark.notes.get("until", "")
+    return int(until) - time.time() if until.isdecimal() else 0
+
+
+def is_dead(record: Record) -> bool:
+    return seconds_left(record) <= 0 or presence.died_here(_token(record.mark))
+
+
+async def unlock(cloud: Cloud) -> list[Record]:
+    return await remove_records(cloud, lambda mark: mark.address == ADDRESS)
+
+
+@asynccontextmanager
+async def held(cloud: Cloud, patience: float, listener: Listener) -> AsyncIterator[None]:
+    lease = _Lease(cloud, listener)
+    sign_of_life = presence.announce(lease.token)
+    renewal = None
+    try:
+        record = await lease.acquire(patience)
+        renewal = asyncio.create_task(lease.renew(record))
+        cloud.calls.fence = lease.check
+        if lease.took_over:
+            cloud.calls.in_doubt = True
+            await asyncio.sleep(cloud.calls.timing.settle)
+        yield
+    finally:
+        try:
+            if renewal:
+                renewal.cancel()
+            await cloud.calls.drain()
+            await lease.release()
+        finally:
+            if sign_of_life:
+                sign_of_life.close()
+
+
+class _Lease:
+    def __init__(self, cloud: Cloud, listener: Listener) -> None:
+        self.cloud, self.listener, self.timing = cloud, listener, cloud.calls.timing
+        self.token = secrets.token_hex(8)
+        self.claimed = self.took_over = False
+        self.good_until = 0.0
+
+    def check(self) -> None:
+        # The wall clock, unlike the monotonic one, also runs while a laptop sleeps.
+        if time.time() > self.good_until:
+            raise CloudError("the lease was lost or could not be renewed, so this run stopped")
+
+    async def acquire(self, patience: float) -> Record:
+        deadline, announced = time.monotonic() + patience, False
+        while True:
+            if rivals := await self._living_rivals():
+                if time.monotonic() >= deadline:
+                    raise FleetError(self._held_by(rivals[0]))
+                if not announced:
+                    self.listener(f"Waiting for the lease, held by {holder(rivals[0])}.")
+                    announced = True
+                await asyncio.sleep(self.timing.poll_limit * random.uniform(0.3, 1))
+                continue
+            began, self.claimed = time.time(), True
+            claims = await add_record(self.cloud, self._mark())
+            if all(self._is_ours(claim.mark) for claim in claims):
+                self._extend(began)
+                return claims[0]
+            await remove_records(self.cloud, self._is_ours)
+            await asyncio.sleep(random.uniform(0, 4 * self.timing.backoff))
+
+    async def renew(self, record: Record) -> None:
+        while True:
+            await asyncio.sleep(self.timing.lease / 8)
+            began = time.time()
+            if began > self.good_until:
+                return  # Another run may have come and gone, and our plan is stale.
+            try:
+                await self.cloud.records.rewrite(record, self._mark())
+                self._extend(began)
+            except CloudError as error:
+                if error.failure is Failure.MISSING:
+                    self.good_until = 0
+                    return
+
+    async def release(self) -> None:
+        try:
+            if self.claimed:
+                await remove_records(self.cloud, self._is_ours)
+        except CloudError as error:
+            self.listener(f"The lease could not be freed ({error}). The next run takes it over.")
+        else:
+            presence.forget(self.token)
+
+    async def _living_rivals(self) -> list[Record]:
+        rivals = []
+        for record in await self.cloud.records.fetch():
+            if record.mark.address != ADDRESS:
+                continue
+            if self._is_ours(record.mark):
+                await self.cloud.records.remove(record)
+            elif is_dead(record):
+                self.listener(f"Taking over the lease of {holder(record)}, which has stopped.")
+                await self.cloud.records.remove(record)
+                presence.forget(_token(record.mark))
+                self.took_over = True
+            else:
+                rivals.append(record)
+        return rivals
+
+    def _extend(self, began: float) -> None:
+        # The last third is the margin for clocks that differ and for requests in flight.
+        self.good_until = began + self.timing.lease * 2 / 3
+
+    def _is_ours(self, mark: Mark) -> bool:
+        return mark.address == ADDRESS and _token(mark) == self.token
+
+    def _mark(self) -> Mark:
+        user = "someone"
+        with suppress(OSError, KeyError):
+            user = getpass.getuser()
+        return self.cloud.owner.bare_mark(
+            ADDRESS,
+            token=self.token,
+            holder=f"{user[:20]}@{socket.gethostname()[:30]}:{os.getpid()}",
+            until=str(int(time.time() + self.timing.lease) + 1),
+        )
+
+    def _held_by(self, rival: Record) -> Problem:
+        return Problem(
+            f"Another run is changing fleet {self.cloud.fleet.name}",
+            f"{holder(rival)} holds the lease, which lapses in {seconds_left(rival):.0f} s "
+            "unless it is renewed.",
+            "Wait for it with --lock-timeout 10m. If that run is dead, `fleetform unlock` frees it.",
+        )
+
+
+def _token(mark: Mark) -> str:
+    return mark.notes.get("token", "")

@@ -1,0 +1,89 @@
+"""Decide whether what was found is this file's fleet, and where its nodes live."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from fleetform.model.address import Address, natural
+from fleetform.model.marks import FORMAT
+from fleetform.model.plan import ROLL, Observation
+from fleetform.model.problems import FleetError, Problem
+from fleetform.model.resource import Found, Machine, Resource, State
+from fleetform.spec import Fleet
+
+
+def check_identity(fleet: Fleet, seen: Observation) -> None:
+    marks = [each.mark for each in seen.found] + [each.mark for each in seen.recorded(ROLL)]
+    if newest := max((mark.format for mark in marks if mark.format > FORMAT), default=0):
+        raise FleetError(
+            Problem(
+                f"Fleet {fleet.name} was made by a newer fleetform",
+                f"Its marks have format {newest}; this release reads format {FORMAT}.",
+                "Upgrade fleetform.",
+            )
+        )
+    for other in sorted({mark.id for mark in marks} - {fleet.id or ""}):
+        raise FleetError(
+            Problem(
+                f"Another fleet is called {fleet.name}",
+                f"The one in the cloud has {f'the id {other}' if other else 'no id'}; "
+                f"this file has {f'the id {fleet.id}' if fleet.id else 'none'}.",
+                "Give this fleet another name. If the two are the same fleet, "
+                + (f"write `id: {other}` in the file." if other else "remove `id` from the file."),
+                fleet.locate("id" if fleet.id else "fleet"),
+            )
+        )
+
+
+def check_overlap(fleet: Fleet, nodes: Iterable[str], seen: Observation) -> None:
+    """Without an id, a shared node is the only sign that file and cloud mean the same fleet."""
+    servers = [each for each in seen.found if isinstance(each.resource, Machine)]
+    if fleet.id or not servers:
+        return
+    known = {*nodes, *(node for group in fleet.groups.values() for node in group.retired)}
+    emptied = {name for name, group in fleet.groups.items() if group.count == 0}
+    if any(s.address.node in known or s.mark.notes.get("group") in emptied for s in servers):
+        return
+    names = sorted((server.address.node for server in servers), key=natural)
+    raise FleetError(
+        Problem(
+            f"This may be another fleet called {fleet.name}",
+            f"The cloud has {', '.join(names[:5])}{', ...' if names[5:] else ''}; "
+            "this file shares no node with it and has no id.",
+            "Give this fleet another name. If the two are the same fleet, keep one of its "
+            "nodes, or its group with `count: 0`, for one apply; or run `fleetform destroy` first.",
+            fleet.locate("fleet"),
+        )
+    )
+
+
+def placed_zones(seen: Observation) -> dict[str, str]:
+    """Return each node's zone, by the word of its server, its roll or its other resources."""
+    zones = {f.address.node: home for f in seen.found if (home := f.mark.notes.get("home"))}
+    for record in seen.recorded(ROLL):
+        if zone := record.mark.notes.get("zone"):
+            zones[record.mark.address.node] = zone
+    for each in seen.found:
+        if isinstance(each.resource, Machine) and each.resource.zone:
+            zones[each.address.node] = each.resource.zone
+    return zones
+
+
+def sort_out(
+    found: Iterable[Found[Resource]],
+) -> tuple[dict[Address, Found[Resource]], list[Found[Resource]]]:
+    """Return one resource for each address, and the duplicates that lost replies left."""
+    by_address = defaultdict(list)
+    for each in found:
+        by_address[each.address].append(each)
+    kept, duplicates = {}, []
+    for address, twins in by_address.items():
+        if len(twins) > 1:
+            twins.sort(key=_rank)
+            duplicates += twins[1:]
+        kept[address] = twins[0]
+    return kept, duplicates
+
+
+def _rank(found: Found[Resource]) -> tuple[object, ...]:
+    broken = found.state is State.FAILED
+    return found.state is State.GOING, not found.attached, broken, found.created, found.id

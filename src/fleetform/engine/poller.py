@@ -1,0 +1,71 @@
+"""One poll for everything of a kind that is being waited for."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from fleetform.engine.calls import CloudError, Timing
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class _Waiter(Generic[T]):
+    id: str
+    until: Callable[[T | None], bool]
+    result: asyncio.Future[T | None]
+    since: float = field(default_factory=time.monotonic)
+
+
+class Poller(Generic[T]):
+    def __init__(
+        self, fetch: Callable[[Collection[str]], Awaitable[Mapping[str, T]]], timing: Timing
+    ) -> None:
+        self._fetch, self._timing = fetch, timing
+        self._waiters: set[_Waiter[T]] = set()
+        self._task: asyncio.Task[None] | None = None
+
+    async def wait(
+        self, id_: str, until: Callable[[T | None], bool], what: str, seconds: float | None = None
+    ) -> T | None:
+        """Return the first reading, begun after this call, that `until` accepts."""
+        waiter = _Waiter(id_, until, asyncio.get_running_loop().create_future())
+        self._waiters.add(waiter)
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._run())
+        seconds = seconds or self._timing.wait
+        try:
+            return await asyncio.wait_for(waiter.result, seconds)
+        except TimeoutError:
+            raise CloudError(
+                f"gave up after {seconds:g} s of waiting for {id_} to {what}; it was left as it is"
+            ) from None
+        finally:
+            self._waiters.discard(waiter)
+
+    async def _run(self) -> None:
+        while self._waiters:
+            # Look often at what has just begun, and less often the longer it takes.
+            age = time.monotonic() - max(waiter.since for waiter in self._waiters)
+            await asyncio.sleep(min(self._timing.poll_limit, max(self._timing.poll, age / 10)))
+            if waiters := [waiter for waiter in self._waiters if not waiter.result.done()]:
+                await self._answer(waiters)
+
+    async def _answer(self, waiters: list[_Waiter[T]]) -> None:
+        try:
+            readings = await self._fetch({waiter.id for waiter in waiters})
+        except Exception as error:
+            for waiter in waiters:
+                if not waiter.result.done():
+                    waiter.result.set_exception(error)
+            return
+        for waiter in waiters:
+            if waiter.result.done():
+                continue
+            try:
+                if waiter.until(reading := readings.get(waiter.id)):
+                    waiter.result.set_result(reading)
+            except Exception as error:
+                waiter.result.set_exception(error)

@@ -1,0 +1,37 @@
+"""What a run reports while it works, and when it ends."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fleetform.model.address import Address
+
+Phase = Literal["queued", "started", "done", "failed", "skipped"]
+
+
+@dataclass(frozen=True)
+class Event:
+    """One step's progress. Every step is announced as queued before the first one starts."""
+
+    phase: Phase
+    address: Address
+    # create, update, delete, or a stage of the roll: begin, before, ready, finish.
+    verb: str
+    message: str = ""
+    seconds: float = 0.0
+
+
+# A text is a remark on the run as a whole, such as "waiting for the lease".
+Listener = Callable[[Event | str], None]
+
+
+@dataclass
+class Outcome:
+    done: list[Event] = field(default_factory=list)
+    failed: list[Event] = field(default_factory=list)
+    skipped: list[Event] = field(default_factory=list)
+    interrupted: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return not (self.failed or self.skipped or self.interrupted)

@@ -1,0 +1,190 @@
+"""Resources as values. A kind says once, field by field, what a difference means."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from enum import Enum
+from functools import cache
+from typing import Any, ClassVar, Generic, Literal, TypedDict, TypeVar, Unpack
+
+from fleetform.model.address import Address, Lookup
+from fleetform.model.marks import Mark
+
+Memory = Literal["text", "digest", "password"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How one field is compared. A desired None leaves a readable field to the cloud."""
+
+    replaces: bool
+    # The node setting behind the field, for `ignore_changes` and for locating errors.
+    setting: str = ""
+    # An update that takes the node down, and so goes through the roll.
+    disrupts: bool = False
+    # Other software may add to this set or map, or set this value; we manage only our part.
+    shared: bool = False
+    # The cloud cannot show this value, so the mark remembers it in this way.
+    remembered: Memory | None = None
+    secret: bool = False
+    # Given the old and new values, says why the change is impossible, and what to do.
+    refuse: Callable[[Any, Any], tuple[str, str] | None] | None = None
+
+
+class _Options(TypedDict, total=False):
+    setting: str
+    disrupts: bool
+    shared: bool
+    remembered: Memory
+    secret: bool
+    refuse: Callable[[Any, Any], tuple[str, str] | None]
+
+
+def _field(default: Any, rule: Rule) -> Any:
+    if isinstance(default, dict):
+        return field(default_factory=dict, metadata={"rule": rule})
+    return field(default=default, metadata={"rule": rule})
+
+
+def updates(default: Any = MISSING, **options: Unpack[_Options]) -> Any:
+    """Declare a field that changes in place."""
+    return _field(default, Rule(replaces=False, **options))
+
+
+def replaces(default: Any = MISSING, **options: Unpack[_Options]) -> Any:
+    """Declare a field whose change needs a new resource."""
+    return _field(default, Rule(replaces=True, **options))
+
+
+def noted(default: Any = "", setting: str = "") -> Any:
+    """Declare a field that lives in the mark alone, where it outlasts its line in the file."""
+    return updates(default, remembered="text", setting=setting)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resource:
+    """Desired or observed. Fields without a rule are inputs to the kind and are not compared."""
+
+    # The node setting that brings resources of this kind into being.
+    setting: ClassVar[str] = ""
+    # Sends traffic to its node: removed before the node goes down, made again once it is ready.
+    serves: ClassVar[bool] = False
+
+    address: Address
+    ignored: frozenset[str] = frozenset()
+    # Creation waits until these have been created, or have failed. Share one tuple among many.
+    after: tuple[Address, ...] = ()
+    # The zone that the node was dealt, for when its server is not there to say.
+    home: str = noted()
+
+    def loss(self) -> str:
+        """Return the data that deleting this resource destroys, in words."""
+        return ""
+
+    def claims(self) -> tuple[str, ...]:
+        """Return, in words, what only one resource can hold: "address 10.0.0.5 on be"."""
+        return ()
+
+    def usage(self) -> Mapping[str, int]:
+        """Return what this resource takes of each quota."""
+        return {}
+
+    def references(self) -> set[Address]:
+        return {
+            part
+            for name in rules(type(self))
+            for part in parts(getattr(self, name))
+            if isinstance(part, Address)
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Precious(Resource):
+    """What `protect` guards, and what is destroyed only with consent."""
+
+    protect: bool = noted(False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine(Precious):
+    """Every cloud's server. Its address is Address(node, "server")."""
+
+    name: str = updates(setting="name")
+    zone: str | None = replaces(None, setting="zone")
+    group: str = noted()
+    generation: int = replaces(0, remembered="text", setting="generation")
+    # Whether it is meant to run, or runs. Only running nodes pass through the roll's gates.
+    running: bool = True
+
+    def loss(self) -> str:
+        return "its root disk"
+
+    def claims(self) -> tuple[str, ...]:
+        return (f"the server name {self.name}",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Disk(Precious):
+    # Made afresh when its node is replaced on request.
+    boots: ClassVar[bool] = False
+
+    # Outlives its node, unless the user agrees to delete data.
+    keep: bool = noted(False)
+
+    def loss(self) -> str:
+        return "its data"
+
+
+def cannot_shrink(old: int, new: int) -> tuple[str, str] | None:
+    if new >= old:
+        return None
+    return f"It has {old} GiB, and a disk cannot shrink to {new}.", f"Set size to {old} or more."
+
+
+@cache
+def rules(kind: type[Resource]) -> dict[str, Rule]:
+    return {each.name: each.metadata["rule"] for each in fields(kind) if "rule" in each.metadata}
+
+
+def parts(value: object) -> Iterator[object]:
+    """Yield the single values in a field's value."""
+    if isinstance(value, dict):
+        value = (*value, *value.values())
+    if isinstance(value, tuple | frozenset) and not isinstance(value, Address):
+        for item in value:
+            yield from parts(item)
+    else:
+        yield value
+
+
+def unresolved(value: object) -> list[Lookup]:
+    return [part for part in parts(value) if isinstance(part, Lookup) and part.problem]
+
+
+class State(Enum):
+    READY = "ready"
+    BUSY = "busy"
+    FAILED = "failed"
+    GOING = "being deleted"
+
+
+R_co = TypeVar("R_co", bound=Resource, covariant=True)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Found(Generic[R_co]):
+    """A resource of ours, as the cloud shows it."""
+
+    resource: R_co
+    id: str
+    mark: Mark
+    state: State = State.READY
+    status: str = ""  # The cloud's own word.
+    fault: str = ""
+    created: str = ""  # Sorts by age.
+    attached: bool = False  # Of duplicates, the attached one stays.
+    unused: bool = False  # Never ran, so deleting it loses nothing.
+    raw: Any = field(default=None, repr=False, compare=False)
+
+    @property
+    def address(self) -> Address:
+        return self.mark.address
