@@ -9,9 +9,10 @@ from fleetform.model.address import Lookup
 from fleetform.model.plan import Action, Change, Diff, Plan
 from fleetform.model.resource import parts, rules
 from fleetform.model.values import describe, plain, slow_digest
+from fleetform.spec.secrets import HIDDEN
 
 FORMAT_VERSION = 1
-HIDDEN = "(sensitive)"
+
 Redact = Callable[[str], str]
 
 

@@ -157,7 +157,7 @@ class _Lease:
             f"Another run is changing fleet {self.cloud.fleet.name}",
             f"{holder(rival)} holds the lease, which lapses in {seconds_left(rival):.0f} s "
             "unless it is renewed.",
-            "Wait for it with --lock-timeout 10m. If that run is dead, `fleetform unlock` frees it.",
+            "Wait for it with --lock-timeout 10m. If it is dead, `fleetform unlock` frees it.",
         )
 
 

@@ -1,0 +1,73 @@
+import os
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from tests.support import guard
+
+# Read before the environment is cleared. `lab/lab up` writes this file.
+LAB_CLOUDS = (
+    Path(os.environ.get("LAB_HOME") or "~/.cache/openstack-lab").expanduser() / "clouds.yaml"
+)
+
+guard.isolate_environment()
+guard.install()
+
+SANDBOXES = ["openstack", "aws", "gcp"]
+LAB = pytest.param("lab", marks=pytest.mark.live)
+
+
+@pytest.fixture(autouse=True)
+def stays_on_loopback():
+    yield
+    attempts, guard.attempts[:] = list(guard.attempts), []
+    assert not attempts, f"the test tried to reach {attempts}"
+
+
+@pytest.fixture(autouse=True)
+def lab_credentials(request, monkeypatch):
+    if request.node.get_closest_marker("live"):
+        assert LAB_CLOUDS.exists(), "The lab is not there. Run scripts/test-live."
+        monkeypatch.setenv("OS_CLIENT_CONFIG_FILE", str(LAB_CLOUDS))
+
+
+def _site(name, folder):
+    from tests.support.site import Site
+
+    with import_module(f"tests.worlds.{name}").World() as world:
+        site = Site(world, folder)
+        yield site
+        if not world.sandbox:
+            site.clean_up()
+
+
+@pytest.fixture(params=[*SANDBOXES, LAB])
+def site(request, tmp_path, lab_credentials):
+    """A fleet file and a cloud to run it on: each sandbox, and real OpenStack."""
+    yield from _site(request.param, tmp_path)
+
+
+@pytest.fixture(params=SANDBOXES)
+def sandbox_site(request, tmp_path):
+    """For tests that inject faults, or are too long for the lab."""
+    yield from _site(request.param, tmp_path)
+
+
+@pytest.fixture(params=["openstack", LAB])
+def openstack_site(request, tmp_path, lab_credentials):
+    yield from _site(request.param, tmp_path)
+
+
+@pytest.fixture
+def site_on(tmp_path, lab_credentials):
+    """For tests of one cloud: `site_on("aws")`."""
+    sites = []
+
+    def start(name):
+        sites.append(_site(name, tmp_path))
+        return next(sites[-1])
+
+    yield start
+    for each in sites:
+        next(each, None)

@@ -1,0 +1,55 @@
+"""Keep tests on loopback. Subprocesses get the same guard through `guarded/sitecustomize.py`."""
+
+import ipaddress
+import os
+import sys
+from pathlib import Path
+
+attempts = []
+
+
+class LeftLoopback(RuntimeError):
+    pass
+
+
+def is_loopback(host):
+    host = host.decode() if isinstance(host, bytes) else host
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host in (None, "localhost")
+
+
+def audit(event, args):
+    if event in ("socket.connect", "socket.sendto") and isinstance(args[1], tuple):
+        host = args[1][0]
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        host = args[0]
+    else:
+        return
+    if not is_loopback(host):
+        # SDKs swallow errors, so the attempt is also recorded for the test to fail on.
+        attempts.append(host)
+        raise LeftLoopback(f"a test tried to reach {host}")
+
+
+def install():
+    sys.addaudithook(audit)
+
+
+def isolate_environment():
+    """Hide the developer's credentials and proxies, and switch the SDKs' metadata lookups off."""
+    for name in list(os.environ):
+        if name.startswith(("OS_", "AWS_", "GOOGLE_", "CLOUDSDK_")) or name.lower().endswith(
+            "_proxy"
+        ):
+            del os.environ[name]
+    os.environ.update(
+        OS_CLIENT_CONFIG_FILE=str(Path(__file__).with_name("no-clouds.yaml")),
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        NO_GCE_CHECK="true",
+        CLOUDSDK_CONFIG=os.devnull,
+        PYTHONPATH=str(Path(__file__).with_name("guarded")),
+    )

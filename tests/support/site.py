@@ -1,0 +1,113 @@
+"""A fleet file that a test edits, and the commands that it runs on it."""
+
+import copy
+import json
+import os
+import secrets
+import subprocess
+import sys
+
+import fleetform
+
+
+class Site:
+    def __init__(self, world, folder):
+        self.world, self.sandbox, self.timing = world, world.sandbox, world.timing
+        self.path = folder / "fleet.yaml"
+        self.events = []
+        # The lab is shared, so each test's fleet there has a name of its own.
+        name = "demo" if world.sandbox else f"t{secrets.token_hex(4)}"
+        defaults = {"flavor": world.flavors[0], "image": world.images[0], "nics": [world.nics[0]]}
+        self.file = copy.deepcopy(
+            {"fleet": name, "cloud": world.cloud, **world.head, "defaults": defaults, "groups": {}}
+        )
+
+    @property
+    def name(self):
+        return self.file["fleet"]
+
+    @property
+    def defaults(self):
+        return self.file["defaults"]
+
+    def group(self, name, **settings):
+        """Add a group, or change some of its settings."""
+        self.file["groups"].setdefault(name, {}).update(copy.deepcopy(settings))
+
+    def load(self):
+        self.path.write_text(json.dumps(self.file, indent=1))
+        fleet = fleetform.load([self.path])
+        if self.sandbox and self.stocks:
+            self.sandbox.stock(fleet)
+        return fleet
+
+    stocks = True
+
+    def connect(self):
+        url = self.sandbox and self.sandbox.url
+        return fleetform.Connection(self.load(), sandbox=url, timing=self.timing)
+
+    def plan(self, **intent):
+        with self.connect() as connection:
+            return connection.plan(**intent)
+
+    def document(self, **intent):
+        with self.connect() as connection:
+            return connection.document(connection.plan(**intent))
+
+    def changes(self, **intent):
+        """Return the plan as address -> action."""
+        return {str(change.address): str(change.action) for change in self.plan(**intent).changes}
+
+    def try_apply(self, *, destroy=False, delete_data=False, replace=(), **options):
+        """Run `apply --yes --allow-destroy`, and return the outcome."""
+        options = {"allow_destroy": True, "on_replan": lambda _: None} | options
+        with self.connect() as connection:
+            plan = connection.plan(destroy=destroy, delete_data=delete_data, replace=replace)
+            return connection.apply(plan, **({"listener": self.events.append} | options))
+
+    def apply(self, **options):
+        outcome = self.try_apply(**options)
+        assert outcome.ok, outcome.failed
+        return outcome
+
+    def converge(self, **options):
+        """Apply, and see that nothing is left to do."""
+        self.apply(**options)
+        assert self.document()["changes"] == []
+
+    def destroy(self):
+        self.apply(destroy=True, delete_data=True)
+
+    def outputs(self, **options):
+        with self.connect() as connection:
+            return connection.outputs(**options)
+
+    def servers(self):
+        """Return what an independent client sees, by node where the default name is used."""
+        found = self.world.servers(self.name)
+        return {name.removeprefix(f"{self.name}-"): server for name, server in found.items()}
+
+    def census(self):
+        return +self.world.census(self.name)
+
+    def spawn(self, *args):
+        """Start the real command line on this site's cloud."""
+        self.load()
+        env = os.environ | ({"FLEETFORM_SANDBOX_URL": self.sandbox.url} if self.sandbox else {})
+        return subprocess.Popen(
+            [sys.executable, "-m", "fleetform", *args],
+            cwd=self.path.parent,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def clean_up(self):
+        keep = ("fleet", "id", "cloud", *self.world.head)
+        self.file = {key: self.file[key] for key in keep if key in self.file}
+        self.file["groups"] = {"none": {"count": 0}}
+        self.file["defaults"] = {"flavor": "x", "image": "x", "nics": [self.world.nics[0]]}
+        self.try_apply(destroy=True, delete_data=True)

@@ -1,0 +1,80 @@
+"""What the shared tests need of a cloud. A world reads through a client of its own."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from fleetform import Timing
+from fleetform.sandbox import Sandbox, Settings
+
+QUICK = Timing(request=20, wait=30, backoff=0.005, poll=0.005, poll_limit=0.05, settle=0.05)
+
+
+@dataclass(frozen=True)
+class Server:
+    id: str
+    zone: str
+    flavor: str  # As in World.flavors.
+    running: bool
+    ips: tuple[str, ...]  # The private ones, sorted.
+    floating_ips: tuple[str, ...]
+    volumes: frozenset[str]  # The ids of the attached disks, without the one that it boots from.
+    metadata: dict[str, str]  # Marks may be in it.
+
+
+class World(ABC):
+    cloud: str
+    timing = QUICK
+    head: ClassVar[dict] = {}  # Further top-level keys, such as the region.
+
+    # Values for fleet files.
+    flavors: tuple[str, str]  # The second is larger.
+    images: tuple[str, str]
+    zones: tuple[str, str]
+    nics: tuple[dict, dict]  # Each works in both zones.
+    floating_ip: object  # An address that the node keeps.
+    server_group: str
+    balancer: ClassVar[dict]  # A balancer's network or subnet, and its floating_ip.
+
+    # Arguments of a Fault that picks out these requests.
+    creating_a_server: ClassVar[dict]
+    listing_servers: ClassVar[dict]
+
+    def __enter__(self):
+        self.sandbox = Sandbox(self.cloud, settings=Settings(boot_time=0.02, transition_time=0.005))
+        self.sandbox.__enter__()
+        return self
+
+    def __exit__(self, *_):
+        self.sandbox.__exit__()
+
+    @abstractmethod
+    def servers(self, fleet):
+        """Return a Server by cloud name for each that exists. Fail if two have one name."""
+
+    @abstractmethod
+    def census(self, fleet):
+        """Return a Counter, by sort, of everything that a run may have made, marked or not.
+
+        It includes records, and leaves out what the sandbox was stocked with.
+        """
+
+    @abstractmethod
+    def forwards(self, fleet):
+        """Return, for each port of the fleet's balancers, the set of (private IP, port) behind it."""
+
+    @abstractmethod
+    def delete_server(self, server):
+        """Delete it as a colleague would, and return once it is gone."""
+
+    @abstractmethod
+    def stop_server(self, server):
+        """Shut it down, and return once it has stopped."""
+
+    @abstractmethod
+    def set_metadata(self, server, key, value):
+        """Set one key as other software would, keeping the rest."""
+
+    @abstractmethod
+    def create_foreign_server(self, name):
+        """Make a server without marks."""
