@@ -1,0 +1,8 @@
+"""OpenStack as an ordinary project member sees it.
+
+`cloud` holds the documents, the clock and the quotas. Each service adds its routes when imported.
+"""
+
+from fleetform.sandbox.openstack.app import App
+
+__all__ = ["App"]

@@ -1,0 +1,49 @@
+"""What a member can only read in Cinder: types, zones and limits."""
+
+from fleetform.sandbox import Doc, HttpError, Response
+from fleetform.sandbox.openstack.cloud import Call, Cloud, indexed, public
+from fleetform.sandbox.openstack.paging import page, select
+from fleetform.sandbox.openstack.service import CINDER
+
+route = CINDER.router.route
+indexed("volume_type", "name")
+LIMITS = {
+    "volumes": ("maxTotalVolumes", "totalVolumesUsed"),
+    "gigabytes": ("maxTotalVolumeGigabytes", "totalGigabytesUsed"),
+    "snapshots": ("maxTotalSnapshots", "totalSnapshotsUsed"),
+    "backups": ("maxTotalBackups", "totalBackupsUsed"),
+}
+
+
+def volume_type(cloud: Cloud, name: str | None) -> Doc:
+    """The type with this name or id. The first type is the default."""
+    found = cloud.named("volume_type", name) if name else next(cloud.store.scan("volume_type"))
+    if not found:
+        raise HttpError(404, f"Volume type with name {name} could not be found.")
+    return found
+
+
+@route("GET", "/types")
+def list_types(cloud: Cloud, call: Call) -> Response:
+    return page(cloud, call.request, "volume_types", select(cloud, call.request, "volume_type", {}))
+
+
+@route("GET", "/types/{id}")
+def show_type(cloud: Cloud, call: Call, id: str) -> Response:
+    found = volume_type(cloud, None) if id == "default" else cloud.need("volume_type", id)
+    return Response(200, {"volume_type": public(found)})
+
+
+@route("GET", "/os-availability-zone")
+def list_zones(cloud: Cloud, call: Call) -> Response:
+    zones = cloud.store.scan("volume_zone")
+    info = [{"zoneName": zone["id"], "zoneState": {"available": True}} for zone in zones]
+    return Response(200, {"availabilityZoneInfo": info})
+
+
+@route("GET", "/limits")
+def show_limits(cloud: Cloud, call: Call) -> Response:
+    absolute = {}
+    for quota, (limit, used) in LIMITS.items():
+        absolute |= {limit: cloud.limit(quota), used: cloud.used(quota)}
+    return Response(200, {"limits": {"rate": [], "absolute": absolute}})

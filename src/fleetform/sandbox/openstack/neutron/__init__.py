@@ -1,0 +1,5 @@
+"""Neutron. Importing a module adds its routes."""
+
+from fleetform.sandbox.openstack.neutron import floating_ips, info, networks, ports, security
+
+__all__ = ["floating_ips", "info", "networks", "ports", "security"]

@@ -1,0 +1,1 @@
+"""Octavia. Importing a module adds its routes."""
