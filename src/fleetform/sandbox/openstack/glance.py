@@ -31,7 +31,7 @@ RULES = {
 
 def add_image(cloud: Cloud, fields: Doc) -> Doc:
     id = fields.get("id") or new_id()
-    image = {
+    image: Doc = {
         **dict.fromkeys(("name", "disk_format", "container_format", "size", "virtual_size")),
         **dict.fromkeys(("checksum", "os_hash_algo", "os_hash_value")),
         **dict.fromkeys(("created_at", "updated_at"), cloud.stamp()),

@@ -56,7 +56,11 @@ def zone(cloud: Cloud, name: str, kind: str = "zone") -> None:
 
 def volume_type(cloud: Cloud, name: str) -> None:
     if not cloud.named("volume_type", name):
-        facts = {"description": None, "extra_specs": {}, "os-volume-type-access:is_public": True}
+        facts: Doc = {
+            "description": None,
+            "extra_specs": {},
+            "os-volume-type-access:is_public": True,
+        }
         cloud.save("volume_type", {**identity(name), "is_public": True, **facts})
 
 

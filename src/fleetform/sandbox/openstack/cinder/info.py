@@ -43,7 +43,7 @@ def list_zones(cloud: Cloud, call: Call) -> Response:
 
 @route("GET", "/limits")
 def show_limits(cloud: Cloud, call: Call) -> Response:
-    absolute = {}
+    absolute: Doc = {}
     for quota, (limit, used) in LIMITS.items():
         absolute |= {limit: cloud.limit(quota), used: cloud.used(quota)}
     return Response(200, {"limits": {"rate": [], "absolute": absolute}})

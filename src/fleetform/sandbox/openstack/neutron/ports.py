@@ -164,7 +164,8 @@ def _addresses(cloud: Cloud, network: Doc, wishes: list[Doc] | None, old: Doc | 
     if wishes is None:
         versions = sorted({subnet["ip_version"] for subnet in subnets_of(cloud, network)})
         return [allocate(cloud, network, {}, [], version) for version in versions]
-    spare, held = list(old["fixed_ips"]) if old else [], []
+    spare = list(old["fixed_ips"]) if old else []
+    held: list[Doc] = []
     for wish in wishes:
         if "ip_address" in wish:
             wish["ip_address"] = str(ip_address(wish["ip_address"]))
