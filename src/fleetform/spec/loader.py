@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from fleetform.model.problems import FleetError, Location, Problem, suggest
 from fleetform.spec.balancers import balancer_faults
@@ -15,7 +15,7 @@ from fleetform.spec.parse import parse
 from fleetform.spec.report import Report
 from fleetform.spec.settings.balancer import LoadBalancer
 from fleetform.spec.settings.base import Fault, Refusal, Unquoted, identifier, natural
-from fleetform.spec.settings.layout import CLOUDS, Cloud, Head, settings_model
+from fleetform.spec.settings.layout import CLOUDS, Head, settings_model
 from fleetform.spec.source import read_source
 from fleetform.spec.tree import Item, layered
 
@@ -77,7 +77,7 @@ def _build(
     fleet = Fleet(
         name=head.fleet if head else "fleet",
         id=head.id if head else None,
-        cloud=cast(Cloud, cloud),
+        cloud=cloud,
         profile=head.profile if head else None,
         region=head.region if head else None,
         project=head.project if head else None,

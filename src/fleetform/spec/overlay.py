@@ -14,15 +14,16 @@ from fleetform.spec.source import read_text
 from fleetform.spec.tree import Item, merge
 
 # Their keys are the user's own, so `metadata: {env: prod}` is a map and not a reference.
-FREE_MAPS = frozenset(
+_FREE_MAPS = frozenset(
     {"metadata", "labels", "vars", "ssh_keys", "ports", "value_specs", "additional_properties"}
 )
+_NAMED_ENTRIES = ("groups", "nodes", "volumes", "load_balancers", "per_node", "services")
 _FILE_BODIES = ("user_data", "user_data_template", "content")
 
 
 def combine(documents: Sequence[Item], report: Report) -> Item:
     """Merge the files, the later over the earlier."""
-    marked = (_mark_references(document, "", free=True) for document in documents)
+    marked = (_mark_references(document, free=True) for document in documents)
     folded = (_each_layer(document, lambda layer: _fold(layer, report)) for document in marked)
     resolved = _resolve(reduce(_overlay, folded), "", report, cache(read_text))
     return _each_layer(resolved, _spell_out)
@@ -85,19 +86,23 @@ def _spell_out(layer: Item) -> Item:
     return layer.having(children)
 
 
-def _mark_references(item: Item, key: str, free: bool) -> Item:
+def _mark_references(item: Item, setting: str = "", free: bool = False) -> Item:
+    """Mark each `{file:}` and `{env:}`. `setting` is empty where the key is a user's own name."""
     if isinstance(item.value, list):
-        return replace(item, value=[_mark_references(entry, "", False) for entry in item.value])
+        return replace(item, value=[_mark_references(entry) for entry in item.value])
     if not item.map:
         return item
     (kind, target), *others = item.map.items()
     if not free and not others and kind in ("file", "env") and target.text is not None:
         return replace(item, origin=kind)
-
-    def is_free(name: str) -> bool:
-        return key not in FREE_MAPS and (name in FREE_MAPS or (key, name) == ("binding", "profile"))
-
-    return item.having({k: _mark_references(v, k, is_free(k)) for k, v in item.map.items()})
+    children = {}
+    for key, child in item.map.items():
+        if setting in _FREE_MAPS or setting in _NAMED_ENTRIES:
+            children[key] = _mark_references(child)
+        else:
+            is_free = key in _FREE_MAPS or (setting, key) == ("binding", "profile")
+            children[key] = _mark_references(child, key, is_free)
+    return item.having(children)
 
 
 def _resolve(item: Item, key: str, report: Report, read: Callable[[Path], str]) -> Item:

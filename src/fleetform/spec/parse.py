@@ -134,6 +134,7 @@ class _Builder:
                 item.value = ""
                 return
             if key.value == "<<" and not key.style:
+                item.keys[key.value] = key
                 merged += value.value if isinstance(value.value, list) else [value]
             elif key.value in children:
                 cause = f"It is also on line {item.keys[key.value].at.line}."

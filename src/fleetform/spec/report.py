@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar, get_args
+from typing import TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from fleetform.model.problems import FleetError, Location, Problem, suggest
+from fleetform.spec.keys import fields, has_setting, prune
 from fleetform.spec.secrets import redactor
 from fleetform.spec.settings.base import Fault, KeyPath, Model, Refusal
 from fleetform.spec.settings.common import NodeSettings
@@ -69,39 +70,39 @@ class Report:
         self, model: type[M], item: Item, zone: str | None = None, partial: bool = False
     ) -> M | None:
         """Return the model, or report why not. A partial check passes what may be set later."""
+        item = self.known_keys(model, item)
         try:
             return model.model_validate(item.data(), context={"zone": zone})
         except ValidationError as failure:
             for error in failure.errors(include_url=False):
-                if error["type"] == "extra_forbidden":
-                    self._extra(model, item, error["loc"])
-                elif not (partial and error["type"] in ("missing", "value_error")):
+                if not (partial and error["type"] in ("missing", "value_error")):
                     for fault in _faults(error):
                         self.fault(fault, item)
             return None
 
-    def _extra(self, model: type[Model], item: Item, path: KeyPath) -> None:
-        key, (_, at) = str(path[-1]), item.find(path)
-        holder = _model_at(model, path[:-1]) or model
-        on_node = issubclass(model, NodeSettings)
-        others = [
-            other.cloud_title
-            for other in map(settings_model, CLOUDS if on_node else ())
-            if key in _keys(_model_at(other, path[:-1]))
-        ]
-        if key in holder.refused:
-            self.add(f"{key} is not supported", *holder.refused[key], at)
-        elif others and issubclass(model, NodeSettings):
-            cause = f"It is a setting on {' and '.join(others)}."
-            self.add(f"{model.cloud_title} has no {key}", cause, "Remove it.", at)
-        elif holder is model and on_node and key in {*Group.model_fields, "nodes"}:
-            self.add(f"{key} does not go here", "It is a group's setting.", "Move it there.", at)
-        else:
-            known = _keys(holder)
-            if holder is model and on_node:
-                known += [*Group.model_fields, "nodes"]
-            what = _label(path[:-1]) or ("A node" if on_node else "This part of the file")
-            self.unknown_key(key, known, at, what)
+    def known_keys(self, model: type[Model], item: Item) -> Item:
+        """Report unknown keys and return the rest, so that it can still be checked."""
+
+        def found(holder: type[Model], path: tuple[str, ...], at: Location, value: Item) -> None:
+            key = path[-1]
+            on_node = issubclass(model, NodeSettings)
+            clouds = map(settings_model, CLOUDS if on_node else ())
+            others = [cloud.cloud_title for cloud in clouds if has_setting(cloud, path)]
+            group_keys = [*Group.model_fields, "nodes"] if on_node and holder is model else []
+            if key in holder.refused:
+                self.add(f"{key} is not supported", *holder.refused[key], at)
+            elif others and issubclass(model, NodeSettings):
+                if value.value is not None:  # An overlay for another cloud may clear it.
+                    cause = f"It is a setting on {' and '.join(others)}."
+                    self.add(f"{model.cloud_title} has no {key}", cause, "Remove it.", at)
+            elif key in group_keys:
+                self.add(f"{key} does not go here", "It is a group's setting.", "Move it.", at)
+            else:
+                what = _label(path[:-1]) or ("A node" if on_node else "This part of the file")
+                self.unknown_key(key, [*fields(holder), *group_keys], at, what)
+            self.unreadable.update((at, value.at) if value.text else (at,))
+
+        return prune(model, item, found)
 
     def raise_any(self, files: Iterable[str] = ()) -> None:
         if not self.problems:
@@ -145,29 +146,3 @@ def _faults(error: ErrorDetails) -> Iterator[Fault]:
 
 def _label(path: KeyPath) -> str:
     return next((s for s in reversed(path) if isinstance(s, str) and s[:1] not in "<["), "")
-
-
-def _keys(model: type[Model] | None) -> list[str]:
-    return [field.alias or name for name, field in model.model_fields.items()] if model else []
-
-
-def _model_at(model: type[Model], path: KeyPath) -> type[Model] | None:
-    """Return the model that checks the map at `path`."""
-    steps = iter(path)
-    for step in steps:
-        field = model.model_fields.get(step) if isinstance(step, str) else None
-        inner = _model_in(field.annotation) if field else None
-        if field is None or inner is None:
-            return None
-        if getattr(field.annotation, "__origin__", None) in (dict, tuple) or step == "ready":
-            next(steps, None)  # An entry's name or position, or which kind of check it is.
-        model = inner
-    return model
-
-
-def _model_in(annotation: Any) -> type[Model] | None:
-    if not get_args(annotation):
-        return (
-            annotation if isinstance(annotation, type) and issubclass(annotation, Model) else None
-        )
-    return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -82,8 +82,8 @@ class Shape:
         known = self._prepared.get(zone)
         if known and (known.settings or report is self._reported):
             return known
-        source = _complete_nics(self.layers, self.model, report)
-        if zone in self.zones:
+        source = _complete_nics(report.known_keys(self.model, self.layers), self.model, report)
+        if zone and zone in self.zones:
             source = source.having({**source.map, "zone": self.zones[zone]})
         settings = report.validate(self.model, source, zone, partial)
         templates = []

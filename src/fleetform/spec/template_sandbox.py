@@ -99,7 +99,7 @@ class _Environment(ImmutableSandboxedEnvironment):
             _fits(_size(right) * left)
         return super().call_binop(context, operator, left, right)
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         _step()
         if not isinstance(function, Undefined):
             # The sandbox wraps str.format in a function of its own.

@@ -96,8 +96,13 @@ def _path(node: nodes.Node) -> KeyPath | None:
         owner, key = node.node, node.attr
     elif isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Const):
         owner, key = node.node, node.arg.value
-    elif isinstance(node, nodes.Call) and isinstance(method := node.node, nodes.Getattr):
-        if method.attr == "get" and node.args and isinstance(node.args[0], nodes.Const):
-            owner, key = method.node, node.args[0].value
+    elif (
+        isinstance(node, nodes.Call)
+        and isinstance(method := node.node, nodes.Getattr)
+        and method.attr == "get"
+        and node.args
+        and isinstance(node.args[0], nodes.Const)
+    ):
+        owner, key = method.node, node.args[0].value
     start = _path(owner) if isinstance(key, str) and not isinstance(owner, nodes.Call) else None
     return (*start, key) if start else None

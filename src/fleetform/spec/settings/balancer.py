@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from fleetform.spec.settings.base import (
     Cidr,
@@ -20,13 +20,15 @@ from fleetform.spec.settings.base import (
     switch,
 )
 
+_ONE_OR_SEVERAL: dict[str, Any] = {"type": ["string", "number", "array", "object"]}
+
 
 class Health(Model):
     """A health check: `{http: PATH}`, `{tcp: true}` or `{tcp: PORT}`."""
 
     http: Word | None = None
     """A path that must answer with success."""
-    tcp: bool = False
+    tcp: Annotated[bool, WithJsonSchema({"type": ["boolean", "integer", "string"]})] = False
     """Check that a connection opens. A number is the port to try."""
     port: Port | None = None
     """The port to check. By default the target port."""
@@ -110,8 +112,8 @@ class LoadBalancer(Model):
 
     network: Word | None = None
     """The network that it is on."""
-    subnet: Word | None = None
-    """The subnet that it is on."""
+    subnet: Annotated[Word | None, WithJsonSchema(_ONE_OR_SEVERAL)] = None
+    """The subnet that it is on. On AWS it may also be a list, or a map from zone to subnet."""
     subnets: Many[Word] = ()
     """On AWS, a subnet in each zone that it serves."""
     floating_ip: Annotated[BalancerIp | None, OrFalse] = None

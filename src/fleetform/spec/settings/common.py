@@ -327,7 +327,7 @@ class NodeSettings(Model):
     def nic_key(self, reference: str) -> str | None:
         """Find a NIC by its key, its name or its position; the first if `reference` is empty."""
         by_index = {str(index): nic.key for index, nic in enumerate(self.nics)}
-        by_name = {getattr(nic, "name", None): nic.key for nic in self.nics}
+        by_name = {getattr(nic, "name", None) or "": nic.key for nic in self.nics}
         by_key = {nic.key: nic.key for nic in self.nics}
         return {**by_index, **by_name, **by_key}.get(reference or "0")
 

@@ -184,7 +184,7 @@ class Personality(Model):
 
 
 class VendorOptions(Model):
-    """Allowances for clouds that behave in their own way."""
+    """Vendor options."""
 
     ignore_resize_confirmation: bool = False
     """Leave the confirmation of a resize to the cloud."""
