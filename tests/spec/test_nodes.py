@@ -227,3 +227,27 @@ def test_a_large_group_is_checked_once_and_shares_its_settings(files, monkeypatc
 
     assert (len(nodes), len(checks)) == (10000, 3)
     assert nodes["app-1"].settings.nics is nodes["app-10000"].settings.nics
+
+
+def test_free_form_options_get_their_types_and_text_options_do_not(files):
+    fleet = files.load("""
+        nodes:
+          web:
+            scheduler_hints: {query: [">=", $free_ram_mb, 1024], additional_properties: {n: 2}}
+            nics:
+              - network: a
+                binding: {profile: {trusted: true, slot: "1", bus: 010}}
+                allowed_address_pairs: [10.0.0.9, {ip: 10.1.0.0/16, mac: FA-16-3E-00-00-01}]
+                extra_dhcp_options: [{name: mtu, value: 1400}]
+    """)
+    settings = fleet.nodes()["web"].settings
+    nic = settings.nics[0]
+
+    assert settings.scheduler_hints.query == (">=", "$free_ram_mb", "1024")
+    assert settings.scheduler_hints.additional_properties == {"n": 2}
+    assert nic.binding.profile == {"trusted": True, "slot": "1", "bus": "010"}
+    assert [(pair.ip, pair.mac) for pair in nic.allowed_address_pairs] == [
+        ("10.0.0.9", None),
+        ("10.1.0.0/16", "fa:16:3e:00:00:01"),
+    ]
+    assert (nic.extra_dhcp_options[0].value, nic.extra_dhcp_options[0].ip_version) == ("1400", 4)

@@ -158,8 +158,14 @@ def test_what_a_group_lacks_is_reported_once(files):
     assert [problem.summary for problem in files.problems(path)] == ["Missing flavor"]
 
 
+def test_clearing_another_clouds_setting_is_fine_and_hides_nothing(files):
+    assert files.node("key_pair: null", "gcp").name == "demo-web"
+    problem = files.problem("nodes:\n  web:\n    nics:\n    - mac: null\n      ip: 10.0.0.1", "aws")
+    assert "no subnet" in problem.summary
+
+
 def test_a_misspelt_variable_is_refused(files):
-    (problem,) = files.problems(files.fleet("vars: {stage: test}"), stgae="prod")
+    (problem,) = files.problems(files.fleet("vars: {stage: test}\nnodes: {}"), stgae="prod")
 
     assert problem.fix == "Did you mean stage?"
 

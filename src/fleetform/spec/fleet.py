@@ -74,6 +74,7 @@ class Fleet:
         nodes = {node.key: node for node in built if node}
         check_clashes(nodes.values(), report)
         if not report.problems:
+            assert len(nodes) == len(self.members), "A node that is left out would be deleted."
             self._layouts[layout] = nodes
             self._built.update(((node.key, node.zone), node) for node in nodes.values())
         return nodes

@@ -73,6 +73,10 @@ def _build(
     for (other, key), cause in _NOT_ON.items():
         if other == cloud and root.get(key).value is not None:
             report.add(f"{model.cloud_title} has no {key}", cause, "Remove it.", root.locate(key))
+    if not report.problems and all(root.get(key).value is None for key in SECTIONS[1:]):
+        cause = "It may be cut off, or be the base of an overlay that was not given."
+        fix = "Add groups or nodes. For a fleet with no machines, write nodes: {}."
+        report.add("The file has no groups or nodes", cause, fix, Location(root.at.file))
     roster = Roster(root, model, report)
     fleet = Fleet(
         name=head.fleet if head else "fleet",

@@ -169,6 +169,16 @@ def _syntax_problem(error: Exception, text: str, file: str) -> Problem:
     if re.search(r"^(<{7}|>{7}) ", text, re.MULTILINE):
         cause = "It has <<<<<<< or >>>>>>> lines."
         return Problem("The file has a merge conflict", cause, "Resolve it.", at)
+    if line.startswith("```"):
+        cause = "It came along when the text was copied."
+        return Problem("Code fence in the file", cause, "Delete the ``` lines.", at)
+    if space := re.search(
+        r"(?m)(?:^ *|:|^ *-)(\N{NO-BREAK SPACE})", "\n".join([*before[:-1], line])
+    ):
+        lines = text[: space.start(1)].split("\n")
+        at = Location(file, len(lines), len(lines[-1]) + 1)
+        cause = "It looks like a space, but YAML reads it as a letter."
+        return Problem("No-break space in the file", cause, "Retype it as a plain space.", at)
     if not text[index:].strip():
         cause = "It ends inside brackets, quotes or a key"
         cause += f", from line {opened.line + 1} on." if opened else "."
@@ -176,8 +186,6 @@ def _syntax_problem(error: Exception, text: str, file: str) -> Problem:
         return Problem("The file is cut off", cause, fix, at)
     if "{{" in line or "{%" in line:
         fix = 'Put a template in quotes: "{{ node }}".'
-    elif "\N{NO-BREAK SPACE}" in line:
-        fix = "Replace the no-break spaces in this line with plain ones."
     else:
         fix = "Check the indentation and brackets, and quote text that holds ': ' or ' #'."
     cause = f"{found[:1].upper()}{found[1:]}" if found else "The parser cannot read it"

@@ -56,7 +56,7 @@ class Report:
 
     def unknown_key(self, key: str, known: Iterable[str], at: Location, what: str) -> None:
         fix = suggest(key, known)
-        if ":" in key:
+        if ":" in key:  # What follows is a value, perhaps a secret one.
             key, fix = key.partition(":")[0] + ":...", "Put a space after the colon."
         self.add(f"Unknown key {key}", f"{what} has no such setting.", fix, at, once="key")
 
@@ -92,9 +92,10 @@ class Report:
             if key in holder.refused:
                 self.add(f"{key} is not supported", *holder.refused[key], at)
             elif others and issubclass(model, NodeSettings):
-                if value.value is not None:  # An overlay for another cloud may clear it.
-                    cause = f"It is a setting on {' and '.join(others)}."
-                    self.add(f"{model.cloud_title} has no {key}", cause, "Remove it.", at)
+                if value.value is None:  # An overlay for another cloud may clear it.
+                    return
+                cause = f"It is a setting on {' and '.join(others)}."
+                self.add(f"{model.cloud_title} has no {key}", cause, "Remove it.", at)
             elif key in group_keys:
                 self.add(f"{key} does not go here", "It is a group's setting.", "Move it.", at)
             else:
