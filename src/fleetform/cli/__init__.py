@@ -1,0 +1,14 @@
+"""The command line. Modules here import little at the top, so that `--help` starts fast."""
+
+import sys
+from collections.abc import Sequence
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        from fleetform.cli.app import run
+
+        return run(list(sys.argv[1:] if args is None else args))
+    except KeyboardInterrupt:
+        return 1

@@ -1,0 +1,82 @@
+"""The list of commands, and the one place where errors become an exit status."""
+
+import logging
+from itertools import pairwise
+from typing import Annotated
+
+import typer
+
+from fleetform.cli import changes, common, files, sandbox, terminal, views
+from fleetform.model.problems import FleetError, Problem
+
+FAMILIES = (files, changes, views)
+
+# What Typer returns after Ctrl-C.
+_INTERRUPTED = 130
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        terminal.result(f"fleetform {version('fleetform')}")
+        raise typer.Exit
+
+
+def _root(
+    options: common.Options,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Fleets of virtual machines on OpenStack, AWS and Google Cloud, from one short file.
+
+    Exit status: 0 done, 1 error, and with --detailed-exitcode 2 for changes.
+
+    Examples:
+      fleetform init
+      fleetform plan --sandbox
+      fleetform apply --sandbox
+    """
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(common.command(_root))
+    for family in FAMILIES:
+        for function in family.COMMANDS:
+            app.command()(common.command(function))
+    group = typer.Typer(help="Serve or reset the built-in local cloud.")
+    for function in sandbox.COMMANDS:
+        group.command()(common.command(function))
+    app.add_typer(group, name="sandbox")
+    return app
+
+
+def run(args: list[str]) -> int:
+    terminal.reset()
+    problems: tuple[Problem, ...]
+    try:
+        command = typer.main.get_command(build())
+        status = command.main(args or ["--help"], "fleetform", standalone_mode=False)
+        if status != _INTERRUPTED:
+            return status or 0
+        problems = (Problem("Interrupted"),)
+    except FleetError as error:
+        problems = error.problems
+    except typer.TyperException as error:
+        path = context.command_path if (context := getattr(error, "ctx", None)) else "fleetform"
+        problems = (Problem(error.format_message(), fix=f"See `{path} --help`."),)
+    except typer.Abort:
+        problems = (Problem("Interrupted"),)
+    except Exception as error:
+        logging.getLogger("fleetform").debug("Unexpected error", exc_info=True)
+        fix = "This may be a fault in fleetform. --verbose shows where it happened."
+        problems = (Problem(f"Unexpected {type(error).__name__}", str(error), fix),)
+    as_json = "--json" in args or "--format=json" in args or ("--format", "json") in pairwise(args)
+    terminal.fail(problems, as_json)
+    return 1

@@ -1,0 +1,150 @@
+"""Commands that work on the fleet file, and need no cloud."""
+
+import json
+import re
+import secrets
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fleetform.cli import terminal
+from fleetform.cli.common import AsJson, Options
+from fleetform.cli.sandbox import Cloud
+from fleetform.cli.starter import SCHEMA_FILE, starter
+from fleetform.model.problems import FleetError, Location, Problem
+from fleetform.render.words import CLOUD_TITLES, counted, printable, spans
+
+
+def init(
+    options: Options,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", help="The fleet's name, by default the folder's."),
+    ] = None,
+    cloud: Annotated[Cloud, typer.Option(case_sensitive=False, help="Its cloud.")] = "openstack",
+) -> None:
+    """Write a starter file.
+
+    It never overwrites. Beside the file goes a JSON Schema, from which editors complete settings.
+
+    Examples:
+      fleetform init
+      fleetform init shop --cloud aws -f shop.yaml
+    """
+    from fleetform.spec.schema import json_schema
+    from fleetform.spec.settings.base import Refusal, identifier
+
+    path, *others = options.paths
+    if others:
+        raise FleetError(Problem("init writes one file", fix="Give -f once."))
+    try:
+        name = _name_after(path) if name is None else identifier(name)
+    except Refusal as refusal:
+        raise FleetError(*(Problem(f.summary, f.cause, f.fix) for f in refusal.faults)) from None
+    if not _write_new(path, starter(name, secrets.token_hex(6), cloud)):
+        fix = "Edit it, or name another with -f FILE."
+        raise FleetError(Problem("The file is there already", "", fix, Location(str(path))))
+    beside = path.with_name(SCHEMA_FILE)
+    also = _write_new(beside, json.dumps(json_schema(), separators=(",", ":")) + "\n")
+    terminal.say(f"Wrote {path}{f', and {beside} for your editor' if also else ''}.")
+    flag = f" -f {path}" if options.files else ""
+    terminal.say(f"Try it with no cloud account: fleetform apply --sandbox{flag}", stderr=True)
+
+
+def validate(options: Options, as_json: AsJson = False) -> None:
+    """Check the fleet file, with no cloud.
+
+    Whether its flavors, images and networks exist is for `plan` to say.
+
+    Examples:
+      fleetform validate
+    """
+    fleet = options.load()
+    nodes = list(fleet.nodes())
+    if as_json:
+        head = {"format_version": 1, "fleet": fleet.name, "cloud": fleet.cloud}
+        return terminal.result_json(head | {"nodes": nodes, "errors": []})
+    names = f" ({spans(nodes, 4)})" if nodes else ""
+    return terminal.result(
+        printable(
+            f"Fleet {fleet.name} is valid: "
+            f"{counted(len(nodes), 'node')} on {CLOUD_TITLES[fleet.cloud]}{names}."
+        )
+    )
+
+
+def schema(options: Options) -> None:
+    """Print the fleet file's JSON Schema.
+
+    Examples:
+      fleetform schema > fleet.schema.json
+    """
+    from fleetform.spec.schema import json_schema
+
+    terminal.result_json(json_schema())
+
+
+def scale(
+    options: Options,
+    group: Annotated[str, typer.Argument(metavar="GROUP", help="A group that has a count.")],
+    count: Annotated[int, typer.Argument(metavar="COUNT", help="How many nodes it should have.")],
+) -> None:
+    """Set a group's count in the file.
+
+    Comments and layout stay. A lower count drops the highest numbers. Run `apply` after it.
+
+    Examples:
+      fleetform scale web 5
+    """
+    from fleetform.spec import edit
+
+    before = set(options.load().members)
+    _report(options, before, edit.scale(options.paths, group, count, options.vars))
+
+
+def remove(
+    options: Options,
+    node: Annotated[str, typer.Argument(metavar="NODE", help="A node, such as web-2.")],
+) -> None:
+    """Take one node out of the file.
+
+    Its number is retired, so no other node changes. Run `apply` after it.
+
+    Examples:
+      fleetform remove web-2
+    """
+    from fleetform.spec import edit
+
+    before = set(options.load().members)
+    _report(options, before, edit.remove(options.paths, node, options.vars))
+
+
+def _report(options: Options, before: set[str], path: Path) -> None:
+    after = set(options.load().members)
+    if before == after:
+        return terminal.say(f"{path} says that already.")
+    what = f"Added {spans(after - before)} to" if after - before else None
+    what = what or f"Removed {spans(before - after)} from"
+    return terminal.say(f"{what} {path}. Run `fleetform apply` to carry that out.")
+
+
+def _name_after(path: Path) -> str:
+    """Return the folder's name in a form that every cloud takes in a server's name."""
+    name = "-".join(re.findall(r"[a-z0-9]+", path.resolve().parent.name.lower()))[:30].rstrip("-")
+    return name if name[:1].isalpha() else "demo"
+
+
+def _write_new(path: Path, text: str) -> bool:
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        at, fix = Location(str(path)), "Check that its folder exists, and that you may write there."
+        raise FleetError(Problem("Cannot write the file", f"{error.strerror}.", fix, at)) from None
+    return True
+
+
+COMMANDS = (init, validate, schema, scale, remove)

@@ -1,0 +1,196 @@
+"""Results go to stdout. Progress, questions, logs and errors go to stderr."""
+
+import json
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any, TextIO
+
+from fleetform.model.problems import FleetError, Problem
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+    from fleetform.model.events import Event, Listener
+
+_redactors: list[Callable[[str], str]] = []
+_log = logging.getLogger("fleetform")
+
+
+def reset() -> None:
+    """Start a command with no secrets known and no logs shown."""
+    _redactors.clear()
+    _console.cache_clear()
+    # Without a handler Python prints warnings, and an SDK's may quote a request.
+    if not logging.getLogger().handlers:
+        logging.getLogger().addHandler(logging.NullHandler())
+    logging.captureWarnings(True)
+    _log.removeHandler(_VERBOSE)
+    _log.setLevel(logging.NOTSET)
+
+
+def be_verbose() -> None:
+    _log.addHandler(_VERBOSE)
+    _log.setLevel(logging.DEBUG)
+
+
+def hide(redactor: Callable[[str], str]) -> None:
+    _redactors.append(redactor)
+
+
+def redact(text: str) -> str:
+    for redactor in _redactors:
+        text = redactor(text)
+    return text
+
+
+def width() -> int:
+    """Return the terminal's width within reason. A pipe gets the same lines everywhere."""
+    console = _console(False)
+    return min(console.width, 120) if console.is_terminal else 80
+
+
+def result(text: str) -> None:
+    with _writing(stderr=False):
+        print(text, flush=True)
+
+
+def result_json(data: Any) -> None:
+    result(json.dumps(data, indent=2))
+
+
+def show(lines: Iterable["Text"], *, stderr: bool = False) -> None:
+    from rich.text import Text
+
+    console = _console(stderr)
+    if not (rows := list(lines)):
+        return
+    with _writing(stderr):
+        if console.is_terminal:
+            console.print(Text("\n").join(rows), soft_wrap=True)
+        else:
+            print("\n".join(row.plain for row in rows), file=_stream(stderr), flush=True)
+
+
+def say(text: str, style: str = "", *, stderr: bool = False) -> None:
+    from fleetform.render.lines import paragraph
+
+    show(paragraph(text, width(), style), stderr=stderr)
+
+
+def fail(problems: Sequence[Problem], as_json: bool) -> None:
+    from fleetform.render import lines
+
+    hidden = [Problem(redact(p.summary), redact(p.cause), redact(p.fix), p.at) for p in problems]
+    show(lines.problems(hidden, width()), stderr=True)
+    if as_json:
+        with suppress(OSError, FleetError):
+            result_json({"format_version": 1, "errors": errors(hidden)})
+
+
+def errors(problems: Iterable[Problem]) -> list[dict[str, Any]]:
+    return [
+        {
+            "summary": problem.summary,
+            "cause": problem.cause or None,
+            "fix": problem.fix or None,
+            "file": problem.at and problem.at.file,
+            "line": (problem.at and problem.at.line) or None,
+            "column": (problem.at and problem.at.column) or None,
+        }
+        for problem in problems
+    ]
+
+
+def can_ask() -> bool:
+    return all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stderr))
+
+
+def agrees(question: str) -> bool:
+    print(f"\n{question} Type yes to go on: ", end="", file=sys.stderr, flush=True)
+    answer = ""
+    try:
+        answer = sys.stdin.readline()
+    finally:
+        if not answer.endswith("\n"):
+            print(file=sys.stderr)
+    return answer.strip().lower() == "yes"
+
+
+@contextmanager
+def progress() -> Iterator["Listener"]:
+    """Show a run live on a terminal, and as plain lines in a pipe."""
+    from rich.live import Live
+
+    from fleetform.render.progress import Board, event_line
+
+    console, board = _console(True), Board()
+    is_live = console.is_terminal and not console.is_dumb_terminal
+
+    def listen(event: "Event | str") -> None:
+        if isinstance(event, str):
+            return say(redact(event), "yellow", stderr=True)
+        board.note(event)
+        # The board shows the rest, and a line for each port would bury the plan.
+        lasting = event.phase == "failed" or (
+            event.phase == "done" and (event.address.kind == "server" or event.verb == "ready")
+        )
+        if (lasting or not is_live) and (row := event_line(event)):
+            show([row], stderr=True)
+        return None
+
+    live = Live(
+        board, console=console, transient=True, redirect_stdout=False, redirect_stderr=False
+    )
+    try:
+        if is_live:
+            live.start(refresh=True)
+            console.show_cursor()  # A second Ctrl-C leaves no time to bring it back.
+        yield listen
+    finally:
+        with _writing(stderr=True):
+            live.stop()
+
+
+def _stream(stderr: bool) -> TextIO:
+    return sys.stderr if stderr else sys.stdout
+
+
+@cache
+def _console(stderr: bool) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr, highlight=False, markup=False, emoji=False)
+
+
+@contextmanager
+def _writing(stderr: bool) -> Iterator[None]:
+    """A lost result ends the command. Lost progress must not end a run."""
+    try:
+        yield
+    except OSError as error:
+        # Python would flush the stream again at exit, and complain.
+        with suppress(OSError), open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), _stream(stderr).fileno())
+        if stderr:
+            return
+        if isinstance(error, BrokenPipeError):
+            raise FleetError() from None
+        raise FleetError(Problem("Cannot write the output", f"{error.strerror}.")) from None
+
+
+class _Verbose(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from fleetform.render.lines import line
+
+        stamp = time.strftime("%H:%M:%S", time.localtime(record.created))
+        rows = redact(self.format(record)).split("\n")
+        show((line((f"{stamp} {row}", "dim")) for row in rows), stderr=True)
+
+
+_VERBOSE = _Verbose()

@@ -1,0 +1,1 @@
+"""Views of the API's JSON documents. Pure functions: nothing here calls a cloud."""

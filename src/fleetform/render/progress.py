@@ -1,0 +1,150 @@
+"""A run's progress, and how it ended."""
+
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from fleetform.model.address import Address
+from fleetform.model.events import Event, Outcome
+from fleetform.render.lines import line, paragraph
+from fleetform.render.words import counted, duration, spans
+
+# A verb -> what is said while it lasts, and after. Other stages of a roll are bookkeeping.
+_WORDS = {
+    "create": ("creating", "created"),
+    "update": ("updating", "updated"),
+    "delete": ("deleting", "deleted"),
+    "before": ("running `before`", "going down"),
+    "ready": ("waiting until ready", "ready"),
+}
+_WRITES = ("create", "update", "delete")
+_ROWS = 8
+
+
+def event_line(event: Event) -> Text | None:
+    """Return the line that a step leaves in a log, if any."""
+    subject = _subject(event)
+    if event.phase == "failed":
+        return line(f"{subject}: ", (f"{event.verb} failed", "bold red"))
+    if event.verb not in _WORDS or event.phase not in ("started", "done"):
+        return None
+    during, after = _WORDS[event.verb]
+    if event.phase == "started":
+        return line(f"{subject}: {during}") if event.verb != "before" else None
+    return line(f"{subject}: ", (after, "green"), (f" ({duration(event.seconds)})", "dim"))
+
+
+class Board:
+    """The live part of the screen: the oldest steps under way, and a bar."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._counts: Counter[str] = Counter()
+        self._running: dict[tuple[Address, str], tuple[Event, float]] = {}
+        self._lock = threading.Lock()  # Rich draws from a thread of its own.
+
+    def note(self, event: Event) -> None:
+        with self._lock:
+            self._counts[event.phase] += 1
+            if event.phase == "started" and event.verb in _WORDS:
+                self._running[event.address, event.verb] = event, time.monotonic()
+            else:
+                self._running.pop((event.address, event.verb), None)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        with self._lock:
+            running, counts, now = [*self._running.values()], self._counts.copy(), time.monotonic()
+        rows = [
+            line(f"{_subject(event)}: {_WORDS[event.verb][0]}", (f" {now - since:.0f} s", "dim"))
+            for event, since in running[:_ROWS]
+        ]
+        if running[_ROWS:]:
+            rows.append(line((f"and {len(running) - _ROWS} more", "dim")))
+        for row in rows:
+            row.truncate(options.max_width, overflow="ellipsis")
+            yield row
+        if not (total := counts["queued"]):
+            yield line(("Taking the lease and planning again", "dim"))
+            return
+        ended = counts["done"] + counts["failed"] + counts["skipped"]
+        failed = f", {counts['failed']} failed" if counts["failed"] else ""
+        bar = Table.grid(padding=(0, 1))
+        bar.add_row(
+            ProgressBar(total, ended, width=30, complete_style="green"),
+            line(f"{ended}/{total} steps", (failed, "red"), f", {duration(now - self._began)}"),
+        )
+        yield bar
+
+
+def done_line(outcome: Outcome, seconds: float) -> Text:
+    counts = Counter(event.verb for event in outcome.done)
+    parts = [f"{counts[verb]} {_WORDS[verb][1]}" for verb in _WRITES if counts[verb]]
+    parts = parts or ["nothing changed"]
+    for word, events in ("failed", outcome.failed), ("skipped", _work(outcome.skipped)):
+        parts += [f"{len(events)} {word}"] if events else []
+    word = "Done" if outcome.ok else "Interrupted" if outcome.interrupted else "Not finished"
+    style = "bold green" if outcome.ok else "bold red"
+    return line((f"{word}: ", style), f"{', '.join(parts)} ({duration(seconds)}).")
+
+
+def trouble_lines(outcome: Outcome, width: int) -> Iterator[Text]:
+    """Yield what failed and why, and what was skipped because of it."""
+    failures: dict[tuple[str, str, str], list[Event]] = defaultdict(list)
+    for event in outcome.failed:
+        failures[event.verb, event.address.role, event.message].append(event)
+    for (verb, _, message), events in failures.items():
+        what = f"{verb} {_subjects(events)}" if verb in _WRITES else f"{_subjects(events)}, {verb}"
+        yield from paragraph(f"Failed: {what}", width, "bold red", rest="  ")
+        yield from paragraph(message, width, first="  ", rest="  ")
+    skips: dict[tuple[str, str], list[Event]] = defaultdict(list)
+    for event in _work(outcome.skipped):
+        skips[event.verb, event.address.role].append(event)
+    for (verb, _), events in skips.items():
+        causes = list(dict.fromkeys(event.message for event in events))
+        why = causes[0] + (f", and {counted(len(causes) - 1, 'other')}" if causes[1:] else "")
+        yield from paragraph(f"Skipped: {verb} {_subjects(events)} ({why})", width, rest="  ")
+
+
+def outcome_document(outcome: Outcome) -> dict[str, Any]:
+    def steps(events: list[Event]) -> list[dict[str, Any]]:
+        return [
+            {
+                "step": event.verb,
+                "kind": event.address.kind,
+                "node": event.address.node or None,
+                "address": str(event.address),
+                "message": event.message or None,
+                "seconds": round(event.seconds, 3),
+            }
+            for event in events
+        ]
+
+    return {
+        "ok": outcome.ok,
+        "interrupted": outcome.interrupted,
+        "done": steps(outcome.done),
+        "failed": steps(outcome.failed),
+        "skipped": steps(outcome.skipped),
+    }
+
+
+def _work(events: list[Event]) -> list[Event]:
+    return [event for event in events if event.verb in _WRITES]
+
+
+def _subject(event: Event) -> str:
+    return str(event.address) if event.verb in _WRITES else event.address.node
+
+
+def _subjects(events: list[Event]) -> str:
+    if len(events) == 1:
+        return _subject(events[0])
+    nodes = spans({event.address.node for event in events})
+    return f"{events[0].address.role} of {nodes}" if events[0].verb in _WRITES else nodes
