@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fleetform.sandbox import HttpError, Request, Response, Settings, Store
 from fleetform.sandbox.openstack import cinder, glance, keystone, neutron, nova, octavia, seed
@@ -18,6 +18,10 @@ from fleetform.sandbox.openstack.service import (
     error_body,
 )
 
+if TYPE_CHECKING:
+    from fleetform.spec.fleet import Fleet
+
+# Importing a service adds its routes.
 __all__ = ["App", "cinder", "glance", "neutron", "nova", "octavia"]
 
 # Octavia answers under both v2 and v2.0, and older clients put the project into the path.
@@ -59,7 +63,8 @@ class App:
             finally:
                 self.cloud.stocking = False
 
-    def stock(self, fleet: Any) -> None:
+    def stock(self, fleet: "Fleet") -> None:
+        # Imported here, so that serving alone does not load the fleet file's models.
         from fleetform.sandbox.openstack.stock import stock
 
         with self.stocking() as cloud:

@@ -22,6 +22,7 @@ QUOTAS = {
     **dict.fromkeys(("loadbalancer", "listener", "pool", "member", "healthmonitor"), 403),
 }
 INDEXES: dict[str, Callable[[Doc], Iterable[str]]] = {}
+INDEXED_FIELDS: dict[str, tuple[str, ...]] = {}
 EVENTS: dict[str, Callable[..., None]] = {}
 
 Event = TypeVar("Event", bound=Callable[..., None])
@@ -45,9 +46,6 @@ def indexed(kind: str, *fields: str, extra: Callable[[Doc], Iterable[str]] = lam
 
     INDEXES[kind] = keys
     INDEXED_FIELDS[kind] = fields
-
-
-INDEXED_FIELDS: dict[str, tuple[str, ...]] = {}
 
 
 def listed(value: Any) -> list[Any]:

@@ -49,9 +49,18 @@ def image(cloud: Cloud, name: str) -> Doc:
     return found
 
 
-def zone(cloud: Cloud, name: str, kind: str = "zone") -> None:
-    """`kind` is `zone` for Nova and `volume_zone` for Cinder."""
-    cloud.save(kind, {"id": name})
+def zone(cloud: Cloud, name: str) -> None:
+    cloud.save("zone", {"id": name})
+
+
+def volume_zone(cloud: Cloud, name: str) -> None:
+    cloud.save("volume_zone", {"id": name})
+
+
+def server_group(cloud: Cloud, name: str) -> None:
+    if not cloud.named("server_group", name):
+        facts = {"policy": "soft-anti-affinity", "rules": {}, "user_id": OPERATOR["project_id"]}
+        cloud.save("server_group", {**identity(name), **facts})
 
 
 def volume_type(cloud: Cloud, name: str) -> None:
@@ -84,9 +93,9 @@ def network(cloud: Cloud, name: str, *, external: bool = False) -> Doc:
     return cloud.named("network", name) or NETWORKS.add(cloud, {**identity(name), **outside})
 
 
-def subnet(cloud: Cloud, parent: Doc, name: str, cidr: str) -> Doc:
+def subnet(cloud: Cloud, parent: Doc, name: str, cidr: str, **options: object) -> Doc:
     place = {"network_id": parent["id"], "cidr": cidr, "ip_version": ip_network(cidr).version}
-    return SUBNETS.add(cloud, {**identity(name), **place})
+    return SUBNETS.add(cloud, {**identity(name), **place, **options})
 
 
 def basics(cloud: Cloud) -> None:
@@ -97,7 +106,7 @@ def basics(cloud: Cloud) -> None:
         image(cloud, name)
     for name in "nova", "az2":
         zone(cloud, name)
-        zone(cloud, name, "volume_zone")
+        volume_zone(cloud, name)
     for name in "ceph-ssd", "ceph-hdd":
         volume_type(cloud, name)
     for name, cidr in RANGES.items():

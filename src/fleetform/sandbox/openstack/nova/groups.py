@@ -3,11 +3,12 @@
 from itertools import islice
 
 from fleetform.sandbox import Doc, Response
-from fleetform.sandbox.openstack.cloud import PROJECT_ID, Call, Cloud, new_id
+from fleetform.sandbox.openstack.cloud import PROJECT_ID, Call, Cloud, indexed, new_id
 from fleetform.sandbox.openstack.rules import checked, list_of, one_of, shape, text, unwrap, whole
 from fleetform.sandbox.openstack.service import NOVA
 
 route = NOVA.router.route
+indexed("server_group", "name")
 
 
 def members(cloud: Cloud, group_id: str) -> list[Doc]:

@@ -97,7 +97,7 @@ def _take_vip(cloud: Cloud, balancer: Doc) -> None:
         port = cloud.need("port", balancer["vip_port_id"], 400)
     elif subnet_id or "vip_network_id" in balancer:
         home = cloud.need("subnet", subnet_id, 400)["network_id"] if subnet_id else ""
-        network = cloud.need("network", balancer.get("vip_network_id", home), 400)
+        network = cloud.need("network", balancer.get("vip_network_id") or home, 400)
         wish = {"subnet_id": subnet_id, "ip_address": balancer.get("vip_address")}
         body = {"network_id": network["id"], "name": f"octavia-lb-{id}", "admin_state_up": False}
         body |= {"device_id": f"lb-{id}", "device_owner": "Octavia"}

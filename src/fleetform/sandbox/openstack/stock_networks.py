@@ -1,0 +1,117 @@
+"""Makes up networks and subnets in which a fleet file's addresses fit."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+
+from fleetform.sandbox import Doc
+from fleetform.sandbox.openstack import seed
+from fleetform.sandbox.openstack.cloud import Cloud
+from fleetform.sandbox.openstack.neutron.floating_ips import FLOATING_IPS
+from fleetform.sandbox.openstack.neutron.networks import subnets_of
+
+Address = IPv4Address | IPv6Address
+Block = IPv4Network | IPv6Network
+# The lengths to try for a range that holds given addresses, the most usual first.
+PREFIXES = {4: (24, *range(25, 31), *range(23, 7, -1)), 6: (64, 56, 48)}
+
+
+class NetworkStock:
+    def __init__(self, cloud: Cloud) -> None:
+        self.cloud = cloud
+        # By (network, subnet) as the file names them, where either may be None.
+        self.ports: Counter[tuple[str | None, str | None]] = Counter()
+        # The same, and then by the subnet that each address is asked of.
+        self.addresses: dict[tuple[str | None, str | None], dict[str | None, set[Address]]]
+        self.addresses = defaultdict(lambda: defaultdict(set))
+        self.external: set[str] = set()
+        self.held: dict[str, str] = {}
+
+    def want(
+        self, network: str | None, subnet: str | None, fixed: list[tuple[str | None, str | None]]
+    ) -> None:
+        """One port, with its fixed IPs as (subnet, address)."""
+        self.ports[network, subnet] += 1
+        for name, address in fixed or [(subnet, None)]:
+            self.addresses[network, subnet][name].update([ip_address(address)] if address else [])
+
+    def want_floating(self, network: str | None, subnets: Iterable[str], held: str | None) -> None:
+        self.external.add(network := network or "floating")
+        self.want(network, None, [(None, held), *((name, None) for name in subnets)])
+        if held:
+            self.held[held] = network
+
+    def add(self) -> None:
+        cloud = self.cloud
+        ports: Counter[str] = Counter()
+        wishes: dict[str, dict[str | None, set[Address]]] = defaultdict(lambda: defaultdict(set))
+        homes: dict[str, str] = {}  # Of subnets that are yet to be made.
+        for place in sorted(self.ports, key=lambda place: place[0] is None):
+            id = self._network(*place, homes)
+            ports[id] += self.ports[place]
+            for subnet, addresses in self.addresses[place].items():
+                wishes[id][subnet] |= addresses
+                homes.setdefault(subnet or "", id)
+        for id in ports:
+            self._fill(id, wishes[id], ports[id])
+        for address, name in self.held.items():
+            home = seed.network(cloud, name)
+            taken = cloud.store.has("floatingip", f"floating_ip_address={address}")
+            if home["router:external"] and not taken:
+                body = {"floating_network_id": home["id"], "floating_ip_address": address}
+                FLOATING_IPS.add(cloud, body)
+
+    def _network(self, network: str | None, subnet: str | None, homes: dict[str, str]) -> str:
+        if not network and subnet:
+            known = self.cloud.named("subnet", subnet)
+            if id := known["network_id"] if known else homes.get(subnet):
+                return id
+        name = network or f"network-of-{subnet}"
+        return str(seed.network(self.cloud, name, external=name in self.external)["id"])
+
+    def _fill(self, id: str, wishes: dict[str | None, set[Address]], ports: int) -> None:
+        loose = wishes.pop(None, set())
+        for name, addresses in wishes.items():
+            if name and not self.cloud.named("subnet", name):
+                others = {each for other in wishes if other != name for each in wishes[other]}
+                self._subnet(id, name, addresses, others - addresses, loose)
+        blocks = self._blocks(id)
+        for address in sorted(loose, key=int):
+            if not any(address in block for block in blocks):
+                self._subnet(id, None, {address}, set(), loose)
+                blocks = self._blocks(id)
+        if sum(block.num_addresses - 3 for block in blocks) < ports:
+            self._subnet(id, None, set(), set(), loose)
+
+    def _blocks(self, id: str) -> list[Block]:
+        subnets = subnets_of(self.cloud, self.cloud.need("network", id))
+        return [ip_network(subnet["cidr"]) for subnet in subnets]
+
+    def _subnet(
+        self,
+        id: str,
+        name: str | None,
+        inside: set[Address],
+        outside: set[Address],
+        loose: set[Address],
+    ) -> None:
+        """Adds the first range that fits. If none does, the plan reports the address."""
+        network, taken = self.cloud.need("network", id), self._blocks(id)
+        for block in self._candidates(inside):
+            if (
+                all(each in block and each not in (block[0], block[-1]) for each in inside)
+                and not any(each in block for each in outside)
+                and not any(block.overlaps(other) for other in taken)
+            ):
+                options: Doc = {"gateway_ip": None} if block[1] in inside | loose else {}
+                name = name or f"{network['name']}-subnet-{len(taken) + 1}"
+                seed.subnet(self.cloud, network, name, str(block), **options)
+                return
+
+    def _candidates(self, inside: set[Address]) -> Iterator[Block]:
+        if inside:
+            first = min(inside, key=int)
+            yield from (ip_network((first, length), False) for length in PREFIXES[first.version])
+            return
+        for _ in range(128):
+            yield ip_network(f"10.{127 + self.cloud.store.counter('ranges', 1) % 128}.0.0/16")
