@@ -14,6 +14,7 @@ from fleetform import clouds
 from fleetform.engine import lease, safety, saved, session
 from fleetform.engine.calls import Calls, CloudError, Timing
 from fleetform.engine.document import checksum, document
+from fleetform.engine.status import status
 from fleetform.model.events import Listener, Outcome
 from fleetform.model.plan import LEASE, Intent, Plan
 from fleetform.model.problems import FleetError, Problem
@@ -113,6 +114,10 @@ class Connection:
         """Return what is there now, as `output --json` prints it."""
         self.run(session.observe(self.cloud))
         return session.outputs(self.cloud, show_secrets)
+
+    def status(self) -> dict[str, Any]:
+        """Return each node's state and drift, as `status --json` prints it."""
+        return self.run(status(self.cloud))
 
     def unlock(self) -> list[str]:
         """Free the lease, and return who held it."""

@@ -1,23 +1,138 @@
 """Commands that show what is there."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from fleetform.cli import terminal
+from fleetform.cli import local, terminal
 from fleetform.cli.common import AsJson, Options, connected
+from fleetform.model.problems import FleetError, Problem
+from fleetform.render.words import spans
+
+ShowSecrets = Annotated[
+    bool, typer.Option("--show-secrets", help="Show values that come from the file's secrets.")
+]
 
 
-def output(
-    options: Options,
-    as_json: AsJson = False,
-    show_secrets: Annotated[
-        bool, typer.Option("--show-secrets", help="Show admin_pass and {env:} values.")
-    ] = False,
-) -> None:
-    """Print ids, addresses and ports."""
+def status(options: Options, as_json: AsJson = False) -> None:
+    """Show each node's state, addresses and drift.
+
+    It also shows retained volumes, an unfinished roll and the lease, and works even when the plan
+    would be refused.
+
+    Examples:
+      fleetform status --sandbox
+    """
+    from fleetform.render.status import status_lines
+
     with connected(options) as connection:
-        terminal.result_json(connection.outputs(show_secrets=show_secrets))
+        document = connection.status()
+    if as_json:
+        terminal.result_json(document)
+    else:
+        terminal.show(status_lines(document, terminal.width()))
 
 
-COMMANDS = (output,)
+def output(options: Options, as_json: AsJson = False, show_secrets: ShowSecrets = False) -> None:
+    """Print the nodes' ids, addresses and ports.
+
+    Examples:
+      fleetform output --sandbox --json
+    """
+    from fleetform.render.status import output_lines
+
+    with connected(options) as connection:
+        outputs = connection.outputs(show_secrets=show_secrets)
+    _name_the_sandbox(options)
+    if as_json:
+        terminal.result_json(outputs)
+    else:
+        terminal.show(output_lines(outputs))
+    if not outputs["nodes"]:
+        terminal.say(f"Fleet {outputs['fleet']} has no servers.", stderr=True)
+
+
+def inventory(
+    options: Options,
+    format: Annotated[
+        Literal["ansible", "ssh-config", "hosts"], typer.Option(help="What will read it.")
+    ] = "ansible",
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="The SSH user.")] = None,
+    jump_host: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST",
+            help="Reach private addresses through this node, or through [USER@]HOST[:PORT].",
+        ),
+    ] = None,
+    private: Annotated[bool, typer.Option("--private", help="Use private addresses.")] = False,
+    show_secrets: ShowSecrets = False,
+) -> None:
+    """List the nodes for Ansible, ssh or /etc/hosts.
+
+    A node is reached at its public address, else at its balancer port that leads to port 22 or is
+    called ssh, else at its private address.
+
+    Examples:
+      fleetform inventory --sandbox --user ubuntu > inventory.yaml
+      fleetform inventory --sandbox --format ssh-config --jump-host web-1
+    """
+    from fleetform.render import inventory as formats
+
+    if format == "hosts" and (user or jump_host):
+        cause, fix = "It holds only names and addresses.", "Use --format ssh-config."
+        raise FleetError(Problem("A hosts file has no --user or --jump-host", cause, fix))
+    with connected(options) as connection:
+        fleet, outputs = connection.fleet, connection.outputs(show_secrets=show_secrets)
+    doors = [
+        f"{name}/{key}"
+        for name, balancer in fleet.load_balancers.items()
+        for key, entry in balancer.per_node.items()
+        if format != "hosts"
+        and entry.protocol == "tcp"
+        and (entry.target_port == 22 or key == "ssh")
+    ]
+    ways = formats.routes(outputs, doors, user=user, jump_host=jump_host, private=private)
+    if (door := (jump_host or "").rpartition("@")[2]) in fleet.members and door not in ways:
+        cause, fix = "It has no server, or no address.", "Apply first, or choose another."
+        raise FleetError(Problem(f"Cannot jump through {door}", cause, fix))
+    write = {"ansible": formats.ansible, "ssh-config": formats.ssh_config, "hosts": formats.hosts}
+    where = " in the sandbox: these addresses lead nowhere" * local.is_chosen(options.sandbox)
+    terminal.result(f"# Fleet {fleet.name}{where}.\n{write[format](outputs, ways)}".rstrip())
+    if absent := fleet.members.keys() - ways.keys():
+        why = "no server, or no address that may be shown"
+        terminal.say(f"Left out, with {why}: {spans(absent, 6)}.", "yellow", stderr=True)
+
+
+def graph(
+    options: Options,
+    format: Annotated[Literal["mermaid", "svg"], typer.Option(help="The picture's format.")] = (
+        "mermaid"
+    ),
+) -> None:
+    """Draw the fleet, with planned changes marked.
+
+    It shows nodes, zones, networks and balancers. In a large fleet, like nodes are folded.
+
+    Examples:
+      fleetform graph --sandbox
+      fleetform graph --sandbox --format svg > fleet.svg
+    """
+    from fleetform.render.graph import graph_of
+    from fleetform.render.mermaid import mermaid
+    from fleetform.render.svg import svg
+
+    with connected(options) as connection:
+        document = connection.status()
+    terminal.result((svg if format == "svg" else mermaid)(graph_of(document)))
+    if document["problems"]:
+        warning = "No changes are marked, as the plan is refused. `fleetform plan` says why."
+        terminal.say(warning, "yellow", stderr=True)
+
+
+def _name_the_sandbox(options: Options) -> None:
+    if local.is_chosen(options.sandbox):
+        terminal.say("From the sandbox, not a real cloud.", "dim", stderr=True)
+
+
+COMMANDS = (status, output, inventory, graph)
