@@ -21,6 +21,7 @@ def _prepare(cloud: Compute, doc: Doc) -> None:
     _take_tags(cloud, doc, doc.get("tags", {}))
     _take_metadata(cloud, doc, doc.get("metadata", {}))
     _take_scheduling(doc, doc.get("scheduling", {}))
+    _take_accounts(doc, doc.get("serviceAccounts", []))
     disks, nics = required(doc, "disks"), required(doc, "networkInterfaces")
     doc |= {"disks": [], "networkInterfaces": [], "cpuPlatform": "Intel Broadwell"}
     for disk in disks:
@@ -83,6 +84,15 @@ def _take_scheduling(doc: Doc, asked: Doc) -> None:
         raise invalid("resource.scheduling", asked, "A spot instance cannot restart or migrate.")
 
 
+def _take_accounts(doc: Doc, accounts: list[Doc]) -> None:
+    built_in = {"email": "123456789012-compute@developer.gserviceaccount.com"}
+    doc["serviceAccounts"] = [
+        each | built_in if each["email"] == "default" else each
+        for each in accounts
+        if each.get("email")
+    ]
+
+
 def _stopped(doc: Doc) -> None:
     if doc["status"] != "TERMINATED":
         message = f"The resource '{path_of(doc['selfLink'])}' must be stopped for this change."
@@ -108,7 +118,7 @@ def _set_machine_type(cloud: Compute, doc: Doc, request: Request) -> None:
 
 def _set_service_account(cloud: Compute, doc: Doc, request: Request) -> None:
     _stopped(doc)
-    doc["serviceAccounts"] = [request.json()] if request.json().get("email") else []
+    _take_accounts(doc, [request.json()])
 
 
 def _set_scheduling(cloud: Compute, doc: Doc, request: Request) -> None:

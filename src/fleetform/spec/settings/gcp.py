@@ -12,6 +12,39 @@ from fleetform.spec.settings.base import Fault, Identifier, Many, Model, OrFalse
 _NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 _NAME_RULE = "Google Cloud takes up to 63 lower-case letters, digits and '-', from a letter on."
 _ZONE = re.compile(r"[a-z]+(-[a-z]+)+[0-9]+-[a-z][a-z0-9]*")
+_SCOPE = "https://www.googleapis.com/auth/"
+# gcloud's short names, where they differ from the scope's own.
+_SCOPES = {
+    "compute-ro": "compute.readonly",
+    "compute-rw": "compute",
+    "logging-write": "logging.write",
+    "monitoring-write": "monitoring.write",
+    "service-control": "servicecontrol",
+    "service-management": "service.management.readonly",
+    "sql-admin": "sqlservice.admin",
+    "storage-full": "devstorage.full_control",
+    "storage-ro": "devstorage.read_only",
+    "storage-rw": "devstorage.read_write",
+    "trace": "trace.append",
+    "userinfo-email": "userinfo.email",
+}
+_OWN_METADATA = {
+    "fleetform": ("It holds the owner mark.", "Choose another key."),
+    "ssh-keys": ("The fleet manages it line by line.", "Use ssh_keys: {USER: KEY}."),
+    "user-data": ("It holds the user data.", "Use user_data."),
+}
+# Checked here because Compute would refuse only once the old instance is gone.
+_LOCAL_SSDS = {
+    "e2": (0,),
+    "n1": (*range(9), 16, 24),
+    "n2": (0, 1, 2, 4, 8, 16, 24),
+    "n2d": (0, 1, 2, 4, 8, 16, 24),
+}
+_FEWEST_SSDS = {"n2": {12: 2, 22: 4, 42: 8, 82: 16}, "n2d": {32: 2, 64: 4, 96: 8}}  # From vCPUs.
+
+
+def _scope(value: str) -> str:
+    return value if "://" in value else _SCOPE + _SCOPES.get(value, value)
 
 
 def _zone(value: str) -> str:
@@ -26,6 +59,12 @@ def _zone(value: str) -> str:
 class DataVolume(common.DataVolume):
     """A persistent disk, which outlives its node and returns to it."""
 
+    def faults(self) -> Iterator[Fault]:
+        yield from super().faults()
+        if self.device and not _NAME.fullmatch(self.device):
+            fix = "Write a name such as data, which Linux shows as /dev/disk/by-id/google-data."
+            yield Fault(f"Invalid device {self.device}", _NAME_RULE, fix, ("device",))
+
 
 class ServiceAccount(Model):
     """The identity that the instance runs as. A lone value is the email address."""
@@ -34,8 +73,8 @@ class ServiceAccount(Model):
 
     email: Word
     """The service account's email address, or `default`."""
-    scopes: Many[Word] = ("https://www.googleapis.com/auth/cloud-platform",)
-    """OAuth scopes. By default all, so that IAM alone decides."""
+    scopes: Many[Annotated[Word, AfterValidator(_scope)]] = (f"{_SCOPE}cloud-platform",)
+    """OAuth scopes, as URLs or short names. By default all, so that IAM alone decides."""
 
 
 class Settings(common.NodeSettings):
@@ -67,6 +106,34 @@ class Settings(common.NodeSettings):
     """The service account to run as: its email address, or `email` and `scopes`."""
     spot: bool = False
     """Run on spare capacity, which Google may take back."""
+
+    def faults(self) -> Iterator[Fault]:
+        yield from super().faults()
+        for key in self.metadata:
+            if key in _OWN_METADATA:
+                yield Fault(f"Metadata {key} is reserved", *_OWN_METADATA[key], ("metadata", key))
+            elif not re.fullmatch(r"[-\w]*", key, re.ASCII):
+                cause = "Keys take letters, digits, '-' and '_'."
+                yield Fault(f"Invalid metadata key {key}", cause, "Change it.", ("metadata", key))
+        for setting, entries in ("labels", self.labels), ("tags", self.tags):
+            if len(entries) > 64:
+                yield Fault(
+                    f"Too many {setting}", "An instance takes 64.", "Drop some.", (setting,)
+                )
+        if self.local_ssds not in (counts := self._ssd_counts()):
+            yield Fault(
+                f"{self.flavor} cannot have {self.local_ssds} local SSDs",
+                f"It takes {', '.join(map(str, counts))}.",
+                "Change the count or the flavor.",
+                ("local_ssds",),
+            )
+
+    def _ssd_counts(self) -> list[int]:
+        series, *rest = self.flavor.split("-")
+        cpus = next((int(part) for part in rest if part.isdecimal()), 0)
+        steps = _FEWEST_SSDS.get(series, {})
+        fewest = max((count for size, count in steps.items() if cpus >= size), default=0)
+        return [n for n in _LOCAL_SSDS.get(series, (self.local_ssds,)) if not n or n >= fewest]
 
     def rendered_faults(self) -> Iterator[Fault]:
         if not _NAME.fullmatch(self.name):

@@ -1,0 +1,1 @@
+"""Google Compute Engine, over plain REST: its generated client takes seconds to import."""

@@ -1,0 +1,133 @@
+"""Reads, whole listings, and writes that are seen through to the end of their operation."""
+
+import asyncio
+import uuid
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+
+from fleetform.clouds.gcp.names import Doc, path_of
+from fleetform.clouds.gcp.session import Session
+from fleetform.clouds.shared import together
+from fleetform.engine.calls import Calls, CloudError, Failure
+from fleetform.engine.poller import Poller
+
+CONFLICT, STALE = 409, 412
+# Our request ids start with this, which tells the operations of a killed run from other people's.
+OURS = "f1ee7f04"
+# An operation that ends with one of these did nothing, and may succeed later.
+PASSING = {"RESOURCE_NOT_READY", "RESOURCE_OPERATION_RATE_EXCEEDED", "RATE_LIMIT_EXCEEDED"}
+# Up to this many things are cheaper to read one by one than to list.
+FEW = 8
+
+
+class Api:
+    def __init__(self, session: Session, calls: Calls) -> None:
+        self.session, self.calls = session, calls
+        self.project = f"projects/{session.project}"
+        # The lease has a poll of its own, which never queues behind other work.
+        self._operations = {
+            urgent: Poller(partial(self._read_operations, urgent=urgent), calls.timing)
+            for urgent in (False, True)
+        }
+
+    async def get(self, path: str, *, urgent: bool = False) -> Doc:
+        return await self.calls.read(partial(self.session.send, "GET", path, {}), urgent=urgent)
+
+    async def find(self, path: str, *, urgent: bool = False) -> Doc | None:
+        try:
+            return await self.get(path, urgent=urgent)
+        except CloudError as error:
+            if error.failure is not Failure.MISSING:
+                raise
+            return None
+
+    async def pages(
+        self, path: str, *, method: str = "GET", urgent: bool = False, **query: str
+    ) -> list[Doc]:
+        """Return everything in a list or an aggregated list, or raise."""
+        found: list[Doc] = []
+        collection = path.rpartition("/")[2]
+        body: Doc | None = {} if method == "POST" else None
+        while True:
+            send = partial(self.session.send, method, path, query, body)
+            page = await self.calls.read(send, urgent=urgent)
+            items, down = page.get("items", []), list(page.get("unreachables", []))
+            if isinstance(items, dict):
+                for scope, part in items.items():
+                    found += part.get(collection, [])
+                    if part.get("warning", {}).get("code") == "UNREACHABLE":
+                        down.append(scope)
+            else:
+                found += items
+            if down:
+                raise CloudError(
+                    f"Google Cloud cannot reach {', '.join(sorted(set(down)))}, so the list of "
+                    f"{collection} is not complete"
+                )
+            if not page.get("nextPageToken"):
+                return found
+            query = {**query, "pageToken": page["nextPageToken"]}
+
+    async def write(
+        self, method: str, path: str, body: Doc | None = None, *, urgent: bool = False, **query: str
+    ) -> Doc:
+        """Return the operation, once it has succeeded."""
+        attempt, timing = 0, self.calls.timing
+        while True:
+            # Compute answers a repeated request id with the first request's operation.
+            token = {"requestId": OURS + str(uuid.uuid4())[len(OURS) :]}
+            send = partial(self.session.send, method, path, query | token, body)
+            operation = await self.calls.write(send, repeatable=True, urgent=urgent)
+            operation = await self.ended(operation, urgent=urgent)
+            if not (errors := operation.get("error", {}).get("errors")):
+                return operation
+            attempt += 1
+            if errors[0].get("code") not in PASSING or attempt == timing.attempts:
+                status = operation.get("httpErrorStatusCode", 0)
+                raise CloudError(
+                    "; ".join(f"{e.get('message', '')} ({e.get('code')})" for e in errors),
+                    Failure.MISSING if status == 404 else Failure.FINAL,
+                    code=status,
+                )
+            await asyncio.sleep(timing.pause(attempt))
+
+    async def delete(self, path: str, *, urgent: bool = False) -> None:
+        try:
+            await self.write("DELETE", path, urgent=urgent)
+        except CloudError as error:
+            if error.failure is not Failure.MISSING:
+                raise
+
+    async def edit(
+        self, path: str, action: str, body_for: Callable[[Doc], Doc], method: str = "POST"
+    ) -> None:
+        """Read, change and write back under a fingerprint, again if somebody wrote in between."""
+        for tries_left in reversed(range(self.calls.timing.attempts)):
+            try:
+                await self.write(method, path + action, body_for(await self.get(path)))
+                return
+            except CloudError as error:
+                if error.code != STALE or not tries_left:
+                    raise
+
+    async def running_operations(self) -> list[Doc]:
+        return await self.pages(f"{self.project}/aggregated/operations", filter="status != DONE")
+
+    async def ended(self, operation: Doc, *, urgent: bool = False) -> Doc:
+        if operation["status"] == "DONE":
+            return operation
+        ended = await self._operations[urgent].wait(
+            path_of(operation["selfLink"]),
+            lambda now: now is None or now["status"] == "DONE",
+            f"{operation.get('operationType')} {path_of(operation.get('targetLink', ''))}",
+        )
+        if ended is None:
+            raise CloudError(f"operation {operation['name']} vanished", Failure.UNSURE)
+        return ended
+
+    async def _read_operations(self, paths: Collection[str], urgent: bool) -> Mapping[str, Doc]:
+        running = await self.running_operations() if len(paths) > FEW and not urgent else []
+        known = {path_of(operation["selfLink"]): operation for operation in running}
+        # Each of the others is read once, at its end, to learn how it went.
+        rest = await together({p: self.find(p, urgent=urgent) for p in paths if p not in known})
+        return known | {path: operation for path, operation in rest.items() if operation}

@@ -1,0 +1,194 @@
+"""An instance as Compute writes it, to and from a Server."""
+
+import secrets
+from typing import TYPE_CHECKING
+
+from fleetform.clouds.gcp.names import Doc, name_of, path_of, slug, tag_prefix
+from fleetform.clouds.gcp.parts import lookup, named
+from fleetform.clouds.gcp.resources import EPHEMERAL, Account, Nic, Nics, Public, Server, Uses
+from fleetform.model.address import Address, Lookup
+from fleetform.model.marks import Mark, from_text, to_text
+
+if TYPE_CHECKING:
+    from fleetform.clouds.gcp.cloud import Google
+
+MARK, SSH_KEYS, USER_DATA = "fleetform", "ssh-keys", "user-data"
+POWER = {"TERMINATED": "stopped", "STOPPED": "stopped", "SUSPENDED": "suspended"}
+
+
+def metadata_of(doc: Doc) -> dict[str, str]:
+    return {item["key"]: item.get("value", "") for item in doc.get("metadata", {}).get("items", [])}
+
+
+def items(metadata: dict[str, str]) -> list[Doc]:
+    return [{"key": key, "value": value} for key, value in metadata.items()]
+
+
+def key_lines(metadata: dict[str, str]) -> list[str]:
+    return [line.strip() for line in metadata.get(SSH_KEYS, "").splitlines() if line.strip()]
+
+
+def boot_disk(doc: Doc) -> Doc:
+    return next((disk for disk in doc.get("disks", []) if disk.get("boot")), {})
+
+
+def data_disks(doc: Doc) -> list[Doc]:
+    return [disk for disk in doc.get("disks", []) if "source" in disk and not disk.get("boot")]
+
+
+def nat_ips(doc: Doc) -> list[str]:
+    configs = (each for nic in doc["networkInterfaces"] for each in nic.get("accessConfigs", []))
+    return [config["natIP"] for config in configs if config.get("natIP")]
+
+
+def _identity(doc: Doc) -> tuple[str, str, str]:
+    disk = boot_disk(doc)
+    disk_name = name_of(disk.get("source", "")) or disk.get("initializeParams", {}).get("diskName")
+    return name_of(doc["zone"]), doc["name"], disk_name or "-"
+
+
+def mark_text(mark: Mark, doc: Doc) -> str:
+    """The mark also says which instance it is for, since copies inherit metadata."""
+    return to_text(mark, " ".join(_identity(doc)))
+
+
+def mark_of(doc: Doc) -> Mark | None:
+    """A renamed instance keeps its boot disk, and a repaired one its name. A copy has neither."""
+    mark, rest = from_text(metadata_of(doc).get(MARK))
+    if not mark or len(meant := rest.split()) != 3:
+        return None
+    zone, name, disk = _identity(doc)
+    return mark if zone == meant[0] and (name == meant[1] or disk == meant[2]) else None
+
+
+def read(cloud: "Google", doc: Doc, address: Address) -> Server:
+    metadata, boot = metadata_of(doc), boot_disk(doc)
+    disk = cloud.catalog.disks.get(path_of(boot.get("source", "")), {})
+    tags = frozenset(doc.get("tags", {}).get("items", []))
+    own_tags = frozenset(tag for tag in tags if tag.startswith(tag_prefix(cloud.owner)))
+    nics = Nics(
+        Nic(lookup(nic.get("subnetwork", "")), nic.get("networkIP"))
+        for nic in doc["networkInterfaces"]
+    )
+    held = (cloud.reserved(nic.ip or "", nic.subnet.id) for nic in nics)
+    accounts = doc.get("serviceAccounts", [])
+    policies = [cloud.ref(link) for link in doc.get("resourcePolicies", [])]
+    scheduling, flavor = doc.get("scheduling", {}), named(doc["machineType"])
+    return Server(
+        address=address,
+        name=doc["name"],
+        zone=name_of(doc["zone"]),
+        flavor=flavor,
+        cpus=cloud.catalog.cpus(flavor.id),
+        service_account=next(
+            (Account(each["email"], frozenset(each.get("scopes", []))) for each in accounts), None
+        ),
+        image=lookup(disk["sourceImage"]) if "sourceImage" in disk else None,
+        boot_size=max(int(disk.get("sizeGb", 0)), int(boot.get("diskSizeGb", 0))),
+        boot_type=named(disk["type"]) if disk else None,
+        local_ssds=sum(each.get("type") == "SCRATCH" for each in doc.get("disks", [])),
+        nics=nics,
+        addresses=Uses(ref for ref in held if isinstance(ref, Address)),
+        floating_ip=_public(cloud, doc),
+        volumes={cloud.ref(each["source"]): each["deviceName"] for each in data_disks(doc)},
+        server_group=next((ref for ref in policies if isinstance(ref, Address)), None),
+        spot=scheduling.get("provisioningModel") == "SPOT" or bool(scheduling.get("preemptible")),
+        ssh_keys=frozenset(key_lines(metadata)),
+        metadata={k: v for k, v in metadata.items() if k not in (MARK, SSH_KEYS, USER_DATA)},
+        labels=doc.get("labels", {}),
+        tags=tags - own_tags,
+        firewall_tags=own_tags,
+        firewalls=Uses(cloud.firewalls_for(own_tags)),
+        power_state=POWER.get(doc["status"], "running"),
+        running=doc["status"] not in POWER,
+    )
+
+
+def _public(cloud: "Google", doc: Doc) -> Public | None:
+    for nic in doc["networkInterfaces"]:
+        for config in nic.get("accessConfigs", []):
+            return Public(nic["name"], cloud.reserved(config.get("natIP", "")) or EPHEMERAL)
+    return None
+
+
+def access_config(cloud: "Google", public: Public) -> Doc:
+    config = {"type": "ONE_TO_ONE_NAT", "name": "external-nat"}
+    if isinstance(public.address, str):
+        return config
+    held = cloud.reservation(public.address)
+    return config | {"natIP": held["address"], "networkTier": held.get("networkTier", "PREMIUM")}
+
+
+def account(desired: Account | None) -> Doc:
+    return {"email": desired.email, "scopes": sorted(desired.scopes)} if desired else {"scopes": []}
+
+
+def write(cloud: "Google", server: Server) -> Doc:
+    zone = f"{cloud.api.project}/zones/{server.zone}"
+    metadata = dict(server.metadata)
+    if server.ssh_keys:
+        metadata[SSH_KEYS] = "\n".join(sorted(server.ssh_keys))
+    if (user_data := cloud.nodes[server.address.node].user_data(cloud.peers)) is not None:
+        metadata[USER_DATA] = user_data
+    body: Doc = {
+        "name": server.name,
+        "zone": zone,
+        "machineType": f"{zone}/machineTypes/{server.flavor.id}",
+        "disks": _disks(cloud, server, zone),
+        "networkInterfaces": [_nic(cloud, server, index) for index in range(len(server.nics))],
+        "metadata": {"items": items(metadata)},
+        "labels": dict(server.labels),
+        "tags": {"items": sorted(server.tags | server.firewall_tags)},
+    }
+    if server.service_account:
+        body["serviceAccounts"] = [account(server.service_account)]
+    if server.server_group:
+        body["resourcePolicies"] = [cloud.path(server.server_group)]
+    if server.spot:
+        body["scheduling"] = {
+            "provisioningModel": "SPOT",
+            "instanceTerminationAction": "STOP",
+            "automaticRestart": False,
+            "onHostMaintenance": "TERMINATE",
+        }
+    return body
+
+
+def _disks(cloud: "Google", server: Server, zone: str) -> list[Doc]:
+    assert isinstance(server.image, Lookup)
+    # If a disk of this name existed, Compute would boot from that one, whoever it belongs to.
+    boot = {"diskName": f"{slug(server.name, 49)}-boot-{secrets.token_hex(4)}"}
+    boot["sourceImage"] = server.image.id
+    if server.boot_size:
+        boot["diskSizeGb"] = str(server.boot_size)
+    if server.boot_type:
+        boot["diskType"] = f"{zone}/diskTypes/{server.boot_type.id}"
+    ssd = {
+        "type": "SCRATCH",
+        "interface": "NVME",
+        "autoDelete": True,
+        "initializeParams": {"diskType": f"{zone}/diskTypes/local-ssd"},
+    }
+    return [
+        {"boot": True, "autoDelete": True, "initializeParams": boot},
+        *[ssd] * server.local_ssds,
+        *(attachment(cloud.path(disk), device) for disk, device in server.volumes.items()),
+    ]
+
+
+def attachment(path: str, device: str) -> Doc:
+    return {"source": path, "deviceName": device, "autoDelete": False}
+
+
+def _nic(cloud: "Google", server: Server, index: int) -> Doc:
+    nic, public = server.nics[index], server.floating_ip
+    ip = nic.ip or cloud.reservation(private_ip(server.address.node, nic.subnet))["address"]
+    body: Doc = {"subnetwork": nic.subnet.id, "networkIP": ip}
+    if public and public.nic == f"nic{index}":
+        body["accessConfigs"] = [access_config(cloud, public)]
+    return body
+
+
+def private_ip(node: str, subnet: Lookup) -> Address:
+    """An instance has one NIC at most in a subnet, so that names it however the file does."""
+    return Address(node, "private_ip", subnet.name)

@@ -1,0 +1,83 @@
+"""Compute's links and names, and marks in the few characters that labels allow.
+
+Names and labels are a stored format: docs/gcp.md.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from fleetform.engine.compare import Owner
+from fleetform.model.address import Address
+from fleetform.model.marks import TAG_PREFIX, Mark, from_tags, to_tags
+from fleetform.model.values import digest
+
+Doc = dict[str, Any]
+LABEL = "fleetform-"
+
+
+def path_of(link: str) -> str:
+    """Return `projects/...`. Links name Google's public host, whichever endpoint gave them."""
+    return link[max(0, link.find("projects/")) :]
+
+
+def name_of(link: str) -> str:
+    return link.rpartition("/")[2]
+
+
+def region_of(zone: str) -> str:
+    return zone.rpartition("-")[0]
+
+
+def slug(text: str, width: int = 63) -> str:
+    """Return the nearest valid name. Different texts may share one."""
+    plain = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+    return (plain if plain[:1].isalpha() else f"f{plain}")[:width].rstrip("-")
+
+
+def name_for(owner: Owner, address: Address) -> str:
+    """Return the same name in every run, so that Compute itself refuses a duplicate."""
+    readable = "-".join(filter(None, (owner.fleet, address.node, address.kind, address.key)))
+    return f"{slug(readable, 54)}-{digest(str(address), owner.salt, 8)}"
+
+
+def tag_prefix(owner: Owner) -> str:
+    return f"ff-{digest('tags', owner.salt, 8)}-"
+
+
+def tag_for(owner: Owner, purpose: str) -> str:
+    """Return a network tag that no other fleet has."""
+    return f"{tag_prefix(owner)}{slug(purpose, 42)}-{digest(purpose, owner.salt, 8)}"
+
+
+def to_labels(mark: Mark) -> dict[str, str]:
+    """A byte that a label cannot hold becomes `_` and two hex digits."""
+    pairs = {
+        key: re.sub(rb"[^a-z0-9-]", lambda m: b"_%02x" % m[0][0], value.encode()).decode()
+        for key, value in mark.pairs().items()
+    }
+    escaped = Mark(pairs.pop("fleet"), "", Address("", pairs.pop("role")), pairs, mark.format)
+    return {
+        LABEL + key.removeprefix(TAG_PREFIX).replace(".", "-"): value
+        for key, value in to_tags(escaped, width=63).items()
+    }
+
+
+def from_labels(labels: Mapping[str, str]) -> Mark | None:
+    tags = {
+        TAG_PREFIX + key.removeprefix(LABEL).replace("-", "."): value
+        for key, value in labels.items()
+        if key.startswith(LABEL)
+    }
+    if not tags or not (escaped := from_tags(tags)[0]):
+        return None
+    pairs = {
+        key: re.sub(rb"_([0-9a-f]{2})", lambda m: bytes([int(m[1], 16)]), value.encode())
+        for key, value in escaped.pairs().items()
+    }
+    text = {key: value.decode(errors="replace") for key, value in pairs.items()}
+    return Mark.from_pairs(str(escaped.format), text)
+
+
+def other_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in labels.items() if not key.startswith(LABEL)}

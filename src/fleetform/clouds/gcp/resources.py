@@ -1,0 +1,258 @@
+"""What a fleet is made of on Google Cloud, and what a change to each field means."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fleetform.clouds.gcp.names import name_of, region_of
+from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.resource import Disk, Machine, Resource, cannot_shrink, replaces, updates
+
+EPHEMERAL = "ephemeral"
+LOCAL_SSD_GIB = 375
+# These series count against the plain CPUS quota; each other series has its own.
+_PLAIN_SERIES = ("N1", "E2", "F1", "G1", "CUSTOM")
+
+
+class Uses(tuple[Address, ...]):
+    """References that only put steps in order. What they stand for is compared elsewhere."""
+
+    def matches(self, other: object) -> bool:
+        return True
+
+
+class Nic(NamedTuple):
+    subnet: Lookup
+    ip: str | None
+
+
+class Nics(tuple[Nic, ...]):
+    def matches(self, other: "Nics") -> bool:
+        return len(self) == len(other) and all(
+            new.subnet.matches(old.subnet) and new.ip in (None, old.ip)
+            for new, old in zip(self, other, strict=True)
+        )
+
+
+class Public(NamedTuple):
+    nic: str
+    address: Ref | str  # Ours, a borrowed one by its IP, or EPHEMERAL.
+
+
+class Account(NamedTuple):
+    email: str
+    scopes: frozenset[str]
+
+    def matches(self, other: object) -> bool:
+        if not isinstance(other, Account) or other.scopes != self.scopes:
+            return False
+        built_in = re.fullmatch(r"\d+-compute@developer\.gserviceaccount\.com", other.email)
+        return other.email == self.email or (self.email == "default" and bool(built_in))
+
+
+def _disk_usage(zone: str | None, type_: Lookup | None, size: int | None) -> dict[str, int]:
+    kind = name_of(type_.id) if type_ else "pd-standard"
+    metrics = {"pd-standard": "DISKS", "pd-balanced": "SSD", "pd-ssd": "SSD"}
+    if kind not in metrics:
+        return {}
+    return {f"{metrics[kind]}_TOTAL_GB in {region_of(zone or '')}": size or 10}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server(Machine):
+    """An instance, with the boot disk and local SSDs that live and die with it."""
+
+    # Compute renames, resizes and changes the account of stopped instances only.
+    name: str = updates(setting="name", disrupts=True)
+    flavor: Lookup = updates(setting="flavor", disrupts=True)
+    service_account: Account | None = updates(
+        None, setting="service_account", disrupts=True, shared=True
+    )
+    image: Lookup | None = replaces(None, setting="image", remembered="text")
+    boot_size: int | None = updates(None, setting="boot_volume", refuse=cannot_shrink)
+    boot_type: Lookup | None = replaces(None, setting="boot_volume")
+    local_ssds: int = replaces(0, setting="local_ssds")
+    nics: Nics = replaces(setting="nics")
+    addresses: Uses = replaces(Uses(), setting="nics")
+    floating_ip: Public | None = updates(None, setting="floating_ip", shared=True)
+    volumes: Mapping[Ref, str] = updates({}, setting="volumes", shared=True)  # Disk -> device.
+    server_group: Ref | None = replaces(None, setting="server_group", remembered="text")
+    spot: bool = replaces(False, setting="spot")
+    user_data: str | None = replaces(None, setting="user_data", remembered="digest", secret=True)
+    ssh_keys: frozenset[str] = updates(frozenset(), setting="ssh_keys", shared=True)
+    metadata: Mapping[str, str] = updates({}, setting="metadata", shared=True)
+    labels: Mapping[str, str] = updates({}, setting="labels", shared=True)
+    tags: frozenset[str] = updates(frozenset(), setting="tags", shared=True)
+    firewall_tags: frozenset[str] = updates(frozenset(), setting="allow")
+    firewalls: Uses = updates(Uses(), setting="allow")
+    power_state: str = updates("running", setting="power_state")
+    cpus: int = 0
+
+    def loss(self) -> str:
+        return "its boot disk" + (" and its local SSDs" if self.local_ssds else "")
+
+    def claims(self) -> tuple[str, ...]:
+        held = (ip_claim(nic.ip, nic.subnet) for nic in self.nics if nic.ip)
+        disks = (f"the disk {disk.id}" for disk in self.volumes if isinstance(disk, Lookup))
+        public = self.floating_ip.address if self.floating_ip else None
+        borrowed = [f"the address {public.id}"] if isinstance(public, Lookup) else []
+        return (*super().claims(), *held, *disks, *borrowed)
+
+    def usage(self) -> Mapping[str, int]:
+        series = self.flavor.id.partition("-")[0].upper()
+        used = {"INSTANCES": 1}
+        if self.running:
+            used["IN_USE_ADDRESSES"] = int(self.floating_ip is not None)
+        # Spot instances draw on quotas of their own where a project has been granted any.
+        if self.running and not self.spot:
+            used["CPUS" if series in _PLAIN_SERIES else f"{series}_CPUS"] = self.cpus
+            used["LOCAL_SSD_TOTAL_GB"] = LOCAL_SSD_GIB * self.local_ssds
+        region = region_of(self.zone or "")
+        regional = {f"{metric} in {region}": amount for metric, amount in used.items()}
+        return regional | _disk_usage(self.zone, self.boot_type, self.boot_size)
+
+
+def ip_claim(ip: str, subnet: Lookup) -> str:
+    return f"the address {ip} in {subnet.id}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Volume(Disk):
+    setting = "volumes"
+
+    zone: str = replaces(setting="zone")
+    size: int | None = updates(None, setting="volumes", refuse=cannot_shrink)
+    type: Lookup | None = replaces(None, setting="volumes")
+
+    def usage(self) -> Mapping[str, int]:
+        return _disk_usage(self.zone, self.type, self.size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrivateIp(Resource):
+    """A NIC's address, reserved so that peers can know it and a successor can have it."""
+
+    setting = "nics"
+
+    region: str
+    subnet: Lookup = replaces(setting="nics")
+    ip: str | None = replaces(None, setting="nics")
+
+    def claims(self) -> tuple[str, ...]:
+        return (f"the reservation of {self.ip} in {self.subnet.id}",) if self.ip else ()
+
+    def usage(self) -> Mapping[str, int]:
+        return {f"INTERNAL_ADDRESSES in {self.region}": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FloatingIp(Resource):
+    setting = "floating_ip"
+
+    region: str = replaces(setting="zone")
+
+    def usage(self) -> Mapping[str, int]:
+        return {f"STATIC_ADDRESSES in {self.region}": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Firewall(Resource):
+    """One rule on one network. It applies to the instances that bear its tag."""
+
+    network: Lookup = replaces()
+    allowed: str = updates()  # "tcp:22", "udp:8000-8100", "icmp"
+    ranges: frozenset[str] = updates()
+    source_tags: frozenset[Lookup] = updates()
+    target_tags: frozenset[str] = updates()
+    enabled: bool = updates(True)
+
+    def usage(self) -> Mapping[str, int]:
+        return {"FIREWALLS": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerGroup(Resource):
+    setting = "server_group"
+
+    region: str
+
+    def usage(self) -> Mapping[str, int]:
+        return {f"RESOURCE_POLICIES in {self.region}": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Balancer(Resource):
+    """A load balancer's global address, which all its listeners share."""
+
+    def usage(self) -> Mapping[str, int]:
+        return {"STATIC_ADDRESSES": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class HealthCheck(Resource):
+    path: str = updates()  # Empty for a TCP check.
+    port: int = updates()  # 0 for the target's own.
+
+    def usage(self) -> Mapping[str, int]:
+        return {"HEALTH_CHECKS": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class EndpointGroup(Resource):
+    """Nothing in one can change, so all of it is in its key and a change makes another."""
+
+    zone: str
+    subnet: Lookup = replaces()
+    port: int
+
+    def usage(self) -> Mapping[str, int]:
+        return {f"NETWORK_ENDPOINT_GROUPS in {region_of(self.zone)}": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member(Resource):
+    """An instance in an endpoint group. It has no mark: it is ours when both of those are."""
+
+    group: Address = replaces()
+    server: Address = replaces()
+    instance: str = replaces()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolMember(Member):
+    serves = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend(Resource):
+    groups: frozenset[Ref] = updates(shared=True)
+    health_check: Ref | None = updates()
+    idle_timeout: int = updates()
+
+    def usage(self) -> Mapping[str, int]:
+        return {"BACKEND_SERVICES": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proxy(Resource):
+    backend: Ref = replaces()
+
+    def usage(self) -> Mapping[str, int]:
+        return {"TARGET_TCP_PROXIES": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listener(Resource):
+    """A forwarding rule."""
+
+    balancer: Ref = replaces()
+    port: int = replaces()
+    proxy: Ref = replaces()
+    ip: str = field(default="", compare=False)
+
+    def claims(self) -> tuple[str, ...]:
+        return (f"port {self.port} of {self.balancer}",)
+
+    def usage(self) -> Mapping[str, int]:
+        return {"GLOBAL_EXTERNAL_MANAGED_FORWARDING_RULES": 1}

@@ -1,0 +1,136 @@
+"""The Compute emulator, read through Google's own client.
+
+Every request of the driver, and every reply, is also checked against the discovery document.
+"""
+
+from collections import Counter
+from typing import ClassVar
+
+from tests.gcp.client import Google
+from tests.gcp.discovery import Judge
+from tests.worlds import base
+
+EVERYWHERE = ("instances", "disks", "addresses", "resourcePolicies", "networkEndpointGroups")
+GLOBAL = (
+    "firewalls",
+    "healthChecks",
+    "backendServices",
+    "targetTcpProxies",
+    "globalForwardingRules",
+)
+
+
+def name_of(link):
+    return link.rpartition("/")[2]
+
+
+def metadata_of(doc):
+    return {item["key"]: item["value"] for item in doc["metadata"].get("items", [])}
+
+
+class World(base.World):
+    cloud = "gcp"
+    flavors = ("n1-standard-2", "n1-standard-4")
+    images = ("debian-cloud/debian-12", "ubuntu-os-cloud/ubuntu-2204-lts")
+    zones = ("us-east1-b", "us-east1-c")
+    defaults: ClassVar[dict] = {"zone": zones[0]}
+    nics = ({"network": "front"}, {"network": "back"})
+    floating_ip = True
+    server_group = "spread"
+    balancer: ClassVar[dict] = {"floating_ip": True}
+
+    creating_a_server: ClassVar[dict] = {"method": "POST", "path": "/instances$"}
+    listing_servers: ClassVar[dict] = {"method": "GET", "path": "/aggregated/instances$"}
+
+    def __enter__(self):
+        super().__enter__()
+        self.judge = Judge(self.sandbox)
+        self.google = Google(self.sandbox.url)
+        return self
+
+    def __exit__(self, *error):
+        self.google.close()
+        super().__exit__(*error)
+        assert self.judge.faults == []
+
+    def instances(self):
+        """Return the instances as Compute shows them, by name."""
+        docs = self.google.all("instances.aggregatedList")
+        assert len({doc["name"] for doc in docs}) == len(docs), "two instances have one name"
+        return {doc["name"]: doc for doc in docs}
+
+    def servers(self, fleet):
+        disks = {disk["selfLink"]: disk["id"] for disk in self.google.all("disks.aggregatedList")}
+        return {
+            name: base.Server(
+                id=doc["id"],
+                zone=name_of(doc["zone"]),
+                flavor=name_of(doc["machineType"]),
+                running=doc["status"] == "RUNNING",
+                ips=tuple(sorted(nic["networkIP"] for nic in doc["networkInterfaces"])),
+                floating_ips=tuple(
+                    access["natIP"]
+                    for nic in doc["networkInterfaces"]
+                    for access in nic.get("accessConfigs", [])
+                    if "natIP" in access
+                ),
+                volumes=frozenset(
+                    disks.get(disk["source"]) for disk in doc["disks"][1:] if "source" in disk
+                ),
+                metadata=metadata_of(doc),
+            )
+            for name, doc in self.instances().items()
+        }
+
+    def census(self, fleet):
+        methods = {name: f"{name}.aggregatedList" for name in EVERYWHERE}
+        methods |= {name: f"{name}.list" for name in GLOBAL}
+        return Counter({name: len(self.google.all(method)) for name, method in methods.items()})
+
+    def forwards(self, fleet):
+        proxies, services = (
+            {doc["selfLink"]: doc for doc in self.google.all(f"{name}.list")}
+            for name in ("targetTcpProxies", "backendServices")
+        )
+        return {
+            int(rule["portRange"].partition("-")[0]): {
+                endpoint
+                for backend in services[proxies[rule["target"]]["service"]].get("backends", [])
+                for endpoint in self._endpoints(backend["group"])
+            }
+            for rule in self.google.all("globalForwardingRules.list")
+        }
+
+    def _endpoints(self, link):
+        *_, zone, _, name = link.split("/")
+        method = "networkEndpointGroups.listNetworkEndpoints"
+        items = self.google.all(method, zone=zone, networkEndpointGroup=name)
+        return [(i["networkEndpoint"]["ipAddress"], i["networkEndpoint"]["port"]) for i in items]
+
+    def on(self, server, method, **arguments):
+        return self.google.call(
+            f"instances.{method}", zone=server.zone, instance=server.id, **arguments
+        )
+
+    def delete_server(self, server):
+        self.on(server, "delete")
+
+    def stop_server(self, server):
+        self.on(server, "stop", discardLocalSsd=False)
+
+    def set_metadata(self, server, key, value):
+        doc = self.on(server, "get")
+        items = [{"key": k, "value": v} for k, v in (metadata_of(doc) | {key: value}).items()]
+        self.on(server, "setMetadata", body=doc["metadata"] | {"items": items})
+
+    def create_foreign_server(self, name, **fields):
+        image = "projects/debian-cloud/global/images/family/debian-12"
+        body = {
+            "name": name,
+            "machineType": f"zones/{self.zones[0]}/machineTypes/{self.flavors[0]}",
+            "disks": [
+                {"boot": True, "autoDelete": True, "initializeParams": {"sourceImage": image}}
+            ],
+            "networkInterfaces": [{"network": "global/networks/default"}],
+        }
+        self.google.call("instances.insert", zone=self.zones[0], body=body | fields)
