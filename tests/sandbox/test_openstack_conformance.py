@@ -35,6 +35,9 @@ class Member:
         reply = self.call(request, body, version)
         if reply.status_code != status:
             self.differences.append(f"{request} {body}: {reply.status_code} {reply.text[:200]}")
+            if reply.ok and reply.text and request.startswith("POST") and request.count("/") == 2:
+                made = next(iter(reply.json().values()))
+                self.undo.callback(self.delete, f"{request.split()[1]}/{made.get('id')}")
 
     def read(self, path, version=None):
         return next(iter(self.call(f"GET {path}", version=version).json().values()))
@@ -141,7 +144,6 @@ def test_neutron_refuses_alike(member):
         (409, {"port_id": port["id"]}),
         (400, {"floating_network_id": member.network}),
         (403, {"floating_ip_address": "203.0.113.77"}),
-        (400, {"dns_name": "alone"}),
     ]:
         expect(status, "POST /network/floatingips", {"floatingip": {**outside, **fields}})
     assert member.differences == []
@@ -227,7 +229,7 @@ def test_nova_guards_a_running_server_alike(member):
     expect(409, "POST /compute/servers", member.server(**nics), "2.52")
     expect(409, f"POST {one}/os-interface", {"interfaceAttachment": {"port_id": port}})
     expect(404, f"POST {one}/os-interface", {"interfaceAttachment": {"port_id": NOBODY}})
-    expect(400, f"POST {one}/os-interface", {"interfaceAttachment": {"port_id": named}})
+    expect(500, f"POST {one}/os-interface", {"interfaceAttachment": {"port_id": named}})
     expect(400, f"POST {one}/os-volume_attachments", {"volumeAttachment": {"volumeId": volume}})
     expect(400, f"DELETE {one}/os-volume_attachments/{volume}")
     expect(404, f"DELETE {one}/os-volume_attachments/{NOBODY}")
@@ -249,16 +251,12 @@ def test_nova_guards_a_running_server_alike(member):
     assert member.read(one)["OS-EXT-AZ:availability_zone"] == ""
 
 
-def test_a_port_named_for_another_host_fails_the_boot_alike(member):
+def test_a_boot_overwrites_the_dns_name_of_a_port_alike(member):
     port = member.make("/network/ports", member.port(dns_name="another"))["id"]
     server = member.make("/compute/servers", member.server(networks=[{"port": port}]), "2.52")
-    one = f"/compute/servers/{server['id']}"
-    member.wait(one, "ERROR")
+    member.wait(f"/compute/servers/{server['id']}", "ACTIVE")
 
-    member.expect(409, f"POST {one}/action", {"os-stop": None})
-    member.expect(409, f"POST {one}/metadata", {"metadata": {"a": "b"}})
-    assert member.differences == []
-    assert member.read(f"/network/ports/{port}")["device_id"] == ""
+    assert member.read(f"/network/ports/{port}")["dns_name"] == member.name
 
 
 def test_octavia_refuses_alike(member):
@@ -299,5 +297,6 @@ def test_octavia_refuses_alike(member):
     expect(400, "GET /lbaas/listeners?colour=red")
     expect(200, f"GET /lbaas/listeners?load_balancer_id={made['id']}")
     expect(200, f"GET /lbaas/pools?loadbalancer_id={made['id']}")
+    expect(409, f"PUT {members}", {"members": [{**target, "protocol_port": 23}] * 2})
     expect(202, f"PUT {members}", {"members": []})
     assert member.differences == []

@@ -62,8 +62,6 @@ class FloatingIps(Resource):
     def _allocate(self, cloud: Cloud, doc: Doc) -> None:
         if doc.get("floating_ip_address") and not cloud.stocking:
             raise forbidden("rule:create_floatingip:floating_ip_address")
-        if bool(doc["dns_name"]) != bool(doc["dns_domain"]):
-            raise HttpError(400, "dns_name and dns_domain must be given together.")
         network = cloud.need("network", doc["floating_network_id"])
         if not network["router:external"]:
             raise HttpError(400, f"Network {network['id']} is not a valid external network.")

@@ -39,9 +39,10 @@ def plug(cloud: Cloud, server: Doc, wish: Doc) -> Doc:
     """Binds the port that `wish` names, or a new one on its network. Save the server afterwards."""
     if wish.get("port"):
         port = free_port(cloud, wish["port"], 404)
-        if port["dns_name"] not in ("", server["_hostname"]):
-            message = f"Its dns_name {port['dns_name']} does not match {server['_hostname']}."
-            raise HttpError(400, f"Port {port['id']} not usable for this instance. {message}")
+        # At boot this fails only the first host's try, which clears the name for the next.
+        if port["dns_name"] not in ("", server["_hostname"]) and server["_state"] != "building":
+            message = f"The dns_name {port['dns_name']} does not match {server['_hostname']}."
+            raise HttpError(500, f"Unexpected API Error: PortNotUsableDNS. {message}")
     else:
         body: Doc = {"network_id": wish["uuid"]}
         if wish.get("fixed_ip"):

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from fleetform.sandbox import Doc, HttpError, Response
+from fleetform.sandbox import Doc, Response
 from fleetform.sandbox.openstack.cloud import Call, Cloud
 from fleetform.sandbox.openstack.octavia.part import Part, claim, mark
 from fleetform.sandbox.openstack.rules import (
@@ -66,8 +66,6 @@ def replace_members(cloud: Cloud, call: Call, pool_id: str) -> Response:
     rules = {**MEMBERS.fixed, "project_id": TEXT}
     bodies = unwrap(call, "members", list_of(OBJECT))
     wanted = [MEMBERS.accept(body, rules, MEMBERS.required) for body in bodies]
-    if len({(each["address"], each["protocol_port"]) for each in wanted}) < len(wanted):
-        raise HttpError(400, "Validation failure: a member appears twice in the batch.")
     place = MEMBERS.place(cloud, {"pool_id": pool_id})
     claim(cloud, place["_balancer"])
     present = cloud.store.find("member", f"_pool={pool_id}")
