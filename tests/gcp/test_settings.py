@@ -270,6 +270,14 @@ def test_allow_makes_rules_that_reach_only_the_nodes_that_ask(site):
     assert "items" not in instance(site)["tags"]
 
 
+def test_ignoring_allow_keeps_the_rules_that_a_node_has(site):
+    site.group("db", count=1, allow=[{"port": 5432, "from": "app"}], ignore_changes=["allow"])
+    site.converge()
+    assert site.census()["firewalls"] == 1
+    site.group("db", allow=[{"port": 22, "from": "10.0.0.0/8"}])
+    assert site.changes() == {}
+
+
 def test_a_spread_group_has_a_placement_policy_in_each_region(site):
     del site.defaults["zone"]
     site.group("app", count=3, zones=["us-east1-b", "us-east1-c", "us-west1-a"])
@@ -326,6 +334,7 @@ def test_a_service_follows_its_settings_without_a_new_listener(site):
         ({"metadata": {"fleetform": "x"}}, "is reserved"),
         ({"metadata": {"a.b": "x"}}, "Invalid metadata key"),
         ({"volumes": {"d": {"size": 1, "device": "/dev/sdb"}}}, "Invalid device"),
+        ({"ignore_changes": ["zone"]}, "Cannot ignore zone"),
         ({"key_pair": "mine"}, "key_pair"),
     ],
 )

@@ -51,7 +51,7 @@ class World(base.World):
     def __exit__(self, *error):
         self.google.close()
         super().__exit__(*error)
-        assert self.judge.faults == []
+        assert not self.judge.faults, self.judge.faults
 
     def instances(self):
         """Return the instances as Compute shows them, by name."""

@@ -76,6 +76,8 @@ class Api:
         while True:
             # Compute answers a repeated request id with the first request's operation.
             token = {"requestId": OURS + str(uuid.uuid4())[len(OURS) :]}
+            if "/global/" in path and path.endswith("/setLabels"):
+                token = {}  # These take none. Their fingerprint makes a repeat harmless.
             send = partial(self.session.send, method, path, query | token, body)
             operation = await self.calls.write(send, repeatable=True, urgent=urgent)
             operation = await self.ended(operation, urgent=urgent)

@@ -135,7 +135,6 @@ class Listeners(LabelledKind[Listener]):
             balancer=self.cloud.reserved(ip) or Lookup(ip, ip),
             port=int(doc["portRange"].partition("-")[0]),
             proxy=self.cloud.ref(doc["target"]),
-            ip=ip,
         )
 
     def body(self, desired: Listener) -> Doc:

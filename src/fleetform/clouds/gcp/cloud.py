@@ -55,6 +55,7 @@ class Google(Cloud):
         self.pending: dict[str, Doc] = {}  # Operations that we found running, by their target's id.
         self._firewalls: dict[str, Address] = {}  # By tag.
         self._regions: list[Doc] = []
+        self._rules: list[Doc] = []  # Forwarding rules, whoever's they are.
         self._marked = {kind.name: kind(self) for kind in KINDS}
         self._members = balancers.Members(self)
         self.kinds = {**self._marked, "member": self._members}
@@ -83,7 +84,7 @@ class Google(Cloud):
             {name: self.api.pages(f"{self.api.project}/{name}") for name in sorted(listings)}
         )
         await self._add_unlisted(listed)
-        self._regions = listed["regions"]
+        self._regions, self._rules = listed["regions"], listed[balancers.Listeners.listing]
         self.catalog.take(listed)
         found = self._read(listed)
         records = self.records.among(listed[balancers.HealthChecks.listing])
@@ -225,6 +226,16 @@ class Google(Cloud):
     def firewalls_for(self, tags: Iterable[str]) -> list[Address]:
         return [self._firewalls[tag] for tag in tags if tag in self._firewalls]
 
+    def foreign_ports(self, balancer: Ref) -> frozenset[int]:
+        """Return the ports that others listen on at a balancer's address."""
+        return frozenset(
+            int(rule["portRange"].partition("-")[0])
+            for rule in self._rules
+            if "portRange" in rule
+            and self.reserved(rule.get("IPAddress", "")) == balancer
+            and path_of(rule["selfLink"]) not in self.addresses
+        )
+
     def ip_in_use(self, node: str, subnet: Lookup) -> str:
         server = self.live.get(Address(node, "server"))
         nics = server.resource.nics if server else ()
@@ -241,7 +252,8 @@ class Google(Cloud):
         return [ip for ip in ips if ip]
 
     def node_outputs(self, node: Node) -> dict[str, Any]:
-        doc = self.live[Address(node.key, "server")].raw
+        server = self.live.get(Address(node.key, "server"))
+        doc = server.raw if server else {"networkInterfaces": []}
         boot = path_of(instance.boot_disk(doc).get("source", ""))
         keys = (
             f"{name}/{label}"
@@ -253,7 +265,7 @@ class Google(Cloud):
             "floating_ips": instance.nat_ips(doc),
             "root_volume_id": self.catalog.disks.get(boot, {}).get("id"),
             "lb_ports": {key: found.resource.port for key, found in listeners.items() if found},
-            "self_link": doc["selfLink"],
+            "self_link": doc.get("selfLink"),
             "disks": {d["deviceName"]: name_of(d["source"]) for d in instance.data_disks(doc)},
         }
 

@@ -5,7 +5,7 @@ rule in before the old one goes.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, cast
 
 from fleetform.clouds.gcp.catalog import failed
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from fleetform.clouds.gcp.cloud import Google
 
 MOST_TAGS = 64
+# Where a balancer's proxies and health checks connect from.
+GOOGLE_RANGES = frozenset({"35.191.0.0/16", "130.211.0.0/22"})
 
 
 class Access:
@@ -33,8 +35,28 @@ class Access:
         self.tags: dict[str, set[str]] = defaultdict(set)
         self._sources: dict[str, Lookup] = {}
         for node in nodes.values():
+            server = cloud.live.get(Address(node.key, "server"))
+            if server and "allow" in node.settings.ignore_changes:
+                self._keep(node, server.resource.firewalls)
+                continue
             for index, rule in enumerate(node.settings.allow):
                 self._follow(node, index, rule)
+
+    def _keep(self, node: Node, addresses: Iterable[Address]) -> None:
+        """Ask for the rules that the node has now, and for their sources' tags."""
+        for address in addresses:
+            rule: Firewall = self._cloud.live[address].resource
+            if rule.ranges == GOOGLE_RANGES:
+                continue
+            self.firewalls.setdefault(address, rule)
+            self.guarding[node.key].add(address)
+            self._tag(node, tag_for(self._cloud.owner, address.key))
+            for name in self._cloud.fleet.target_names:
+                if Lookup(self._source_tag(name)) in rule.source_tags:
+                    self._source(name, node, 0)
+
+    def _source_tag(self, name: str) -> str:
+        return tag_for(self._cloud.owner, f"from/{name}")
 
     def _follow(self, node: Node, index: int, rule: Rule) -> None:
         allowed: str = rule.protocol
@@ -97,7 +119,7 @@ class Access:
             return self._sources[name]
         fleet = self._cloud.fleet
         if name in fleet.target_names or name in self._nodes:
-            source = Lookup(tag_for(self._cloud.owner, f"from/{name}"), name)
+            source = Lookup(self._source_tag(name), name)
             for key in fleet.targets((name,)):
                 self._tag(self._nodes[key], source.id)
         else:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from fleetform.clouds.gcp.catalog import failed, means
-from fleetform.clouds.gcp.desire_access import Access
+from fleetform.clouds.gcp.desire_access import GOOGLE_RANGES, Access
 from fleetform.clouds.gcp.resources import (
     Backend,
     Balancer,
@@ -15,6 +15,7 @@ from fleetform.clouds.gcp.resources import (
     PoolMember,
     Proxy,
 )
+from fleetform.clouds.ports import assign_ports
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import Problem
 from fleetform.model.resource import Resource
@@ -24,8 +25,6 @@ from fleetform.spec.settings.balancer import Entry, PerNode, Service
 if TYPE_CHECKING:
     from fleetform.clouds.gcp.cloud import Google
 
-# Where Google's proxies and health checks connect from.
-GOOGLE_RANGES = frozenset({"35.191.0.0/16", "130.211.0.0/22"})
 # Google's own 30 seconds would cut a quiet SSH session.
 IDLE_SECONDS = 3600
 
@@ -44,8 +43,7 @@ class Balancing:
             front = self._front(name, balancer)
             for label, service in balancer.services.items():
                 self._service(f"{name}/{label}", balancer, front, service)
-            for label, entry in balancer.per_node.items():
-                self._per_node(name, label, balancer, front, entry)
+            self._per_node(name, balancer, front)
 
     @property
     def rest(self) -> Iterable[Resource]:
@@ -94,27 +92,18 @@ class Balancing:
         ]
         self._listen("", key, service, front, service.port, check, groups)
 
-    def _per_node(
-        self, name: str, label: str, balancer: LoadBalancer, front: Ref, entry: PerNode
-    ) -> None:
-        key = f"{name}/{label}"
-        check = self._add(HealthCheck(address=Address("", "health_check", key), path="", port=0))
-        for node, port in self._ports(name, label, balancer).items():
+    def _per_node(self, name: str, balancer: LoadBalancer, front: Ref) -> None:
+        held = {
+            (address.key.removeprefix(f"{name}/"), address.node): found.resource.port
+            for address, found in self._cloud.live.items()
+            if address.kind == "listener" and address.node and address.key.startswith(f"{name}/")
+        }
+        foreign = self._cloud.foreign_ports(front)
+        for (label, node), port in assign_ports(self._cloud.fleet, name, held, foreign).items():
+            key, entry = f"{name}/{label}", balancer.per_node[label]
+            check = HealthCheck(address=Address("", "health_check", key), path="", port=0)
             group = self._join(node, key, balancer, entry, self._nodes[node])
-            self._listen(node, key, entry, front, port, check, [group])
-
-    def _ports(self, name: str, label: str, balancer: LoadBalancer) -> dict[str, int]:
-        """A node keeps the port that its listener has, unless a pin or a service takes it."""
-        entry, live = balancer.per_node[label], self._cloud.live
-        nodes = self._cloud.fleet.targets(entry.targets)
-        free = dict.fromkeys(balancer.open_ports(label))
-        ports = {node: entry.ports[node] for node in nodes if node in entry.ports}
-        for node in nodes:
-            found = live.get(Address(node, "listener", f"{name}/{label}"))
-            if node not in ports and found and found.resource.port in free:
-                ports[node] = found.resource.port
-                del free[ports[node]]
-        return ports | dict(zip((node for node in nodes if node not in ports), free, strict=False))
+            self._listen(node, key, entry, front, port, self._add(check), [group])
 
     def _join(
         self,
@@ -135,12 +124,14 @@ class Balancing:
             self._access.admit(node, subnet, f"tcp:{admitted}", GOOGLE_RANGES)
         group = Address(owner, "endpoint_group", f"{key}/{zone}/{subnet}/{port}")
         self._add(EndpointGroup(address=group, zone=zone, subnet=subnet, port=port))
+        server = Address(node.key, "server")
+        live = self._cloud.live.get(server) if "name" in node.settings.ignore_changes else None
         self._add(
             (Member if owner else PoolMember)(
                 address=Address(node.key, "member", group.key),
                 group=group,
-                server=Address(node.key, "server"),
-                instance=node.name,
+                server=server,
+                instance=live.resource.name if live else node.name,
             )
         )
         return group

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from fleetform.clouds.gcp.names import name_of, region_of
@@ -84,8 +84,8 @@ class Server(Machine):
     metadata: Mapping[str, str] = updates({}, setting="metadata", shared=True)
     labels: Mapping[str, str] = updates({}, setting="labels", shared=True)
     tags: frozenset[str] = updates(frozenset(), setting="tags", shared=True)
-    firewall_tags: frozenset[str] = updates(frozenset(), setting="allow")
-    firewalls: Uses = updates(Uses(), setting="allow")
+    firewall_tags: frozenset[str] = updates(frozenset())
+    firewalls: Uses = updates(Uses())
     power_state: str = updates("running", setting="power_state")
     cpus: int = 0
 
@@ -249,7 +249,6 @@ class Listener(Resource):
     balancer: Ref = replaces()
     port: int = replaces()
     proxy: Ref = replaces()
-    ip: str = field(default="", compare=False)
 
     def claims(self) -> tuple[str, ...]:
         return (f"port {self.port} of {self.balancer}",)

@@ -120,6 +120,10 @@ class Settings(common.NodeSettings):
                 yield Fault(
                     f"Too many {setting}", "An instance takes 64.", "Drop some.", (setting,)
                 )
+        if "zone" in self.ignore_changes:
+            cause = "A node's addresses, disks and balancer entries all follow from its zone."
+            fix = "Give the node its present zone, or list zones on its group."
+            yield Fault("Cannot ignore zone", cause, fix, ("ignore_changes",))
         if self.local_ssds not in (counts := self._ssd_counts()):
             yield Fault(
                 f"{self.flavor} cannot have {self.local_ssds} local SSDs",

@@ -1,0 +1,148 @@
+"""Marks on Google Cloud: how they are stored, put on, taken off, and not inherited."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fleetform import FleetError
+from fleetform.clouds.gcp import names
+from fleetform.engine.compare import Owner
+from fleetform.model.address import Address
+from fleetform.model.marks import Mark
+from fleetform.sandbox.gcp import rules
+from tests.worlds.gcp import metadata_of
+
+ZONE = "us-east1-b"
+WORDS = st.text(min_size=1, max_size=70)
+BALANCER = {
+    "floating_ip": True,
+    "per_node": {"ssh": {"targets": "app", "first_port": 2200, "target_port": 22}},
+    "services": {"web": {"targets": "app", "port": 80}},
+}
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(fleet=st.text("aZ09_.-", min_size=1, max_size=63), node=WORDS, key=WORDS, note=WORDS)
+def test_any_mark_fits_in_labels_and_any_address_in_a_name(fleet, node, key, note):
+    mark = Mark(fleet, "Id_1", Address(node, "volume", key), {"user_data": note})
+    labels = names.to_labels(mark)
+
+    rules.check_labels(labels)
+    assert names.from_labels(labels | {"theirs": "1"}) == mark
+    rules.check_name("name", names.name_for(Owner(fleet), mark.address))
+    rules.check_name("tag", names.tag_for(Owner(fleet), key))
+
+
+def test_the_stored_format_does_not_drift(site):
+    site.defaults["volumes"] = {"data": {"size": 1}}
+    site.converge()
+
+    [doc] = site.world.instances().values()
+    boot, data = (disk["source"].rpartition("/")[2] for disk in doc["disks"])
+    assert metadata_of(doc)["fleetform"] == (
+        "[fleetform:1 fleet=demo node=app-1 role=server group=app image=debian-cloud/debian-12 "
+        f"volumes=lmo4w] us-east1-b demo-app-1 {boot}"
+    )
+    assert data == "demo-app-1-volume-data-743d3ri6"
+    assert site.world.google.call("disks.get", zone=ZONE, disk=data)["labels"] == {
+        "fleetform-format": "1",
+        "fleetform-fleet": "demo",
+        "fleetform-node": "app-1",
+        "fleetform-role": "volume_2fdata",
+        "fleetform-keep": "yes",
+    }
+
+
+def test_a_copy_of_an_instance_is_not_ours_but_one_that_was_renamed_is(site):
+    site.converge()
+    world, server = site.world, site.servers()["app-1"]
+    world.create_foreign_server("copy", metadata=world.on(server, "get")["metadata"])
+    assert site.changes() == {}
+
+    world.stop_server(server)
+    world.on(server, "setName", body={"currentName": "demo-app-1", "name": "mine"})
+    site.converge()
+    assert site.servers()["app-1"].id == server.id
+    site.destroy()
+    assert list(site.servers()) == ["copy"]
+
+
+def test_a_foreign_disk_with_the_instances_name_is_not_booted_from(site):
+    site.world.google.call("disks.insert", zone=ZONE, body={"name": "demo-app-1", "sizeGb": "77"})
+    site.converge()
+    site.destroy()
+    assert [disk["sizeGb"] for disk in site.world.google.all("disks.aggregatedList")] == ["77"]
+
+
+def test_an_address_that_a_foreign_instance_has_is_refused(site):
+    site.world.create_foreign_server("other")
+    [ip] = site.servers()["other"].ips
+    site.defaults["nics"] = [{"network": "default", "ip": ip}]
+    with pytest.raises(FleetError, match="instances/other, which is not part of this fleet"):
+        site.plan()
+
+
+def test_an_address_that_somebody_reserved_is_borrowed(site):
+    subnet = "regions/us-east1/subnetworks/default"
+    body = {"name": "theirs", "addressType": "INTERNAL", "subnetwork": subnet}
+    site.world.google.call("addresses.insert", region="us-east1", body=body)
+    [held] = site.world.google.all("addresses.aggregatedList")
+    site.defaults["nics"] = [{"network": "default", "ip": held["address"]}]
+
+    site.converge()
+    assert site.servers()["app-1"].ips == (held["address"],)
+    site.destroy()
+    assert site.world.google.all("addresses.aggregatedList") == [held]
+
+
+def test_an_instance_and_disk_made_by_others_are_taken_over_without_a_rebuild(site):
+    world = site.world
+    world.google.call("disks.insert", zone=ZONE, body={"name": "data", "sizeGb": "5"})
+    image = {"sourceImage": "projects/debian-cloud/global/images/family/debian-12"}
+    world.create_foreign_server(
+        "demo-app-1",
+        disks=[
+            {"boot": True, "autoDelete": True, "initializeParams": image},
+            {"source": f"zones/{ZONE}/disks/data", "autoDelete": True},
+        ],
+        networkInterfaces=[{"accessConfigs": [{}]}],
+    )
+    before, doc = site.servers()["app-1"], world.instances()["demo-app-1"]
+    site.defaults.update(nics=[{"network": "default"}], volumes={"data": {"size": 5}})
+    site.defaults["floating_ip"] = True
+
+    with site.connect() as connection:
+        cloud = connection.cloud
+        for address, link in [
+            (Address("app-1", "server"), doc["selfLink"]),
+            (Address("app-1", "volume", "data"), doc["disks"][1]["source"]),
+        ]:
+            connection.run(cloud.claim(link, cloud.owner.bare_mark(address)))
+    site.converge(allow_destroy=False)
+    assert world.instances()["demo-app-1"]["disks"] == doc["disks"]
+    assert site.servers()["app-1"].id == before.id
+
+    site.converge(replace=["app-1"])
+    after = site.servers()["app-1"]
+    assert after.id != before.id
+    assert (after.ips, after.floating_ips, after.volumes) == (
+        before.ips,
+        before.floating_ips,
+        before.volumes,
+    )
+
+
+def test_once_every_mark_is_off_the_fleet_is_not_found_and_nothing_is_lost(site):
+    site.file["load_balancers"] = {"gate": BALANCER}
+    site.defaults.update(volumes={"data": {"size": 1}}, floating_ip=True, server_group="spread")
+    site.converge()
+    census, forwards = site.census(), site.world.forwards("demo")
+
+    with site.connect() as connection:
+        for found in connection.plan().observation.found:
+            connection.run(connection.cloud.kinds[found.address.kind].write_mark(found, None))
+
+    assert site.plan(destroy=True).is_new
+    assert (site.census(), site.world.forwards("demo")) == (census, forwards)
+    assert metadata_of(site.world.instances()["demo-app-1"]) == {}
+    assert not any("labels" in disk for disk in site.world.google.all("disks.aggregatedList"))
