@@ -65,6 +65,10 @@ class Index:
     def by_id(self, id_: str) -> Lookup:
         return self._by_id.get(id_) or Lookup(id_)
 
+    def by_name(self, name: str) -> Lookup:
+        """For what the cloud reports by name alone."""
+        return next(iter(self._by_name.get(name, ())), None) or self.by_id(name)
+
     def find(self, text: str, source: Node | Fleet, *path: str | int) -> Lookup:
         """Resolve what the file says at `path`. A failure travels in the result."""
         if text in self._by_id:

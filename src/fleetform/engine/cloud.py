@@ -12,7 +12,8 @@ from fleetform.engine.compare import Owner
 from fleetform.engine.poller import Poller
 from fleetform.model.address import Address, Ref
 from fleetform.model.marks import Mark
-from fleetform.model.plan import Diff, Observation, Record
+from fleetform.model.plan import Change, Diff, Observation, Record
+from fleetform.model.problems import Problem
 from fleetform.model.resource import Found, Resource, State
 from fleetform.spec import Fleet, Node
 
@@ -66,6 +67,10 @@ class Kind(ABC, Generic[R]):
             await self.change(update)
         if update.mark != update.interim_mark:
             await self.write_mark(await self.settled(update.found.id), update.mark)
+
+    def check(self, change: Change) -> Iterable[Problem]:
+        """Return why this cloud cannot create or update a resource so. Makes no request."""
+        return ()
 
     def explain(self, desired: R, found: Found[R]) -> str:
         """Return why a resource failed, and what may help."""
@@ -136,6 +141,8 @@ class Cloud(ABC):
 
     kinds: Mapping[str, Kind[Any]]  # By Address.kind.
     records: Records
+    # Outputs that are null unless the user asks for secrets.
+    secret_outputs: tuple[str, ...] = ()
 
     def __init__(self, fleet: Fleet, calls: Calls) -> None:
         self.fleet, self.calls = fleet, calls
@@ -143,6 +150,8 @@ class Cloud(ABC):
         # Kept current by the engine, from planning on.
         self.nodes: Mapping[str, Node] = {}
         self.live: dict[Address, Found[Any]] = {}
+        # What the plan being applied deletes or replaces.
+        self.removing: set[Address] = set()
         self._peers: dict[str, Any] | None = None
 
     @abstractmethod

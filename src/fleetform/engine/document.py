@@ -13,6 +13,8 @@ from fleetform.spec.secrets import HIDDEN
 
 FORMAT_VERSION = 1
 
+# Notes that tell a reader nothing about a new resource.
+_BOOKKEEPING = ("home", "group", "keep")
 Redact = Callable[[str], str]
 
 
@@ -66,7 +68,7 @@ def _diffs(change: Change) -> Iterator[Diff]:
 def _change(change: Change, redact: Redact) -> dict[str, Any]:
     diffs = change.diffs
     if change.action is Action.CREATE:
-        diffs = tuple(d for d in _diffs(change) if d.new or not d.rule.remembered)
+        diffs = tuple(d for d in _diffs(change) if d.new and d.name not in _BOOKKEEPING)
     return {
         "action": str(change.action),
         "kind": change.address.kind,

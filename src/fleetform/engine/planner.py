@@ -54,11 +54,10 @@ def make_plan(
         found=found,
         changes=tuple(changes),
         retained=tuple(sorted(retained, key=lambda each: natural(str(each.address)))),
-        notes=_stale_lookups(desired, found, remade),
+        notes=seen.notes + _stale_lookups(desired, found, remade),
         intent=intent,
     )
     plan = rolls.add_rolls(plan, nodes)
-    safety.check(plan, nodes)
     return replace(plan, changes=tuple(sorted(plan.changes, key=_reading_order)))
 
 

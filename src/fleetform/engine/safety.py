@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from fleetform.engine.cloud import Cloud
 from fleetform.model.address import natural
 from fleetform.model.plan import Action, Change, Plan
 from fleetform.model.problems import FleetError, Location, Problem
@@ -15,10 +16,12 @@ def is_kept(found: Found[Resource]) -> bool:
     return "keep" in found.mark.notes and not found.unused and found.state is not State.GOING
 
 
-def check(plan: Plan, nodes: Mapping[str, Node]) -> None:
+def check(plan: Plan, cloud: Cloud) -> None:
     problems: list[Problem] = []
     for change in plan.changes:
-        node = nodes.get(change.address.node)
+        node = cloud.nodes.get(change.address.node)
+        if change.desired:
+            problems += cloud.kinds[change.address.kind].check(change)
         problems += _unresolved(change)
         problems += _impossible(change, node)
         problems += _forbidden(change, node, plan.intent.delete_data)

@@ -37,6 +37,7 @@ async def plan(cloud: Cloud, intent: Intent) -> Plan:
         check_overlap(cloud.fleet, nodes, seen)
     desired = () if intent.destroy else cloud.desire(nodes, seen)
     made = make_plan(cloud.owner, nodes, desired, seen, intent)
+    safety.check(made, cloud)
     order(made)  # Refuses changes that wait for each other.
     return await _with_quotas(cloud, made)
 
@@ -56,6 +57,7 @@ async def apply(
     async with lease.held(cloud, patience, listener):
         current = await plan(cloud, intent)
         approve(current)
+        cloud.removing = {change.address for change in current.changes if change.removes}
         applier = Applier(cloud, current, listener, outcome)
         await applier.doom()
         await applier.run(order(current))
@@ -75,6 +77,7 @@ def outputs(cloud: Cloud, show_secrets: bool = False) -> dict[str, Any]:
                 "instance_id": server.id,
                 "private_ips": cloud.private_ips(node),
                 **cloud.node_outputs(node),
+                **dict.fromkeys(() if show_secrets else cloud.secret_outputs),
             }
     balancers = {name: cloud.balancer_outputs(name) for name in cloud.fleet.load_balancers}
     if not show_secrets and cloud.fleet.secrets:

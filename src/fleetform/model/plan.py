@@ -41,6 +41,7 @@ class Observation:
     records: list[Record] = field(default_factory=list)
     # A claim (see Resource.claims) -> the foreign resource that holds it, in words.
     taken: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     def recorded(self, kind: str) -> list[Record]:
         return [record for record in self.records if record.mark.address.kind == kind]

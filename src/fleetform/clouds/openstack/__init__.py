@@ -1,0 +1,1 @@
+"""OpenStack: one module for each kind of resource."""

@@ -1,0 +1,167 @@
+"""OpenStack, as the engine sees it."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from fleetform.clouds.openstack import catalog, outputs, quotas
+from fleetform.clouds.openstack.auth import access_of, sign_in
+from fleetform.clouds.openstack.desire import desire
+from fleetform.clouds.openstack.floating_ip import FloatingIps
+from fleetform.clouds.openstack.kind import ApiKind
+from fleetform.clouds.openstack.port import Ports
+from fleetform.clouds.openstack.records import GroupRecords
+from fleetform.clouds.openstack.security_group import SecurityGroups
+from fleetform.clouds.openstack.server.kind import Servers
+from fleetform.clouds.openstack.server_group import ServerGroups
+from fleetform.clouds.openstack.service import Json, Service, translated
+from fleetform.clouds.openstack.volume import Volumes
+from fleetform.clouds.shared import together
+from fleetform.engine.calls import Calls
+from fleetform.engine.cloud import Cloud
+from fleetform.model.address import Ref
+from fleetform.model.plan import Observation, Target
+from fleetform.model.problems import FleetError, Problem
+from fleetform.model.resource import Resource
+from fleetform.spec import Fleet, Node
+
+
+class OpenStack(Cloud):
+    secret_outputs = ("admin_pass",)
+    catalog: catalog.Catalog
+    records: GroupRecords
+
+    def __init__(self, fleet: Fleet, calls: Calls, sandbox: str | None) -> None:
+        super().__init__(fleet, calls)
+        self._sandbox, self._connection = bool(sandbox), sign_in(fleet, calls.timing, sandbox)
+        self._target: Target | None = None
+        self.project_id = ""
+        self.extensions: set[str] = set()
+        self.groups_in_use: set[str] = set()
+
+        self.nova = Service(self._connection, calls, "compute", 2)
+        self.neutron = Service(self._connection, calls, "network", 2)
+        self.cinder = Service(self._connection, calls, "block-storage", 3)
+        self.glance = Service(self._connection, calls, "image", 2)
+
+        self.security_groups = SecurityGroups(self, self.neutron)
+        self.server_groups = ServerGroups(self, self.nova)
+        self.ports = Ports(self, self.neutron)
+        self.volumes = Volumes(self, self.cinder)
+        self.floating_ips = FloatingIps(self, self.neutron)
+        self.servers = Servers(self, self.nova)
+        # In the order of reading: each may refer to those before it.
+        self.collections: list[ApiKind[Any]] = [
+            self.security_groups,
+            self.server_groups,
+            self.ports,
+            self.volumes,
+            self.floating_ips,
+            self.servers,
+        ]
+        self.kinds = {name: each for each in self.collections for name in each.kinds}
+        self.records = GroupRecords(self)
+
+    async def open(self) -> Target:
+        """Sign in and find the services, once."""
+        if self._target is None:
+            target = await self.calls.read(self._sign_in)
+            await together(
+                {
+                    "nova": self.nova.open(microversions=True),
+                    "cinder": self.cinder.open(microversions=True),
+                    "neutron": self.neutron.open(),
+                    "glance": self.glance.open(),
+                }
+            )
+            self._target = target
+        return self._target
+
+    async def observe(self) -> Observation:
+        target = await self.open()
+        jobs = catalog.listings(self) | {
+            each.kinds[0]: each.list_all() for each in self.collections
+        }
+        jobs["extensions"] = self.neutron.list("/extensions", "extensions")
+        lists = await together(jobs)
+        self.catalog = catalog.make_catalog(lists)
+        self.extensions = {each["alias"] for each in lists["extensions"]}
+        self.groups_in_use = {id_ for p in lists["port"] for id_ in p.get("security_groups") or ()}
+        self.security_groups.take_stock(lists["security_group"])
+        self.floating_ips.take_stock(lists["floating_ip"])
+        for each in self.collections:
+            each.absorb(lists[each.kinds[0]], whole=True)
+        self.servers.absorb(await self._unlisted_servers())
+        return Observation(
+            target=target,
+            found=[found for each in self.collections for found in each.ours.values()],
+            records=self.records.among(lists["security_group"]),
+            taken={
+                claim: f"{each.singular} {id_}"
+                for each in self.collections
+                for id_, raw in each.raw.items()
+                if id_ not in each.ours
+                for claim in each.foreign_claims(raw)
+            },
+            notes=tuple(self.server_groups.broken_promises()),
+        )
+
+    def desire(self, nodes: Mapping[str, Node], seen: Observation) -> Iterable[Resource]:
+        return desire(self, nodes)
+
+    async def free_quota(self, names: Collection[str]) -> tuple[Mapping[str, int], list[str]]:
+        return await quotas.free_quota(self, names)
+
+    def private_ips(self, node: Node) -> list[str]:
+        return outputs.private_ips(self, node)
+
+    def node_outputs(self, node: Node) -> dict[str, Any]:
+        return outputs.node_outputs(self, node)
+
+    def balancer_outputs(self, name: str) -> dict[str, Any] | None:
+        return None
+
+    def port_ref(self, port_id: str) -> Ref:
+        """Return what a floating IP leads to."""
+        return self.ports.ref(port_id)
+
+    def port_id(self, ref: Ref) -> str:
+        return self.id_of(ref)
+
+    def close(self) -> None:
+        self._connection.session.session.close()
+
+    def _sign_in(self) -> Target:
+        with translated("identity"):
+            access = access_of(self._connection)
+        wanted = None if self._sandbox else self.fleet.project
+        if not access.project_id or wanted not in (None, access.project_id, access.project_name):
+            raise FleetError(
+                Problem(
+                    "The credentials are not for this project",
+                    f"They lead to {access.project_name or 'no project'}"
+                    f"{f', and the file names {wanted}' if wanted else ''}.",
+                    "Use credentials that are scoped to the fleet's project.",
+                    self.fleet.locate("project"),
+                )
+            )
+        self.project_id = access.project_id
+        endpoints = access.service_catalog.get_endpoints_data("compute").get("compute", ())
+        regions = sorted({each.region_name or "" for each in endpoints})
+        region = self._connection.config.get_region_name() or (regions[0] if regions else "")
+        if len(regions) > 1 and not self._connection.config.get_region_name():
+            cause = f"This cloud has {', '.join(regions)}."
+            raise FleetError(Problem("No region is chosen", cause, "Set `region` in the file."))
+        return Target("openstack", access.username, access.project_name, region, self._sandbox)
+
+    async def _unlisted_servers(self) -> list[Json]:
+        """A server is absent only if its ports and volumes agree: listings can lag or omit."""
+        named = {port.raw["device_id"] for port in self.ports.ours.values()}
+        for volume in self.volumes.ours.values():
+            named.update(each["server_id"] for each in volume.raw["attachments"])
+        unlisted = named - self.servers.raw.keys() - {"", None}
+        found = await together({id_: self.servers.fetch_one(id_) for id_ in unlisted})
+        return [raw for raw in found.values() if raw]
+
+
+def connect(fleet: Fleet, calls: Calls, sandbox: str | None) -> Cloud:
+    return OpenStack(fleet, calls, sandbox)

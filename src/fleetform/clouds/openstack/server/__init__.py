@@ -1,0 +1,1 @@
+"""Servers: what they are, how they boot, and how they change."""

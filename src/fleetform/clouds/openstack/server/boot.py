@@ -1,0 +1,83 @@
+"""The request that makes a server, at the oldest microversion that can say it."""
+
+import base64
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from fleetform.clouds.openstack.catalog import settings_of
+from fleetform.clouds.openstack.kind import given
+from fleetform.clouds.openstack.server.resource import Server, volume_refs
+from fleetform.clouds.openstack.service import Json
+from fleetform.model import marks
+from fleetform.model.address import Address
+from fleetform.model.marks import Mark
+from fleetform.model.problems import Problem
+
+if TYPE_CHECKING:
+    from fleetform.clouds.openstack.cloud import OpenStack
+
+TAGS, MULTIATTACH = 26, 60
+_NETWORK_MODE, _TAGS_AT_BOOT, _LAST_PERSONALITY, _HYPERVISOR = 37, 52, 56, 74
+
+
+def boot_ports(cloud: "OpenStack", server: Server) -> list[str]:
+    nics = settings_of(cloud.nodes[server.address.node]).nics
+    return [cloud.id_of(Address(server.address.node, "port", n.key)) for n in nics if not n.hotplug]
+
+
+def boot_request(cloud: "OpenStack", server: Server, mark: Mark) -> tuple[Json, int]:
+    node = cloud.nodes[server.address.node]
+    version = _HYPERVISOR if server.hypervisor else MULTIATTACH
+    version = min(_LAST_PERSONALITY if server.personalities else version, cloud.nova.newest)
+    # We delete volumes ourselves: Nova would take one that the next server is to boot from.
+    disk = {"source_type": "volume", "destination_type": "volume", "delete_on_termination": False}
+    disks = [
+        given({**disk, "uuid": cloud.id_of(ref), "boot_index": -1, "device_name": device})
+        for ref, device in volume_refs(cloud, node).items()
+    ]
+    if server.boot_volume:
+        root = {"uuid": cloud.id_of(server.boot_volume), "boot_index": 0}
+        disks.insert(0, disk | root | server.boot_device)
+    elif disks and server.image:
+        image = {"source_type": "image", "destination_type": "local", "uuid": server.image.id}
+        disks.insert(0, {**image, "boot_index": 0, "delete_on_termination": True})
+    user_data = node.user_data(cloud.peers)
+    files = [
+        {"path": path, "contents": _base64(text)} for path, text in server.personalities.items()
+    ]
+    body = {
+        "name": server.name,
+        "flavorRef": server.flavor.id,
+        "imageRef": server.image.id if server.image else "",
+        "networks": server.network_mode or [{"port": id_} for id_ in boot_ports(cloud, server)],
+        "block_device_mapping_v2": disks or None,
+        "availability_zone": server.zone_hints or server.zone,
+        "key_name": server.key_pair.id if server.key_pair else None,
+        "metadata": server.metadata | marks.to_tags(mark),
+        "tags": sorted(server.tags) if server.tags and version >= _TAGS_AT_BOOT else None,
+        "user_data": _base64(user_data) if user_data else None,
+        "config_drive": server.config_drive,
+        "adminPass": server.admin_pass,
+        "personality": files or None,
+        "hypervisor_hostname": server.hypervisor,
+    }
+    group = {"group": cloud.id_of(server.server_group)} if server.server_group else {}
+    return given(
+        {"server": given(body), "os:scheduler_hints": server.hints | group or None}
+    ), version
+
+
+def unsupported(cloud: "OpenStack", server: Server) -> Iterator[Problem]:
+    node, newest = cloud.nodes[server.address.node], cloud.nova.newest
+    for setting, value, version in (
+        ("tags", server.tags, TAGS),
+        ("network_mode", server.network_mode, _NETWORK_MODE),
+        ("hypervisor_hostname", server.hypervisor, _HYPERVISOR),
+    ):
+        if value and newest < version:
+            cause = f"It needs Nova 2.{version}, and this is 2.{newest}."
+            yield Problem(f"This cloud has no {setting}", cause, "Remove it.", node.locate(setting))
+
+
+def _base64(text: str) -> str:
+    return base64.b64encode(text.encode()).decode()

@@ -1,0 +1,186 @@
+"""A server, as the file wants it and as Nova shows it."""
+
+import json
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fleetform.clouds.openstack.catalog import settings_of
+from fleetform.clouds.openstack.kind import given, hints
+from fleetform.clouds.openstack.service import Json
+from fleetform.clouds.shared import machine_basics
+from fleetform.model import marks
+from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.marks import Mark
+from fleetform.model.resource import Found, Machine, State, noted, replaces, updates
+from fleetform.spec import Node
+
+if TYPE_CHECKING:
+    from fleetform.clouds.openstack.cloud import OpenStack
+
+_BUSY = {"BUILD", "REBUILD", "RESIZE", "REVERT_RESIZE", "REBOOT", "HARD_REBOOT", "PASSWORD"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server(Machine):
+    flavor: Lookup = updates(disrupts=True, setting="flavor")
+    image: Lookup | None = replaces(None, remembered="digest", setting="image")
+    boot_volume: Address | None = replaces(None, remembered="text", setting="boot_volume")
+    boot_device: Json = replaces({}, remembered="digest", setting="boot_volume")
+    boot_ports: frozenset[Address] = replaces(frozenset(), remembered="digest", setting="nics")
+    ports: frozenset[Address] = updates(frozenset(), setting="nics")
+    volumes: frozenset[Ref] = updates(frozenset(), shared=True, setting="volumes")
+    key_pair: Lookup | None = replaces(None, remembered="text", setting="key_pair")
+    server_group: Ref | None = replaces(None, remembered="text", setting="server_group")
+    user_data: str | None = replaces(None, remembered="digest", secret=True, setting="user_data")
+    config_drive: bool | None = replaces(None, remembered="text", setting="config_drive")
+    personalities: dict[str, str] = replaces(
+        {}, remembered="digest", secret=True, setting="personalities"
+    )
+    hints: Json = replaces({}, remembered="digest", setting="scheduler_hints")
+    hypervisor: str | None = replaces(None, remembered="text", setting="hypervisor_hostname")
+    zone_hints: str | None = replaces(None, remembered="text", setting="zone_hints")
+    network_mode: str | None = replaces(None, remembered="text", setting="network_mode")
+    metadata: dict[str, str] = updates({}, shared=True, setting="metadata")
+    tags: frozenset[str] = updates(frozenset(), shared=True, setting="tags")
+    admin_pass: str | None = updates(None, remembered="password", secret=True, setting="admin_pass")
+    power_state: str = updates("active", setting="power_state")
+    # These tell how to delete it, when the file no longer names it.
+    force_delete: bool = noted(False, "force_delete")
+    stop_first: bool = noted(False, "stop_before_destroy")
+    detach_first: bool = noted(False, "vendor_options")
+    size: tuple[int, int] = (0, 0)  # Cores, and RAM in MiB.
+    # What must outlast a server that exists, attached yet or not.
+    holds: frozenset[Address] = frozenset()
+
+    def loss(self) -> str:
+        return "" if self.boot_volume else "its root disk"
+
+    def usage(self) -> dict[str, int]:
+        return {"instances": 1, "cores": self.size[0], "RAM (MiB)": self.size[1]}
+
+    def references(self) -> set[Address]:
+        return super().references() | self.holds
+
+
+def desire_server(
+    cloud: "OpenStack", node: Node, group: Ref | None, peers: tuple[Address, ...]
+) -> Server:
+    catalog, settings = cloud.catalog, settings_of(node)
+    boot = settings.boot_volume
+    flavor = catalog.flavors.find(settings.flavor, node, "flavor")
+    scheduling = hints(settings.scheduler_hints)
+    if name := scheduling.pop("group", None):
+        group = catalog.server_groups.find(name, node, "scheduler_hints", "group")
+    if "query" in scheduling:
+        scheduling["query"] = json.dumps(scheduling["query"])
+    device = ("device_type", "disk_bus", "guest_format")
+    return Server(
+        address=Address(node.key, "server"),
+        flavor=flavor,
+        image=catalog.images.find(settings.image, node, "image")
+        if settings.image and not boot
+        else None,
+        boot_volume=Address(node.key, "boot_volume") if boot else None,
+        boot_device=given({name: getattr(boot, name) for name in device}) if boot else {},
+        boot_ports=frozenset(
+            Address(node.key, "port", n.key) for n in settings.nics if not n.hotplug
+        ),
+        ports=frozenset(Address(node.key, "port", nic.key) for nic in settings.nics),
+        volumes=frozenset(volume_refs(cloud, node)),
+        key_pair=catalog.key_pairs.find(settings.key_pair, node, "key_pair")
+        if settings.key_pair
+        else None,
+        server_group=group,
+        user_data=node.user_data_identity,
+        config_drive=settings.config_drive,
+        personalities={each.file: each.content for each in settings.personalities},
+        hints=scheduling,
+        hypervisor=settings.hypervisor_hostname,
+        zone_hints=settings.zone_hints,
+        network_mode=settings.network_mode,
+        metadata=settings.metadata,
+        tags=frozenset(settings.tags),
+        admin_pass=settings.admin_pass,
+        power_state=settings.power_state,
+        running=settings.power_state == "active",
+        force_delete=settings.force_delete,
+        stop_first=settings.stop_before_destroy,
+        detach_first=settings.vendor_options.detach_ports_before_destroy,
+        size=_size(catalog.flavors.raw.get(flavor.id, {})),
+        # Nova shows no zone while a server is being scheduled, or is shelved.
+        home=node.zone or "",
+        after=peers if node.reads_peers else (),
+        **machine_basics(node),
+    )
+
+
+def volume_refs(cloud: "OpenStack", node: Node) -> dict[Ref, str | None]:
+    """Return the node's data volumes in the file's order, each with its device."""
+    return {
+        cloud.catalog.volumes.find(volume.id, node, "volumes", key, "id")
+        if volume.id
+        else Address(node.key, "volume", key): volume.device
+        for key, volume in settings_of(node).volumes.items()
+    }
+
+
+def read_server(cloud: "OpenStack", raw: Json, mark: Mark) -> Found[Server]:
+    catalog, node, status = cloud.catalog, mark.address.node, raw["status"]
+    flavor = raw["flavor"]
+    if "original_name" in flavor:
+        named = catalog.flavors.by_name(flavor["original_name"])
+    else:
+        named, flavor = (
+            catalog.flavors.by_id(flavor["id"]),
+            catalog.flavors.raw.get(flavor["id"], {}),
+        )
+    ports, disks = cloud.ports.by_node[node].values(), cloud.volumes.by_node[node].values()
+    attached = {cloud.volumes.ref(id_) for id_ in attached_volumes(raw)}
+    root = Address(node, "boot_volume")
+    plugged = frozenset(port.address for port in ports if port.raw["device_id"] == raw["id"])
+    server = Server(
+        address=mark.address,
+        name=raw["name"],
+        zone=raw.get("OS-EXT-AZ:availability_zone") or mark.notes.get("home"),
+        flavor=named,
+        image=catalog.images.by_id(raw["image"]["id"]) if raw["image"] else None,
+        boot_volume=root if "boot_volume" in mark.notes else None,
+        ports=plugged,
+        volumes=frozenset(attached - {root}),
+        key_pair=Lookup(raw["key_name"]) if raw.get("key_name") else None,
+        metadata=marks.from_tags(raw["metadata"])[1],
+        tags=frozenset(raw.get("tags") or ()),
+        # A live migration leaves a server as active as before.
+        power_state="active" if status == "MIGRATING" else status.lower(),
+        running=status in ("ACTIVE", "MIGRATING"),
+        size=_size(flavor),
+        holds=frozenset(
+            {*(each.address for each in (*ports, *disks)), *cloud.server_groups.joined_by(mark)}
+        ),
+    )
+    task = raw.get("OS-EXT-STS:task_state")
+    state = State.FAILED if status == "ERROR" else State.READY
+    if task in ("deleting", "soft-deleting") or status in ("DELETED", "SOFT_DELETED"):
+        state = State.GOING
+    elif status != "ERROR" and (status in _BUSY or (task and status != "MIGRATING")):
+        state = State.BUSY
+    return Found(
+        resource=server,
+        id=raw["id"],
+        mark=mark,
+        state=state,
+        status=status,
+        fault=" ".join((raw.get("fault") or {}).get("message", "").split()).rstrip("."),
+        created=raw["created"],
+        attached=bool(plugged or attached) and status != "ERROR",
+        unused=status in ("BUILD", "ERROR") and not raw.get("OS-SRV-USG:launched_at"),
+        raw=raw,
+    )
+
+
+def attached_volumes(raw: Json) -> dict[str, Json]:
+    return {each["id"]: each for each in raw.get("os-extended-volumes:volumes_attached", ())}
+
+
+def _size(flavor: Json) -> tuple[int, int]:
+    return flavor.get("vcpus", 0), flavor.get("ram", 0)

@@ -1,0 +1,94 @@
+"""Server groups. Nova gives them nothing but a name, so the name is the mark."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from fleetform.clouds.openstack.catalog import settings_of
+from fleetform.clouds.openstack.kind import ApiKind
+from fleetform.clouds.openstack.service import Json
+from fleetform.engine.calls import CloudError
+from fleetform.model import marks
+from fleetform.model.address import Address
+from fleetform.model.marks import Mark
+from fleetform.model.plan import Change
+from fleetform.model.problems import Problem
+from fleetform.model.resource import Found, Resource, replaces
+from fleetform.spec import Node
+
+KIND = "server_group"
+_SOFT_POLICIES = 15
+_PAGE = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerGroup(Resource):
+    setting: ClassVar[str] = "server_group"
+
+    policy: str = replaces()
+
+    def usage(self) -> dict[str, int]:
+        return {"server groups": 1}
+
+
+class ServerGroups(ApiKind[ServerGroup]):
+    kinds, path, singular = (KIND,), "/os-server-groups", "server_group"
+    marked_field, version = "name", _SOFT_POLICIES
+
+    def desire(self, node: Node) -> ServerGroup | None:
+        """The policy is part of the address: old and new groups coexist while nodes roll."""
+        if not (wanted := settings_of(node).server_group):
+            return None
+        if wanted.per == "node":
+            address = Address(node.key, KIND, wanted.policy)
+        else:
+            address = Address("", KIND, "/".join(filter(None, [node.group, wanted.policy])))
+        return ServerGroup(address=address, policy=wanted.policy)
+
+    async def list_all(self) -> list[Json]:
+        """This list has no `next` links."""
+        groups: list[Json] = []
+        while True:
+            page = await self._list(limit=_PAGE, offset=len(groups))
+            groups += page
+            if len(page) < _PAGE:
+                return groups
+
+    def read(self, raw: Json, mark: Mark) -> Found[ServerGroup]:
+        group = ServerGroup(address=mark.address, policy=raw["policies"][0])
+        return Found(
+            resource=group, id=raw["id"], mark=mark, attached=bool(raw["members"]), raw=raw
+        )
+
+    async def create(self, desired: ServerGroup, mark: Mark) -> Found[ServerGroup]:
+        body = {"name": marks.to_text(mark), "policies": [desired.policy]}
+        return await self.post(body, version=self.version)
+
+    async def write_mark(self, found: Found[ServerGroup], mark: Mark | None) -> None:
+        raise CloudError("Nova cannot rename a server group, so its mark cannot change")
+
+    def check(self, change: Change) -> Iterator[Problem]:
+        yield from super().check(change)
+        assert isinstance(change.desired, ServerGroup)
+        if change.desired.policy.startswith("soft") and self.service.newest < _SOFT_POLICIES:
+            cause = f"It needs Nova 2.{_SOFT_POLICIES}, and this is 2.{self.service.newest}."
+            yield Problem(f"This cloud has no {change.desired.policy}", cause, "Use a hard policy.")
+
+    def joined_by(self, mark: Mark) -> list[Address]:
+        """Return the group of ours that a server's mark names."""
+        role, node = mark.notes.get(KIND, ""), mark.address.node
+        key = role.removeprefix(f"{KIND}/")
+        return [Address(owner, KIND, key) for owner in ("", node)] if key != role else []
+
+    def broken_promises(self) -> Iterator[str]:
+        """Nova's schedulers can race, so compare the hosts afterwards."""
+        servers = self.cloud.servers.ours
+        for group in self.ours.values():
+            members = [servers[id_] for id_ in group.raw["members"] if id_ in servers]
+            hosts = [host for server in members if (host := server.raw.get("hostId"))]
+            if group.resource.policy == "anti-affinity" and len(set(hosts)) < len(hosts):
+                nodes = [s.address.node for s in members if hosts.count(s.raw.get("hostId")) > 1]
+                yield (
+                    f"{', '.join(sorted(nodes))} share a host despite anti-affinity. "
+                    "Move one with `fleetform apply --replace NODE`."
+                )

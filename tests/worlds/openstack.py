@@ -1,0 +1,142 @@
+"""The OpenStack sandbox, read through openstacksdk's own resource classes."""
+
+import json
+import time
+from collections import Counter, defaultdict
+from functools import cached_property
+from typing import ClassVar
+
+import openstack
+
+from tests.worlds import base
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    pause = 0.01
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the cloud did not get there"
+        time.sleep(pause := min(0.5, pause * 2))
+    return result
+
+
+class World(base.World):
+    cloud = "openstack"
+    flavors = ("m1.small", "m1.large")
+    images = ("ubuntu-22.04", "ipxe")
+    zones = ("nova", "az2")
+    nics = ({"network": "private"}, {"network": "be"})
+    floating_ip = "floating"
+    server_group = "soft-anti-affinity"
+    balancer: ClassVar = {"network": "private", "floating_ip": "floating"}
+    creating_a_server: ClassVar = {"method": "POST", "path": "/servers$"}
+    listing_servers: ClassVar = {"method": "GET", "path": "/servers/detail"}
+
+    @cached_property
+    def sdk(self):
+        env = self.sandbox.environment()
+        options = {name.removeprefix("OS_").lower(): value for name, value in env.items()}
+        return openstack.connect(load_yaml_config=False, load_envvars=False, **options)
+
+    def is_relevant(self, fleet, raw):
+        """A sandbox serves one test, so only its stock is not the fleet's doing."""
+        return raw.get("name") not in ("default", "permit_all") and not raw.get(
+            "device_owner", ""
+        ).startswith("network:")
+
+    def servers(self, fleet):
+        servers = {}
+        listed = [s for s in self.sdk.compute.servers() if self.is_relevant(fleet, s.to_dict())]
+        ports = self._all(self.sdk.network, "/ports", "ports")
+        floating = self._all(self.sdk.network, "/floatingips", "floatingips")
+        volumes = self._all(self.sdk.block_storage, "/volumes/detail", "volumes")
+        for server in listed:
+            assert server.name not in servers, f"two servers are called {server.name}"
+            own = {port["id"]: port for port in ports if port["device_id"] == server.id}
+            servers[server.name] = base.Server(
+                id=server.id,
+                zone=server.availability_zone,
+                flavor=server.flavor.original_name,
+                running=server.status == "ACTIVE",
+                ips=tuple(sorted(ip["ip_address"] for p in own.values() for ip in p["fixed_ips"])),
+                floating_ips=tuple(
+                    f["floating_ip_address"] for f in floating if f["port_id"] in own
+                ),
+                volumes=frozenset(
+                    volume["id"]
+                    for volume in volumes
+                    if volume["bootable"] == "false"
+                    and any(each["server_id"] == server.id for each in volume["attachments"])
+                ),
+                metadata=dict(server.metadata),
+            )
+        return servers
+
+    def census(self, fleet):
+        sdk = self.sdk
+        collections = [
+            (sdk.compute, "/servers/detail", "servers"),
+            (sdk.compute, "/os-server-groups", "server_groups"),
+            (sdk.network, "/ports", "ports"),
+            (sdk.network, "/floatingips", "floatingips"),
+            (sdk.network, "/security-groups", "security_groups"),
+            (sdk.block_storage, "/volumes/detail", "volumes"),
+            (sdk.load_balancer, "/lbaas/loadbalancers", "loadbalancers"),
+            (sdk.load_balancer, "/lbaas/listeners", "listeners"),
+            (sdk.load_balancer, "/lbaas/pools", "pools"),
+            (sdk.load_balancer, "/lbaas/healthmonitors", "healthmonitors"),
+        ]
+        return Counter(
+            key
+            for service, path, key in collections
+            for raw in self._all(service, path, key)
+            if self.is_relevant(fleet, raw)
+        )
+
+    def forwards(self, fleet):
+        octavia, forwards = self.sdk.load_balancer, defaultdict(set)
+        for listener in octavia.listeners():
+            if self.is_relevant(fleet, listener.to_dict()):
+                pool = listener.default_pool_id
+                members = octavia.members(pool) if pool else ()
+                forwards[listener.protocol_port] |= {(m.address, m.protocol_port) for m in members}
+        return dict(forwards)
+
+    def delete_server(self, server):
+        self.sdk.compute.delete_server(server.id)
+        until(lambda: self.sdk.compute.get(f"/servers/{server.id}").status_code == 404)
+
+    def stop_server(self, server):
+        self.sdk.compute.stop_server(server.id)
+        self.await_status(server.id, "SHUTOFF")
+
+    def set_metadata(self, server, key, value):
+        self.sdk.compute.post(f"/servers/{server.id}/metadata", json={"metadata": {key: value}})
+
+    def create_foreign_server(self, name):
+        server = self.sdk.compute.create_server(
+            name=name,
+            flavor_id=self.sdk.compute.find_flavor(self.flavors[0]).id,
+            image_id=self.sdk.image.find_image(self.images[0]).id,
+            networks="none",
+        )
+        self.await_status(server.id, "ACTIVE")
+
+    def await_status(self, id_, status):
+        def reached():
+            server = self.sdk.compute.get_server(id_)
+            return server.status == status and not server.task_state
+
+        until(reached)
+
+    @staticmethod
+    def _all(service, path, key):
+        items = []
+        while path:
+            response = service.get(path)
+            assert response.ok, response.text
+            page = json.loads(response.content)
+            items += page[key]
+            links = page.get(f"{key}_links", ())
+            path = next((link["href"] for link in links if link["rel"] == "next"), None)
+        return items
