@@ -75,7 +75,7 @@ def inventory(
 
     Examples:
       fleetform inventory --sandbox --user ubuntu > inventory.yaml
-      fleetform inventory --sandbox --format ssh-config --jump-host web-1
+      fleetform inventory --sandbox --format ssh-config --jump-host me@door.example
     """
     from fleetform.render import inventory as formats
 

@@ -10,7 +10,11 @@ _DIFF_SIGNS = {"+": "+", "-": "-", "-/+": "!", "~": "!"}
 
 
 def plan_markdown(plan: Doc) -> str:
-    parts = [f"### {_text(title(plan))}", _text(account(plan["target"])), f"**{summary(plan)}**"]
+    parts = [
+        f"### {_text(title(plan))}",
+        _text(", ".join(account(plan["target"]))),
+        f"**{summary(plan)}**",
+    ]
     blocks = ["\n".join(_signed(row.plain) for row in block) for block in change_blocks(plan, 96)]
     if body := "\n\n".join(blocks):
         fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", body)))

@@ -10,12 +10,15 @@ from fleetform.render.words import SIGNS, STYLES, Doc, account, counted, place, 
 
 # The heading already says these.
 _PLAIN_REASONS = ("missing", "destroy")
+# Of a new resource: bookkeeping, and what goes without saying.
+_UNSAID_FIELDS = ("group", "home", "ip_count", "keep")
+_UNSAID_VALUES = ("power_state=active", "power_state=running", "enabled=yes", "ips=any")
 _BATCHES_SHOWN = 8
 
 
 def plan_lines(plan: Doc, width: int = 80) -> Iterator[Text]:
     yield from paragraph(title(plan), width, "bold")
-    yield from paragraph(account(plan["target"]), width)
+    yield from whereabouts(plan["target"], width)
     yield line()
     for block in change_blocks(plan, width):
         yield from block
@@ -25,6 +28,13 @@ def plan_lines(plan: Doc, width: int = 80) -> Iterator[Text]:
             yield from paragraph(f"{label}: {text}", width, style, rest="  ")
         yield line()
     yield line((summary(plan), "bold"))
+
+
+def whereabouts(target: Doc, width: int) -> list[Text]:
+    who, where = account(target)
+    if len(rows := paragraph(f"{who}, {where}", width)) == 1:
+        return rows
+    return [*paragraph(f"{who},", width), *paragraph(where, width)]
 
 
 def title(plan: Doc) -> str:
@@ -91,27 +101,62 @@ def _item(item: Item, within: Fold, width: int) -> Iterator[Text]:
     obvious = item.reason in _PLAIN_REASONS or (item.fields and item.reason.endswith(" changed"))
     words = [] if obvious else [line((f"({item.reason})", "dim"))]
     if item.action == "create":
-        words += (word for field in item.fields for word in _settings(field))
+        told = (field for field in item.fields if not _goes_unsaid(field, item, within))
+        words += (word for field in told for word in _settings(field, width - 6))
     if item.disrupts:
         words.append(line(("takes the node down", "yellow")))
     if item.loses:
         words.append(line((f"loses {item.loses}", "bold red")))
+    if fate := _boot_volume(item, within):
+        words.append(line((fate, "bold")))
     yield from flow(head, words, width, 6)
     if item.action != "create":
         for field in item.fields:
             yield from _difference(field, width)
 
 
-def _settings(field: Field) -> Iterator[Text]:
+def _boot_volume(item: Item, within: Fold) -> str | None:
+    """Say what becomes of a replaced server's root disk, where that is a volume of its own."""
+    if item.kind != "server" or item.action != "replace" or item.loses:
+        return None
+    volume = next((other.action for other in within.items if other.kind == "boot_volume"), None)
+    if volume in ("create", "replace"):
+        return "boot volume remade"
+    # A server that never ran loses nothing either, wherever it boots from.
+    is_broken = item.reason.startswith("it is ")
+    return "boot volume kept" if volume != "delete" and not is_broken else None
+
+
+def _goes_unsaid(field: Field, item: Item, within: Fold) -> bool:
+    value = field.variants[0][1] or ""
+    if field.name in _UNSAID_FIELDS:
+        return True
+    if field.variants[1:] or "." in field.name:
+        return False
+    if value in ("no", item.role.partition("/")[2]) or f"{field.name}={value}" in _UNSAID_VALUES:
+        return True
+    # The parts that it refers to have lines of their own; only a floating IP chooses among them.
+    roles = {other.role for other in within.items}
+    return item.kind != "floating_ip" and roles >= set(value.split(", "))
+
+
+def _settings(field: Field, room: int) -> Iterator[Text]:
     for _, new, nodes in field.variants:
-        yield line((f"{field.name}=", "dim"), new or "", (f" ({nodes})" if nodes else "", "dim"))
+        setting = line((f"{field.name}=", "dim"), new or "")
+        setting.truncate(max(room, 20), overflow="ellipsis")
+        yield setting + line((f" ({nodes})" if nodes else "", "dim"))
     if field.unshown:
         yield _unshown(field)
 
 
 def _difference(field: Field, width: int) -> Iterator[Text]:
     for old, new, nodes in field.variants:
-        head = line(f"      {field.name}: {old or '(none)'}", (" -> ", "dim"), new or "(none)")
+        head = line(f"      {field.name}: {old or '(none)'}")
+        arrow = line(("-> ", "dim"), new or "(none)")
+        if head.cell_len + 1 + arrow.cell_len > width:
+            yield head
+            head = line(" " * 7)
+        head += line(" ") + arrow
         words = [line((f"({nodes})", "dim"))] if nodes else []
         if field.forces_replacement:
             words.append(line(("forces replacement", "bold magenta")))

@@ -9,15 +9,15 @@ from rich.text import Text
 
 from fleetform.render.fold import node_action
 from fleetform.render.lines import Piece, line, paragraph, table
-from fleetform.render.plan import retained
-from fleetform.render.words import STYLES, Doc, account, counted, place, spans
+from fleetform.render.plan import retained, whereabouts
+from fleetform.render.words import STYLES, Doc, counted, place, spans
 
 _STATES = {"running": "green", "stopped": "dim", "failed": "bold red", "missing": "red"}
 
 
 def status_lines(status: Doc, width: int = 80) -> Iterator[Text]:
     yield from paragraph(f"Fleet {status['fleet']} on {place(status['target'])}", width, "bold")
-    yield from paragraph(account(status["target"]), width)
+    yield from whereabouts(status["target"], width)
     yield line()
     if nodes := status["nodes"]:
         heads = ("NODE", "STATE", "ZONE", "ADDRESS", "PUBLIC", "PORTS", "DRIFT")

@@ -53,9 +53,9 @@ def place(target: Doc) -> str:
     return f"the {cloud} sandbox, not a real cloud" if target["sandbox"] else cloud
 
 
-def account(target: Doc) -> str:
+def account(target: Doc) -> tuple[str, str]:
     account, project, region = (target[key] or "(none)" for key in ("account", "project", "region"))
-    return f"Account {account}, project {project}, region {region}"
+    return f"Account {account}", f"project {project}, region {region}"
 
 
 def duration(seconds: float) -> str:

@@ -1,0 +1,52 @@
+import io
+
+from rich.console import Console
+
+from fleetform.model.address import Address
+from fleetform.model.events import Event, Outcome
+from fleetform.render.progress import Board, done_line, event_line, trouble_lines
+from tests.render.documents import NASTY, text
+
+
+def event(phase, node, verb="create", message="", kind="server"):
+    return Event(phase, Address(node, kind), verb, message, 1.5)
+
+
+def test_a_run_ends_with_what_was_done_what_failed_and_why_and_what_was_skipped():
+    outcome = Outcome(
+        done=[event("done", "app-1"), event("done", "app-1", "begin", kind="roll")],
+        failed=[event("failed", f"app-{n}", message="No valid host") for n in range(2, 100)],
+        skipped=[event("skipped", "app-2", message="app-2/server failed", kind="floating_ip")],
+    )
+
+    assert text(trouble_lines(outcome, 80)).splitlines() == [
+        "Failed: create server of app-2..99",
+        "  No valid host",
+        "Skipped: create app-2/floating_ip (app-2/server failed)",
+    ]
+    assert done_line(outcome, 75).plain == (
+        "Not finished: 1 created, 98 failed, 1 skipped (1 min 15 s)."
+    )
+
+
+def test_a_clouds_message_cannot_drive_the_terminal():
+    failure = event("failed", NASTY, message=NASTY)
+
+    lines = [event_line(failure), *trouble_lines(Outcome(failed=[failure]), 80)]
+
+    assert all(line.plain.isprintable() for line in lines)
+
+
+def test_the_live_board_stays_small_with_500_steps_under_way():
+    board, screen = Board(), io.StringIO()
+    for phase, count in ("queued", 600), ("started", 510), ("done", 10):
+        for number in range(count):
+            board.note(event(phase, f"app-{number}"))
+
+    Console(file=screen, width=80).print(board)
+
+    rows = screen.getvalue().splitlines()
+    assert len(rows) == 10
+    assert rows[0].startswith("app-10/server: creating")
+    assert rows[8] == "and 492 more"
+    assert "10/600 steps" in rows[9]
