@@ -135,6 +135,33 @@ def test_nics_come_in_the_files_order_and_keep_their_addresses_when_one_is_added
     assert site.changes() == {}
 
 
+def test_a_custom_machine_runs_on_a_shared_subnet_but_makes_no_rules_there(site):
+    subnet = "projects/host/regions/us-east1/subnetworks/shared"
+    doc = applied(site, flavor="n2-custom-6-8192", nics=[{"subnet": subnet}])
+    assert name_of(doc["machineType"]) == "n2-custom-6-8192"
+    assert doc["networkInterfaces"][0]["subnetwork"].endswith(subnet)
+
+    site.defaults["allow"] = [{"port": 22, "from": "10.0.0.0/8"}]
+    with pytest.raises(FleetError, match="belong to its host project"):
+        site.plan()
+
+
+def test_a_node_that_moves_to_another_region_keeps_its_balancer_port(site):
+    entry = {"targets": "app", "first_port": 2200, "target_port": 22}
+    web = {"targets": "app", "port": 80}
+    gate = {"floating_ip": True, "per_node": {"ssh": entry}, "services": {"web": web}}
+    site.file["load_balancers"] = {"gate": gate}
+    applied(site, floating_ip=True, server_group="spread", allow=[{"port": 1, "from": "app"}])
+    census = site.census()
+
+    doc = applied(site, zone="us-west1-a")
+
+    ip = doc["networkInterfaces"][0]["networkIP"]
+    assert name_of(doc["zone"]) == "us-west1-a"
+    assert site.world.forwards("demo") == {2200: {(ip, 22)}, 80: {(ip, 80)}}
+    assert site.census() == census
+
+
 def test_an_ephemeral_address_becomes_static_without_changing_and_moves_between_nics(site):
     [ip, _] = nat_ips(applied(site, nics=list(site.world.nics), floating_ip="ephemeral"))
     assert ip and external(site) == []

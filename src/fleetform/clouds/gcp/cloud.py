@@ -115,20 +115,21 @@ class Google(Cloud):
             path_of(user)
             for kind in (self._marked["private_ip"], self._marked["volume"])
             for doc in listed[kind.listing]
-            if doc.get("users") and (mark := kind.mark_of(doc)) and mark.fleet == self.fleet.name
-            for user in doc["users"]
-            if "/instances/" in user
+            for user in doc.get("users", [])
+            if "/instances/" in user and path_of(user) not in known and self._is_ours(kind, doc)
         }
-        late = await together({path: self.api.find(path) for path in users - known})
+        late = await together({path: self.api.find(path) for path in users})
         listed[Servers.listing] += filter(None, late.values())
         # A boot disk alone tells its instance's image and disk type.
         disks = {path_of(doc["selfLink"]) for doc in listed[parts.Volumes.listing]}
         boots = {
-            path_of(instance.boot_disk(doc).get("source", ""))
+            path
             for doc in listed[Servers.listing]
-            if self._is_ours(self.servers, doc)
+            if (path := path_of(instance.boot_disk(doc).get("source", "")))
+            and path not in disks
+            and self._is_ours(self.servers, doc)
         }
-        late = await together({path: self.api.find(path) for path in boots - disks if path})
+        late = await together({path: self.api.find(path) for path in boots})
         listed[parts.Volumes.listing] += filter(None, late.values())
 
     def _is_ours(self, kind: ComputeKind[Any], doc: Doc) -> bool:
@@ -179,8 +180,8 @@ class Google(Cloud):
     async def claim(self, link: str, mark: Mark) -> Found[Any]:
         """Put a mark on something that other software made, such as an instance or a disk."""
         kind = self._marked[mark.address.kind]
-        found = kind.found(await self.api.get(path_of(link)), mark)
-        assert found, "the mark is of this fleet"
+        if not (found := kind.found(await self.api.get(path_of(link)), mark)):
+            raise CloudError(f"{path_of(link)} cannot serve as {mark.address}")
         await kind.write_mark(found, mark)
         return await kind.settled(found.id)
 

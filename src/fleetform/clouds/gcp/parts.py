@@ -66,7 +66,9 @@ class Reservations(LabelledKind[R]):
 
     def found(self, doc: Doc, mark: Mark | None = None) -> Found[R] | None:
         self.cloud.catalog.note_reservation(doc)
-        return super().found(doc, mark)
+        # Three kinds share one collection.
+        sort = PrivateIps if "subnetwork" in doc else FloatingIps if "region" in doc else Balancers
+        return super().found(doc, mark) if sort.name == self.name else None
 
     async def delete(self, found: Found[R]) -> None:
         await super().delete(found)

@@ -6,7 +6,7 @@ from ipaddress import IPv4Address, IPv4Network, ip_network
 from fleetform.sandbox import Doc
 from fleetform.sandbox.gcp import catalog
 from fleetform.sandbox.gcp.rules import OperationError, check_name, invalid, required
-from fleetform.sandbox.gcp.state import Compute, Kind, project_of, region_of
+from fleetform.sandbox.gcp.state import Compute, Kind, name_of, project_of, region_of
 
 # Set aside for testing, so no real host has one of these.
 EXTERNAL = IPv4Network("198.18.0.0/15")
@@ -100,7 +100,7 @@ def _prepare_address(cloud: Compute, doc: Doc) -> None:
     subnet, ip = None, doc.get("address")
     if doc.setdefault("addressType", "EXTERNAL") == "INTERNAL":
         subnet = cloud.refer(doc, "resource.subnetwork", required(doc, "subnetwork"), "subnetworks")
-        if region_of(subnet["selfLink"]) != region_of(doc["selfLink"]):
+        if name_of(subnet["region"]) != name_of(region_of(doc["selfLink"])):
             raise invalid("resource.subnetwork", subnet["name"], "It is in another region.")
         doc |= {"subnetwork": subnet["selfLink"], "_network": subnet["network"]}
         doc.setdefault("purpose", "GCE_ENDPOINT")
