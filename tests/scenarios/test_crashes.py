@@ -1,0 +1,117 @@
+"""Stop it anywhere: the next run finishes the job, with no duplicate and no orphan."""
+
+from itertools import count
+
+import pytest
+
+from tests.support.crash import crashing
+
+
+def declare_every_kind(site):
+    """A new kind of resource joins this fleet. Load balancers have a like test of their own."""
+    world = site.world
+    site.group(
+        "app",
+        count=1,
+        zones=[world.zones[1]],
+        nics=[world.nics[0], world.nics[1] | ({} if world.cloud == "gcp" else {"hotplug": True})],
+        boot_volume={"size": 20},
+        volumes={"data": {"size": 10}},
+        floating_ip=world.floating_ip,
+        server_group=world.server_group,
+        allow=[{"port": 22, "from": ["192.0.2.0/24", "app"]}],
+        metadata={"role": "web"},
+    )
+
+
+def lasting(server):
+    return server.zone, server.ips, server.floating_ips, server.volumes, server.running
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_crash_at_any_write_is_finished_by_the_next_run(sandbox_site, when):
+    site = sandbox_site
+    declare_every_kind(site)
+    site.converge()
+    whole = site.census()
+    site.destroy()
+
+    def crashes(at, **intent):
+        with crashing(at, when) as crash:
+            outcome = site.try_apply(**intent)
+        assert crash.happened or outcome.ok, outcome.failed
+        return crash.happened
+
+    for at in count(1):
+        site.group("app", generation=0)
+        crashed = crashes(at)
+        site.apply()
+        assert site.census() == whole, f"apply, write {at}"
+        old = site.servers()["app-1"]
+
+        site.group("app", generation=1)
+        crashed |= crashes(at)
+        site.converge()
+        new = site.servers()["app-1"]
+        assert site.census() == whole, f"replace, write {at}"
+        assert new.id != old.id and lasting(new) == lasting(old), f"replace, write {at}"
+
+        crashed |= crashes(at, destroy=True, delete_data=True)
+        site.destroy()
+        assert not site.census(), f"destroy, write {at}"
+        if not crashed:
+            break
+    assert at > 8
+
+
+def test_runs_that_each_die_after_one_write_still_get_there(site):
+    """A crash after every write, in one pass, which is quick enough for real OpenStack."""
+    declare_every_kind(site)
+
+    def limp(**intent):
+        for runs in range(1, 60):
+            with crashing(1, "after", lease=False) as crash:
+                outcome = site.try_apply(**intent)
+            if not crash.happened:
+                assert outcome.ok, outcome.failed
+                return runs
+        raise AssertionError("the runs made no progress")
+
+    assert limp() > 5
+    whole, old = site.census(), site.servers()["app-1"]
+    assert site.changes() == {}
+    assert len(old.ips) == 2 and len(old.floating_ips) == len(old.volumes) == 1
+
+    site.group("app", generation=1)
+    assert limp() > 2
+    new = site.servers()["app-1"]
+    assert (site.changes(), site.census()) == ({}, whole)
+    assert new.id != old.id and lasting(new) == lasting(old)
+
+    assert limp(destroy=True, delete_data=True) > 5
+    assert not site.census()
+
+
+def test_a_crash_loses_neither_a_requested_replacement_nor_the_zone(sandbox_site):
+    site, world = sandbox_site, sandbox_site.world
+    site.group("app", count=2, zone=world.zones[1], boot_volume={"size": 20})
+    site.converge()
+    if world.cloud == "openstack":  # Elsewhere the file always gives the zone.
+        del site.file["groups"]["app"]["zone"]
+        site.converge()
+
+    for at in count(1):
+        old = site.outputs()["nodes"]
+        site.events.clear()
+        with crashing(at, "after", lease=False) as crash:
+            site.try_apply(replace=["app-1", "app-2"])
+        began = any(event.phase == "started" for event in site.events if not isinstance(event, str))
+        site.converge()
+        new = site.outputs()["nodes"]
+        for node in old:
+            assert new[node]["zone"] == world.zones[1]
+            if began:
+                assert new[node]["instance_id"] != old[node]["instance_id"], at
+                assert new[node]["root_volume_id"] != old[node]["root_volume_id"], at
+        if not crash.happened:
+            break
