@@ -18,6 +18,7 @@ class Site:
         # The lab is shared, so each test's fleet there has a name of its own.
         name = "demo" if world.sandbox else f"t{secrets.token_hex(4)}"
         defaults = {"flavor": world.flavors[0], "image": world.images[0], "nics": [world.nics[0]]}
+        defaults |= world.defaults
         self.file = copy.deepcopy(
             {"fleet": name, "cloud": world.cloud, **world.head, "defaults": defaults, "groups": {}}
         )

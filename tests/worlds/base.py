@@ -26,6 +26,7 @@ class World(ABC):
     cloud: str
     timing = QUICK
     head: ClassVar[dict] = {}  # Further top-level keys, such as the region.
+    defaults: ClassVar[dict] = {}  # Further node settings that this cloud requires.
 
     # Values for fleet files.
     flavors: tuple[str, str]  # The second is larger.
