@@ -1,0 +1,361 @@
+"""Writes the fleet file that a person would write for a list of machines.
+
+Loading the file gives each machine exactly the settings that went in.
+"""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+from fleetform.spec.members import natural_order
+from fleetform.spec.settings.base import KeyPath
+from fleetform.spec.settings.common import NodeSettings
+from fleetform.spec.templates import is_template
+
+Settings = dict[str, Any]
+
+_DEFAULT_NAME = NodeSettings.model_fields["name"].default
+_FIRST = ("name", "flavor", "image", "zone", "key_pair")
+_OWN_TO_A_NIC = ("key", "network", "subnet", "ip", "mac", "fixed_ips", "hotplug")
+_MOST_RETIRED = 1000
+_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`{env: NAME}` or `{file: PATH}`."""
+
+    kind: str
+    target: str
+
+
+class Template(str):
+    """Text that is meant as a template. Any other text is escaped where it would be rendered."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    key: str
+    """The node's name in the fleet. With a group and a number, it is GROUP-NUMBER."""
+    settings: Mapping[str, Any] = field(repr=False)
+    """Plain data in the fleet file's spelling, with `name` as the cloud has it. None is unset."""
+    group: str | None = None
+    number: int | None = None
+    comments: Sequence[str] = ()
+
+
+def write(
+    head: Mapping[str, Any],
+    machines: Sequence[Machine],
+    load_balancers: Mapping[str, Any] = {},
+    comments: Mapping[KeyPath, Sequence[str]] = {},
+    empty_groups: Mapping[str, Mapping[str, Any]] = {},
+) -> str:
+    """Return the file's text. A comment goes above its path, or above as much of it as is there."""
+    notes = defaultdict(list, {path: list(texts) for path, texts in comments.items()})
+    groups: dict[str, list[Machine]] = {m.group: [] for m in machines if m.group}
+    for machine in sorted(machines, key=lambda machine: natural_order(machine.key)):
+        groups.get(machine.group or "", []).append(machine)
+    layouts = {name: _layout(name, members) for name, members in groups.items()}
+    layouts |= {name: {"count": 0} for name in empty_groups}
+    full = _templated(head["fleet"], machines, layouts)
+    bases = {name: _spare(settings) for name, settings in empty_groups.items()}
+    _lift_nic_defaults([*full.values(), *bases.values()])
+    for name, members in groups.items():
+        layers = [full[member.key] for member in members]
+        layouts[name] |= _lift_zones(layers)
+        bases[name] = _shared(layers)
+    lone = {machine.key: full[machine.key] for machine in machines if not machine.group}
+    units = [*bases.values(), *lone.values()]
+    defaults = _shared(units) if len(units) > 1 else {}
+    inherited = {"name": _DEFAULT_NAME, **defaults}
+
+    body = {name: layout | _beyond(inherited, bases[name]) for name, layout in layouts.items()}
+    for machine in machines:
+        path: KeyPath = ("nodes", machine.key)
+        if name := machine.group or "":
+            label = machine.key if "names" in layouts[name] else machine.number or 0
+            path = ("groups", name, "nodes", label)
+            if own := _beyond(inherited | bases[name], full[machine.key]):
+                body[name].setdefault("nodes", {})[label] = own
+        notes[path] += machine.comments
+    sections = {
+        "defaults": _beyond({"name": _DEFAULT_NAME}, defaults),
+        "groups": body,
+        "nodes": {key: _beyond(inherited, settings) for key, settings in lone.items()},
+        "load_balancers": _plain(load_balancers),
+    }
+    kept = {k: v for k, v in sections.items() if v or (k == "nodes" and not body)}
+    return _document(_plain(head) | kept, notes)
+
+
+def comment_lines(text: str, indent: str = "") -> list[str]:
+    shown = ("".join(c if c.isprintable() else "?" for c in line) for line in text.split("\n"))
+    return [f"{indent}# {line}".rstrip() for line in shown]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items() if item is not None}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+# What nodes share
+
+
+def _layout(group: str, members: Sequence[Machine]) -> Settings:
+    numbers = [m.number for m in members if m.number is not None and m.key == f"{group}-{m.number}"]
+    if len(numbers) < len(members) or numbers[-1] - numbers[0] > len(numbers) + _MOST_RETIRED:
+        return {"names": [member.key for member in members]}
+    retired = sorted(set(range(numbers[0], numbers[-1])) - set(numbers))
+    first = None if numbers[0] == 1 else numbers[0]
+    return dict(_plain({"count": len(numbers), "first_number": first, "retired": retired or None}))
+
+
+def _lift_zones(members: Sequence[Settings]) -> Settings:
+    """Use `zones` where dealing the nodes out in turn puts each one where it is."""
+    given = [member.get("zone") for member in members]
+    if not all(isinstance(zone, str) for zone in given):
+        return {}
+    zones = list(dict.fromkeys(given))
+    if len(zones) < 2 or any(zone != zones[i % len(zones)] for i, zone in enumerate(given)):
+        return {}
+    for member in members:
+        del member["zone"]
+    return {"zones": zones}
+
+
+def _lift_nic_defaults(layers: Sequence[Settings]) -> None:
+    """Lists do not merge, so what all NICs share would be repeated with each list."""
+    lists = [layer["nics"] for layer in layers if isinstance(layer.get("nics"), list)]
+    nics = [nic for each in lists for nic in each]
+    if any("nic_defaults" in layer for layer in layers) or len(set(map(_identity, lists))) < 2:
+        return
+    if len(nics) < 2 or not all(isinstance(nic, dict) for nic in nics):
+        return
+    common = {
+        key: value
+        for key, value in nics[0].items()
+        if key not in _OWN_TO_A_NIC and len({_identity(nic.get(key)) for nic in nics}) == 1
+    }
+    for nic, key in product(nics, common):
+        del nic[key]
+    for layer in layers if common else ():
+        layer["nic_defaults"] = common
+
+
+def _shared(layers: Sequence[Settings]) -> Settings:
+    """Return what most layers agree on, of the keys that all have: nothing then needs a null."""
+    shared = {}
+    for key in (key for key in layers[0] if all(key in layer for layer in layers)):
+        values = [layer[key] for layer in layers]
+        maps = [isinstance(value, dict) for value in values]
+        if all(maps):
+            if (inner := _shared(values)) or not any(values):
+                shared[key] = inner
+        elif not any(maps):  # A map would merge into an inherited shorthand.
+            marks = list(map(_identity, values))
+            mark, count = Counter(marks).most_common(1)[0]
+            if count * 2 > len(values):
+                shared[key] = values[marks.index(mark)]
+    return shared
+
+
+def _beyond(base: Settings, layer: Settings, order: Sequence[str] = _FIRST) -> Settings:
+    """Return what the layer must say, given what it inherits."""
+    own = {}
+    for key in dict.fromkeys([*(key for key in order if key in layer), *layer]):
+        if isinstance(layer[key], dict) and isinstance(base.get(key), dict):
+            if inner := _beyond(base[key], layer[key], ()):
+                own[key] = inner
+        elif _identity(layer[key]) != _identity(base.get(key)):
+            own[key] = layer[key]
+    return own
+
+
+def _identity(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, default=lambda other: {"": repr(other)})
+
+
+# Templates
+
+
+def _templated(
+    fleet: str, machines: Sequence[Machine], layouts: Mapping[str, Settings]
+) -> dict[str, Settings]:
+    """Give each rendered text the form that most machines can share."""
+    full = {m.key: {"name": Template(_DEFAULT_NAME), **_plain(m.settings)} for m in machines}
+    slots = []
+    votes: Counter[tuple[KeyPath, str]] = Counter()
+    for machine in machines:
+        settings, numbered = full[machine.key], "count" in layouts.get(machine.group or "", ())
+        words = {"node": machine.key, "group": machine.group, "zone": settings.get("zone")}
+        for path, holder, key, nic in _rendered(settings):
+            known = words | {"network": nic.get("network"), "fleet": fleet}
+            forms = _forms(holder[key], known, machine.number if numbered else None)
+            if path == ("name",) and holder[key] == f"{fleet}-{machine.key}":
+                forms.insert(0, _DEFAULT_NAME)
+            elif path == ("name",) and numbered:  # The group can grow only if its name varies.
+                forms.sort(key=lambda form: not re.search(r"\{\{ node|number.*\}\}", form))
+            slots.append((path, holder, key, forms))
+            votes.update((path, form) for form in set(forms))
+    for path, holder, key, forms in slots:
+        holder[key] = max(forms, key=lambda form: votes[path, form])
+    return full
+
+
+def _spare(given: Mapping[str, Any]) -> Settings:
+    settings = {"name": Template(_DEFAULT_NAME), **_plain(given)}
+    for _, holder, key, _ in _rendered(settings):
+        holder[key] = _forms(holder[key], {}, None)[0]
+    return settings
+
+
+def _rendered(settings: Settings) -> Iterator[tuple[KeyPath, Any, Any, Settings]]:
+    """Yield each text that the loader renders: its sort, its holder, its key there, its NIC."""
+    nics = [settings.get("nic_defaults"), *_entries(settings.get("nics")).values()]
+    owners = [("", settings, ("name", "metadata", "labels", "tags"))]
+    owners += [("nic", nic, ("name", "dns_name", "tags")) for nic in nics if isinstance(nic, dict)]
+    for sort, owner, names in owners:
+        for name in (name for name in names if name in owner):
+            path, nic = (sort + name,), owner if sort else {}
+            if isinstance(owner[name], str):
+                yield path, owner, name, nic
+            for key, text in _entries(owner[name]).items():
+                if isinstance(text, str):
+                    yield (*path, key), owner[name], key, nic
+
+
+def _entries(value: Any) -> dict[Any, Any]:
+    if isinstance(value, list):
+        return dict(enumerate(value))
+    return dict(value) if isinstance(value, dict) else {}
+
+
+def _forms(text: str, known: Mapping[str, Any], number: int | None) -> list[str]:
+    """Return templates that render as the text, the plainest first."""
+    if isinstance(text, Template):
+        return [text]
+    forms = [_escaped(text) if is_template(text) else text]
+    words = [(word, name) for name, word in known.items() if isinstance(word, str) and word]
+    for digits in dict.fromkeys(re.findall(r"(?<![0-9])[0-9]{1,10}(?![0-9])", text)[:8]):
+        if number is not None and int(digits) - number in (0, 1):
+            value = "number" if int(digits) == number else "number + 1"
+            padded = digits != str(int(digits)) or len(digits) > 1
+            words += [(digits, value)] if digits == str(int(digits)) else []
+            words += [(digits, f"'%0{len(digits)}d' | format({value})")] if padded else []
+    words = [pair for pair in words if pair[0] in text][:7] if len(text) <= 255 else []
+    for picks in sorted(product((True, False), repeat=len(words)), key=sum)[1:]:
+        chosen = dict(reversed([pair for pair, pick in zip(words, picks, strict=True) if pick]))
+        pieces = re.split(f"({'|'.join(map(_whole, reversed(chosen)))})", text)
+        parts = (f"{{{{ {chosen[p]} }}}}" if i % 2 else _escaped(p) for i, p in enumerate(pieces))
+        forms += ["".join(parts)] if len(pieces) > 1 else []
+    return forms
+
+
+def _whole(word: str) -> str:
+    """Match the word, but not inside a longer word or number."""
+    before, after = ("[0-9]" if end.isdigit() else "[A-Za-z]" for end in (word[0], word[-1]))
+    return f"(?<!{before}){re.escape(word)}(?!{after})"
+
+
+def _escaped(text: str) -> str:
+    # Jinja turns a carriage return into a line feed, and a last brace could join what follows.
+    return re.sub(r"\{[{%#]+|\{\Z|\{?\r", lambda found: f"{{{{ {found[0]!r} }}}}", text)
+
+
+# YAML. It is written here because no library lays out flow style and comments as a person does.
+
+_BARE = re.compile(
+    r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z_/][\w./@+=-]*( [\w./@+=-]+)*"
+    r"|[0-9]+(\.[0-9]+){3}(/[0-9]+)?|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    re.ASCII | re.IGNORECASE,
+)
+_FREE_MAPS = ("metadata", "labels", "vars", "ssh_keys", "ports")
+
+
+def _document(document: Settings, comments: Mapping[KeyPath, Sequence[str]]) -> str:
+    placed: dict[KeyPath, dict[str, None]] = defaultdict(dict)
+    for path, texts in comments.items():
+        value, depth = document, 0
+        while depth < len(path) and isinstance(value, dict) and path[depth] in value:
+            value, depth = value[path[depth]], depth + 1  # type: ignore[index]
+        placed[path[:depth]].update(dict.fromkeys(texts))
+    opened = {path[:end] for path, texts in placed.items() if texts for end in range(len(path))}
+
+    def above(path: KeyPath, indent: str) -> list[str]:
+        return [line for text in placed.get(path, ()) for line in comment_lines(text, indent)]
+
+    lines = above((), "")
+    for key, value in document.items():
+        lines += [""] if isinstance(value, dict) else []
+        lines += _entry((key,), value, "", above, opened)
+    return "\n".join(lines) + "\n"
+
+
+def _entry(
+    path: KeyPath,
+    value: Any,
+    indent: str,
+    above: Callable[[KeyPath, str], list[str]],
+    opened: set[KeyPath],
+    sign: str = "",
+) -> list[str]:
+    """Return the lines of a map's entry, or with `sign` of a list's."""
+    start, deeper = indent + (sign or f"{_flow(path[-1])}:"), indent + "  "
+    lines, line = above(path, indent), f"{start} {_flow(value, path[-1])}"
+    if isinstance(value, str) and _suits_block(value):
+        rows = (row and deeper + row for row in value.removesuffix("\n").split("\n"))
+        return [*lines, f"{start} |{'' if value.endswith(chr(10)) else '-'}", *rows]
+    if not _entries(value) or (
+        len(line) <= _WIDTH and len(path) > 1 and path not in opened and _is_flat(value, path)
+    ):
+        return [*lines, line]
+    dash, rows_below = "-" if isinstance(value, list) else "", []
+    for key, item in (_entries(value) if dash else _guarded(value, path[-1])).items():
+        rows_below += _entry((*path, key), item, deeper, above, opened, dash)
+    if sign:
+        return [f"{start} {rows_below[0].lstrip(' ')}", *rows_below[1:]]
+    return [*lines, start, *rows_below]
+
+
+def _is_flat(value: Any, path: KeyPath) -> bool:
+    """Whether it reads well on one line: single values, short lists of them, or one NIC."""
+    items = list(_entries(value).values())
+    if isinstance(value, list) and len(items) == 1 and isinstance(items[0], dict):
+        return _is_flat(items[0], path)
+    inner = [leaf for item in items for leaf in (item if isinstance(item, list) else [item])]
+    return not any(isinstance(leaf, dict | list) or "\n" in str(leaf) for leaf in inner)
+
+
+def _suits_block(text: str) -> bool:
+    rows = text.removesuffix("\n").split("\n")
+    tidy = all(row.isprintable() and not row.endswith(" ") for row in rows)
+    return len(rows) > 1 and tidy and bool(rows[0][:1].strip() and rows[-1])
+
+
+def _guarded(value: Settings, key: str | int) -> Settings:
+    """Keep a map whose only key is env or file from being read as a reference."""
+    if list(value) in (["env"], ["file"]) and key not in _FREE_MAPS:
+        return value if _entries(*value.values()) else {**value, "_": None}
+    return value
+
+
+def _flow(value: Any, key: str | int = "") -> str:
+    if isinstance(value, Reference):
+        return f"{{{value.kind}: {_flow(value.target)}}}"
+    if isinstance(value, dict):
+        pairs = (f"{_flow(k)}: {_flow(item, k)}" for k, item in _guarded(value, key).items())
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_flow, value))}]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if _BARE.fullmatch(value):
+        return value
+    text = value.replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text) + '"'
