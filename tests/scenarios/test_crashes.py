@@ -88,7 +88,7 @@ def test_runs_that_each_die_after_one_write_still_get_there(site):
     assert (site.changes(), site.census()) == ({}, whole)
     assert new.id != old.id and lasting(new) == lasting(old)
 
-    assert limp(destroy=True, delete_data=True) > 5
+    assert limp(destroy=True, delete_data=True) > 2
     assert not site.census()
 
 

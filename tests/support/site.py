@@ -31,7 +31,7 @@ class Site:
     def defaults(self):
         return self.file["defaults"]
 
-    def group(self, name, **settings):
+    def group(self, name, /, **settings):
         """Add a group, or change some of its settings."""
         self.file["groups"].setdefault(name, {}).update(copy.deepcopy(settings))
 
