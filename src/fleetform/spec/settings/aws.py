@@ -2,12 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
+from fleetform.model.marks import TAG_PREFIX
+from fleetform.model.problems import suggest
 from fleetform.spec.settings import common
-from fleetform.spec.settings.base import Fault, Identifier, Many, Model, OrFalse, Word
+from fleetform.spec.settings.base import Fault, Identifier, Many, Model, OrFalse, Word, spelled
+
+VOLUME_TYPES = ("gp2", "gp3", "io1", "io2", "sc1", "st1", "standard")
+# EC2 takes 50 tags. The others are the name and the owner mark.
+MOST_TAGS = 34
 
 
 class Image(Model):
@@ -39,6 +45,9 @@ class Nic(common.PortNic):
         if not self.subnet:
             cause = "On AWS an interface is made in a subnet."
             yield Fault("The NIC has no subnet", cause, "Add subnet, by id or Name tag.")
+        if ":" in (self.ip or ""):
+            cause = "An interface's own address is an IPv4 address."
+            yield Fault("Cannot fix an IPv6 address", cause, "Remove ip.", ("ip",))
 
 
 class Volume(common.Volume):
@@ -49,11 +58,39 @@ class Volume(common.Volume):
     throughput: Annotated[int, Field(ge=1)] | None = None
     """Provisioned throughput in MiB/s."""
     encrypted: bool | None = None
-    """Encrypt the volume. By default the account decides."""
+    """Encrypt the volume. An account may encrypt it even if this is false."""
+
+    def faults(self) -> Iterator[Fault]:
+        yield from super().faults()
+        if self.type and self.type not in VOLUME_TYPES:
+            fix = suggest(self.type, VOLUME_TYPES)
+            yield Fault(f"Unknown volume type {self.type}", "EBS has no such type.", fix, ("type",))
+        elif self.iops and self.type not in ("gp3", "io1", "io2"):
+            cause = "Only gp3, io1 and io2 have provisioned IOPS."
+            yield Fault("iops needs a type that has them", cause, "Set type: gp3.", ("iops",))
+        elif self.throughput and self.type != "gp3":
+            cause, path = "Only gp3 has provisioned throughput.", ("throughput",)
+            yield Fault("throughput needs the type gp3", cause, "Set type: gp3.", path)
+        elif self.type in ("io1", "io2") and not self.iops:
+            cause = f"{self.type} has no default."
+            yield Fault("The volume has no iops", cause, "Add iops.", ("type",))
 
 
 class DataVolume(Volume, common.DataVolume):
     """An EBS data volume, which outlives its node and returns to it."""
+
+
+class Imds(Model):
+    """The instance metadata service. A lone value is `tokens`."""
+
+    shorthand = "tokens"
+
+    tokens: Annotated[Literal["required", "optional"], spelled(v2="required", v1="optional")] = (
+        "required"
+    )
+    """`required` allows only IMDSv2; `optional` allows IMDSv1 too."""
+    hop_limit: Annotated[int, Field(ge=1, le=64)] | None = None
+    """How many hops a token may travel. Containers need 2. By default AWS decides."""
 
 
 class Settings(common.NodeSettings):
@@ -88,6 +125,24 @@ class Settings(common.NodeSettings):
     """An instance profile, by name or ARN."""
     spot: bool = False
     """Run on spare capacity, which AWS may take back."""
+    imds: Imds = Field(default_factory=Imds)
+    """The instance metadata service: `tokens` and `hop_limit`. By default only IMDSv2."""
+
+    def faults(self) -> Iterator[Fault]:
+        yield from super().faults()
+        if self.spot and self.power_state == "stopped":
+            cause, fix = "It runs until it is terminated.", "Remove spot or power_state."
+            yield Fault("A spot instance cannot be stopped", cause, fix, ("power_state",))
+        if len(self.metadata) > MOST_TAGS:
+            cause = f"EC2 has room for {MOST_TAGS} beside the name and the owner mark."
+            yield Fault("Too many entries in metadata", cause, "Remove some.", ("metadata",))
+        holders: dict[str, str] = {}
+        for name, volume in self.volumes.items():
+            if volume.device and holders.setdefault(volume.device, name) != name:
+                cause, path = f"{holders[volume.device]} has it too.", ("volumes", name, "device")
+                yield Fault(
+                    f"Two volumes have the device {volume.device}", cause, "Change one.", path
+                )
 
     def network_faults(self) -> Iterator[Fault]:
         yield from super().network_faults()
@@ -98,9 +153,14 @@ class Settings(common.NodeSettings):
     def rendered_faults(self) -> Iterator[Fault]:
         yield from super().rendered_faults()
         yield from common.length_faults("metadata", self.metadata, 127, 256)
+        public, first = self.floating_ip, self.nics[0].key if self.nics else ""
+        if public and public.ephemeral and (public.nic != first or len(self.nics) > 1):
+            cause = "AWS gives one only to an instance with a single interface."
+            fix = "Write floating_ip: true for an Elastic IP."
+            yield Fault("An ephemeral address needs a lone NIC", cause, fix, ("floating_ip",))
         for key in self.metadata:
-            if key.lower().startswith("aws:"):
-                cause = "AWS keeps the prefix aws: for itself."
+            if key.lower().startswith(("aws:", TAG_PREFIX)):
+                cause = f"AWS keeps the prefix aws: for itself, and owner marks use {TAG_PREFIX}."
                 yield Fault(f"Reserved tag {key}", cause, "Rename it.", ("metadata", key))
             elif key == "Name":
                 cause = "The Name tag holds the node's name."

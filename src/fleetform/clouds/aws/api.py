@@ -1,0 +1,117 @@
+"""Calls to AWS by the action's name, such as "ec2:RunInstances"."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from botocore import xform_name  # type: ignore[import-untyped]
+from botocore.exceptions import BotoCoreError, ClientError  # type: ignore[import-untyped]
+from botocore.parsers import ResponseParserError  # type: ignore[import-untyped]
+
+from fleetform.clouds.aws.errors import translated
+from fleetform.clouds.aws.session import Session
+from fleetform.clouds.shared import together
+from fleetform.engine.calls import Calls, CloudError, Failure
+
+Doc = dict[str, Any]
+
+FILTER_VALUES = 200
+UNPAGED = {"ec2:DescribeAddresses", "ec2:DescribeKeyPairs", "ec2:DescribePlacementGroups"}
+PAGE_SIZES = {"ec2:DescribeVolumes": 500, "ec2:DescribeInstanceTypes": 100}
+# What a resource answers while it lets go of another, or changes state.
+BUSY = {
+    "DependencyViolation",
+    "IncorrectInstanceState",
+    "IncorrectState",
+    "InvalidNetworkInterface.InUse",
+    "InvalidPlacementGroup.InUse",
+    "ResourceInUse",
+    "VolumeInUse",
+}
+
+
+class Api:
+    def __init__(self, session: Session, calls: Calls) -> None:
+        self.session, self.calls = session, calls
+
+    async def read(self, action: str, *, urgent: bool = False, **params: Any) -> Doc:
+        return await self.calls.read(self.request(action, params), urgent=urgent)
+
+    async def pages(self, action: str, key: str, **params: Any) -> list[Doc]:
+        token, marker = ("NextToken",) * 2 if action.startswith("ec2") else ("Marker", "NextMarker")
+        if token == "NextToken" and action not in UNPAGED:
+            params["MaxResults"] = PAGE_SIZES.get(action, 1000)
+        docs: list[Doc] = []
+        while True:
+            page = await self.read(action, **params)
+            if key not in page and action.startswith("elb"):
+                raise CloudError(f"the answer to {action} lists nothing, not even an empty list")
+            docs += page.get(key, [])
+            if not page.get(marker):
+                break
+            params[token] = page[marker]
+        return (
+            [each for doc in docs for each in doc["Instances"]] if key == "Reservations" else docs
+        )
+
+    async def where(self, action: str, key: str, name: str, values: Iterable[str]) -> list[Doc]:
+        """List what has one of `values`. Unlike an id parameter, a filter lets some be missing."""
+        # In a filter, * and ? are wildcards.
+        wanted = sorted({v.translate({42: "?", 92: "?"}) for v in values})
+        starts = range(0, len(wanted), FILTER_VALUES)
+        chunks = ([{"Name": name, "Values": wanted[i : i + FILTER_VALUES]}] for i in starts)
+        jobs = {str(i): self.pages(action, key, Filters=chunk) for i, chunk in enumerate(chunks)}
+        return [doc for docs in (await together(jobs)).values() for doc in docs]
+
+    async def create(self, action: str, **params: Any) -> Doc:
+        """Send what must not be sent twice. The engine looks for the result if no reply comes."""
+        return await self._patiently(action, params, repeatable=False, lags=True)
+
+    async def write(self, action: str, **params: Any) -> Doc:
+        return await self._patiently(action, params, repeatable=True, lags=True)
+
+    async def remove(self, action: str, *done: str, **params: Any) -> None:
+        """Write, content with a resource that is gone or with one of the codes in `done`."""
+        try:
+            await self._patiently(action, params, repeatable=True, lags=False, done=done)
+        except CloudError as error:
+            if error.failure is not Failure.MISSING and error.code not in done:
+                raise
+
+    async def _patiently(
+        self, action: str, params: Doc, *, repeatable: bool, lags: bool, done: tuple[str, ...] = ()
+    ) -> Doc:
+        """Wait out EC2's eventual consistency: a new id is unknown, and a freed one still busy."""
+        timing, began, attempt = self.calls.timing, time.monotonic(), 0
+        while True:
+            try:
+                return await self.calls.write(self.request(action, params), repeatable=repeatable)
+            except CloudError as error:
+                patience = 0.0
+                if error.code in BUSY and error.code not in done:
+                    patience = 30 * timing.settle
+                elif error.failure is Failure.MISSING and lags:
+                    patience = 3 * timing.settle
+                if time.monotonic() - began >= patience:
+                    raise
+            await asyncio.sleep(min(timing.pause(attempt), 4 * timing.poll_limit))
+            attempt += 1
+
+    def request(self, action: str, params: Mapping[str, Any]) -> Callable[[], Doc]:
+        service, _, name = action.partition(":")
+        given = {key: value for key, value in params.items() if value is not None}
+
+        def send() -> Doc:
+            try:
+                reply: Doc = getattr(self.session.client(service), xform_name(name))(**given)
+            except (BotoCoreError, ClientError, ResponseParserError, ValueError) as error:
+                raise translated(error, name) from None
+            return reply
+
+        return send
+
+
+def present(**values: Any) -> Doc:
+    """Return a part of a request, less what is not set."""
+    return {key: value for key, value in values.items() if value is not None}

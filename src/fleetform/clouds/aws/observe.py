@@ -1,0 +1,123 @@
+"""List the fleet, and what of other people's stands in its way."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from fleetform.clouds.aws.api import Doc
+from fleetform.clouds.aws.balancer import held_addresses
+from fleetform.clouds.aws.elastic_ip import address_claim
+from fleetform.clouds.aws.instance import volume_claim
+from fleetform.clouds.aws.launch import ENDED
+from fleetform.clouds.aws.listener import port_claim
+from fleetform.clouds.aws.nic import instance_of, ip_claim
+from fleetform.clouds.aws.pool import GUARD_PREFIX
+from fleetform.clouds.aws.tags import split, tags_of
+from fleetform.clouds.aws.volume import holders
+from fleetform.clouds.shared import together
+from fleetform.engine.calls import CloudError, Failure
+from fleetform.engine.ownership import placed_zones
+from fleetform.model.plan import Observation, Target
+from fleetform.model.resource import Found, Machine
+
+if TYPE_CHECKING:
+    from fleetform.clouds.aws.cloud import Aws
+
+Listings = dict[str, list[Doc]]
+
+
+async def observe(cloud: "Aws") -> Observation:
+    # By itself first, so that bad credentials or a bad endpoint are reported once, and plainly.
+    identity = await cloud.api.read("sts:GetCallerIdentity")
+    kinds = cloud.tagged
+    jobs: dict[str, Any] = {
+        n: kinds[n].fetch(None) for n in ("server", "nic", "volume", "server_group")
+    }
+    listed = await together({**jobs, "catalog": cloud.catalog.load()})
+    listed |= listed.pop("catalog")
+    listed["server"] += await _unlisted(cloud, listed)
+
+    cloud.addresses.clear()
+    ours = {name: kind.among(listed[name]) for name, kind in kinds.items() if name in listed}
+    cloud.catalog.noted_hot = {mark.address for _, mark in ours["nic"] if "hotplug" in mark.notes}
+    await cloud.catalog.learn_flavors(doc["InstanceType"] for doc, _ in ours["server"])
+    # Balancing has no tag filter, and needs permissions that a plain fleet can do without.
+    guards = (mark.address.key.startswith(GUARD_PREFIX) for _, mark in ours["security_group"])
+    if cloud.fleet.load_balancers or any(guards):
+        for name in ("load_balancer", "pool", "listener"):
+            listed[name] = await kinds[name].fetch(None)
+            ours[name] = kinds[name].among(listed[name])
+
+    found: list[Found[Any]] = []
+    for name, pairs in ours.items():
+        found += await kinds[name].read_all(pairs)
+    found += await cloud.members.among(found)
+    region = cloud.api.session.region
+    target = Target("aws", identity["Arn"], identity["Account"], region, cloud.sandbox)
+    seen = Observation(target, found, cloud.records.among(listed["key_pairs"]))
+    return replace(seen, taken=dict(_held(cloud, listed)) | await _clashes(cloud, seen))
+
+
+async def _unlisted(cloud: "Aws", listed: Listings) -> list[Doc]:
+    """An instance is absent only if the fleet's interfaces and volumes agree."""
+    ids = {instance_of(doc) for doc in listed["nic"]}
+    ids.update(id_ for doc in listed["volume"] for id_ in holders(doc))
+    ids -= {"", *(doc["InstanceId"] for doc in listed["server"])}
+    if not ids:
+        return []
+    try:
+        reply = await cloud.api.read("ec2:DescribeInstances", InstanceIds=sorted(ids))
+    except CloudError as error:
+        if error.failure is not Failure.MISSING:
+            raise
+        message = f"EC2 shows parts of the fleet on an instance that it does not show yet ({error})"
+        raise CloudError(message, fix="Try again in a minute.") from None
+    return [doc for reservation in reply["Reservations"] for doc in reservation["Instances"]]
+
+
+def _held(cloud: "Aws", listed: Listings) -> Iterator[tuple[str, str]]:
+    ours = cloud.addresses
+    balancers = (doc for doc in listed.get("load_balancer", []) if doc["LoadBalancerArn"] in ours)
+    balanced = {each["AllocationId"] for doc in balancers for each in held_addresses(doc)}
+    for ip, doc in cloud.catalog.elastic_ips.items():
+        if doc.get("AllocationId") in ours or doc.get("AllocationId") in balanced:
+            continue
+        if mark := split(doc)[0]:
+            yield address_claim(ip), f"the fleet {mark.fleet}"
+        elif (nic := doc.get("NetworkInterfaceId")) and nic not in ours:
+            yield address_claim(ip), f"the interface {nic}"
+    for id_, doc in cloud.catalog.volumes.items():
+        for holder in holders(doc):
+            if holder not in ours and not doc.get("MultiAttachEnabled"):
+                yield volume_claim(id_), f"the instance {holder}"
+    cloud.listeners.foreign_ports = foreign = defaultdict[str, list[int]](list)
+    for doc in listed.get("listener", []):
+        if doc["ListenerArn"] not in ours:
+            name = ours[doc["LoadBalancerArn"]].key
+            foreign[name].append(doc["Port"])
+            yield port_claim(doc["Port"], name), f"the listener {doc['ListenerArn']}"
+
+
+async def _clashes(cloud: "Aws", seen: Observation) -> dict[str, str]:
+    """Ask only about the names and addresses that we do not have yet."""
+    nodes = cloud.fleet.nodes(placed_zones(seen)).values()
+    names = {node.name for node in nodes}
+    names -= {each.resource.name for each in seen.found if isinstance(each.resource, Machine)}
+    ips = {nic.ip for node in nodes for nic in node.settings.nics if nic.ip}
+    ips -= {each.raw["PrivateIpAddress"] for each in seen.found if each.address.kind == "nic"}
+    listed = await together(
+        {
+            "servers": cloud.servers.where("tag:Name", names),
+            "nics": cloud.nics.where("addresses.private-ip-address", ips),
+        }
+    )
+    taken = {}
+    for doc in listed["servers"]:
+        if doc["State"]["Name"] not in ENDED and not cloud.servers.mark_of(doc):
+            taken[f"the server name {tags_of(doc)['Name']}"] = f"the instance {doc['InstanceId']}"
+    for doc in listed["nics"]:
+        for each in [] if cloud.nics.mark_of(doc) else doc["PrivateIpAddresses"]:
+            claim = ip_claim(each["PrivateIpAddress"], doc["SubnetId"])
+            taken[claim] = f"the interface {doc['NetworkInterfaceId']}"
+    return taken

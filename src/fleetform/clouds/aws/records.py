@@ -1,0 +1,80 @@
+"""Records are tags on key pairs, whose names are unique in a region and which cost nothing."""
+
+import base64
+import hashlib
+import struct
+
+from fleetform.clouds.aws.api import Api, Doc
+from fleetform.clouds.aws.tags import FLEET_FILTER, specification, split, tag_list, unique_name
+from fleetform.engine.calls import CloudError, Failure
+from fleetform.engine.cloud import Records
+from fleetform.model.marks import Mark, to_tags
+from fleetform.model.plan import LEASE, ROLL, Record
+
+# A digest that happens to be an Ed25519 public key. Nobody can know its private key.
+_PARTS = b"ssh-ed25519", hashlib.sha256(b"fleetform").digest()
+PUBLIC_KEY = b"ssh-ed25519 " + base64.b64encode(
+    b"".join(struct.pack(">I", len(part)) + part for part in _PARTS)
+)
+
+
+class KeyPairRecords(Records):
+    def __init__(self, api: Api, fleet: str) -> None:
+        self._api, self._fleet = api, fleet
+
+    def among(self, key_pairs: list[Doc]) -> list[Record]:
+        return [
+            Record(doc["KeyPairId"], mark)
+            for doc in key_pairs
+            if (mark := split(doc)[0])
+            and mark.fleet == self._fleet
+            and mark.address.kind in (LEASE, ROLL)
+        ]
+
+    async def fetch(self) -> list[Record]:
+        filters = [{"Name": FLEET_FILTER, "Values": [self._fleet]}]
+        reply = await self._api.read("ec2:DescribeKeyPairs", urgent=True, Filters=filters)
+        return self.among(reply.get("KeyPairs", []))
+
+    async def add(self, mark: Mark) -> None:
+        try:
+            await self._write(
+                "ec2:ImportKeyPair",
+                KeyName=self._name(mark),
+                PublicKeyMaterial=PUBLIC_KEY,
+                TagSpecifications=specification("key-pair", mark),
+            )
+        except CloudError as error:
+            if error.code != "InvalidKeyPair.Duplicate":
+                raise
+            # Its holder may free it before we look, so we must not wait long for it to show.
+            raise CloudError(str(error), Failure.UNSURE) from None
+
+    async def rewrite(self, record: Record, mark: Mark) -> None:
+        await self._write("ec2:CreateTags", Resources=[record.id], Tags=tag_list(to_tags(mark)))
+        if not await self._exists(record):
+            raise CloudError(f"the record {mark.address} is gone", Failure.MISSING)
+
+    async def remove(self, record: Record) -> None:
+        try:
+            reply = await self._write("ec2:DeleteKeyPair", KeyPairId=record.id)
+        except CloudError as error:
+            if error.failure is not Failure.MISSING:
+                raise
+            return
+        # Plain moto overlooks the id. On AWS a name could be a successor's, so it is never used.
+        overlooked = not reply.get("KeyPairId") and self._api.session.may_be_emulated
+        if overlooked and await self._exists(record):
+            await self._write("ec2:DeleteKeyPair", KeyName=self._name(record.mark))
+
+    async def _exists(self, record: Record) -> bool:
+        return any(each.id == record.id for each in await self.fetch())
+
+    def _name(self, mark: Mark) -> str:
+        # Without the fleet's id, so that two fleets of one name also take turns.
+        name = unique_name(mark.fleet, mark.fleet, mark.address, 200)
+        return f"fleetform-{mark.address.kind}-{name}"
+
+    async def _write(self, action: str, **params: object) -> Doc:
+        send = self._api.request(action, params)
+        return await self._api.calls.write(send, repeatable=True, urgent=True)

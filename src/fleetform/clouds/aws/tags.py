@@ -1,0 +1,39 @@
+"""Tags, in which marks live."""
+
+import re
+from collections.abc import Mapping
+
+from fleetform.clouds.aws.api import Doc
+from fleetform.model.address import Address
+from fleetform.model.marks import TAG_PREFIX, Mark, from_tags, to_tags
+from fleetform.model.values import digest
+
+FLEET_FILTER = f"tag:{TAG_PREFIX}fleet"
+
+
+def tags_of(doc: Doc) -> dict[str, str]:
+    listed = doc.get("Tags") or doc.get("TagSet") or ()
+    return {tag["Key"]: tag.get("Value", "") for tag in listed}
+
+
+def split(doc: Doc) -> tuple[Mark | None, dict[str, str]]:
+    """Return the mark and the other tags. A mark's tag that was emptied counts as gone."""
+    tags = tags_of(doc).items()
+    return from_tags({key: text for key, text in tags if text or not key.startswith(TAG_PREFIX)})
+
+
+def tag_list(tags: Mapping[str, str]) -> list[Doc]:
+    return [{"Key": key, "Value": value} for key, value in tags.items()]
+
+
+def specification(sort: str, mark: Mark, tags: Mapping[str, str] = {}) -> list[Doc]:
+    return [{"ResourceType": sort, "Tags": tag_list({**tags, **to_tags(mark)})}]
+
+
+def unique_name(salt: str, fleet: str, address: Address, length: int = 255) -> str:
+    """Return a name that people can read and that no other resource of any fleet has."""
+    words = re.findall("[A-Za-z0-9]+", f"{fleet} {address.node} {address.key.partition('@')[0]}")
+    stem = "-".join(words)[: length - 9].strip("-")
+    # AWS keeps these beginnings for itself.
+    stem = re.sub("^(sg|internal)(-|$)", r"\1", stem) or "fleet"
+    return f"{stem}{'' if stem in ('sg', 'internal') else '-'}{digest(str(address), salt, 8)}"

@@ -1,0 +1,141 @@
+"""One sandbox's own copy of moto's backends, and the clock that moves their states on."""
+
+import heapq
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from moto.core.base_backend import AccountSpecificBackend
+from moto.core.model_instances import reset_model_data
+from moto.ec2.exceptions import InvalidInstanceIdError, InvalidNetworkInterfaceIdError
+from moto.ec2.models import EC2Backend, ec2_backends
+from moto.ec2.utils import EC2_PREFIX_TO_RESOURCE, get_prefix
+from moto.elbv2.models import ELBv2Backend, elbv2_backends
+from moto.iam.models import IAMBackend, iam_backends
+from moto.moto_api._internal import mock_random
+from moto.sts.models import STSBackend, sts_backends
+
+from fleetform.sandbox import Doc, Settings
+
+ID = "123456789012"
+# moto finds its backends in global tables, so sandboxes take turns.
+_TURN = threading.RLock()
+
+
+class Region(EC2Backend):
+    """moto's EC2, with what the layer adds, and with indexes where moto searches."""
+
+    def __init__(self, region_name: str, account_id: str) -> None:
+        self.instances: dict[str, Any] = {}
+        self.placement_groups: dict[str, Doc] = {}
+        self.tokens: dict[tuple[str, str], tuple[Any, Any]] = {}  # To the request and its result.
+        self.draining: set[tuple[str, str]] = set()
+        self.last_host: dict[str, int] = {}  # By subnet.
+        self.born: dict[str, float] = {}
+        self.now = 0.0
+        super().__init__(region_name, account_id)
+        self.default_kms_key_id = f"arn:aws:kms:{region_name}:{account_id}:key/sandbox"
+
+    def _load_amis(self) -> None:
+        """The only images are those that fleet files name."""
+
+    def _send_instance_state_change_notification(self, instance: Any) -> None:
+        self.instances[instance.id] = instance
+
+    def get_instance_by_id(self, instance_id: str) -> Any:
+        return self.instances.get(instance_id) or super().get_instance_by_id(instance_id)
+
+    def get_instance(self, instance_id: str) -> Any:
+        if instance := self.get_instance_by_id(instance_id):
+            return instance
+        raise InvalidInstanceIdError(instance_id)
+
+    def get_network_interface(self, eni_id: str) -> Any:
+        if eni_id not in self.enis:
+            raise InvalidNetworkInterfaceIdError(eni_id)
+        return self.enis[eni_id]
+
+    def create_tags(self, resource_ids: list[str], tags: dict[str, str]) -> bool:
+        for id_ in resource_ids:
+            self.born.setdefault(id_, self.now)
+        return super().create_tags(resource_ids, tags)
+
+    def describe_tags(self, filters: dict[str, list[str]] | None = None) -> list[dict[str, str]]:
+        ids = (filters or {}).get("resource-id", [])
+        if len(filters or {}) != 1 or len(ids) != 1 or "*" in ids[0]:
+            return super().describe_tags(filters)
+        sort = EC2_PREFIX_TO_RESOURCE.get(get_prefix(ids[0]), "")
+        return [
+            {"resource_id": ids[0], "key": key, "value": value, "resource_type": sort}
+            for key, value in self.tags.get(ids[0], {}).items()
+        ]
+
+
+class Account:
+    REGIONS = tuple(region.name for region in EC2Backend.regions)
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.write: Doc = {}  # The journal's entry at hand, with the settings of its time.
+        self.now = 0.0
+        self.stocked: list[Doc] = []
+        self.order: dict[str, int] = {}  # Each id's place in listings.
+        self._events: list[tuple[float, int, Callable[[], object]]] = []
+        self._serial = itertools.count()
+        self._tables: list[tuple[Any, Any]] = [
+            (table, AccountSpecificBackend(table.service_name, ID, backend, False, list(places)))
+            for table, backend, places in (
+                (ec2_backends, Region, self.REGIONS),
+                (elbv2_backends, ELBv2Backend, self.REGIONS),
+                (iam_backends, IAMBackend, ("aws", "aws-cn", "aws-us-gov")),
+                (sts_backends, STSBackend, ("aws", "aws-cn", "aws-us-gov")),
+            )
+        ]
+
+    @contextmanager
+    def mounted(self) -> Iterator[None]:
+        with _TURN:
+            others = [(table, dict(table)) for table, _ in self._tables]
+            for table, backends in self._tables:
+                table.clear()
+                table[ID] = backends
+            try:
+                yield
+            finally:
+                for table, earlier in others:
+                    table.clear()
+                    table.update(earlier)
+
+    def region(self, name: str) -> Any:
+        regions = self._tables[0][1]
+        if name not in regions.keys():  # noqa: SIM118 (`in` means "could be made" here)
+            # A read may be the first to come here, and reads are not replayed.
+            state = mock_random.getstate()
+            mock_random.seed(name)
+            regions[name]
+            mock_random.setstate(state)
+        regions[name].now = self.now
+        return regions[name]
+
+    def begin(self, entry: Doc) -> None:
+        self.advance(entry["time"])
+        self.write = entry
+        mock_random.seed(entry["seed"])
+
+    def later(self, delay: str | float, event: Callable[[], object]) -> None:
+        """`delay` is in seconds, or names a setting."""
+        seconds = self.write[delay] if isinstance(delay, str) else delay
+        heapq.heappush(self._events, (self.now + seconds, next(self._serial), event))
+
+    def advance(self, now: float) -> None:
+        while self._events and self._events[0][0] <= now:
+            self.now, serial, event = heapq.heappop(self._events)
+            mock_random.seed(serial)
+            event()
+        self.now = now
+
+    def close(self) -> None:
+        with _TURN:
+            reset_model_data()  # moto holds on to every object that it has made.

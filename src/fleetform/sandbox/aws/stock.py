@@ -1,0 +1,185 @@
+"""Fills the account with what a fleet file names and does not make."""
+
+import ipaddress
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from datetime import UTC, datetime
+from typing import Any
+from unittest.mock import patch
+
+from moto.ec2.models.amis import Ami
+from moto.ec2.utils import random_ami_id
+from moto.iam.models import iam_backends
+
+from fleetform.sandbox import Doc
+from fleetform.sandbox.aws.account import ID, Account
+
+REGION = "us-east-1"
+VPC = "sandbox"
+PUBLIC_KEY = b"ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA/AB5XqPcWu8WvqBu/C9+mHO8oTHeKw/Ci/3R48MFRV"
+PREFIX = 20
+
+
+class Image(Ami):
+    @property
+    def block_device_mappings(self) -> list[dict[str, Any]]:
+        ebs = {"VolumeSize": 8, "VolumeType": "gp3", "DeleteOnTermination": True}
+        ebs["SnapshotId"] = self.ebs_snapshot.id
+        return [{"DeviceName": self.root_device_name, "Ebs": ebs}]
+
+
+def wishes(fleet: Any) -> Doc:
+    """Returns the region, and a list of calls to `_Shelf` as plain data."""
+    nodes = fleet.nodes().values()
+    zones = [node.zone for node in nodes if node.zone]
+    items = dict.fromkeys(_items(fleet))
+    # Fixed addresses decide a subnet's range, and zones where it is.
+    ordered = sorted(items, key=lambda item: (item[0] != "subnet", not item[-1], not item[-2]))
+    region = fleet.region or (zones[0][:-1] if zones else REGION)
+    return {"region": region, "items": [list(item) for item in ordered]}
+
+
+def _items(fleet: Any) -> Iterator[tuple[Any, ...]]:
+    for node in fleet.nodes().values():
+        settings = node.settings
+        zones = (fleet.groups[node.group].zones if node.group else ()) or (node.zone,)
+        yield "image", settings.image.id, settings.image.name, settings.image.owner
+        yield "key_pair", settings.key_pair
+        yield "profile", settings.iam_instance_profile
+        yield "address", settings.floating_ip and settings.floating_ip.address
+        for nic in settings.nics:
+            for zone in (node.zone,) if nic.key == "per-zone" else zones:
+                yield "subnet", nic.subnet, nic.network, zone, nic.ip
+            groups = [*(nic.security_groups or ()), *(settings.security_groups or ())]
+            groups += [name for rule in settings.allow for name in rule.names]
+            for name in groups:
+                if name not in fleet.target_names:
+                    yield "group", name, nic.subnet
+        for volume in settings.volumes.values():
+            yield "volume", volume.id, node.zone
+    for balancer in fleet.load_balancers.values():
+        yield "address", balancer.floating_ip and balancer.floating_ip.address
+        for index, subnet in enumerate(balancer.subnets):
+            yield "balancer_subnet", subnet, balancer.network, index
+
+
+def fulfil(account: Account, wished: Doc) -> None:
+    account.stocked.append(wished)
+    if wished["region"] in Account.REGIONS:
+        shelf = _Shelf(account.region(wished["region"]))
+        known = set(shelf.ec2.born)
+        for sort, *values in wished["items"]:
+            if any(values[:2] if sort == "image" else values[:1]):
+                getattr(shelf, sort)(*values)
+        # What was stocked has always been there, so listings show it at once.
+        shelf.ec2.born.update(dict.fromkeys(shelf.ec2.born.keys() - known, 0))
+
+
+def _is_id(prefix: str, text: str | None) -> bool:
+    return bool(re.fullmatch(rf"{prefix}-[0-9a-f]{{8,17}}", text or ""))
+
+
+def _named(module: str, function: str, prefix: str, text: str) -> AbstractContextManager[Any]:
+    """If the file gives an id, makes moto choose that id."""
+    target = f"moto.ec2.models.{module}.{function}"
+    return patch(target, lambda: text) if _is_id(prefix, text) else nullcontext()
+
+
+class _Shelf:
+    """Each method adds one thing, unless it is there."""
+
+    def __init__(self, ec2: Any) -> None:
+        self.ec2 = ec2
+        self.zones = [zone.name for zone in ec2.describe_availability_zones()]
+
+    def image(self, id_: str | None, name: str | None, owner: str | None) -> None:
+        ec2 = self.ec2
+        if id_ in ec2.amis or id_ in ec2.deleted_amis:
+            return
+        if name and ec2.describe_images(filters={"name": [name]}, owners=[owner]):
+            return
+        id_ = id_ or random_ami_id()
+        ec2.amis[id_] = Image(
+            ec2,
+            id_,
+            name=re.sub(r"[*?]", "1", name or id_),
+            owner_id=owner if owner and owner.isdigit() else ID,
+            owner_alias=owner if owner and not owner.isdigit() and owner != "self" else None,
+            architecture="x86_64",
+            virtualization_type="hvm",
+            root_device_type="ebs",
+            region_name=self.zones[0],
+            creation_date=datetime.fromtimestamp(ec2.now, UTC).replace(tzinfo=None),
+        )
+
+    def key_pair(self, name: str) -> None:
+        if name not in self.ec2.key_pairs:
+            self.ec2.import_key_pair(name, PUBLIC_KEY, {})
+
+    def profile(self, text: str) -> None:
+        iam = iam_backends[ID][self.ec2.partition]
+        *folders, name = text.partition(":instance-profile/")[2].split("/")
+        if (name := name or text) not in iam.instance_profiles:
+            iam.create_instance_profile(name, "/".join(["", *folders, ""]), [])
+
+    def address(self, address: str) -> None:
+        if not self.ec2.address_by_ip([address], fail_if_not_found=False):
+            self.ec2.allocate_address("vpc", address)
+
+    def volume(self, id_: str, zone: str | None) -> None:
+        if _is_id("vol", id_) and id_ not in self.ec2.volumes:
+            with _named("elastic_block_store", "random_volume_id", "vol", id_):
+                self.ec2.create_volume(10, zone or self.zones[0])
+
+    def group(self, text: str, subnet: str) -> None:
+        for vpc_id in dict.fromkeys(each.vpc_id for each in self._subnets(subnet)):
+            if not self.ec2.get_security_group_by_name_or_id(text, vpc_id):
+                name = f"stocked-{text}" if _is_id("sg", text) else text
+                with _named("security_groups", "random_security_group_id", "sg", text):
+                    self.ec2.create_security_group(name, "Stocked by the sandbox", vpc_id)
+
+    def subnet(self, text: str, network: str | None, zone: str | None, ip: str | None) -> None:
+        known = self._subnets(text)
+        if known and (not zone or _is_id("subnet", text)):
+            return
+        zone = zone or self.zones[0]
+        if zone not in self.zones or any(each.availability_zone == zone for each in known):
+            return
+        vpc = self.ec2.get_vpc(known[0].vpc_id) if known else self._vpc(network or VPC)
+        used = [each.cidr for each in self.ec2.describe_subnets() if each.vpc_id == vpc.id]
+        blocks = list(ipaddress.ip_network(vpc.cidr_block).subnets(new_prefix=PREFIX))
+        if ip and ":" not in ip:
+            blocks = [ipaddress.ip_network((ip, size), strict=False) for size in (PREFIX, 24)]
+        free = (block for block in blocks if not any(block.overlaps(other) for other in used))
+        if not (block := next(free, None)):
+            # The range is taken or the first is full, so the VPC grows.
+            more = ipaddress.ip_network("10.128.0.0/9").subnets(new_prefix=PREFIX)
+            block = next(each for each in more if each not in used)
+        if not block.overlaps(ipaddress.ip_network(vpc.cidr_block)):
+            vpc.cidr_block_association_set[f"vpc-cidr-assoc-{len(used):08x}"] = {
+                "association_id": f"vpc-cidr-assoc-{len(used):08x}",
+                "cidr_block": str(block),
+                "cidr_block_state": {"state": "associated"},
+            }
+        with _named("subnets", "random_subnet_id", "subnet", text):
+            made = self.ec2.create_subnet(vpc.id, str(block), availability_zone=zone)
+        if made.id != text:
+            made.add_tag("Name", text)
+
+    def balancer_subnet(self, text: str, network: str | None, index: int) -> None:
+        if not self._subnets(text):
+            self.subnet(text, network, self.zones[index % len(self.zones)], None)
+
+    def _subnets(self, text: str) -> list[Any]:
+        return [each for each in self.ec2.describe_subnets() if self._answers_to(each, text)]
+
+    def _vpc(self, text: str) -> Any:
+        for vpc in self.ec2.vpcs.values():
+            if self._answers_to(vpc, text):
+                return vpc
+        with _named("vpcs", "random_vpc_id", "vpc", text):
+            return self.ec2.create_vpc("10.0.0.0/16", tags=[{"Key": "Name", "Value": text}])
+
+    def _answers_to(self, thing: Any, text: str) -> bool:
+        return text in (thing.id, self.ec2.tags.get(thing.id, {}).get("Name"))
