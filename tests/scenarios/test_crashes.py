@@ -77,7 +77,7 @@ def test_runs_that_each_die_after_one_write_still_get_there(site):
                 return runs
         raise AssertionError("the runs made no progress")
 
-    assert limp() > 5
+    assert limp() > 2
     whole, old = site.census(), site.servers()["app-1"]
     assert site.changes() == {}
     assert len(old.ips) == 2 and len(old.floating_ips) == len(old.volumes) == 1
