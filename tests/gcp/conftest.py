@@ -5,6 +5,5 @@ import pytest
 def site(site_on):
     """A one-node fleet on the Compute emulator, not yet applied."""
     site = site_on("gcp")
-    site.defaults["zone"] = site.world.zones[0]
     site.group("app", count=1)
     return site

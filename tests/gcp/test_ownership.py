@@ -10,6 +10,8 @@ from fleetform.engine.compare import Owner
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.sandbox.gcp import rules
+from tests.sandbox.test_gcp_provider import CONFIGURATION
+from tests.support.tofu import Tofu
 from tests.worlds.gcp import metadata_of
 
 ZONE = "us-east1-b"
@@ -19,6 +21,12 @@ BALANCER = {
     "per_node": {"ssh": {"targets": "app", "first_port": 2200, "target_port": 22}},
     "services": {"web": {"targets": "app", "port": 80}},
 }
+
+
+def release(site):
+    with site.connect() as connection:
+        for found in connection.plan().observation.found:
+            connection.run(connection.cloud.kinds[found.address.kind].write_mark(found, None))
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -138,11 +146,46 @@ def test_once_every_mark_is_off_the_fleet_is_not_found_and_nothing_is_lost(site)
     site.converge()
     census, forwards = site.census(), site.world.forwards("demo")
 
-    with site.connect() as connection:
-        for found in connection.plan().observation.found:
-            connection.run(connection.cloud.kinds[found.address.kind].write_mark(found, None))
+    release(site)
 
     assert site.plan(destroy=True).is_new
     assert (site.census(), site.world.forwards("demo")) == (census, forwards)
     assert metadata_of(site.world.instances()["demo-app-1"]) == {}
     assert not any("labels" in disk for disk in site.world.google.all("disks.aggregatedList"))
+
+
+@pytest.mark.peers
+def test_what_terraform_made_is_marked_and_unmarked_without_a_change(site, tmp_path):
+    wanted = ("GOOGLE_COMPUTE_CUSTOM_ENDPOINT", "GOOGLE_OAUTH_ACCESS_TOKEN")
+    tofu = Tofu(tmp_path / "tofu", {name: site.sandbox.environment()[name] for name in wanted})
+    (tofu.folder / "main.tf").write_text(CONFIGURATION)
+    tofu.init()
+    tofu.apply()
+    site.world.judge.faults.clear()  # The provider's requests are not ours to judge.
+    before = site.servers()["db"]
+    links = {r["type"]: r["instances"][0]["attributes"]["id"] for r in tofu.state()["resources"]}
+    site.defaults.update(
+        name="db",
+        flavor="n1-standard-4",
+        image="ubuntu-os-cloud/ubuntu-2204-lts",
+        nics=[{"network": "default"}],
+        boot_volume={"size": 20},
+        local_ssds=1,
+        volumes={"data": {"size": 50}},
+        floating_ip=True,
+    )
+
+    with site.connect() as connection:
+        for type, address in [
+            ("instance", Address("app-1", "server")),
+            ("disk", Address("app-1", "volume", "data")),
+            ("address", Address("app-1", "floating_ip")),
+        ]:
+            mark = connection.cloud.owner.bare_mark(address)
+            connection.run(connection.cloud.claim(links[f"google_compute_{type}"], mark))
+    assert not site.plan().rolls
+    site.converge(allow_destroy=False)
+    release(site)
+
+    assert site.servers()["db"] == before
+    assert tofu.changes() == {}

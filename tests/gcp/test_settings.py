@@ -48,7 +48,6 @@ def external(site):
 def test_the_example_runs_in_two_regions_with_local_nvme_disks(site):
     fleet = fleetform.load([EXAMPLE])
     site.sandbox.stock(fleet)
-    site.world.google.project = "my-project"
     with fleetform.Connection(fleet, sandbox=site.sandbox.url, timing=site.timing) as connection:
         assert connection.apply(connection.plan()).ok
         again, outputs = connection.plan(), connection.outputs()
@@ -385,11 +384,15 @@ def test_validation_refuses(site, settings, message):
         ({"nics": [{"network": "front", "ip": "192.168.0.9"}]}, "outside subnet front"),
         ({"nics": [{"network": "front"}, {"subnet": "front", "key": "b"}]}, "on one network"),
         ({"volumes": {"d": {"id": "nothing"}}}, "Unknown disk nothing"),
+        ({"volumes": {"a_b": {"size": 1}, "a-b": {"size": 1}}}, "are the device a-b"),
+        ({"boot_volume": {"size": 9}}, "Set size to 10 or more"),
+        ({"nics": [{"network": name} for name in ("front", "back", "default")]}, "takes 2 at most"),
         ({"floating_ip": {"address": "203.0.113.1"}}, "Cannot borrow"),
         ({"allow": [{"port": 22, "from": "ap"}]}, "Did you mean app"),
     ],
 )
 def test_the_plan_refuses(site, settings, message):
+    site.defaults["nics"] = list(site.world.nics)
     site.load()
     site.stocks = False
     site.defaults.update(settings)

@@ -6,6 +6,7 @@ Every request of the driver, and every reply, is also checked against the discov
 from collections import Counter
 from typing import ClassVar
 
+from fleetform.sandbox.gcp.stock import STOCK
 from tests.gcp.client import Google
 from tests.gcp.discovery import Judge
 from tests.worlds import base
@@ -46,6 +47,13 @@ class World(base.World):
         super().__enter__()
         self.judge = Judge(self.sandbox)
         self.google = Google(self.sandbox.url)
+        stock = self.sandbox.app.stock
+
+        def follow_the_file(fleet):
+            self.google.project = fleet.project or "sandbox"
+            stock(fleet)
+
+        self.sandbox.app.stock = follow_the_file
         return self
 
     def __exit__(self, *error):
@@ -85,7 +93,12 @@ class World(base.World):
     def census(self, fleet):
         methods = {name: f"{name}.aggregatedList" for name in EVERYWHERE}
         methods |= {name: f"{name}.list" for name in GLOBAL}
-        return Counter({name: len(self.google.all(method)) for name, method in methods.items()})
+        return Counter(
+            name
+            for name, method in methods.items()
+            for doc in self.google.all(method)
+            if doc.get("description") != STOCK
+        )
 
     def forwards(self, fleet):
         proxies, services = (

@@ -115,6 +115,10 @@ class Catalog:
         cause = f"Project {project} shows no image or family of that name."
         return failed(text, f"Unknown image {text}", cause, fix, node.locate("image"))
 
+    def image_size(self, image: Lookup) -> int:
+        answer = self._answers.get(("image", image.name))
+        return int(answer.get("diskSizeGb", 0)) if isinstance(answer, dict) else 0
+
     def in_zone(self, collection: str, name: str, node: Node, *path: str) -> Lookup:
         """Resolve one of a zone's `machineTypes` or `diskTypes`."""
         zone = node.zone or ""

@@ -90,7 +90,7 @@ class Server(Machine):
     cpus: int = 0
 
     def loss(self) -> str:
-        return "its boot disk" + (" and its local SSDs" if self.local_ssds else "")
+        return super().loss() + (" and its local SSDs" if self.local_ssds else "")
 
     def claims(self) -> tuple[str, ...]:
         held = (ip_claim(nic.ip, nic.subnet) for nic in self.nics if nic.ip)

@@ -1,6 +1,7 @@
 """The calls that make, change and delete instances."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from fleetform.clouds.gcp import instance
 from fleetform.clouds.gcp.instance import MARK, SSH_KEYS
@@ -11,7 +12,8 @@ from fleetform.engine.calls import CloudError
 from fleetform.engine.cloud import Update
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
-from fleetform.model.plan import Diff
+from fleetform.model.plan import Action, Change, Diff
+from fleetform.model.problems import Problem
 from fleetform.model.resource import Found
 
 NEEDS_STOP = {"name", "flavor", "service_account"}
@@ -36,6 +38,24 @@ class Servers(ComputeKind[Server]):
         metadata = instance.metadata_of(body) | {MARK: instance.mark_text(mark, body)}
         del body["zone"]  # Only the path may say it.
         return body | {"metadata": {"items": instance.items(metadata)}}
+
+    def check(self, change: Change) -> Iterator[Problem]:
+        """Compute would refuse these only once the old instance is gone."""
+        server = change.desired
+        if not isinstance(server, Server):
+            return
+        locate = self.cloud.nodes[server.address.node].locate
+        least = self.cloud.catalog.image_size(server.image) if server.image else 0
+        if change.action is not Action.UPDATE and (server.boot_size or least) < least:
+            cause, fix = f"{server.image} takes {least} GiB.", f"Set size to {least} or more."
+            yield Problem("The boot disk is too small", cause, fix, locate("boot_volume", "size"))
+        if server.flavor.id and len(server.nics) > (most := max(2, server.cpus)):
+            cause, fix = f"{server.flavor} takes {most} at most.", "Choose one with more vCPUs."
+            yield Problem("Too many NICs for the flavor", cause, fix, locate("nics"))
+        for device, count in Counter(server.volumes.values()).items():
+            if count > 1:
+                cause, fix = "A device is named after its volume.", "Give one a device of its own."
+                yield Problem(f"Two volumes are the device {device}", cause, fix, locate("volumes"))
 
     async def write_mark(self, found: Found[Server], mark: Mark | None) -> None:
         def edit(doc: Doc, metadata: dict[str, str]) -> dict[str, str]:

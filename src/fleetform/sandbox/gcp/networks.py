@@ -57,11 +57,11 @@ def _prepare_network(cloud: Compute, doc: Doc) -> None:
     doc.setdefault("routingConfig", {"routingMode": "REGIONAL"})
     doc.setdefault("networkFirewallPolicyEnforcementOrder", "AFTER_CLASSIC_FIREWALL")
     if doc.setdefault("autoCreateSubnetworks", True):
-        cloud.save(doc)
+        cloud.save(doc, born=0)
         for region in catalog.region_names(cloud):
             scope = f"{project_of(doc['selfLink'])}/regions/{region}"
             body = {"name": doc["name"], "network": doc["selfLink"], "_automatic": True}
-            cloud.create(scope, "subnetworks", body | {"ipCidrRange": next_range(cloud)})
+            cloud.create(scope, "subnetworks", body | {"ipCidrRange": next_range(cloud)}, born=0)
 
 
 def next_range(cloud: Compute) -> str:

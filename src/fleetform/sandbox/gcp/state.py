@@ -137,7 +137,7 @@ class Compute:
         found = (self.store.find(name, f"uses {key}") for name in collections or self.kinds)
         return [doc for docs in found for doc in docs]
 
-    def create(self, scope: str, collection: str, body: Doc) -> Doc:
+    def create(self, scope: str, collection: str, body: Doc, born: float | None = None) -> Doc:
         """Checks and saves a resource that is ready at once."""
         kind = self.kinds[collection]
         check_name("resource.name", body.get("name"))
@@ -158,7 +158,7 @@ class Compute:
         if kind.states:
             doc["status"] = kind.states[1]
         kind.prepare(self, doc)
-        self.save(doc)
+        self.save(doc, born)
         return doc
 
     def save(self, doc: Doc, born: float | None = None) -> None:

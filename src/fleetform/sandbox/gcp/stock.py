@@ -10,6 +10,7 @@ from fleetform.sandbox.gcp import catalog, networks
 from fleetform.sandbox.gcp.state import Compute, name_of, path_of, project_of, region_of
 
 PROJECT = "sandbox"
+STOCK = "Provided by the sandbox"
 PUBLIC_IMAGES = ("debian-cloud/debian-12", "ubuntu-os-cloud/ubuntu-2204-lts")
 
 
@@ -52,7 +53,8 @@ def _needs(project: str, settings: Any) -> list[tuple[Any, ...]]:
 
 def _ensure(cloud: Compute, path: str, **fields: Any) -> Doc:
     scope, collection, name = path.rsplit("/", 2)
-    return cloud.get(path) or cloud.create(scope, collection, {"name": name, **fields})
+    # It was there all along, so no listing lags behind it.
+    return cloud.get(path) or cloud.create(scope, collection, {"name": name, **fields}, born=0)
 
 
 def _add_zone(cloud: Compute, name: str) -> None:
@@ -102,10 +104,10 @@ def _add_subnet(
 
 def _add_disk(cloud: Compute, zone: str, reference: str) -> None:
     path = path_of(reference) if "projects/" in reference else f"{zone}/disks/{name_of(reference)}"
-    _ensure(cloud, path, sizeGb="10")
+    _ensure(cloud, path, sizeGb="10", description=STOCK)
 
 
 def _add_address(cloud: Compute, scope: str, ip: str) -> None:
     if not networks.reservation(cloud, ip):
         name = "held-" + re.sub(r"\W", "-", ip)
-        cloud.save(_ensure(cloud, f"{scope}/addresses/{name}") | {"address": ip})
+        cloud.save(_ensure(cloud, f"{scope}/addresses/{name}", description=STOCK) | {"address": ip})
