@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 from fleetform import clouds
 from fleetform.engine import lease, safety, saved, session
 from fleetform.engine.calls import Calls, CloudError, Timing
-from fleetform.engine.document import checksum, document
+from fleetform.engine.document import checksum, document, essence
 from fleetform.engine.status import status
 from fleetform.model.events import Listener, Outcome
 from fleetform.model.plan import LEASE, Intent, Plan
@@ -87,7 +87,7 @@ class Connection:
         """
 
         def approve(current: Plan) -> None:
-            if current.changes and checksum(current) != checksum(plan):
+            if current.changes and essence(current) != essence(plan):
                 if on_replan is None:
                     changes = (self.document(each)["changes"] for each in (plan, current))
                     raise FleetError(saved.outdated(*changes))
@@ -104,7 +104,7 @@ class Connection:
                 outcome.interrupted = True
 
         outcome = Outcome()
-        approve(plan)
+        self.check(plan, allow_destroy=allow_destroy, ignore_quota=ignore_quota)
         # A dead run's lease is an orphan too, so it is worth a run with nothing else to do.
         if plan.changes or plan.observation.recorded(LEASE):
             self.run(work())

@@ -41,7 +41,12 @@ def document(plan: Plan, redact: Redact) -> dict[str, Any]:
 
 
 def checksum(plan: Plan) -> str:
-    """Return a digest of what the plan would do, to which resources, and where."""
+    # The essence holds secrets, so its digest must be slow to guess from.
+    return slow_digest(json.dumps(essence(plan), sort_keys=True, default=str), plan.fleet, 32)
+
+
+def essence(plan: Plan) -> list[Any]:
+    """Return what approving a plan agrees to: what it does, to which resources, and where."""
     target = plan.observation.target
     lines: list[Any] = [target.cloud, target.project, target.region, target.sandbox]
     for change in plan.changes:
@@ -51,8 +56,7 @@ def checksum(plan: Plan) -> str:
         ids = sorted(p.id for v in values.values() for p in parts(v) if isinstance(p, Lookup))
         found = change.found and change.found.id
         lines.append([str(change.address), change.action, found, plain(values), ids])
-    # The values include secrets, so the digest must be slow to guess from.
-    return slow_digest(json.dumps(lines, sort_keys=True, default=str), plan.fleet, 32)
+    return lines
 
 
 def _diffs(change: Change) -> Iterator[Diff]:

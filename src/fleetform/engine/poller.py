@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from fleetform.engine.calls import CloudError, Timing
@@ -16,7 +16,7 @@ class _Waiter(Generic[T]):
     id: str
     until: Callable[[T | None], bool]
     result: asyncio.Future[T | None]
-    since: float = field(default_factory=time.monotonic)
+    since: float
 
 
 class Poller(Generic[T]):
@@ -31,7 +31,8 @@ class Poller(Generic[T]):
         self, id_: str, until: Callable[[T | None], bool], what: str, seconds: float | None = None
     ) -> T | None:
         """Return the first reading, begun after this call, that `until` accepts."""
-        waiter = _Waiter(id_, until, asyncio.get_running_loop().create_future())
+        result: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
+        waiter = _Waiter(id_, until, result, time.monotonic())
         self._waiters.add(waiter)
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._run())

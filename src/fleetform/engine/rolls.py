@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fleetform.model.address import Address, natural
 from fleetform.model.plan import ROLL, Action, Change, Plan, Roll
-from fleetform.model.resource import State
+from fleetform.model.resource import Machine, State
 from fleetform.spec import Node
 
 
@@ -30,8 +30,9 @@ def add_rolls(plan: Plan, nodes: Mapping[str, Node]) -> Plan:
     rolls = []
     for group, keys in members.items():
         # What is down already goes first, and costs nothing more.
-        first = tuple(key for key in keys if key in resumed or not _is_up(key, plan))
+        first = tuple(key for key in keys if key not in going_down or not _is_up(key, plan))
         rest = [key for key in keys if key not in first]
+        rest.sort(key=lambda key: key not in resumed)
         size = min(nodes[key].rollout.batch for key in keys)
         batches = [tuple(rest[start : start + size]) for start in range(0, len(rest), size)]
         batches = [first, *batches] if first else batches
@@ -55,13 +56,15 @@ def _takes_down(change: Change, plan: Plan) -> bool:
 
 
 def _is_absent(node: str, plan: Plan) -> bool:
-    server = plan.found.get(Address(node, "server"))
-    return server is None or server.state is not State.READY
+    desired = plan.desired[Address(node, "server")]
+    return isinstance(desired, Machine) and desired.running and not _is_up(node, plan)
 
 
 def _is_up(node: str, plan: Plan) -> bool:
     server = plan.found.get(Address(node, "server"))
-    return server is not None and server.state in (State.READY, State.BUSY)
+    if server is None or server.state not in (State.READY, State.BUSY):
+        return False
+    return isinstance(server.resource, Machine) and server.resource.running
 
 
 def _leaving_pools(plan: Plan, going_down: set[str]) -> list[Change]:
