@@ -36,6 +36,8 @@ def status(options: Options, as_json: AsJson = False) -> None:
 def output(options: Options, as_json: AsJson = False, show_secrets: ShowSecrets = False) -> None:
     """Print the nodes' ids, addresses and ports.
 
+    With --json it also prints each cloud's own outputs.
+
     Examples:
       fleetform output --sandbox --json
     """

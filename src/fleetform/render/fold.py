@@ -79,8 +79,15 @@ def _role(change: Doc) -> str:
     return str(change["address"]).removeprefix(f"{change['node']}/" if change["node"] else "")
 
 
+def _short(role: str) -> str:
+    """Beyond a balancer's entry, a role tells only where the node is: its zone and subnet."""
+    parts = role.split("/")
+    return "/".join([*parts[:3], "*"]) if parts[3:] else role
+
+
 def _shape(change: Doc, node: str) -> Hashable:
-    texts = (_general(text, node) for text in (_role(change), change["reason"], change["loses"]))
+    role = _short(_role(change))
+    texts = (_general(text, node) for text in (role, change["reason"], change["loses"]))
     fields = ((_general(f["name"], node), f["forces_replacement"]) for f in change["fields"])
     return change["action"], change["disrupts"], *texts, *fields
 
@@ -103,11 +110,15 @@ def _items(
             unshown=max(0, len(variants) - _VARIANTS_SHOWN),
         )
 
+    def role(twins: Sequence[Doc]) -> str:
+        first, *others = common([_role(twin) for twin in twins])
+        return _short(first or "") if set(others) - {first} else first or ""
+
     return tuple(
         Item(
             action=twins[0]["action"],
             kind=twins[0]["kind"],
-            role=common([_role(twin) for twin in twins])[0] or "",
+            role=role(twins),
             reason=common([twin["reason"] for twin in twins])[0] or "",
             fields=tuple(map(field, zip(*(twin["fields"] for twin in twins), strict=True))),
             loses=common([twin["loses"] for twin in twins])[0],

@@ -83,7 +83,7 @@ def graph_of(status: Doc) -> Graph:
 def _detail(node: Doc) -> str:
     if node["state"] not in ("running", "missing"):
         return str(node["state"])
-    ports = "".join(f" :{port}" for port in node["lb_ports"].values())
+    ports = "".join(f" lb:{port}" for port in node["lb_ports"].values())
     return f"{next(iter(node['floating_ips'] + node['private_ips']), '')}{ports}"
 
 
@@ -92,5 +92,5 @@ def _balancer_action(name: str, status: Doc) -> str | None:
         return "create"
     shared = (c for c in status["drift"] or () if c["address"].split("/")[0] == c["kind"])
     own = [change for change in shared if change["address"].split("/")[1:2] == [name]]
-    whole = next((change["action"] for change in own if change["kind"] == "balancer"), "update")
-    return whole if own else None
+    whole = (change["action"] for change in own if change["kind"] == "load_balancer")
+    return next(whole, "update") if own else None

@@ -5,9 +5,6 @@ import re
 from fleetform.render.plan import change_blocks, footnotes, summary, title
 from fleetform.render.words import Doc, account, printable
 
-# GitHub colours a line of a diff block by its first character.
-_DIFF_SIGNS = {"+": "+", "-": "-", "-/+": "!", "~": "!"}
-
 
 def plan_markdown(plan: Doc) -> str:
     parts = [
@@ -25,11 +22,10 @@ def plan_markdown(plan: Doc) -> str:
 
 
 def _signed(row: str) -> str:
-    found = re.match(r"( {0,2})(-/\+|[-+~]) ", row)
-    if not found:
-        return f"  {row}"
-    word = {"-/+": "replace ", "~": "update "}.get(found[2], "")
-    return f"{_DIFF_SIGNS[found[2]]} {found[1]}{word}{row[found.end() :]}"
+    """GitHub colours each line of a diff block by its first character."""
+    if found := re.match(r"( {0,2})([-+]) ", row):
+        return f"{found[2]} {found[1]}{row[found.end() :]}"
+    return f"{'!' if re.match(r' {0,2}(-/[+]|~) ', row) else ' '} {row}"
 
 
 def _text(text: str) -> str:

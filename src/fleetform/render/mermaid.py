@@ -8,7 +8,8 @@ from fleetform.render.words import counted, printable, spans
 
 
 def mermaid(graph: Graph) -> str:
-    rows, edges = ["flowchart LR", f"  %% {_text(graph.title)}"], []
+    # The title holds only the fleet's name, which is an identifier.
+    rows, edges = ["---", f"title: {graph.title}", "---", "flowchart LR"], []
     balancers = {node.key: f"b{index}" for index, node in enumerate(graph.balancers)}
     networks = {name: f"w{index}" for index, name in enumerate(graph.networks)}
     rows += [f"  {balancers[n.key]}{{{{{_label(n)}}}}}:::{_class(n)}" for n in graph.balancers]

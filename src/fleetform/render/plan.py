@@ -11,7 +11,7 @@ from fleetform.render.words import SIGNS, STYLES, Doc, account, counted, place, 
 # The heading already says these.
 _PLAIN_REASONS = ("missing", "destroy")
 # Of a new resource: bookkeeping, and what goes without saying.
-_UNSAID_FIELDS = ("group", "home", "ip_count", "keep")
+_UNSAID_FIELDS = ("group", "home", "ip_count", "keep", "firewall_tags", "firewalls", "instance")
 _UNSAID_VALUES = ("power_state=active", "power_state=running", "enabled=yes", "ips=any")
 _BATCHES_SHOWN = 8
 
@@ -61,7 +61,7 @@ def footnotes(plan: Doc) -> Iterator[tuple[str, str, str]]:
         label = f"Roll of {roll['group']}" if roll["group"] else "Roll"
         yield label, ", then ".join(batches), ""
     if kept := plan["retained"]:
-        yield "Retained", f"{retained(kept)}. To delete them, add --delete-data.", ""
+        yield "Retained", f"{retained(kept)} (kept unless you add --delete-data)", ""
     if quotas := plan["quotas"]:
         amounts = (f"{q['name']} {q['needed']}/{q['free']}" for q in quotas)
         yield "Quota needed/free", ", ".join(amounts), "dim"
@@ -80,39 +80,51 @@ def retained(volumes: list[Doc]) -> str:
 
 
 def change_blocks(plan: Doc, width: int) -> Iterator[list[Text]]:
+    kinds = {change["kind"] for change in plan["changes"]}
     for each in fold(plan["changes"]):
-        yield list(_fold(each, width))
+        yield list(_fold(each, kinds, width))
 
 
-def _fold(each: Fold, width: int) -> Iterator[Text]:
+def _fold(each: Fold, kinds: set[str], width: int) -> Iterator[Text]:
     if each.nodes:
+        # Nodes that change or go are always named in full.
+        names = spans(each.nodes, 6 if each.action == "create" else None)
         count = f" ({counted(len(each.nodes), 'node')})" if each.nodes[1:] else ""
-        heading = f"{SIGNS[each.action]} {spans(each.nodes)}{count}"
+        heading = f"{SIGNS[each.action]} {names}{count}"
         yield from paragraph(heading, width, f"bold {STYLES[each.action]}", rest="  ")
     else:
         yield line(("Shared", "bold"))
+    bare: dict[str, list[Text]] = {}
     for item in each.items:
-        yield from _item(item, each, width)
+        name = line((f"{SIGNS[item.action]} {item.role}", STYLES[item.action]))
+        words = list(_words(item, each, kinds, width))
+        fields = item.fields if item.action != "create" else ()
+        if words or fields or item.kind == "server":
+            yield from flow(line("  ") + name, words, width, 6)
+            yield from (row for field in fields for row in _difference(field, width))
+        else:
+            bare.setdefault(item.action, []).append(name)
+    # Parts of which there is no more to say share their lines.
+    for first, *others in bare.values():
+        yield from flow(line("  ") + first, others, width, 2)
 
 
-def _item(item: Item, within: Fold, width: int) -> Iterator[Text]:
-    head = line("  ", (f"{SIGNS[item.action]} {item.role}", STYLES[item.action]))
+def _words(item: Item, within: Fold, kinds: set[str], width: int) -> Iterator[Text]:
     # Where fields are listed, a reason that only names them says nothing more.
     obvious = item.reason in _PLAIN_REASONS or (item.fields and item.reason.endswith(" changed"))
-    words = [] if obvious else [line((f"({item.reason})", "dim"))]
-    if item.action == "create":
-        told = (field for field in item.fields if not _goes_unsaid(field, item, within))
-        words += (word for field in told for word in _settings(field, width - 6))
+    lead = within.items[0]
+    repeated = lead.kind == "server" and item is not lead and item.reason == lead.reason
+    if not (obvious or repeated):
+        yield line((f"({item.reason})", "dim"))
+    for field in item.fields if item.action == "create" else ():
+        if not _goes_unsaid(field, item, kinds):
+            yield from _settings(field, width - 6)
     if item.disrupts:
-        words.append(line(("takes the node down", "yellow")))
+        yield line(("takes the node down", "yellow"))
     if item.loses:
-        words.append(line((f"loses {item.loses}", "bold red")))
+        yield line((f"loses {item.loses}", "bold red"))
     if fate := _boot_volume(item, within):
-        words.append(line((fate, "bold")))
-    yield from flow(head, words, width, 6)
-    if item.action != "create":
-        for field in item.fields:
-            yield from _difference(field, width)
+        yield line((fate, "bold"))
 
 
 def _boot_volume(item: Item, within: Fold) -> str | None:
@@ -127,17 +139,24 @@ def _boot_volume(item: Item, within: Fold) -> str | None:
     return "boot volume kept" if volume != "delete" and not is_broken else None
 
 
-def _goes_unsaid(field: Field, item: Item, within: Fold) -> bool:
-    value = field.variants[0][1] or ""
-    if field.name in _UNSAID_FIELDS:
-        return True
-    if field.variants[1:] or "." in field.name:
+def _goes_unsaid(field: Field, item: Item, kinds: set[str]) -> bool:
+    if "." in field.name:  # A key of the user's own.
         return False
-    if value in ("no", item.role.partition("/")[2]) or f"{field.name}={value}" in _UNSAID_VALUES:
-        return True
-    # The parts that it refers to have lines of their own; only a floating IP chooses among them.
-    roles = {other.role for other in within.items}
-    return item.kind != "floating_ip" and roles >= set(value.split(", "))
+    key = item.role.partition("/")[2]
+
+    def is_part(value: str) -> bool:
+        kind, _, its_key = value.partition("/")
+        is_near = bool(its_key) and f"{key}/".startswith(f"{its_key}/")
+        return is_near or (kind in kinds and (bool(its_key) or field.name == kind))
+
+    def is_plain(value: str) -> bool:
+        if value in ("no", key) or f"{field.name}={value}" in _UNSAID_VALUES:
+            return True
+        # The parts that it refers to have lines of their own; a floating IP chooses among them.
+        return item.kind != "floating_ip" and all(map(is_part, value.split(", ")))
+
+    values = (new or "" for _, new, _ in field.variants)
+    return field.name in _UNSAID_FIELDS or all(map(is_plain, values))
 
 
 def _settings(field: Field, room: int) -> Iterator[Text]:
@@ -153,7 +172,9 @@ def _difference(field: Field, width: int) -> Iterator[Text]:
     for old, new, nodes in field.variants:
         head = line(f"      {field.name}: {old or '(none)'}")
         arrow = line(("-> ", "dim"), new or "(none)")
-        if head.cell_len + 1 + arrow.cell_len > width:
+        if old == f"(old {new})":
+            head, arrow = line(f"      {field.name}:"), line("the new one")
+        elif head.cell_len + 1 + arrow.cell_len > width:
             yield head
             head = line(" " * 7)
         head += line(" ") + arrow

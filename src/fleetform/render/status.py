@@ -1,6 +1,5 @@
 """`status` and `output`, for people."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +12,11 @@ from fleetform.render.plan import retained, whereabouts
 from fleetform.render.words import STYLES, Doc, counted, place, spans
 
 _STATES = {"running": "green", "stopped": "dim", "failed": "bold red", "missing": "red"}
+# A cloud's own outputs are long, and meant for programs.
+_MAIN_OUTPUTS = (
+    *("name", "group", "zone", "instance_id", "private_ips", "floating_ips", "root_volume_id"),
+    *("lb_ports", "admin_pass", "address"),
+)
 
 
 def status_lines(status: Doc, width: int = 80) -> Iterator[Text]:
@@ -109,11 +113,11 @@ def output_lines(outputs: Doc) -> Iterator[Text]:
             yield line()
         yield line((name, "bold"))
         for key, value in values.items():
-            if value or value == 0:
+            if value and key in _MAIN_OUTPUTS:
                 yield line((f"  {key}: ", "dim"), _value(value))
 
 
 def _value(value: Any) -> str:
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return ", ".join(value)
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, dict):
+        value = [f"{key} {item}" for key, item in value.items()]
+    return ", ".join(value) if isinstance(value, list) else str(value)
