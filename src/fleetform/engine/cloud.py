@@ -72,6 +72,10 @@ class Kind(ABC, Generic[R]):
         """Return why this cloud cannot create or update a resource so. Makes no request."""
         return ()
 
+    def check_removal(self, change: Change) -> Iterable[Problem]:
+        """Return why deleting `change.found` would do harm. Makes no request."""
+        return ()
+
     def explain(self, desired: R, found: Found[R]) -> str:
         """Return why a resource failed, and what may help."""
         return f"the cloud reports {found.status}{f': {found.fault}' if found.fault else ''}"
@@ -152,6 +156,8 @@ class Cloud(ABC):
         self.live: dict[Address, Found[Any]] = {}
         # What the plan being applied deletes or replaces.
         self.removing: set[Address] = set()
+        # The same by id, which tells a duplicate from the twin that stays.
+        self.removals: dict[str, Change] = {}
         self._peers: dict[str, Any] | None = None
 
     @abstractmethod

@@ -22,6 +22,8 @@ def check(plan: Plan, cloud: Cloud) -> None:
         node = cloud.nodes.get(change.address.node)
         if change.desired:
             problems += cloud.kinds[change.address.kind].check(change)
+        if change.removes and change.found:
+            problems += cloud.kinds[change.address.kind].check_removal(change)
         problems += _unresolved(change)
         problems += _impossible(change, node)
         problems += _forbidden(change, node, plan.intent.delete_data)

@@ -58,6 +58,7 @@ async def apply(
         current = await plan(cloud, intent)
         approve(current)
         cloud.removing = {change.address for change in current.changes if change.removes}
+        cloud.removals = {c.found.id: c for c in current.changes if c.removes and c.found}
         applier = Applier(cloud, current, listener, outcome)
         await applier.doom()
         await applier.run(order(current))
