@@ -1,28 +1,34 @@
 """OpenStack, as the engine sees it."""
 
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Awaitable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from fleetform.clouds.openstack import catalog, outputs, quotas
 from fleetform.clouds.openstack.auth import access_of, sign_in
+from fleetform.clouds.openstack.balancer.balancing import Balancing
+from fleetform.clouds.openstack.balancer.octavia import Octavia
 from fleetform.clouds.openstack.desire import desire
 from fleetform.clouds.openstack.floating_ip import FloatingIps
 from fleetform.clouds.openstack.kind import ApiKind
-from fleetform.clouds.openstack.port import Ports
+from fleetform.clouds.openstack.port.kind import Ports
 from fleetform.clouds.openstack.records import GroupRecords
 from fleetform.clouds.openstack.security_group import SecurityGroups
 from fleetform.clouds.openstack.server.kind import Servers
 from fleetform.clouds.openstack.server_group import ServerGroups
 from fleetform.clouds.openstack.service import Json, Service, translated
-from fleetform.clouds.openstack.volume import Volumes
+from fleetform.clouds.openstack.volume.kind import Volumes
 from fleetform.clouds.shared import together
 from fleetform.engine.calls import Calls
 from fleetform.engine.cloud import Cloud
-from fleetform.model.address import Ref
+from fleetform.model.address import Address, Ref
 from fleetform.model.plan import Observation, Target
-from fleetform.model.problems import FleetError, Problem
+from fleetform.model.problems import FleetError, Location, Problem, suggest
 from fleetform.model.resource import Resource
 from fleetform.spec import Fleet, Node
+
+# Roles that OpenStack's own policies never take for an administrator's.
+_ORDINARY = re.compile(r"_?member_?|manager|reader|creator|load-balancer_.*|heat_.*|swiftoperator")
 
 
 class OpenStack(Cloud):
@@ -35,6 +41,7 @@ class OpenStack(Cloud):
         self._sandbox, self._connection = bool(sandbox), sign_in(fleet, calls.timing, sandbox)
         self._target: Target | None = None
         self.project_id = ""
+        self._roles: list[str] = []
         self.extensions: set[str] = set()
         self.groups_in_use: set[str] = set()
 
@@ -42,6 +49,7 @@ class OpenStack(Cloud):
         self.neutron = Service(self._connection, calls, "network", 2)
         self.cinder = Service(self._connection, calls, "block-storage", 3)
         self.glance = Service(self._connection, calls, "image", 2)
+        self.octavia = Octavia(self._connection, calls, "load-balancer", 2)
 
         self.security_groups = SecurityGroups(self, self.neutron)
         self.server_groups = ServerGroups(self, self.nova)
@@ -49,12 +57,14 @@ class OpenStack(Cloud):
         self.volumes = Volumes(self, self.cinder)
         self.floating_ips = FloatingIps(self, self.neutron)
         self.servers = Servers(self, self.nova)
+        self.balancing = Balancing(self)
         # In the order of reading: each may refer to those before it.
         self.collections: list[ApiKind[Any]] = [
             self.security_groups,
             self.server_groups,
             self.ports,
             self.volumes,
+            *self.balancing.collections,
             self.floating_ips,
             self.servers,
         ]
@@ -71,6 +81,7 @@ class OpenStack(Cloud):
                     "cinder": self.cinder.open(microversions=True),
                     "neutron": self.neutron.open(),
                     "glance": self.glance.open(),
+                    "octavia": self.octavia.open(),
                 }
             )
             self._target = target
@@ -78,19 +89,22 @@ class OpenStack(Cloud):
 
     async def observe(self) -> Observation:
         target = await self.open()
-        jobs = catalog.listings(self) | {
-            each.kinds[0]: each.list_all() for each in self.collections
-        }
+        plain = (each for each in self.collections if each.service is not self.octavia)
+        jobs: dict[str, Awaitable[Any]] = {each.kinds[0]: each.list_all() for each in plain}
+        jobs |= {**catalog.listings(self), "balancing": self.balancing.list_all()}
         jobs["extensions"] = self.neutron.list("/extensions", "extensions")
         lists = await together(jobs)
+        lists |= lists.pop("balancing")
         self.catalog = catalog.make_catalog(lists)
         self.extensions = {each["alias"] for each in lists["extensions"]}
         self.groups_in_use = {id_ for p in lists["port"] for id_ in p.get("security_groups") or ()}
         self.security_groups.take_stock(lists["security_group"])
         self.floating_ips.take_stock(lists["floating_ip"])
+        self.balancing.take_stock(lists["floating_ip"])
         for each in self.collections:
             each.absorb(lists[each.kinds[0]], whole=True)
         self.servers.absorb(await self._unlisted_servers())
+        self.balancing.hide_duplicates_parts()
         return Observation(
             target=target,
             found=[found for each in self.collections for found in each.ours.values()],
@@ -102,7 +116,7 @@ class OpenStack(Cloud):
                 if id_ not in each.ours
                 for claim in each.foreign_claims(raw)
             },
-            notes=tuple(self.server_groups.broken_promises()),
+            notes=(*self.server_groups.broken_promises(), *self.balancing.notes),
         )
 
     def desire(self, nodes: Mapping[str, Node], seen: Observation) -> Iterable[Resource]:
@@ -118,14 +132,29 @@ class OpenStack(Cloud):
         return outputs.node_outputs(self, node)
 
     def balancer_outputs(self, name: str) -> dict[str, Any] | None:
-        return None
+        return self.balancing.outputs(name)
 
     def port_ref(self, port_id: str) -> Ref:
         """Return what a floating IP leads to."""
-        return self.ports.ref(port_id)
+        return self.balancing.balancers.at_port(port_id) or self.ports.ref(port_id)
 
     def port_id(self, ref: Ref) -> str:
-        return self.id_of(ref)
+        id_ = self.id_of(ref)
+        is_vip = isinstance(ref, Address) and ref.kind == "balancer"
+        return self.balancing.balancers.raw[id_]["vip_port_id"] if is_vip else id_
+
+    def lacking(self, extension: str, setting: str, at: Location) -> Iterator[Problem]:
+        """Refuse a setting that needs an extension which this Neutron does not have."""
+        if extension not in self.extensions:
+            cause = f"Its Neutron lacks the extension {extension}."
+            yield Problem(f"This cloud has no {setting}", cause, "Remove the setting.", at)
+
+    def forbidding(self, setting: str, at: Location) -> Iterator[Problem]:
+        """Refuse an administrator's setting. A role that we do not know may have been given it."""
+        if self._roles and all(_ORDINARY.fullmatch(role.lower()) for role in self._roles):
+            cause = f"These credentials have only the roles {', '.join(sorted(self._roles))}."
+            fix = "Remove the setting, or use an administrator's credentials."
+            yield Problem(f"{setting} is for administrators", cause, fix, at)
 
     def close(self) -> None:
         self._connection.session.session.close()
@@ -144,13 +173,18 @@ class OpenStack(Cloud):
                     self.fleet.locate("project"),
                 )
             )
-        self.project_id = access.project_id
+        self.project_id, self._roles = access.project_id, access.role_names or []
         endpoints = access.service_catalog.get_endpoints_data("compute").get("compute", ())
         regions = sorted({each.region_name or "" for each in endpoints})
         region = self._connection.config.get_region_name() or (regions[0] if regions else "")
         if len(regions) > 1 and not self._connection.config.get_region_name():
             cause = f"This cloud has {', '.join(regions)}."
             raise FleetError(Problem("No region is chosen", cause, "Set `region` in the file."))
+        if regions and region not in regions:
+            cause, at = "The cloud's catalog has no Nova there.", self.fleet.locate("region")
+            raise FleetError(
+                Problem(f"Unknown region {region}", cause, suggest(region, regions), at)
+            )
         return Target("openstack", access.username, access.project_name, region, self._sandbox)
 
     async def _unlisted_servers(self) -> list[Json]:

@@ -47,7 +47,7 @@ def node_outputs(cloud: "OpenStack", node: Node) -> dict[str, Any]:
     outputs: dict[str, Any] = {
         "floating_ips": floating,
         "root_volume_id": root.id if root else None,
-        "lb_ports": {},
+        "lb_ports": cloud.balancing.node_ports(node.key),
     }
     if server is None:
         return outputs

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection
 from typing import TYPE_CHECKING
 
+from fleetform.clouds.openstack.balancer.balancing import QUOTAS
 from fleetform.clouds.shared import together
 from fleetform.engine.calls import CloudError
 
@@ -77,8 +78,13 @@ async def _neutron(cloud: "OpenStack") -> Readings:
     }
 
 
+async def _octavia(cloud: "OpenStack") -> Readings:
+    return await cloud.balancing.quotas()
+
+
 _READERS: list[tuple[Callable[["OpenStack"], Awaitable[Readings]], Collection[str]]] = [
     (_nova, _NOVA),
     (_cinder, _CINDER),
     (_neutron, _NEUTRON),
+    (_octavia, QUOTAS),
 ]

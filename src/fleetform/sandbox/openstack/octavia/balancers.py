@@ -73,7 +73,7 @@ class Balancers(Part):
             raise HttpError(
                 400, f"Validation failure: Cannot delete Load Balancer {id} with children"
             )
-        claim(cloud, id)
+        claim(cloud, id, also_from="ERROR")
         mark(cloud, self.kind, balancer, "PENDING_DELETE")
         return Response(204)
 

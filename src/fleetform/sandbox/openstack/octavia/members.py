@@ -56,6 +56,11 @@ class Members(Part):
             self.check_unique(cloud, doc, f"{doc['_pool']} {where}", message)
 
 
+# What a batch gives a member that it names without these settings.
+RESET: Doc = {
+    **dict.fromkeys(("weight", "backup", "monitor_address", "monitor_port")),
+    "admin_state_up": True,
+}
 MEMBERS = Members()
 MEMBERS.serve()
 
@@ -77,7 +82,8 @@ def replace_members(cloud: Cloud, call: Call, pool_id: str) -> Response:
             mark(cloud, "member", member, "PENDING_DELETE")
     for body, old in pairs:
         if old:
-            MEMBERS.edit(cloud, old, {key: body[key] for key in body.keys() - rules.keys()})
+            edits = {key: body[key] for key in body.keys() - rules.keys()}
+            MEMBERS.edit(cloud, old, RESET | edits)
         else:
             MEMBERS.add(cloud, body, place)
     return Response(202)

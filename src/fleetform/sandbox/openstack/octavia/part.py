@@ -35,10 +35,10 @@ for _kind in KINDS:
     indexed(_kind, "id", "_pool", "default_pool_id", "_balancer", "name", "tags", extra=_keys)
 
 
-def claim(cloud: Cloud, balancer_id: str) -> None:
+def claim(cloud: Cloud, balancer_id: str, also_from: str = "") -> None:
     """Starts a change to a balancer or any part of it, or refuses because one is under way."""
     balancer = cloud.need("loadbalancer", balancer_id)
-    if balancer["provisioning_status"] != "ACTIVE":
+    if balancer["provisioning_status"] not in ("ACTIVE", also_from):
         raise HttpError(409, f"Load Balancer {balancer_id} is immutable and cannot be updated.")
     mark(cloud, "loadbalancer", balancer, "PENDING_UPDATE")
     cloud.later(finish_balancer, "loadbalancer", balancer)

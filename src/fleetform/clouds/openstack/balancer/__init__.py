@@ -1,0 +1,1 @@
+"""Load balancers on Octavia. `balancing.Balancing` is the way in."""
