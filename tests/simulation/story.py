@@ -7,7 +7,7 @@ from collections import Counter
 import fleetform
 from tests.simulation.machine import Machine
 
-IMAGES, FLAVORS = ("ubuntu-22.04", "ipxe"), ("m1.small", "m1.large")
+IMAGES, FLAVORS = ("ubuntu-22.04", "ipxe"), ("m1.small", "small")
 
 
 def play(seed, folder, steps=5):
@@ -63,7 +63,7 @@ class Story:
     # What users and other software do.
 
     def scale(self):
-        name, group = self.any_group("scale")
+        _, group = self.any_group("scale")
         group["count"] = self.dice.randint(1, 3)
 
     def remove(self):

@@ -5,9 +5,10 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from fleetform.clouds.openstack.server.boot import MULTIATTACH
-from fleetform.clouds.openstack.server.resource import Server, attached_volumes
+from fleetform.clouds.openstack.server.resource import Server, attached_volumes, volume_refs
 from fleetform.clouds.openstack.service import Json
 from fleetform.engine.calls import CloudError
+from fleetform.model.address import Lookup
 from fleetform.model.resource import Found
 
 if TYPE_CHECKING:
@@ -38,8 +39,8 @@ class Attachments:
                 await self._until_device(port, "")
 
     async def attach_volume(self, server: str, volume: str, device: str | None) -> None:
+        await self.free_volume(volume)
         async with self._turns[server]:
-            await self.free_volume(volume)
             body = {
                 "volumeAttachment": {"volumeId": volume} | ({"device": device} if device else {})
             }
@@ -70,19 +71,32 @@ class Attachments:
             )
 
     async def free_port(self, port: str) -> None:
-        """Clear what a deleted server may have left on a port."""
-        if not self.cloud.ports.raw.get(port, {}).get("device_id"):
-            return
-        if (device := await self._device(port)) and not await self.cloud.servers.fetch_one(device):
+        """Clear what a deleted server may have left on a port. Nova refuses a strange DNS name."""
+        ports = self.cloud.ports
+        if ports.raw[port]["device_id"] and (device := await self._device(port)):
+            if await self.cloud.servers.fetch_one(device):
+                return
             await self._unclaim(port)
+        if ports.raw[port].get("dns_name"):
+            await ports.amend(port, {"dns_name": ""})
 
     async def free_volume(self, volume: str) -> None:
-        """Wait for a volume that the last server is still giving up."""
+        """Wait for a volume that its last server is giving up, or take it from another node."""
         known = self.cloud.volumes.raw.get(volume, {})
-        if known.get("status") != "available" and not known.get("multiattach"):
-            await self.cloud.volumes.watch(
-                volume, lambda raw: not raw or raw["status"] != "detaching", "detach"
-            )
+        if known.get("status") == "available" or known.get("multiattach"):
+            return
+        raw = await self.cloud.volumes.watch(
+            volume, lambda raw: not raw or raw["status"] != "detaching", "detach"
+        )
+        borrowed = raw if volume not in self.cloud.volumes.ours else None
+        for attachment in borrowed["attachments"] if borrowed else ():
+            holder = self.cloud.servers.ours.get(attachment["server_id"])
+            if holder and not self._wants(holder, volume):
+                await self.detach_volume(holder.id, volume)
+
+    def _wants(self, server: Found[Server], volume: str) -> bool:
+        node = self.cloud.nodes.get(server.address.node)
+        return node is not None and Lookup(volume) in volume_refs(self.cloud, node)
 
     async def spare(self, found: Found[Server]) -> None:
         """Keep Nova from deleting, with an adopted server, what the plan keeps."""
@@ -103,13 +117,14 @@ class Attachments:
                 path = f"/servers/{found.id}/os-volume_attachments/{id_}"
                 await cloud.nova.put(path, body, version=_EDITABLE_DELETION)
         for port in list(cloud.ports.by_node[found.address.node].values()):
-            # Nova deletes the ports that it made itself, which are no older than the server.
-            made_by_nova = port.raw["device_id"] == found.id and port.created >= found.created
-            if made_by_nova and port.address not in cloud.removing:
+            # Nova deletes the ports that it made itself, which are nameless and came later.
+            made_by_nova = not port.raw["name"] or port.created > found.created
+            attached = port.raw["device_id"] == found.id
+            if made_by_nova and attached and port.address not in cloud.removing:
                 await self._unclaim(port.id)
 
     async def _unclaim(self, port: str) -> None:
-        await self.cloud.ports.put(port, {"device_id": "", "device_owner": ""})
+        await self.cloud.ports.amend(port, {"device_id": "", "device_owner": ""})
 
     async def _device(self, port: str) -> str:
         raw = await self.cloud.ports.watch(port, lambda _: True, "be read")

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from fleetform.clouds.openstack.cloud import OpenStack
 
 _BUSY = {"BUILD", "REBUILD", "RESIZE", "REVERT_RESIZE", "REBOOT", "HARD_REBOOT", "PASSWORD"}
+SHELVED = "shelved_offloaded"
+# Only administrators may offload a shelved server, so the cloud does that in its own time.
+_POWER = {"SHELVED": SHELVED, "MIGRATING": "active"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +31,10 @@ class Server(Machine):
     boot_device: Json = replaces({}, remembered="digest", setting="boot_volume")
     boot_ports: frozenset[Address] = replaces(frozenset(), remembered="digest", setting="nics")
     ports: frozenset[Address] = updates(frozenset(), setting="nics")
+    # Of its ports. Nova puts the hostname there as it attaches one, so ours must come after.
+    dns_names: dict[Address, str] = updates({}, shared=True, setting="nics")
     volumes: frozenset[Ref] = updates(frozenset(), shared=True, setting="volumes")
-    key_pair: Lookup | None = replaces(None, remembered="text", setting="key_pair")
+    key_pair: Lookup | None = replaces(None, remembered="digest", setting="key_pair")
     server_group: Ref | None = replaces(None, remembered="text", setting="server_group")
     user_data: str | None = replaces(None, remembered="digest", secret=True, setting="user_data")
     config_drive: bool | None = replaces(None, remembered="text", setting="config_drive")
@@ -37,8 +42,8 @@ class Server(Machine):
         {}, remembered="digest", secret=True, setting="personalities"
     )
     hints: Json = replaces({}, remembered="digest", setting="scheduler_hints")
-    hypervisor: str | None = replaces(None, remembered="text", setting="hypervisor_hostname")
-    zone_hints: str | None = replaces(None, remembered="text", setting="zone_hints")
+    hypervisor: str | None = replaces(None, remembered="digest", setting="hypervisor_hostname")
+    zone_hints: str | None = replaces(None, remembered="digest", setting="zone_hints")
     network_mode: str | None = replaces(None, remembered="text", setting="network_mode")
     metadata: dict[str, str] = updates({}, shared=True, setting="metadata")
     tags: frozenset[str] = updates(frozenset(), shared=True, setting="tags")
@@ -68,11 +73,11 @@ def desire_server(
     catalog, settings = cloud.catalog, settings_of(node)
     boot = settings.boot_volume
     flavor = catalog.flavors.find(settings.flavor, node, "flavor")
-    scheduling = hints(settings.scheduler_hints)
+    scheduling, fields = _scheduling(hints(settings.scheduler_hints)), machine_basics(node)
     if name := scheduling.pop("group", None):
         group = catalog.server_groups.find(name, node, "scheduler_hints", "group")
-    if "query" in scheduling:
-        scheduling["query"] = json.dumps(scheduling["query"])
+        if "scheduler_hints" in fields["ignored"]:
+            fields["ignored"] |= {"server_group"}
     device = ("device_type", "disk_bus", "guest_format")
     return Server(
         address=Address(node.key, "server"),
@@ -86,6 +91,11 @@ def desire_server(
             Address(node.key, "port", n.key) for n in settings.nics if not n.hotplug
         ),
         ports=frozenset(Address(node.key, "port", nic.key) for nic in settings.nics),
+        dns_names={
+            Address(node.key, "port", n.key): n.dns_name.lower()
+            for n in settings.nics
+            if n.dns_name
+        },
         volumes=frozenset(volume_refs(cloud, node)),
         key_pair=catalog.key_pairs.find(settings.key_pair, node, "key_pair")
         if settings.key_pair
@@ -110,18 +120,27 @@ def desire_server(
         # Nova shows no zone while a server is being scheduled, or is shelved.
         home=node.zone or "",
         after=peers if node.reads_peers else (),
-        **machine_basics(node),
+        **fields,
     )
+
+
+def _scheduling(wanted: Json) -> Json:
+    if isinstance(query := wanted.get("query"), list):
+        # Nova cannot compare a host's numbers with text.
+        wanted["query"] = json.dumps([int(x) if str(x).isdecimal() else x for x in query])
+    address, slash, length = wanted.get("build_near_host_ip", "").partition("/")
+    return wanted | ({"build_near_host_ip": address, "cidr": f"/{length}"} if slash else {})
 
 
 def volume_refs(cloud: "OpenStack", node: Node) -> dict[Ref, str | None]:
     """Return the node's data volumes in the file's order, each with its device."""
-    return {
-        cloud.catalog.volumes.find(volume.id, node, "volumes", key, "id")
-        if volume.id
-        else Address(node.key, "volume", key): volume.device
-        for key, volume in settings_of(node).volumes.items()
-    }
+    refs: dict[Ref, str | None] = {}
+    for key, volume in settings_of(node).volumes.items():
+        ref: Ref = Address(node.key, "volume", key)
+        if volume.id:
+            ref = cloud.catalog.volumes.find(volume.id, node, "volumes", key, "id")
+        refs[ref] = volume.device
+    return refs
 
 
 def read_server(cloud: "OpenStack", raw: Json, mark: Mark) -> Found[Server]:
@@ -137,7 +156,7 @@ def read_server(cloud: "OpenStack", raw: Json, mark: Mark) -> Found[Server]:
     ports, disks = cloud.ports.by_node[node].values(), cloud.volumes.by_node[node].values()
     attached = {cloud.volumes.ref(id_) for id_ in attached_volumes(raw)}
     root = Address(node, "boot_volume")
-    plugged = frozenset(port.address for port in ports if port.raw["device_id"] == raw["id"])
+    plugged = {port.address: port.raw for port in ports if port.raw["device_id"] == raw["id"]}
     server = Server(
         address=mark.address,
         name=raw["name"],
@@ -145,13 +164,13 @@ def read_server(cloud: "OpenStack", raw: Json, mark: Mark) -> Found[Server]:
         flavor=named,
         image=catalog.images.by_id(raw["image"]["id"]) if raw["image"] else None,
         boot_volume=root if "boot_volume" in mark.notes else None,
-        ports=plugged,
+        ports=frozenset(plugged),
+        dns_names={key: name for key, port in plugged.items() if (name := port.get("dns_name"))},
         volumes=frozenset(attached - {root}),
         key_pair=Lookup(raw["key_name"]) if raw.get("key_name") else None,
         metadata=marks.from_tags(raw["metadata"])[1],
         tags=frozenset(raw.get("tags") or ()),
-        # A live migration leaves a server as active as before.
-        power_state="active" if status == "MIGRATING" else status.lower(),
+        power_state=_POWER.get(status, status.lower()),
         running=status in ("ACTIVE", "MIGRATING"),
         size=_size(flavor),
         holds=frozenset(
