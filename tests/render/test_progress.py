@@ -29,6 +29,12 @@ def test_a_run_ends_with_what_was_done_what_failed_and_why_and_what_was_skipped(
     )
 
 
+def test_what_was_deleted_and_made_again_counts_as_replaced():
+    done = [event("done", "a", "delete"), event("done", "a"), event("done", "b", "delete")]
+
+    assert done_line(Outcome(done), 1).plain == "Done: 1 replaced, 1 deleted (1.0 s)."
+
+
 def test_a_clouds_message_cannot_drive_the_terminal():
     failure = event("failed", NASTY, message=NASTY)
 

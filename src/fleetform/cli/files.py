@@ -126,7 +126,7 @@ def _report(options: Options, before: set[str], path: Path) -> None:
         return terminal.say(f"{path} says that already.")
     what = f"Added {spans(after - before)} to" if after - before else None
     what = what or f"Removed {spans(before - after)} from"
-    return terminal.say(f"{what} {path}. Run `fleetform apply` to carry that out.")
+    return terminal.say(f"{what} {path}. The next `apply` carries that out.")
 
 
 def _name_after(path: Path) -> str:

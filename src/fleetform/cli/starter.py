@@ -7,7 +7,7 @@ SCHEMA_FILE = "fleet.schema.json"
 _FILE = Template("""\
 # yaml-language-server: $$schema=$schema
 fleet: $name
-id: "$id"  # Tells this fleet from any other of the same name. Never change it.
+id: "$id"  # Tells it from other fleets of this name. Keep it.
 cloud: $cloud
 $place
 # The sandbox accepts any names here. A real cloud needs its own.

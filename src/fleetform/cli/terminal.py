@@ -1,5 +1,6 @@
 """Results go to stdout. Progress, questions, logs and errors go to stderr."""
 
+import io
 import json
 import logging
 import os
@@ -26,6 +27,8 @@ def reset() -> None:
     """Start a command with no secrets known and no logs shown."""
     _redactors.clear()
     _console.cache_clear()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the locale's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Without a handler Python prints warnings, and an SDK's may quote a request.
     if not logging.getLogger().handlers:
         logging.getLogger().addHandler(logging.NullHandler())
@@ -130,7 +133,7 @@ def progress() -> Iterator["Listener"]:
     from fleetform.render.progress import Board, event_line
 
     console, board = _console(True), Board()
-    is_live = console.is_terminal and not console.is_dumb_terminal
+    is_live = sys.stderr.isatty() and console.is_terminal and not console.is_dumb_terminal
 
     def listen(event: "Event | str") -> None:
         if isinstance(event, str):

@@ -72,7 +72,11 @@ def fold(changes: Iterable[Doc]) -> list[Fold]:
 def _general(text: str | None, node: str) -> str | None:
     if not (text and node and node in text):
         return text
-    return re.sub(rf"(?<![^\W_]){re.escape(node)}(?![^\W_])", NODE, text)
+    general, *pieces = text.split(node)
+    for piece in pieces:
+        is_in_a_word = general[-1:].isalnum() or piece[:1].isalnum()
+        general += (node if is_in_a_word else NODE) + piece
+    return general
 
 
 def _role(change: Doc) -> str:

@@ -82,16 +82,16 @@ def retained(volumes: list[Doc]) -> str:
 def change_blocks(plan: Doc, width: int) -> Iterator[list[Text]]:
     kinds = {change["kind"] for change in plan["changes"]}
     for each in fold(plan["changes"]):
-        yield list(_fold(each, kinds, width))
+        yield list(_fold(each, "delete" if plan["destroy"] else each.action, kinds, width))
 
 
-def _fold(each: Fold, kinds: set[str], width: int) -> Iterator[Text]:
+def _fold(each: Fold, action: str, kinds: set[str], width: int) -> Iterator[Text]:
     if each.nodes:
         # Nodes that change or go are always named in full.
-        names = spans(each.nodes, 6 if each.action == "create" else None)
+        names = spans(each.nodes, 6 if action == "create" else None)
         count = f" ({counted(len(each.nodes), 'node')})" if each.nodes[1:] else ""
-        heading = f"{SIGNS[each.action]} {names}{count}"
-        yield from paragraph(heading, width, f"bold {STYLES[each.action]}", rest="  ")
+        heading = f"{SIGNS[action]} {names}{count}"
+        yield from paragraph(heading, width, f"bold {STYLES[action]}", rest="  ")
     else:
         yield line(("Shared", "bold"))
     bare: dict[str, list[Text]] = {}
@@ -152,6 +152,8 @@ def _goes_unsaid(field: Field, item: Item, kinds: set[str]) -> bool:
     def is_plain(value: str) -> bool:
         if value in ("no", key) or f"{field.name}={value}" in _UNSAID_VALUES:
             return True
+        if field.name == "name":
+            return bool(key) and value.endswith(f"-{key}")  # Named after its server.
         # The parts that it refers to have lines of their own; a floating IP chooses among them.
         return item.kind != "floating_ip" and all(map(is_part, value.split(", ")))
 

@@ -22,7 +22,7 @@ _WORDS = {
     "update": ("updating", "updated"),
     "delete": ("deleting", "deleted"),
     "before": ("running `before`", "going down"),
-    "ready": ("waiting until ready", "ready"),
+    "ready": ("waiting until ready", "back in service"),
 }
 _WRITES = ("create", "update", "delete")
 _ROWS = 8
@@ -85,7 +85,15 @@ class Board:
 
 def done_line(outcome: Outcome, seconds: float) -> Text:
     counts = Counter(event.verb for event in outcome.done)
-    parts = [f"{counts[verb]} {_WORDS[verb][1]}" for verb in _WRITES if counts[verb]]
+    made, gone = ({e.address for e in outcome.done if e.verb == v} for v in ("create", "delete"))
+    replaced = len(made & gone)
+    totals = {
+        "created": counts["create"] - replaced,
+        "updated": counts["update"],
+        "replaced": replaced,
+        "deleted": counts["delete"] - replaced,
+    }
+    parts = [f"{number} {word}" for word, number in totals.items() if number]
     parts = parts or ["nothing changed"]
     for word, events in ("failed", outcome.failed), ("skipped", _work(outcome.skipped)):
         parts += [f"{len(events)} {word}"] if events else []
