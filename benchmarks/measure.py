@@ -1,0 +1,121 @@
+"""Run one command against a server, and record what it cost both."""
+
+import multiprocessing
+import os
+import subprocess
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+import fleetform
+from fleetform.sandbox import Sandbox
+
+LAB = Path(os.environ.get("LAB_HOME") or "~/.cache/openstack-lab").expanduser()
+
+
+@dataclass(frozen=True)
+class Cost:
+    wall: float
+    cpu: float
+    memory: float  # MB: the peak of the client's processes together.
+    requests: int
+    server_cpu: float
+
+
+class NoServer:
+    def counters(self) -> tuple[int, float]:
+        return 0, 0.0
+
+
+class SandboxServer:
+    """A sandbox in a process of its own, so that its CPU is nobody else's."""
+
+    def __init__(self, cloud: str) -> None:
+        self.cloud = cloud
+
+    def __enter__(self) -> "SandboxServer":
+        self.pipe, theirs = multiprocessing.Pipe()
+        self.process = multiprocessing.Process(
+            target=_serve, args=(self.cloud, theirs), daemon=True
+        )
+        self.process.start()
+        self.url, self.environment = self.pipe.recv()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+
+    def counters(self) -> tuple[int, float]:
+        return self._ask("set", {})
+
+    def set(self, **settings: float) -> None:
+        self._ask("set", settings)
+
+    def stock(self, path: Path) -> None:
+        self._ask("stock", path)
+
+    def _ask(self, *message: object) -> tuple[int, float]:
+        self.pipe.send(message)
+        return self.pipe.recv()
+
+
+def _serve(cloud: str, pipe) -> None:
+    with Sandbox(cloud) as sandbox:
+        pipe.send((sandbox.url, sandbox.environment()))
+        while True:
+            verb, argument = pipe.recv()
+            if verb == "stock":
+                sandbox.stock(fleetform.load([argument]))
+            else:
+                for name, value in argument.items():
+                    setattr(sandbox.settings, name, value)
+            pipe.send((sandbox.requests.total, time.process_time()))
+
+
+class LabServer:
+    """Real OpenStack. It counts the requests that its services make of each other too."""
+
+    def counters(self) -> tuple[int, float]:
+        logs = (LAB / "logs").glob("*-api.log")
+        requests = sum(log.read_bytes().count(b"ACCESS ") for log in logs)
+        leaders = [psutil.Process(int(f.read_text().split()[0])) for f in LAB.glob("run/*.pid")]
+        family = [each for leader in leaders for each in (leader, *leader.children(recursive=True))]
+        return requests, sum(sum(each.cpu_times()[:2]) for each in family)
+
+
+def measure(command: list, folder: Path, env: dict[str, str], server) -> Cost:
+    requests, server_cpu = server.counters()
+    peak, done = 0, threading.Event()
+
+    def sample(leader: psutil.Process) -> None:
+        nonlocal peak
+        while not done.wait(0.25):
+            with suppress(psutil.Error):
+                family = [leader, *leader.children(recursive=True)]
+                peak = max(peak, sum(each.memory_info().rss for each in family))
+
+    with tempfile.TemporaryFile() as log:
+        began = time.monotonic()
+        process = subprocess.Popen(
+            command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
+        threading.Thread(target=sample, args=[psutil.Process(process.pid)], daemon=True).start()
+        _, status, usage = os.wait4(process.pid, 0)
+        wall, process.returncode = time.monotonic() - began, os.waitstatus_to_exitcode(status)
+        done.set()
+        if process.returncode:
+            log.seek(0)
+            raise SystemExit(f"{command} failed:\n{log.read().decode()[-3000:]}")
+    requests_now, server_cpu_now = server.counters()
+    return Cost(
+        wall=round(wall, 2),
+        cpu=round(usage.ru_utime + usage.ru_stime, 2),
+        memory=round(max(peak, usage.ru_maxrss * 1024) / 1e6),
+        requests=requests_now - requests,
+        server_cpu=round(server_cpu_now - server_cpu, 2),
+    )
