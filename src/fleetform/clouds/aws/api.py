@@ -17,7 +17,8 @@ from fleetform.engine.calls import Calls, CloudError, Failure
 Doc = dict[str, Any]
 
 FILTER_VALUES = 200
-UNPAGED = {"ec2:DescribeAddresses", "ec2:DescribeKeyPairs", "ec2:DescribePlacementGroups"}
+# Given a page size, DescribeImages walks through every public image, page by empty page.
+UNPAGED = {"ec2:DescribeAddresses", "ec2:DescribeImages", "ec2:DescribeKeyPairs"}
 PAGE_SIZES = {"ec2:DescribeVolumes": 500, "ec2:DescribeInstanceTypes": 100}
 # What a resource answers while it lets go of another, or changes state.
 BUSY = {
@@ -57,8 +58,8 @@ class Api:
 
     async def where(self, action: str, key: str, name: str, values: Iterable[str]) -> list[Doc]:
         """List what has one of `values`. Unlike an id parameter, a filter lets some be missing."""
-        # In a filter, * and ? are wildcards.
-        wanted = sorted({v.translate({42: "?", 92: "?"}) for v in values})
+        # In a filter, * and \ are special; ? matches either.
+        wanted = sorted({value.replace("*", "?").replace("\\", "?") for value in values})
         starts = range(0, len(wanted), FILTER_VALUES)
         chunks = ([{"Name": name, "Values": wanted[i : i + FILTER_VALUES]}] for i in starts)
         jobs = {str(i): self.pages(action, key, Filters=chunk) for i, chunk in enumerate(chunks)}

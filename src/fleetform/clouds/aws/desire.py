@@ -125,6 +125,8 @@ class _Builder:
         profile, public = settings.iam_instance_profile or "", settings.floating_ip
         key_pair, flavor = settings.key_pair, self.catalog.flavor(node)
         self._check_nics(flavor)
+        common = machine_basics(node)
+        common["zone"] = self.site.zone or None
         yield Instance(
             address=self.at("server"),
             # An Elastic IP cannot be associated while the instance is pending.
@@ -149,7 +151,7 @@ class _Builder:
             imds_tokens=settings.imds.tokens,
             imds_hop_limit=settings.imds.hop_limit,
             **_ebs(settings.boot_volume, "root_"),
-            **machine_basics(node) | {"zone": self.site.zone or None},
+            **common,
         )
 
     def _image(self) -> Lookup:

@@ -56,7 +56,9 @@ def translated(error: Exception, action: str) -> CloudError:
         return CloudError(f"there are no usable AWS credentials: {text}", fix=SIGN_IN)
     if isinstance(error, boto.BotoCoreError | ValueError):
         return CloudError(f"{action} could not be sent: {text}", fix="Check the AWS settings.")
-    return CloudError(f"the answer to {action} cannot be read", Failure.UNSURE)
+    # What botocore cannot parse is mostly a web server's own error page.
+    code = "500" if "500 Internal Server Error" in text else ""
+    return CloudError(f"the answer to {action} cannot be read", Failure.UNSURE, code=code)
 
 
 def _last(text: str) -> str:

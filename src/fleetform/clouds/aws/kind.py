@@ -3,12 +3,13 @@
 import secrets
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from fleetform.clouds.aws.api import FILTER_VALUES, Doc
 from fleetform.clouds.aws.tags import FLEET_FILTER, split, tag_list, tags_of, unique_name
 from fleetform.engine.calls import CloudError, Failure
-from fleetform.engine.cloud import Kind, R
+from fleetform.engine.cloud import Kind, R, Update
 from fleetform.model.address import Address
 from fleetform.model.marks import TAG_PREFIX, Mark, to_tags
 from fleetform.model.resource import Found, State
@@ -40,7 +41,7 @@ class Tagged(Kind[R]):
         """Add to our own resources' documents what the listing does not show."""
 
     def mark_of(self, doc: Doc) -> Mark | None:
-        mark = split(doc)[0]
+        mark = self.cloud.assumed.get(doc[self.id_key]) or split(doc)[0]
         ours = mark and mark.fleet == self.cloud.fleet.name and mark.address.kind == self.name
         return mark if ours else None
 
@@ -61,6 +62,17 @@ class Tagged(Kind[R]):
     def found(self, resource: R, doc: Doc, mark: Mark, **more: Any) -> Found[R]:
         more.setdefault("state", State.READY)
         return Found(resource=resource, id=doc[self.id_key], mark=mark, raw=doc, **more)
+
+    async def update(self, update: Update[R]) -> None:
+        """Listings show a change late. Give them a while, or the engine would make it again."""
+
+        def shown(found: Found[R]) -> bool:
+            diffs = self.cloud.owner.differences(update.desired, found)
+            return found.mark == update.mark and all(diff.rule.replaces for diff in diffs)
+
+        await super().update(update)
+        with suppress(CloudError):
+            await self.wait(update.found.id, shown, "show the change", 3 * self.timing.settle)
 
     async def write_mark(self, found: Found[R], mark: Mark | None) -> None:
         new = to_tags(mark)
@@ -94,7 +106,11 @@ class Ec2Kind(Tagged[R]):
     async def fetch(self, ids: Collection[str] | None) -> list[Doc]:
         if ids is not None and len(ids) <= FILTER_VALUES:
             return await self.where(self.id_filter, ids)
-        return await self.where(FLEET_FILTER, [self.cloud.fleet.name])
+        docs = await self.where(FLEET_FILTER, [self.cloud.fleet.name])
+        assumed = {
+            id_ for id_, mark in self.cloud.assumed.items() if mark.address.kind == self.name
+        }
+        return docs + await self.where(self.id_filter, assumed - {doc[self.id_key] for doc in docs})
 
     async def where(self, name: str, values: Iterable[str]) -> list[Doc]:
         return await self.api.where(self.action, self.key, name, values)
@@ -147,7 +163,9 @@ class ElbKind(Tagged[R]):
         """A repeated create succeeds even if what is there is somebody else's."""
         [doc] = await self.with_tags([doc], None)
         if "Tags" in doc and (not (seen := self.mark_of(doc)) or seen.address != mark.address):
-            raise CloudError(f"{doc[self.id_key]} is in the way, and is not part of this fleet")
+            # Unsure, as its tags may only be late.
+            message = f"{doc[self.id_key]} is in the way, and is not part of this fleet"
+            raise CloudError(message, Failure.UNSURE)
         return str(doc[self.id_key])
 
     async def optional(self, action: str, **params: Any) -> Doc:

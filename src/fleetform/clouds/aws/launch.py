@@ -98,5 +98,5 @@ def _root(desired: Instance, image: Doc) -> list[Doc] | None:
 
 def root_of(image: Doc) -> Doc:
     mappings = image.get("BlockDeviceMappings", [])
-    roots = (each for each in mappings if each["DeviceName"] == image.get("RootDeviceName"))
-    return dict(next(roots, {}).get("Ebs", {}))
+    by_device = {each["DeviceName"]: each.get("Ebs", {}) for each in mappings}
+    return dict(by_device.get(image.get("RootDeviceName"), {}))

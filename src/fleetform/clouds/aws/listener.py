@@ -65,7 +65,7 @@ class Listeners(ElbKind[Listener]):
                 doc |= await self.optional(action, ListenerArn=doc[self.id_key])
 
     def read(self, doc: Doc, mark: Mark) -> Found[Listener]:
-        pool = next(iter(doc.get("DefaultActions", [])), {}).get("TargetGroupArn")
+        pool = next((each.get("TargetGroupArn") for each in doc.get("DefaultActions", [])), None)
         attributes = {each["Key"]: each["Value"] for each in doc.get("Attributes", [])}
         listener = Listener(
             address=mark.address,

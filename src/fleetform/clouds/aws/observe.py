@@ -31,11 +31,9 @@ async def observe(cloud: "Aws") -> Observation:
     # By itself first, so that bad credentials or a bad endpoint are reported once, and plainly.
     identity = await cloud.api.read("sts:GetCallerIdentity")
     kinds = cloud.tagged
-    jobs: dict[str, Any] = {
-        n: kinds[n].fetch(None) for n in ("server", "nic", "volume", "server_group")
-    }
-    listed = await together({**jobs, "catalog": cloud.catalog.load()})
-    listed |= listed.pop("catalog")
+    by_tag = {name: kinds[name].fetch(None) for name in ("server", "nic", "volume", "server_group")}
+    both = await together({"by tag": together(by_tag), "whole": cloud.catalog.load()})
+    listed = both["by tag"] | both["whole"]
     listed["server"] += await _unlisted(cloud, listed)
 
     cloud.addresses.clear()

@@ -2,9 +2,11 @@
 
 import os
 import threading
+from functools import cache
 from typing import Any
 
 import boto3  # type: ignore[import-untyped]
+import botocore.loaders  # type: ignore[import-untyped]
 import botocore.session  # type: ignore[import-untyped]
 from botocore.config import Config  # type: ignore[import-untyped]
 from botocore.configprovider import (  # type: ignore[import-untyped]
@@ -59,6 +61,7 @@ class Session:
     def _open(self) -> Any:
         fleet = self._fleet
         core = botocore.session.Session(_deaf() if self._sandbox else None)
+        core.register_component("data_loader", _loader(core.get_config_variable("data_path")))
         # Times are only ever sorted, and parsing them is a large part of reading a listing.
         core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
         if not self._sandbox:
@@ -70,6 +73,12 @@ class Session:
         zones = (node.zone[:-1] for node in fleet.nodes().values() if node.zone)
         region = fleet.region or next(zones, "us-east-1")
         return boto3.Session("sandbox", "sandbox", region_name=region, botocore_session=core)
+
+
+@cache
+def _loader(path: str | None) -> Any:
+    """EC2's description is large, so a process that connects many times reads it once."""
+    return botocore.loaders.create_loader(path)
 
 
 def _deaf() -> dict[str, tuple[Any, ...]]:

@@ -49,7 +49,10 @@ class Volumes(Ec2Kind[Volume]):
             address=mark.address,
             zone=doc["AvailabilityZone"],
             encrypted=doc.get("Encrypted", False),
-            **{name: doc.get(key) for name, key in ELASTIC.items()},
+            size=doc.get("Size"),
+            type=doc.get("VolumeType"),
+            iops=doc.get("Iops"),
+            throughput=doc.get("Throughput"),
         )
         return self.found(
             volume,
@@ -90,10 +93,7 @@ class Volumes(Ec2Kind[Volume]):
             for name, key in ELASTIC.items()
             if prefix + name in diffs or (retyped and name != "size")
         }
-        # After a lost reply, the first request's modification is in the way.
-        await self.api.remove(
-            "ec2:ModifyVolume", "IncorrectModificationState", VolumeId=id_, **changes
-        )
+        await self.api.create("ec2:ModifyVolume", VolumeId=id_, **changes)
 
     async def detach(self, id_: str, instance: str) -> None:
         """Never by force: a mounted volume stays, and the wait for it says so."""

@@ -50,7 +50,8 @@ class App:
                 self._account.advance(time.time())
                 return call(self._account, entry)()
             # A refused write is recorded too, as moto may have done part of it.
-            return self._perform(self._record(entry))()
+            self._account.begin(self._record(entry))
+            return call(self._account, entry)()
 
     def stock(self, fleet: Any) -> None:
         wishes = stock.wishes(fleet)
@@ -82,12 +83,12 @@ class App:
                 self._perform(entry)
             self._replayed = length
 
-    def _perform(self, entry: Doc) -> Any:
-        """Does a write. Returns a function that words the reply, which a replay can spare."""
+    def _perform(self, entry: Doc) -> None:
         self._account.begin(entry)
         if "stock" in entry:
-            return stock.fulfil(self._account, entry["stock"])
-        return call(self._account, entry)
+            stock.fulfil(self._account, entry["stock"])
+        else:
+            call(self._account, entry)
 
     def render_error(self, request: Request, error: HttpError) -> Response:
         service = _scope(request)[1]

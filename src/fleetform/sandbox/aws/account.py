@@ -10,7 +10,7 @@ from typing import Any
 from moto.core.base_backend import AccountSpecificBackend
 from moto.core.model_instances import reset_model_data
 from moto.ec2.exceptions import InvalidInstanceIdError, InvalidNetworkInterfaceIdError
-from moto.ec2.models import EC2Backend, ec2_backends
+from moto.ec2.models import EC2Backend, ec2_backends, elastic_network_interfaces
 from moto.ec2.utils import EC2_PREFIX_TO_RESOURCE, get_prefix
 from moto.elbv2.models import ELBv2Backend, elbv2_backends
 from moto.iam.models import IAMBackend, iam_backends
@@ -22,6 +22,13 @@ from fleetform.sandbox import Doc, Settings
 ID = "123456789012"
 # moto finds its backends in global tables, so sandboxes take turns.
 _TURN = threading.RLock()
+
+
+class NetworkInterface(elastic_network_interfaces.NetworkInterface):
+    @property
+    def group_set(self) -> Any:
+        """moto adds the primary interface's groups to every other."""
+        return self._group_set
 
 
 class Region(EC2Backend):
@@ -51,6 +58,11 @@ class Region(EC2Backend):
         if instance := self.get_instance_by_id(instance_id):
             return instance
         raise InvalidInstanceIdError(instance_id)
+
+    def create_network_interface(self, *args: Any, **kwargs: Any) -> Any:
+        eni = super().create_network_interface(*args, **kwargs)
+        eni.__class__ = NetworkInterface
+        return eni
 
     def get_network_interface(self, eni_id: str) -> Any:
         if eni_id not in self.enis:

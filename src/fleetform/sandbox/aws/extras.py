@@ -83,7 +83,9 @@ class Extras(Interfaces):
         if id_ := self.params.get("KeyPairId"):
             names = (name for name, pair in self.ec2.key_pairs.items() if pair.id == id_)
             self.params["KeyName"] = next(names, None)
-        return self.moto("delete_key_pair")
+        result = self.moto("delete_key_pair")
+        self.ec2.tags.pop(result.result["KeyPairId"], None)
+        return result
 
     def create_placement_group(self) -> ActionResult:
         name, groups = self.params.get("GroupName"), self.ec2.placement_groups

@@ -8,6 +8,7 @@ from botocore import xform_name  # type: ignore[import-untyped]
 from moto.core.exceptions import ServiceException
 from moto.core.request import Request
 from moto.core.responses import ActionResult
+from moto.core.serialize import XFormedAttributePicker
 from moto.core.utils import get_service_model
 from moto.ec2.responses import EC2Response
 from moto.elbv2.responses import ELBV2Response
@@ -21,13 +22,21 @@ from fleetform.sandbox.aws.balancers import Balancers
 from fleetform.sandbox.aws.extras import Extras, Volumes
 from fleetform.sandbox.aws.instances import Instances
 from fleetform.sandbox.aws.layer import Layer, refusal
+from fleetform.sandbox.aws.wording import Ec2Wording
 
 log = logging.getLogger(__name__)
+LISTINGS = {"DescribeInstances", "DescribeNetworkInterfaces", "DescribeVolumes", "RunInstances"}
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
 class Ec2(Instances, Volumes, Extras, EC2Response):
-    pass
+    def serialized(self, action_result: ActionResult) -> Any:
+        if self.action not in LISTINGS or isinstance(action_result.result, Exception):
+            return super().serialized(action_result)
+        operation = get_service_model("ec2").operation_model(self.action)
+        picker = XFormedAttributePicker(response_transformers=self.RESPONSE_KEY_PATH_TO_TRANSFORMER)
+        reply = Ec2Wording(operation, value_picker=picker).serialize(action_result.result)
+        return reply["status_code"], reply["headers"], reply["body"]
 
 
 class Elb(Balancers, ELBV2Response):

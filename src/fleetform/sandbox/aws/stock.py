@@ -148,7 +148,7 @@ class _Shelf:
             return
         vpc = self.ec2.get_vpc(known[0].vpc_id) if known else self._vpc(network or VPC)
         used = [each.cidr for each in self.ec2.describe_subnets() if each.vpc_id == vpc.id]
-        blocks = list(ipaddress.ip_network(vpc.cidr_block).subnets(new_prefix=PREFIX))
+        blocks: list[Any] = list(ipaddress.ip_network(vpc.cidr_block).subnets(new_prefix=PREFIX))
         if ip and ":" not in ip:
             blocks = [ipaddress.ip_network((ip, size), strict=False) for size in (PREFIX, 24)]
         free = (block for block in blocks if not any(block.overlaps(other) for other in used))

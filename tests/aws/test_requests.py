@@ -1,0 +1,49 @@
+"""Requests grow with pages and not with nodes, and the docs list just the calls that are made."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import fleetform.clouds.aws
+
+DOCS = Path(__file__).parents[2] / "docs" / "aws.md"
+
+
+def test_a_plan_or_a_new_node_costs_the_same_at_two_nodes_and_at_twenty(site, sent):
+    costs = []
+    for count in (2, 20):
+        site.group("app", count=count, boot_volume={"size": 10}, volumes={"data": {"size": 1}})
+        site.apply()
+        sent.clear()
+        assert site.plan().is_empty
+        planning = Counter(sent)
+        site.group("app", count=count + 1)
+        sent.clear()
+        site.apply()
+        costs.append((planning, Counter(a for a in sent if not a.startswith("Describe"))))
+    assert costs[0] == costs[1]
+    assert costs[0][0].total() == 12
+
+
+def test_listings_are_followed_to_their_last_page(site, sent):
+    site.group("app", count=3, volumes={"data": {"size": 1}})
+    entry = {"targets": "app", "first_port": 2200, "target_port": 22}
+    site.file["load_balancers"] = {"lb": site.world.balancer | {"per_node": {"ssh": entry}}}
+    site.apply()
+    site.sandbox.settings.page_size = 1
+    sent.clear()
+    assert site.plan().is_empty
+    sorts = ("Instances", "NetworkInterfaces", "Volumes", "TargetGroups", "Listeners")
+    assert [sent.count(f"Describe{sort}") for sort in sorts] == [3] * 5
+
+
+def test_the_documented_permissions_are_the_calls_that_the_code_can_make():
+    """Every call goes through `Api`, which takes the action's full name as one string."""
+    source = "".join(p.read_text() for p in Path(fleetform.clouds.aws.__file__).parent.glob("*.py"))
+    actions = re.findall(r'"((?:ec2|elb|sts|servicequotas):[A-Z]\w+)"', source)
+    made = {action.replace("elb:", "elasticloadbalancing:") for action in actions}
+    section = DOCS.read_text().partition("## Permissions")[2].partition("\n## ")[0]
+    documented = set(re.findall(r'"([a-z0-9]+:[A-Z]\w+)"', section))
+    # AWS checks these two on the way through other calls, and asks none for the third.
+    assert documented - made == {"iam:PassRole", "iam:CreateServiceLinkedRole"}
+    assert made - documented == {"sts:GetCallerIdentity"}
