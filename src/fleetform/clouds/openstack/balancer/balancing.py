@@ -114,10 +114,11 @@ class Balancing:
 
     async def quotas(self) -> dict[str, tuple[int, int]]:
         """Return each limit, and what is used: Octavia does not say, so we count."""
-        octavia = self._cloud.octavia
-        limits = (await octavia.get(f"/lbaas/quotas/{self._cloud.project_id}"))["quota"]
+        octavia, path = self._cloud.octavia, f"/lbaas/quotas/{self._cloud.project_id}"
+        limits = (await octavia.get(path))["quota"]
+        # Once one limit is set for a project, the others are null, which means the default.
         if unset := [key for key in QUOTAS.values() if limits[key] is None]:
-            defaults = (await octavia.get("/lbaas/quotas/defaults"))["quota"]
+            defaults = (await octavia.get(f"{path}/default"))["quota"]
             limits |= {key: defaults[key] for key in unset}
         used = {
             "load_balancer": len(self.balancers.raw),

@@ -167,9 +167,20 @@ def show_statuses(cloud: Cloud, call: Call, id: str) -> Response:
 
 @route("GET", "/lbaas/quotas/{project}")
 def show_quota(cloud: Cloud, call: Call, project: str) -> Response:
+    """Once one limit is set for a project, the others are null, which means the default."""
+    own = {kind: cloud.settings.quotas.get(kind) for kind in KINDS}
+    is_set = any(limit is not None for limit in own.values())
+    return _quota(project, own) if is_set else show_default_quota(cloud, call, project)
+
+
+@route("GET", "/lbaas/quotas/{project}/default")
+def show_default_quota(cloud: Cloud, call: Call, project: str) -> Response:
+    return _quota(project, dict.fromkeys(KINDS, -1))
+
+
+def _quota(project: str, quota: Doc) -> Response:
     if project != PROJECT_ID:
         raise HttpError(403, "Policy does not allow this request to be performed.")
-    quota: Doc = {kind: cloud.limit(kind) for kind in KINDS}
     quota |= {"load_balancer": quota["loadbalancer"], "health_monitor": quota["healthmonitor"]}
     return Response(200, {"quota": {**quota, "l7policy": -1, "l7rule": -1, "project_id": project}})
 
