@@ -97,6 +97,18 @@ def test_an_unready_node_stops_the_roll_and_every_rerun_until_it_is_ready(sandbo
     assert replaced(halfway, site.servers()) == ["app-2", "app-3"]
 
 
+def test_a_resumed_node_shares_its_batch_with_no_other(site_on):
+    site = site_on("openstack")
+    site.group("app", count=3, rollout={"ready": "false", "timeout": "0.1s"})
+    site.converge()
+    site.group("app", generation=1)
+    assert not site.try_apply().ok
+
+    site.group("app", generation=2, rollout={"batch": 2})
+
+    assert site.document()["rolls"][0]["batches"] == [["app-1"], ["app-2", "app-3"]]
+
+
 def test_a_failed_before_command_leaves_the_node_up(sandbox_site):
     site = sandbox_site
     site.group("app", count=2, rollout={"before": "echo cannot drain; exit 3"})

@@ -1,4 +1,4 @@
-"""End a run at a chosen write as kill -9 would: nothing more is sent, not even to free the lease."""
+"""End a run at a chosen write as kill -9 would: nothing more is sent, so its lease stays."""
 
 import asyncio
 import threading

@@ -62,7 +62,7 @@ class World(ABC):
 
     @abstractmethod
     def forwards(self, fleet):
-        """Return, for each port of the fleet's balancers, the set of (private IP, port) behind it."""
+        """Return, for each port of its balancers, the set of (private IP, port) behind it."""
 
     @abstractmethod
     def delete_server(self, server):

@@ -39,6 +39,7 @@ class Kind(ABC, Generic[R]):
     def __init__(self, calls: Calls) -> None:
         self.timing = calls.timing
         self._poller = Poller(self.poll, calls.timing)
+        self._finder = Poller(self._by_address, calls.timing)
 
     @abstractmethod
     async def poll(self, ids: Collection[str] | None) -> Mapping[str, Found[R]]:
@@ -104,6 +105,19 @@ class Kind(ABC, Generic[R]):
     async def current(self, id_: str) -> Found[R] | None:
         return await self._poller.wait(id_, lambda _: True, "be read")
 
+    async def search(self, address: Address) -> Found[R] | None:
+        """Look for what an unanswered create may have made, for as long as that may take."""
+        deadline = time.monotonic() + self.timing.settle
+
+        def ended(found: Found[R] | None) -> bool:
+            return found is not None or time.monotonic() > deadline
+
+        return await self._finder.wait(str(address), ended, "be listed")
+
+    async def _by_address(self, _: Collection[str]) -> dict[str, Found[R]]:
+        listed = (await self.poll(None)).values()
+        return {str(found.address): found for found in listed if found.state is not State.GOING}
+
     async def gone(self, id_: str) -> None:
         going = False
 
@@ -158,6 +172,8 @@ class Cloud(ABC):
         self.removing: set[Address] = set()
         # The same by id, which tells a duplicate from the twin that stays.
         self.removals: dict[str, Change] = {}
+        # By id, the marks that `adopt` is about to write. `observe` reads them as if written.
+        self.assumed: Mapping[str, Mark] = {}
         self._peers: dict[str, Any] | None = None
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """Bring one resource to its desired state, whatever replies get lost on the way."""
 
 import asyncio
-import time
+from dataclasses import replace
 from typing import Any
 
 from fleetform.engine.calls import CloudError, Failure
@@ -19,7 +19,8 @@ async def create(cloud: Cloud, desired: Resource) -> None:
     if made.state is State.FAILED and isinstance(desired, Disk):
         # Only now is it certain to be empty; a later run would have to ask for consent.
         await delete(cloud, made)
-    await _converge(cloud, kind, desired, made)
+    # `ignore_changes` spares what exists. A new resource gets all that the file says.
+    await _converge(cloud, kind, replace(desired, ignored=frozenset()), made)
 
 
 async def update(cloud: Cloud, desired: Resource, found: Found[Resource]) -> None:
@@ -53,14 +54,8 @@ async def _send_once(cloud: Cloud, kind: Kind[Any], desired: Resource) -> str | 
             # After a lost reply, a refusal may be the first request's work in our way.
             if error.failure is not Failure.UNSURE and not attempt:
                 raise
-            deadline = time.monotonic() + timing.settle
-            while True:
-                await asyncio.sleep(timing.settle / 5)
-                for found in (await kind.poll(None)).values():
-                    if found.address == desired.address and found.state is not State.GOING:
-                        return found
-                if time.monotonic() > deadline:
-                    break
+            if found := await kind.search(desired.address):
+                return found
             attempt += 1
             if error.failure is not Failure.UNSURE or attempt == timing.attempts:
                 raise

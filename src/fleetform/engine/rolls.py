@@ -31,11 +31,11 @@ def add_rolls(plan: Plan, nodes: Mapping[str, Node]) -> Plan:
     for group, keys in members.items():
         # What is down already goes first, and costs nothing more.
         first = tuple(key for key in keys if key not in going_down or not _is_up(key, plan))
-        rest = [key for key in keys if key not in first]
-        rest.sort(key=lambda key: key not in resumed)
+        unfinished = tuple(key for key in keys if key in resumed and key not in first)
+        rest = [key for key in keys if key not in first and key not in resumed]
         size = min(nodes[key].rollout.batch for key in keys)
         batches = [tuple(rest[start : start + size]) for start in range(0, len(rest), size)]
-        batches = [first, *batches] if first else batches
+        batches = [batch for batch in (first, unfinished, *batches) if batch]
         rolls.append(Roll(group, tuple(batches), tuple(absent[group]), bool(first)))
 
     changes = _leaving_pools(plan, going_down)

@@ -46,6 +46,13 @@ def _cloud_faults(balancer: LoadBalancer, fleet: Fleet) -> Iterator[Fault]:
     if floating and cloud != "openstack" and floating.network:
         cause = "Only OpenStack takes addresses from a named network."
         yield Fault("Invalid floating_ip", cause, "Write floating_ip: true.", ("floating_ip",))
+    if cloud == "gcp" and not floating:
+        cause = "On Google Cloud, fleetform makes public balancers only."
+        yield Fault("The balancer needs floating_ip", cause, "Add floating_ip: true.")
+    if cloud == "gcp" and (balancer.allow or any(entry.allow for _, entry in _entries(balancer))):
+        cause = "Google's proxies take every connection, and hide its source from firewalls."
+        fix = "Remove allow, and attach a Cloud Armor policy to the backend services."
+        yield Fault("A balancer takes no allow on Google Cloud", cause, fix, ("allow",))
     for path, entry in _entries(balancer):
         if (protocol := getattr(entry, "protocol", "")) not in _PROTOCOLS[cloud]:
             cause = f"On {cloud}, a balancer forwards {' or '.join(_PROTOCOLS[cloud])}."

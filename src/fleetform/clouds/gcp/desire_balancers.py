@@ -39,7 +39,6 @@ class Balancing:
         self.addresses: list[Resource] = []
         self._rest: dict[Address, Resource] = {}
         for name, balancer in cloud.fleet.load_balancers.items():
-            self._check(name, balancer)
             front = self._front(name, balancer)
             for label, service in balancer.services.items():
                 self._service(f"{name}/{label}", balancer, front, service)
@@ -56,16 +55,6 @@ class Balancing:
     def _refuse(self, summary: str, cause: str, fix: str, *path: str) -> None:
         at = self._cloud.fleet.locate("load_balancers", *path)
         self._problems.append(Problem(summary, cause, fix, at))
-
-    def _check(self, name: str, balancer: LoadBalancer) -> None:
-        if not balancer.floating_ip:
-            cause = "On Google Cloud, fleetform makes public balancers only."
-            self._refuse("The balancer needs floating_ip", cause, "Add floating_ip: true.", name)
-        entries = (*balancer.services.values(), *balancer.per_node.values())
-        if balancer.allow or any(entry.allow for entry in entries):
-            cause = "Google's proxies take every connection, and hide its source from firewalls."
-            fix = "Remove allow, and attach a Cloud Armor policy to the backend services."
-            self._refuse("A balancer takes no allow on Google Cloud", cause, fix, name, "allow")
 
     def _front(self, name: str, balancer: LoadBalancer) -> Ref:
         own = Address("", "load_balancer", name)
