@@ -128,7 +128,9 @@ class _Graph:
         # Nothing goes down until what its successor needs has been made.
         fresh = [s for s in work if s.verb == "create" and not s.needs and s not in downing]
         fresh += [need for s in work for need in s.needs if _is_shared_write(need)]
-        begin = self.add(Step("begin", address, needs=previous + fresh))
+        # Nor while a part of it is being changed: a disk that is growing cannot be detached.
+        edits = [s for s in work if s.verb == "update" and not s.needs and s not in downing]
+        begin = self.add(Step("begin", address, needs=previous + fresh, follows=edits))
         leaving = [step for step in pools if step.verb == "delete"]
         for step in leaving:
             step.needs.append(begin)
