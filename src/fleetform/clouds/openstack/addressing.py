@@ -9,7 +9,7 @@ from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.kind import given
 from fleetform.clouds.openstack.service import Json
 from fleetform.model.address import Lookup
-from fleetform.model.problems import FleetError, Problem
+from fleetform.model.problems import Location, Problem
 from fleetform.spec import Node
 from fleetform.spec.settings.openstack_nic import Nic
 
@@ -63,44 +63,52 @@ def held_ips(raw: Json) -> FixedIps:
     return FixedIps(tuple(sorted(entries, key=lambda entry: (":" in str(entry), str(entry)))))
 
 
-def resolve(catalog: Catalog, node: Node, index: int, nic: Nic) -> tuple[Lookup, FixedIps | None]:
-    """Return the NIC's network and the addresses that it asks for."""
-    network = nic.network and catalog.networks.find(nic.network, node, "nics", index, "network")
-    if network and network.problem:
-        return network, None
-    entries = []
+def resolve(
+    catalog: Catalog, node: Node, index: int, nic: Nic, current: Lookup | None
+) -> tuple[Lookup, FixedIps | None, list[Problem]]:
+    """Return the NIC's network, the addresses that it asks for, and what is wrong with those.
+
+    `current` is the network of the port, if that exists. A namesake made since does not unseat it.
+    """
+    network = None
+    if nic.network:
+        network = catalog.networks.find(nic.network, node, "nics", index, "network")
+        if network.problem:
+            if not (current and network.matches(current) and current.id in catalog.subnets_of):
+                return network, None, []
+            network = current
+    entries, problems = [], []
     for entry in nic.fixed_ips:
         subnet = None
         if entry.subnet:
             shelf = catalog.subnets_of[network.id] if network else catalog.subnets
             subnet = shelf.find(str(entry.subnet), node, "nics", index, "subnet")
+            if subnet.problem and current and current.id in catalog.subnets_of:
+                beside = catalog.subnets_of[current.id].find(str(entry.subnet), node)
+                subnet = subnet if network or beside.problem else beside
             if subnet.problem:
-                raise FleetError(subnet.problem)
+                return network or subnet, FixedIps((FixedIp(subnet),)), [subnet.problem]
             network = network or catalog.networks.by_id(shelf.raw[subnet.id]["network_id"])
         entries.append(FixedIp(subnet, entry.ip))
     assert network
     subnets = catalog.subnets_of[network.id].raw
-    for subnet, ip in entries:
+    for position, (subnet, ip) in enumerate(entries):
         candidates = [subnets[subnet.id]] if subnet else list(subnets.values())
         if ip and candidates:
-            _check_inside(ip, candidates, str(subnet or network), node, index)
+            at = node.locate("nics", index, *(("ip",) if nic.ip else ("fixed_ips", position)))
+            problems += _outside(ip, candidates, str(subnet or network), at)
     if not entries and not nic.no_fixed_ip:
-        return network, FixedIps((FixedIp(),)) if subnets else None
-    return network, FixedIps(tuple(entries))
+        return network, FixedIps((FixedIp(),)) if subnets else None, []
+    return network, FixedIps(tuple(entries)), problems
 
 
-def _check_inside(ip: str, subnets: list[Json], where: str, node: Node, index: int) -> None:
+def _outside(ip: str, subnets: list[Json], where: str, at: Location) -> list[Problem]:
     address = ipaddress.ip_address(ip)
     ranges = [_network(subnet["cidr"]) for subnet in subnets]
     for each in ranges:
         edges = (each.network_address, each.broadcast_address)[: 2 if each.version == 4 else 1]
         if address in each and (address not in edges or each.num_addresses <= 2):
-            return
-    raise FleetError(
-        Problem(
-            f"{ip} is outside its subnet",
-            f"The host addresses of {where} are in {', '.join(map(str, ranges))}.",
-            "Choose one of those, or remove the address to let the cloud choose.",
-            node.locate("nics", index, "ip"),
-        )
-    )
+            return []
+    cause = f"The host addresses of {where} are in {', '.join(map(str, ranges))}."
+    fix = "Choose one of those, or remove the address to let the cloud choose."
+    return [Problem(f"{ip} is outside its subnet", cause, fix, at)]

@@ -1,5 +1,6 @@
 """Credentials, from openstacksdk's usual places or else for the sandbox."""
 
+import logging
 import os
 import re
 import warnings
@@ -23,10 +24,24 @@ HOW_TO_SIGN_IN = (
 )
 
 
+class _Skipped(logging.Filter):
+    """The SDK passes over a configuration file that it cannot parse, and only logs that."""
+
+    path = ""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if str(record.msg).startswith("Skipping config file") and isinstance(record.args, tuple):
+            self.path = str(record.args[0])
+            return False
+        return True
+
+
 def sign_in(fleet: Fleet, timing: Timing, sandbox: str | None) -> Connection:
     """Return a connection. It makes its first request when it is first used."""
     warnings.filterwarnings("ignore", module="openstack")
     options = _for_sandbox(sandbox) if sandbox else _from_environment(fleet)
+    logger, skipped = logging.getLogger("openstack.config"), _Skipped()
+    logger.addFilter(skipped)
     try:
         region = openstack.config.get_cloud_region(
             app_name="fleetform", api_timeout=timing.request, **options
@@ -39,10 +54,13 @@ def sign_in(fleet: Fleet, timing: Timing, sandbox: str | None) -> Connection:
         http = connection.session.session
     except (SDKException, ClientException, YAMLError, OSError, TypeError, AttributeError) as error:
         # A parser's message quotes the line at fault, which may hold a password.
-        cause = "clouds.yaml is not valid YAML" if isinstance(error, YAMLError) else str(error)
+        broken = skipped.path or (isinstance(error, YAMLError) and "clouds.yaml")
+        cause = f"{broken} is not valid YAML" if broken else str(error)
         raise FleetError(
             Problem("No usable OpenStack credentials", f"{cause.rstrip('.')}.", HOW_TO_SIGN_IN)
         ) from None
+    finally:
+        logger.removeFilter(skipped)
     http.trust_env = not sandbox
     for adapter in http.adapters.values():
         if isinstance(adapter, HTTPAdapter):

@@ -65,7 +65,7 @@ def listings(cloud: "OpenStack") -> dict[str, Awaitable[list[Json]]]:
         jobs["images"] = _images(cloud.glance, images)
     if any(s.key_pair for s in nodes):
         jobs["key_pairs"] = nova.list("/os-keypairs", "keypairs")
-    if any(node.zone for node in cloud.fleet.nodes().values()):
+    if any(s.zone or s.zone_hints for s in nodes):
         jobs["zones"] = nova.list("/os-availability-zone", "availabilityZoneInfo")
     if any(nic.qos_policy for s in nodes for nic in s.nics):
         jobs["qos_policies"] = _optional(neutron.list("/qos/policies", "policies"))

@@ -105,6 +105,7 @@ class OpenStack(Cloud):
             each.absorb(lists[each.kinds[0]], whole=True)
         self.servers.absorb(await self._unlisted_servers())
         self.balancing.hide_duplicates_parts()
+        self.server_groups.let_go_of_released()
         return Observation(
             target=target,
             found=[found for each in self.collections for found in each.ours.values()],
@@ -116,7 +117,11 @@ class OpenStack(Cloud):
                 if id_ not in each.ours
                 for claim in each.foreign_claims(raw)
             },
-            notes=(*self.server_groups.broken_promises(), *self.balancing.notes),
+            notes=(
+                *self.server_groups.broken_promises(),
+                *self.floating_ips.dropped_names(),
+                *self.balancing.notes,
+            ),
         )
 
     def desire(self, nodes: Mapping[str, Node], seen: Observation) -> Iterable[Resource]:

@@ -39,10 +39,7 @@ class FloatingIp(Resource):
     subnets: tuple[Lookup, ...] = ()  # To try in turn. They matter only at allocation.
 
     def claims(self) -> tuple[str, ...]:
-        return (floating_claim(self.port),) if self.port else ()
-
-    def claims(self) -> tuple[str, ...]:
-        return (f"the public address of {self.port}",) if isinstance(self.port, Address) else ()
+        return (floating_claim(self.port),) if isinstance(self.port, Address) else ()
 
     def usage(self) -> dict[str, int]:
         return {"floating IPs": 1}

@@ -14,6 +14,7 @@ from fleetform.engine.cloud import Update
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.marks import Mark
+from fleetform.model.problems import Problem
 from fleetform.model.resource import Found, Resource, updates
 from fleetform.spec import Node
 
@@ -49,7 +50,7 @@ def members_address(source: str) -> Address:
 
 class SecurityGroups(ApiKind[SecurityGroup]):
     kinds, path, singular = (KIND,), "/security-groups", "security_group"
-    default: frozenset[Ref] = frozenset()
+    default: frozenset[Lookup] = frozenset()
 
     def desire_members(self, source: str) -> SecurityGroup:
         name = f"{self.cloud.fleet.name}-{source}-members"
@@ -59,7 +60,7 @@ class SecurityGroups(ApiKind[SecurityGroup]):
         rules = set(self._wanted(node))
         if found := self.cloud.live.get(address):
             # Neutron refuses a second rule like one that somebody else added.
-            rules -= self._ingress(found.raw, ours=False).keys()
+            rules -= self.ingress(found.raw, ours=False).keys()
         name = f"{self.cloud.fleet.name}-{address.node or address.key}"
         ignored = frozenset(node.settings.ignore_changes)
         return SecurityGroup(address=address, name=name, rules=frozenset(rules), ignored=ignored)
@@ -79,6 +80,20 @@ class SecurityGroups(ApiKind[SecurityGroup]):
             if raw["name"] == "default" and raw["project_id"] == self.cloud.project_id
         )
 
+    def find(self, name: str, node: Node, *path: str | int) -> Lookup:
+        """An administrator sees every project's `default`, and means this project's."""
+        if name == "default" and self.default:
+            return next(iter(self.default))
+        group = self.cloud.catalog.security_groups.find(name, node, *path)
+        if group.id in self.ours:
+            cause = "The fleet makes and deletes it as its `allow` rules require."
+            fix = "Use allow for this node too. As a source, write the group or node."
+            problem = Problem(
+                f"Security group {name} is the fleet's own", cause, fix, node.locate(*path)
+            )
+            return Lookup("", name, problem)
+        return group
+
     def ref(self, id_: str) -> Ref:
         mark = self.mark_of(self.raw[id_]) if id_ in self.raw else None
         if mark and mark.fleet == self.cloud.fleet.name:
@@ -89,7 +104,7 @@ class SecurityGroups(ApiKind[SecurityGroup]):
         group = SecurityGroup(
             address=mark.address,
             name=raw["name"],
-            rules=frozenset(self._ingress(raw, ours=True)),
+            rules=frozenset(self.ingress(raw, ours=True)),
             egress=bool(_default_egress(raw)),
         )
         in_use = self.cloud.groups_in_use
@@ -109,7 +124,7 @@ class SecurityGroups(ApiKind[SecurityGroup]):
         desired, found = update.desired, update.found
         if "name" in update.diffs:
             await self.put(found.id, {"name": desired.name})
-        held = self._ingress(found.raw, ours=True)
+        held = self.ingress(found.raw, ours=True)
         unwanted = _default_egress(found.raw) if "egress" in update.diffs else []
         if "rules" in update.diffs:
             # New rules first, so that traffic which both allow is never cut.
@@ -128,11 +143,10 @@ class SecurityGroups(ApiKind[SecurityGroup]):
             for name in rule.names:
                 source: Ref = members_address(name)
                 if name not in self.cloud.fleet.target_names:
-                    groups = self.cloud.catalog.security_groups
-                    source = groups.find(name, node, "allow", index, "from")
+                    source = self.find(name, node, "allow", index, "from")
                 yield from (Ingress(rule.protocol, ports, source, family) for family in _ANYWHERE)
 
-    def _ingress(self, raw: Json, *, ours: bool) -> dict[Ingress, str]:
+    def ingress(self, raw: Json, *, ours: bool) -> dict[Ingress, str]:
         rules = {}
         for rule in raw["security_group_rules"]:
             if rule["direction"] == "ingress" and (rule.get("description") == _OUR_RULE) == ours:

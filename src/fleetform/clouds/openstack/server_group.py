@@ -13,12 +13,11 @@ from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Found, Resource, replaces
+from fleetform.model.resource import Found, Resource, State, replaces
 from fleetform.spec import Node
 
 KIND = "server_group"
 _SOFT_POLICIES = 15
-_PAGE = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,17 +41,17 @@ class ServerGroups(ApiKind[ServerGroup]):
         if wanted.per == "node":
             address = Address(node.key, KIND, wanted.policy)
         else:
-            address = Address("", KIND, "/".join(filter(None, [node.group, wanted.policy])))
+            address = Address("", KIND, f"{node.group or '@nodes'}/{wanted.policy}")
         return ServerGroup(address=address, policy=wanted.policy)
 
     async def list_all(self) -> list[Json]:
-        """This list has no `next` links."""
-        groups: list[Json] = []
+        """This list has no `next` links, and operators choose the size of its pages."""
+        groups: dict[str, Json] = {}
         while True:
-            page = await self._list(limit=_PAGE, offset=len(groups))
-            groups += page
-            if len(page) < _PAGE:
-                return groups
+            page = await self._list(offset=len(groups))
+            if all(raw["id"] in groups for raw in page):
+                return list(groups.values())
+            groups |= {raw["id"]: raw for raw in page}
 
     def read(self, raw: Json, mark: Mark) -> Found[ServerGroup]:
         group = ServerGroup(address=mark.address, policy=raw["policies"][0])
@@ -74,6 +73,23 @@ class ServerGroups(ApiKind[ServerGroup]):
             cause = f"It needs Nova 2.{_SOFT_POLICIES}, and this is 2.{self.service.newest}."
             yield Problem(f"This cloud has no {change.desired.policy}", cause, "Use a hard policy.")
 
+    async def delete(self, found: Found[ServerGroup]) -> None:
+        """Nova would delete a group with members, and they could never join another."""
+        raw = await self.fetch_one(found.id)
+        if raw and any(map(self._is_foreign, raw["members"])):
+            return self.forget(found.id)
+        return await super().delete(found)
+
+    def let_go_of_released(self) -> None:
+        """A group cannot lose its mark, so it stops being ours when only others are in it."""
+        for group in list(self.ours.values()):
+            if group.raw["members"] and all(map(self._is_foreign, group.raw["members"])):
+                self.forget(group.id)
+                self.raw[group.id] = group.raw
+
+    def _is_foreign(self, server: str) -> bool:
+        return server in self.cloud.servers.raw and server not in self.cloud.servers.ours
+
     def joined_by(self, mark: Mark) -> list[Address]:
         """Return the group of ours that a server's mark names."""
         role, node = mark.notes.get(KIND, ""), mark.address.node
@@ -83,6 +99,18 @@ class ServerGroups(ApiKind[ServerGroup]):
     def broken_promises(self) -> Iterator[str]:
         """Nova's schedulers can race, so compare the hosts afterwards."""
         servers = self.cloud.servers.ours
+        joined = {id_ for group in self.ours.values() for id_ in group.raw["members"]}
+        if strays := sorted(
+            server.address.node
+            for server in servers.values()
+            if server.state is State.READY
+            and self.joined_by(server.mark)
+            and server.id not in joined
+        ):
+            yield (
+                f"The server group of {', '.join(strays)} was deleted, and a server joins one "
+                "only at boot. Use `fleetform apply --replace NODE` to put it back."
+            )
         for group in self.ours.values():
             members = [servers[id_] for id_ in group.raw["members"] if id_ in servers]
             hosts = [host for server in members if (host := server.raw.get("hostId"))]

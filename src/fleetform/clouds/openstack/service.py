@@ -20,6 +20,12 @@ from fleetform.engine.calls import Calls, CloudError, Failure, failure_of, log, 
 
 Json = dict[str, Any]
 _BUSY = re.compile(r"task_state|PENDING_|immutable", re.IGNORECASE)
+# The ends of validation messages that give the broken rule, and nothing of the value.
+_RULE = re.compile(
+    r"(?:('[\w:-]+' is a required property|Additional properties are not allowed \([\w:', -]+\))"
+    r"|(is too (?:long|short)|is not (?:of type|a) '[\w', -]+'|is not one of \[[\w', -]+\]"
+    r"|does not match '\^[^']+\$'))\.?$"
+)
 
 
 class Service:
@@ -146,9 +152,6 @@ def translated(service: str) -> Iterator[None]:
     """Turn the SDK's errors into the engine's."""
     try:
         yield
-    except exceptions.SSLError as error:
-        fix = "For a private CA, set OS_CACERT, or `cacert` in clouds.yaml, to its certificate."
-        raise CloudError(str(error), fix=fix) from None
     except exceptions.Unauthorized:
         raise CloudError("Keystone refused the credentials", fix=HOW_TO_SIGN_IN) from None
     except exceptions.HttpError as error:
@@ -158,6 +161,12 @@ def translated(service: str) -> Iterator[None]:
         raise CloudError(f"signing in failed: {error}", failure) from None
     except (exceptions.ConnectionError, exceptions.DiscoveryFailure, RequestException) as error:
         url = re.search(r"https?://[^\s/]+", str(error))
+        # Discovery hides the kind of its failure in the text.
+        if why := re.search(r"certificate verify failed[^(]*", str(error)):
+            raise CloudError(
+                f"cannot trust {url[0] if url else service}: {why[0].strip()}",
+                fix="For a private CA, set OS_CACERT, or `cacert` in clouds.yaml, to its file.",
+            ) from None
         raise CloudError(
             f"no answer from {service}{f' at {url[0]}' if url else ''}",
             Failure.UNSURE,
@@ -190,11 +199,9 @@ def _message(read: Callable[[], Any], default: str) -> str:
     for part in (body, *body.values()) if isinstance(body, dict) else ():
         if isinstance(part, dict) and (text := part.get("message") or part.get("faultstring")):
             # Nova and Cinder quote the value that they refuse, and it may be user data.
-            return re.sub(r"\s*Value: .*", "", " ".join(str(text).split()))[:600] + _rule(str(text))
+            head, _, quoted = " ".join(str(text).split()).partition(" Value: ")
+            rule = _RULE.search(quoted[-200:])
+            return f"{head[:600]}{f' {rule[1]}' if rule and rule[1] else ''}" + (
+                f" It {rule[2]}" if rule and rule[2] else ""
+            )
     return default
-
-
-def _rule(text: str) -> str:
-    """Return the end of a validation message, which gives the rule that was broken."""
-    rule = re.search(r"Value: .*((?:is (?:too|not)|does not match) [^\n]{1,120})$", text, re.DOTALL)
-    return f" It {rule[1]}" if rule else ""

@@ -103,6 +103,7 @@ class App:
             return self._discover(service, whole=not root)
         signing_in = service is KEYSTONE and request.method == "POST"
         call = Call(request, "" if signing_in else keystone.authenticate(self.cloud, request))
+        self.cloud.privileged = call.user_id == keystone.ADMIN_ID
         if service.oldest:
             call.version = service.microversion(request, self._newest(service))
         handler, arguments = service.router.match(request.method, path)

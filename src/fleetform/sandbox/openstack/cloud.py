@@ -82,6 +82,8 @@ class Cloud:
         self.now = time.time()
         # What is stocked was always there: it needs no quota, takes no time and is listed at once.
         self.stocking = False
+        # Whether the request in hand is an administrator's.
+        self.privileged = False
         for kind, keys in INDEXES.items():
             store.index(kind, keys)
 

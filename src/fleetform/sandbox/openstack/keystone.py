@@ -1,4 +1,7 @@
-"""Keystone: passwords, tokens and the catalog. Any user name is a member of the one project."""
+"""Keystone: passwords, tokens and the catalog. Any user name is a member of the one project.
+
+The user `admin` may also choose hosts and port bindings.
+"""
 
 import hashlib
 import secrets
@@ -23,6 +26,9 @@ def _unauthorized() -> HttpError:
 
 def _id_of(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+ADMIN_ID = _id_of("admin")
 
 
 def _token(cloud: Cloud, id: str) -> Doc:
@@ -87,11 +93,12 @@ def _reply(cloud: Cloud, status: int, token: Doc) -> Response:
     def stamp(moment: float) -> str:
         return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
+    roles = (*ROLES, "admin") if token["user"] == "admin" else ROLES
     body = {
         "methods": ["password"],
         "user": {"id": _id_of(token["user"]), "name": token["user"], "domain": DOMAIN},
         "project": {"id": PROJECT_ID, "name": PROJECT, "domain": DOMAIN},
-        "roles": [{"id": _id_of(role), "name": role} for role in ROLES],
+        "roles": [{"id": _id_of(role), "name": role} for role in roles],
         "is_domain": False,
         "audit_ids": [_id_of(token["id"])[:22]],
         "issued_at": stamp(token["from"]),

@@ -73,6 +73,11 @@ def volume_type(cloud: Cloud, name: str) -> None:
         cloud.save("volume_type", {**identity(name), "is_public": True, **facts})
 
 
+def consistency_group(cloud: Cloud, name: str) -> None:
+    if not cloud.named("consistency_group", name):
+        cloud.save("consistency_group", identity(name))
+
+
 def key_pair(cloud: Cloud, name: str) -> None:
     if not cloud.store.has("key_pair", f"name={name}"):
         key_pairs.add_key_pair(cloud, key_pairs.EVERYONE, name, PUBLIC_KEY)

@@ -38,6 +38,7 @@ def stock(cloud: Cloud, fleet: Fleet) -> None:
         disks: list[Volume | None] = [settings.boot_volume, *settings.volumes.values()]
         for disk in filter(None, disks):
             wanted += [(seed.volume_type, disk.type), (seed.volume_zone, disk.zone)]
+            wanted.append((seed.consistency_group, disk.consistency_group))
             origins = [("snapshot", disk.snapshot), ("backup", disk.backup)]
             origins += [("volume", disk.source_volume), ("volume", getattr(disk, "id", None))]
             sources |= {(kind, name): disk.zone or node.zone for kind, name in origins if name}

@@ -1,10 +1,13 @@
 """Node settings on OpenStack. Unset means that the cloud decides."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from fleetform.model.marks import TAG_PREFIX
 from fleetform.spec.settings import common
 from fleetform.spec.settings.base import (
     Fault,
@@ -23,6 +26,7 @@ from fleetform.spec.settings.base import (
 from fleetform.spec.settings.openstack_nic import Nic
 
 DEFAULT_ROOT_SIZE = 20
+_METADATA_KEY = re.compile(r"[A-Za-z0-9_:. -]*")
 _NO_REPLICA = (
     "OpenStack has dropped it: Cinder ignores it before API 3.53 and rejects it after.",
     "Remove it. To copy a volume, use source_volume.",
@@ -80,6 +84,10 @@ class Volume(common.Volume):
 
     def faults(self) -> Iterator[Fault]:
         yield from super().faults()
+        yield from common.length_faults("metadata", self.metadata, 255, 255)
+        if self.consistency_group and not self.type:
+            cause, path = "Cinder checks it against the group's types.", ("consistency_group",)
+            yield Fault("consistency_group needs a type", cause, "Add type.", path)
         if len(self.sources) > 1:
             cause = f"It has {' and '.join(self.sources)}."
             yield Fault("The volume has several sources", cause, "Keep one.", (self.sources[1],))
@@ -278,6 +286,10 @@ class Settings(common.NodeSettings):
             cause = "Nova would guess a network, and make a port that the fleet does not own."
             fix = "Add nics: [{network: NAME}], or set network_mode to auto or none."
             yield Fault("The node has no nics", cause, fix, ("nics",))
+        if self.network_mode == "auto" and self.security_groups and not self.nics:
+            cause = "They go on the fleet's own ports, and network_mode: auto makes none."
+            fix = "Name the network under nics, or clear them with security_groups: null."
+            yield Fault("security_groups have no NIC", cause, fix, ("security_groups",))
         if self.allow and not any(nic.takes_security_groups for nic in self.nics):
             cause = "The rules go on NICs that have port security, an address and security groups."
             fix = "Add such a NIC, or clear the rules with allow: null."
@@ -286,6 +298,15 @@ class Settings(common.NodeSettings):
     def rendered_faults(self) -> Iterator[Fault]:
         yield from super().rendered_faults()
         yield from common.length_faults("metadata", self.metadata, 255, 255)
+        for key in self.metadata:
+            if not _METADATA_KEY.fullmatch(key) or key.startswith(TAG_PREFIX):
+                cause = f"Nova takes letters, digits and '-_:. ', and {TAG_PREFIX} is for marks."
+                yield Fault(f"Invalid metadata key {key}", cause, "Rename it.", ("metadata", key))
+        if len(self.tags) > 50:
+            yield Fault("Too many tags", "Nova takes 50.", "Use metadata for some.", ("tags",))
+        for index, nic in enumerate(self.nics):
+            for fault in nic.rendered_faults():
+                yield replace(fault, path=("nics", index, *fault.path))
         for index, tag in enumerate(self.tags):
             if not 0 < len(tag) <= 60 or "," in tag or "/" in tag:
                 cause = "Nova takes tags of 1 to 60 characters, without ',' or '/'."

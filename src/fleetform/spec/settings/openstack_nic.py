@@ -1,5 +1,6 @@
 """A NIC on OpenStack, with every option of a Neutron port."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -18,6 +19,13 @@ from fleetform.spec.settings.base import (
     cidr,
     refuse,
 )
+
+_DNS_NAME = re.compile(r"((?!-)[A-Za-z0-9-]{1,63}(?<!-)(\.|$))+")
+# Fields of Neutron's request that other settings fill, and that a plan would put back.
+_OWN_FIELDS = {
+    *("network_id", "name", "description", "fixed_ips", "mac_address", "admin_state_up", "tags"),
+    *("security_groups", "device_id", "device_owner", "dns_name"),
+}
 
 
 def _address_or_range(value: str) -> str:
@@ -136,6 +144,21 @@ class Nic(common.PortNic):
         if self.allowed_address_pairs and self.port_security is False:
             cause, path = "Without it, every address passes.", ("allowed_address_pairs",)
             yield Fault("Address pairs need port security", cause, "Remove the pairs.", path)
+        for name in sorted(self.value_specs.keys() & _OWN_FIELDS):
+            cause, fix = "fleetform sets that field itself.", "Use the NIC's own setting for it."
+            yield Fault(f"value_specs cannot set {name}", cause, fix, ("value_specs", name))
+
+    def rendered_faults(self) -> Iterator[Fault]:
+        if self.dns_name and not _DNS_NAME.fullmatch(self.dns_name):
+            cause = f"{self.dns_name} is not made of labels of letters, digits and inner hyphens."
+            yield Fault("Invalid dns_name", cause, "Change it.", ("dns_name",))
+        if len(self.name or "") > 255:
+            yield Fault(
+                "Invalid port name", "Neutron takes 255 characters.", "Shorten it.", ("name",)
+            )
+        if len(self.tags) > 50 or not all(0 < len(tag) <= 255 for tag in self.tags):
+            cause = "Neutron takes up to 50 tags of 1 to 255 characters."
+            yield Fault("Invalid tags", cause, "Change them.", ("tags",))
 
     def implied(self) -> dict[str, Any]:
         entries = self.fixed_ips

@@ -1,7 +1,6 @@
 """The request that makes a server, at the oldest microversion that can say it."""
 
 import base64
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fleetform.clouds.openstack.catalog import settings_of
@@ -11,13 +10,12 @@ from fleetform.clouds.openstack.service import Json
 from fleetform.model import marks
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
-from fleetform.model.problems import Problem
 
 if TYPE_CHECKING:
     from fleetform.clouds.openstack.cloud import OpenStack
 
-TAGS, MULTIATTACH = 26, 60
-_NETWORK_MODE, _TAGS_AT_BOOT, _LAST_PERSONALITY, _HYPERVISOR = 37, 52, 56, 74
+TAGS, NETWORK_MODE, MULTIATTACH, HYPERVISOR = 26, 37, 60, 74
+_TAGS_AT_BOOT, _LAST_PERSONALITY = 52, 56
 
 
 def boot_ports(cloud: "OpenStack", server: Server) -> list[str]:
@@ -27,7 +25,7 @@ def boot_ports(cloud: "OpenStack", server: Server) -> list[str]:
 
 def boot_request(cloud: "OpenStack", server: Server, mark: Mark) -> tuple[Json, int]:
     node = cloud.nodes[server.address.node]
-    version = _HYPERVISOR if server.hypervisor else MULTIATTACH
+    version = HYPERVISOR if server.hypervisor else MULTIATTACH
     version = min(_LAST_PERSONALITY if server.personalities else version, cloud.nova.newest)
     # We delete volumes ourselves: Nova would take one that the next server is to boot from.
     disk = {"source_type": "volume", "destination_type": "volume", "delete_on_termination": False}
@@ -65,18 +63,6 @@ def boot_request(cloud: "OpenStack", server: Server, mark: Mark) -> tuple[Json, 
     return given(
         {"server": given(body), "os:scheduler_hints": server.hints | group or None}
     ), version
-
-
-def unsupported(cloud: "OpenStack", server: Server) -> Iterator[Problem]:
-    node, newest = cloud.nodes[server.address.node], cloud.nova.newest
-    for setting, value, version in (
-        ("tags", server.tags, TAGS),
-        ("network_mode", server.network_mode, _NETWORK_MODE),
-        ("hypervisor_hostname", server.hypervisor, _HYPERVISOR),
-    ):
-        if value and newest < version:
-            cause = f"It needs Nova 2.{version}, and this is 2.{newest}."
-            yield Problem(f"This cloud has no {setting}", cause, "Remove it.", node.locate(setting))
 
 
 def _base64(text: str) -> str:

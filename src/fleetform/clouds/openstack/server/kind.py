@@ -8,9 +8,9 @@ from urllib.parse import quote
 
 from fleetform.clouds.openstack.catalog import settings_of
 from fleetform.clouds.openstack.kind import ApiKind
-from fleetform.clouds.openstack.server import boot, power
+from fleetform.clouds.openstack.server import boot, checks, power
 from fleetform.clouds.openstack.server.attachments import Attachments
-from fleetform.clouds.openstack.server.resource import Server, read_server, volume_refs
+from fleetform.clouds.openstack.server.resource import SHELVED, Server, read_server, volume_refs
 from fleetform.clouds.openstack.service import Json, Service
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.cloud import Update
@@ -45,7 +45,7 @@ class Servers(ApiKind[Server]):
         return _require_whole(raw) if raw and raw["status"] != "SOFT_DELETED" else None
 
     def mark_of(self, raw: Json) -> Mark | None:
-        return marks.from_tags(raw["metadata"])[0]
+        return self.cloud.assumed.get(raw["id"]) or marks.from_tags(raw["metadata"])[0]
 
     def read(self, raw: Json, mark: Mark) -> Found[Server]:
         return read_server(self.cloud, raw, mark)
@@ -55,12 +55,9 @@ class Servers(ApiKind[Server]):
 
     def check(self, change: Change) -> Iterator[Problem]:
         assert isinstance(change.desired, Server)
-        yield from boot.unsupported(self.cloud, change.desired)
-        node = self.cloud.nodes[change.address.node]
-        if node.zone and change.action is not Action.UPDATE:
-            yield from filter(
-                None, [self.cloud.catalog.zones.find(node.zone, node, "zone").problem]
-            )
+        yield from checks.unsupported(self.cloud, change.desired)
+        if change.action is not Action.UPDATE:
+            yield from checks.unbootable(self.cloud, change.desired)
 
     def explain(self, desired: Server, found: Found[Server]) -> str:
         reason = super().explain(desired, found)
@@ -98,7 +95,7 @@ class Servers(ApiKind[Server]):
         final = update.desired.power_state if "power_state" in diffs else state
         if diffs.keys() - {"power_state"} or update.mark != found.mark:
             needs_awake = "admin_pass" in diffs or ("flavor" in diffs and state != "shutoff")
-            if needs_awake or state in (*power.SHELVED, "suspended"):
+            if needs_awake or state in (SHELVED, "suspended"):
                 await power.set_power(self, found, "active")
             await super().update(update)
             found = await self.settled(found.id)
@@ -119,19 +116,27 @@ class Servers(ApiKind[Server]):
             found = await self.act(found, {"changePassword": {"adminPass": desired.admin_pass}})
         if "ports" in diffs:
             await self._change_ports(desired, found)
+        if "ports" in diffs or "dns_names" in diffs:
+            await self._name_ports(update)
         if "volumes" in diffs:
             await self._change_volumes(found, diffs["volumes"].new)
         if "flavor" in diffs:
             await power.resize(self, found, desired.flavor, confirm=self._confirms(found))
 
     async def write_mark(self, found: Found[Server], mark: Mark | None) -> None:
-        held = self.raw.get(found.id, found.raw)["metadata"]
+        found = self.ours.get(found.id, found)
+        held = found.raw["metadata"]
         old = {key: value for key, value in held.items() if key.startswith(marks.TAG_PREFIX)}
+        shelved = found.resource.power_state == SHELVED
+        if shelved:
+            await power.set_power(self, found, "active")
         await self._edit_metadata(found.id, old, marks.to_tags(mark))
+        if shelved:
+            await self.send(found, {"shelve": None})
 
     async def delete(self, found: Found[Server]) -> None:
-        notes, path = found.mark.notes, f"/servers/{found.id}"
-        if found.state is State.READY:
+        notes, path = self._deletion_notes(found), f"/servers/{found.id}"
+        if found.state is State.READY and found.resource.power_state != SHELVED:
             # The file systems on volumes that outlive the server must be closed.
             disks = filter(None, [found.resource.boot_volume, *found.resource.volumes])
             keeps_data = any(disk not in self.cloud.removing for disk in disks)
@@ -170,6 +175,14 @@ class Servers(ApiKind[Server]):
             if (address := Address(node, "port", nic.key)) not in found.resource.ports:
                 await self.attachments.attach_port(found.id, self.cloud.id_of(address))
 
+    async def _name_ports(self, update: Update[Server]) -> None:
+        desired, diff = update.desired, update.diffs.get("dns_names")
+        dropped = diff.old.keys() - diff.new.keys() if diff else ()
+        for address, name in (dict.fromkeys(dropped, "") | desired.dns_names).items():
+            port = self.cloud.id_of(address) if address in desired.ports else None
+            if port and self.cloud.ports.raw[port].get("dns_name") != name:
+                await self.cloud.ports.amend(port, {"dns_name": name})
+
     async def _change_volumes(self, found: Found[Server], wanted: frozenset[Ref]) -> None:
         for ref in found.resource.volumes - wanted:
             if not isinstance(ref, Address) or ref in self.cloud.live:
@@ -188,6 +201,18 @@ class Servers(ApiKind[Server]):
         # The format goes first, which takes a mark off in one step.
         for key in sorted(old.keys() - new.keys(), key=lambda key: not key.endswith(":format")):
             await self.service.delete(f"{path}/{quote(key, safe='')}")
+
+    def _deletion_notes(self, found: Found[Server]) -> Mapping[str, object]:
+        """The file says how to delete a server; the mark, once the file has dropped its node."""
+        if not (node := self.cloud.nodes.get(found.address.node)):
+            return found.mark.notes
+        settings = settings_of(node)
+        notes = {
+            "force_delete": settings.force_delete,
+            "stop_first": settings.stop_before_destroy,
+            "detach_first": settings.vendor_options.detach_ports_before_destroy,
+        }
+        return {name: value for name, value in notes.items() if value}
 
     def _confirms(self, found: Found[Server]) -> bool:
         options = settings_of(self.cloud.nodes[found.address.node]).vendor_options

@@ -2,19 +2,22 @@
 
 from typing import TYPE_CHECKING
 
-from fleetform.clouds.openstack.server.resource import Server
+from fleetform.clouds.openstack.server.resource import SHELVED, Server
 from fleetform.engine.calls import CloudError
-from fleetform.model.address import Lookup
+from fleetform.model.address import Address, Lookup
 from fleetform.model.resource import Found, State
 
 if TYPE_CHECKING:
+    from fleetform.clouds.openstack.cloud import OpenStack
     from fleetform.clouds.openstack.server.kind import Servers
 
-SHELVED = ("shelved", "shelved_offloaded")
-_WAKE = {"shutoff": "os-start", "paused": "unpause", "suspended": "resume"}
-_WAKE |= dict.fromkeys(SHELVED, "unshelve")
-_REST = {"shutoff": "os-stop", "paused": "pause", "suspended": "suspend"}
-_REST |= dict.fromkeys(SHELVED, "shelve")
+_WAKE = {"shutoff": "os-start", "paused": "unpause", "suspended": "resume", SHELVED: "unshelve"}
+_REST = {"shutoff": "os-stop", "paused": "pause", "suspended": "suspend", SHELVED: "shelve"}
+
+
+def is_shelved(cloud: "OpenStack", node: str) -> bool:
+    server = cloud.live.get(Address(node, "server"))
+    return server is not None and server.resource.power_state == SHELVED
 
 
 async def set_power(servers: "Servers", found: Found[Server], wanted: str) -> Found[Server]:
@@ -23,9 +26,7 @@ async def set_power(servers: "Servers", found: Found[Server], wanted: str) -> Fo
         state = found.resource.power_state
         if state == wanted or found.state is State.FAILED:
             break
-        if (state, wanted) == SHELVED:
-            action = "shelveOffload"
-        elif state == "active" or (wanted in SHELVED and state in _REST):
+        if state == "active" or (wanted == SHELVED and state in _REST):
             action = _REST.get(wanted, "")
         else:
             action = _WAKE.get(state, "")
@@ -46,7 +47,8 @@ async def resize(
         raise CloudError(
             f"Nova accepted the resize to {flavor} but kept {found.resource.flavor}"
             f"{f' ({found.fault})' if found.fault else ''}; "
-            "usually no host has room, or the server group's policy rules them out"
+            "usually no host has room, the server group's policy rules them out, "
+            "or a local root disk would have to shrink"
         )
     return found
 

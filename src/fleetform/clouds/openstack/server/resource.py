@@ -78,6 +78,13 @@ def desire_server(
         group = catalog.server_groups.find(name, node, "scheduler_hints", "group")
         if "scheduler_hints" in fields["ignored"]:
             fields["ignored"] |= {"server_group"}
+    live = cloud.live.get(Address(node.key, "server"))
+    if (
+        live
+        and "boot_volume" in fields["ignored"]
+        and bool(boot) != bool(live.resource.boot_volume)
+    ):
+        fields["ignored"] |= {"image"}  # It has only moved between the server and its volume.
     device = ("device_type", "disk_bus", "guest_format")
     return Server(
         address=Address(node.key, "server"),

@@ -117,7 +117,8 @@ def add_volume(cloud: Cloud, user_id: str, body: Doc, *, at_once: bool = False) 
         raise HttpError(400, "Volume must be in the same availability zone as its source.")
     volume = {
         **{key: body.get(key) for key in ("name", "description", "snapshot_id", "source_volid")},
-        **dict.fromkeys(("consistencygroup_id", "group_id", "replication_status")),
+        **dict.fromkeys(("group_id", "replication_status")),
+        "consistencygroup_id": body.get("consistencygroup_id"),
         **dict.fromkeys(("encrypted", "multiattach", "shared_targets"), False),
         "id": body.get("id") or new_id(),
         "size": size,

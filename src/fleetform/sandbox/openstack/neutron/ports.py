@@ -91,10 +91,12 @@ class Ports(Resource):
         "binding:vnic_type": one_of(*VNIC_TYPES),
     }
 
-    def _accept(self, body: object, rules: Rules, required: Iterable[str] = ()) -> Doc:
+    def _accept(
+        self, cloud: Cloud, body: object, rules: Rules, required: Iterable[str] = ()
+    ) -> Doc:
         if not required and isinstance(body, dict) and "mac_address" in body:
             raise HttpError(403, "(rule:update_port:mac_address) is disallowed by policy")
-        return super()._accept(body, rules, required)
+        return super()._accept(cloud, body, rules, required)
 
     def apply(self, cloud: Cloud, doc: Doc, body: Doc, old: Doc | None) -> None:
         network = cloud.need("network", doc["network_id"])
@@ -178,8 +180,9 @@ def _addresses(cloud: Cloud, network: Doc, wishes: list[Doc] | None, old: Doc | 
         held.append(kept or allocate(cloud, network, wish, held))
     for floating in cloud.store.find("floatingip", f"port_id={old['id']}") if old else []:
         if any(fixed["ip_address"] == floating["fixed_ip_address"] for fixed in spare):
-            floating.update(port_id=None, fixed_ip_address=None, router_id=None, status="DOWN")
-            cloud.save("floatingip", floating)
+            raise HttpError(
+                400, "Cannot update the fixed_ips: one has a floating IP.", "BadRequest"
+            )
     return held
 
 

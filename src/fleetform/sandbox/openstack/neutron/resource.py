@@ -10,6 +10,7 @@ from fleetform.sandbox.openstack.rules import (
     OBJECT,
     TEXT,
     Rules,
+    anything,
     checked,
     flag,
     is_true,
@@ -75,13 +76,16 @@ class Resource:
         for method in "GET", "PUT", "DELETE":
             route(method, f"{one}/tags/{{tag}}")(self._tag)
 
-    def _accept(self, body: object, rules: Rules, required: Iterable[str] = ()) -> Doc:
-        rules = {"description": TEXT, **self.editable, **rules}
-        fields = checked(
-            body, {**dict.fromkeys(self.admin_only, lambda _: True), **rules}, required
-        )
+    def _accept(
+        self, cloud: Cloud, body: object, rules: Rules, required: Iterable[str] = ()
+    ) -> Doc:
+        reserved = dict.fromkeys(self.admin_only, anything)
+        rules = {**reserved, "description": TEXT, **self.editable, **rules}
+        fields = checked(body, rules, required)
         for name, value in fields.items():
-            if name in self.admin_only or (name in OWNER and value != PROJECT_ID):
+            if (name in reserved and not cloud.privileged) or (
+                name in OWNER and value != PROJECT_ID
+            ):
                 raise forbidden(f"rule:{self.kind}:{name}")
         return {key: is_true(v) if rules[key] is flag else v for key, v in fields.items()}
 
@@ -97,7 +101,9 @@ class Resource:
     def _create(self, cloud: Cloud, call: Call) -> Response:
         def create(body: object) -> Doc:
             rules = {**self.fixed, **dict.fromkeys(OWNER, TEXT)}
-            return self.view(cloud, self.add(cloud, self._accept(body, rules, self.required)))
+            return self.view(
+                cloud, self.add(cloud, self._accept(cloud, body, rules, self.required))
+            )
 
         plural = f"{self.kind}s"
         if plural not in checked(call.request.json(), {plural: bool}, strict=False):
@@ -113,7 +119,7 @@ class Resource:
         return doc
 
     def _update(self, cloud: Cloud, call: Call, id: str) -> Response:
-        body = self._accept(unwrap(call, self.kind), {})
+        body = self._accept(cloud, unwrap(call, self.kind), {})
         old = self._current(cloud, call, id)
         doc = {**old, **body}
         self.apply(cloud, doc, body, old)

@@ -100,6 +100,7 @@ def create_server(cloud: Cloud, call: Call) -> Response:
     checked(hints, HINTS, strict=False)
     _check_request(cloud, call, body, hints)
     id, flavor = new_id(), cloud.need("flavor", str(body["flavorRef"]), 400)
+    zone = body.get("availability_zone", "").partition(":")[0]
     server = {
         **{key: body.get(key) for key in ("name", "key_name")},
         **{key: body.get(key, "") for key in ("accessIPv4", "accessIPv6")},
@@ -118,8 +119,8 @@ def create_server(cloud: Cloud, call: Call) -> Response:
         "_task": "scheduling",
         "_flavor": flavor,
         "_hostname": body.get("hostname") or hostname_for(body["name"], id),
-        "_pinned": body.get("availability_zone"),
-        "_zone": body.get("availability_zone", ""),
+        "_pinned": zone or None,
+        "_zone": zone,
         "_host": None,
         "_group": hints.get("group"),
         "_hints": {key: listed(value) for key, value in hints.items()},
@@ -150,10 +151,10 @@ def create_server(cloud: Cloud, call: Call) -> Response:
 
 def _check_request(cloud: Cloud, call: Call, body: Doc, hints: Doc) -> None:
     zone, key = body.get("availability_zone", ""), body.get("key_name")
-    if ":" in zone or body.keys() & {"host", "hypervisor_hostname"}:
+    if not cloud.privileged and (":" in zone or body.keys() & {"host", "hypervisor_hostname"}):
         rule = "create:forced_host" if ":" in zone else "create:requested_destination"
         raise HttpError(403, f"Policy doesn't allow servers:{rule} to be performed.")
-    if zone and not cloud.store.get("zone", zone):
+    if zone and not cloud.store.get("zone", zone.partition(":")[0]):
         raise HttpError(400, "The requested availability zone is not available")
     if key and not find_key_pair(cloud, call.user_id, key):
         raise HttpError(400, "Invalid key_name provided.")

@@ -1,0 +1,191 @@
+"""The calls that make, change and delete ports."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from fleetform.clouds.openstack.addressing import FixedIp, FixedIps, held_ips
+from fleetform.clouds.openstack.kind import ApiKind, given
+from fleetform.clouds.openstack.port.resource import Port, address_claims, read_port
+from fleetform.clouds.openstack.server.power import is_shelved
+from fleetform.clouds.openstack.service import Json, Service
+from fleetform.engine.calls import CloudError
+from fleetform.engine.cloud import Update
+from fleetform.model import marks
+from fleetform.model.address import Address, Lookup
+from fleetform.model.marks import Mark
+from fleetform.model.plan import Action, Change
+from fleetform.model.problems import Problem
+from fleetform.model.resource import Found
+
+if TYPE_CHECKING:
+    from fleetform.clouds.openstack.cloud import OpenStack
+
+# The fields that a cloud has only with an extension, and the settings behind them.
+_EXTENSIONS = {
+    "port_security": ("port_security", "port-security"),
+    "address_pairs": ("allowed_address_pairs", "allowed-address-pairs"),
+    "dhcp_options": ("extra_dhcp_options", "extra_dhcp_opt"),
+    "tags": ("tags", "standard-attr-tag"),
+    **dict.fromkeys(("vnic_type", "host", "profile"), ("binding", "binding")),
+}
+_PRIVILEGED = {"host": "binding.host_id", "profile": "binding.profile"}
+
+
+class Ports(ApiKind[Port]):
+    kinds, path, singular = ("port",), "/ports", "port"
+
+    def __init__(self, cloud: "OpenStack", service: Service) -> None:
+        super().__init__(cloud, service)
+        self._borrowing = asyncio.Lock()
+        self._freed: dict[tuple[Address, Lookup], FixedIps] = {}
+
+    def read(self, raw: Json, mark: Mark) -> Found[Port]:
+        return read_port(self.cloud, raw, mark)
+
+    def foreign_claims(self, raw: Json) -> Iterable[str]:
+        ips = [each["ip_address"] for each in raw["fixed_ips"]]
+        return address_claims(Lookup(raw["network_id"]), ips, raw["mac_address"])
+
+    async def create(self, desired: Port, mark: Mark) -> Found[Port]:
+        body = self._body(desired, {k: value for k, value in vars(desired).items() if value}, None)
+        body |= {
+            "network_id": desired.network.id,
+            "description": marks.to_text(mark, desired.description),
+            "mac_address": desired.mac,
+            "binding:vnic_type": desired.vnic_type,
+        }
+        if desired.bare:
+            body.setdefault("security_groups", [])
+        if desired.ips:
+            # A port that is made again, for a new MAC say, keeps its addresses.
+            held = self._freed.get((desired.address, desired.network), FixedIps(()))
+            if desired.ips.entries != (FixedIp(),):
+                body["fixed_ips"] = desired.ips.request(held)
+            elif held.entries:  # Neutron chose them: one for each family, as a rule.
+                body["fixed_ips"] = list(map(self._again, held.request(held)))
+        return await self.post(given(body) | desired.value_specs)
+
+    async def change(self, update: Update[Port]) -> None:
+        desired, found, diffs = update.desired, update.found, update.diffs
+        body = self._body(desired, {name: diff.new for name, diff in diffs.items()}, found.resource)
+        if "description" in diffs:
+            body["description"] = marks.to_text(update.interim_mark, desired.description)
+        fewer = "ip_count" in diffs and desired.ip_count < int(diffs["ip_count"].old or 0)
+        if desired.ips and ("ips" in diffs or fewer):
+            await self._readdress(desired, desired.ips, found, body)
+        elif body:
+            await self.put(found.id, body)
+        if tags := diffs.get("tags"):
+            # One by one they would go in the path, where a slash cannot.
+            await self.service.put(f"/ports/{found.id}/tags", {"tags": sorted(tags.new)})
+        if "borrowed_ips" in diffs or "borrowed_to" in diffs:
+            held = found.resource.borrowed_ips
+            kept = diffs["borrowed_ips"].new if "borrowed_ips" in diffs else held
+            # An address may be moving between two of our ports.
+            async with self._borrowing:
+                for address in held - kept:
+                    await self.cloud.floating_ips.withdraw(address.id, found.id)
+                for address in desired.borrowed_ips:
+                    await self.cloud.floating_ips.point(address.id, found.id, desired.borrowed_to)
+
+    async def delete(self, found: Found[Port]) -> None:
+        in_use = self.raw.get(found.id, {}).get("device_id")
+        if in_use and (raw := await self.fetch_one(found.id)) and (device := raw["device_id"]):
+            if device in self.cloud.servers.ours:
+                await self.cloud.servers.attachments.detach_port(device, found.id)
+            elif await self.cloud.servers.fetch_one(device):
+                raise CloudError(f"someone attached it to server {device}; detach it there first")
+        await super().delete(found)
+        self._freed[found.address, found.resource.network] = held_ips(found.raw)
+
+    async def amend(self, id_: str, body: Json) -> None:
+        """Change a port, and take in the result for those who read it next."""
+        self.absorb([(await self.service.put(f"/ports/{id_}", {"port": body}))["port"]])
+
+    def check(self, change: Change) -> Iterator[Problem]:
+        yield from super().check(change)
+        desired, node = change.desired, self.cloud.nodes[change.address.node]
+        assert isinstance(desired, Port)
+        yield from desired.problems
+        index = [nic.key for nic in node.settings.nics].index(change.address.key)
+        for name, (setting, extension) in _EXTENSIONS.items():
+            if getattr(desired, name):
+                yield from self.cloud.lacking(
+                    extension, setting, node.locate("nics", index, setting)
+                )
+        changed = {diff.name for diff in change.diffs}
+        for name, setting in _PRIVILEGED.items():
+            if getattr(desired, name) and (change.action is not Action.UPDATE or name in changed):
+                yield from self.cloud.forbidding(setting, node.locate("nics", index, "binding"))
+        hot = getattr(node.settings.nics[index], "hotplug", False)
+        if hot and change.action is Action.REPLACE and is_shelved(self.cloud, node.key):
+            yield Problem(
+                f"{change.address} cannot be replaced while its server is shelved",
+                "Nova detaches nothing from a shelved server.",
+                "Set power_state: active, and apply that first.",
+                node.locate("nics", index),
+            )
+
+    async def _readdress(
+        self, desired: Port, ips: FixedIps, found: Found[Port], body: Json
+    ) -> None:
+        """Neutron keeps an address while a floating IP leads to it, so those step aside."""
+        floating = self.cloud.floating_ips
+        first = next(iter(self.cloud.catalog.subnets_of[desired.network.id].raw), "")
+        wanted = [each or {"subnet_id": first} for each in ips.request(held_ips(found.raw))]
+        kept = {each.get("ip_address") for each in wanted}
+        moved = [
+            raw["id"]
+            for raw in await floating.leading_to(found.id)
+            if raw["fixed_ip_address"] not in kept
+        ]
+        async with self._borrowing:
+            try:
+                for id_ in moved:
+                    await floating.point(id_, None)
+                await self.amend(found.id, body | {"fixed_ips": wanted})
+            finally:
+                for id_ in moved if self.raw[found.id]["fixed_ips"] else ():
+                    await floating.point(id_, found.id)
+
+    def _again(self, entry: Json) -> Json:
+        """An autoconfigured address follows from the MAC, and cannot be asked for."""
+        mode = self.cloud.catalog.subnets.raw.get(entry["subnet_id"], {}).get("ipv6_address_mode")
+        return {"subnet_id": entry["subnet_id"]} if mode in ("slaac", "dhcpv6-stateless") else entry
+
+    def _body(self, desired: Port, new: dict[str, Any], old: Port | None) -> Json:
+        """Return the part of a request that sets the fields in `new`."""
+        body: Json = {}
+        if "name" in new:
+            body["name"] = new["name"]
+        if "disabled" in new:
+            body["admin_state_up"] = not new["disabled"]
+        if "security_groups" in new:
+            body["security_groups"] = sorted(map(self.cloud.id_of, new["security_groups"]))
+        if "port_security" in new:
+            network = self.cloud.catalog.networks.raw.get(desired.network.id, {})
+            default = network.get("port_security_enabled", True)
+            enabled = {"on": True, "off": False}.get(new["port_security"], default)
+            body["port_security_enabled"] = enabled
+            if not enabled:
+                body["security_groups"] = []
+        if "address_pairs" in new:
+            body["allowed_address_pairs"] = [
+                given({"ip_address": ip, "mac_address": mac})
+                for ip, mac in sorted(new["address_pairs"], key=str)
+            ]
+        if "dhcp_options" in new:
+            # Neutron merges these, and drops an option whose value is null.
+            options = dict.fromkeys(old.dhcp_options if old else ()) | new["dhcp_options"]
+            body["extra_dhcp_opts"] = [
+                {"opt_name": name, "opt_value": value, "ip_version": version}
+                for (name, version), value in options.items()
+            ]
+        if "qos_policy" in new:
+            body["qos_policy_id"] = new["qos_policy"] and new["qos_policy"].id
+        if new.get("host"):  # Without one, the port stays on the host that Nova gave it.
+            body["binding:host_id"] = new["host"]
+        if "profile" in new:
+            body["binding:profile"] = new["profile"]
+        return body

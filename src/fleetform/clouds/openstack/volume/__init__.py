@@ -1,0 +1,1 @@
+"""Boot and data volumes. The mark is in the description: a restored backup overwrites metadata."""

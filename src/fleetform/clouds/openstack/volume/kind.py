@@ -1,0 +1,109 @@
+"""The calls that make, change and delete volumes."""
+
+from collections.abc import Iterator
+from urllib.parse import quote
+
+from fleetform.clouds.openstack.kind import ApiKind, given
+from fleetform.clouds.openstack.service import Json
+from fleetform.clouds.openstack.volume import checks
+from fleetform.clouds.openstack.volume.resource import BUSY, FAILED, Volume, read_volume
+from fleetform.engine.calls import CloudError
+from fleetform.engine.cloud import Update
+from fleetform.model import marks
+from fleetform.model.address import Lookup
+from fleetform.model.marks import Mark
+from fleetform.model.plan import Action, Change
+from fleetform.model.problems import Problem
+from fleetform.model.resource import Found
+
+
+class Volumes(ApiKind[Volume]):
+    kinds, path, singular, listing = ("volume", "boot_volume"), "/volumes", "volume", "/detail"
+
+    async def list_all(self) -> list[Json]:
+        return await self._list() if self.service.present else []
+
+    def read(self, raw: Json, mark: Mark) -> Found[Volume]:
+        return read_volume(self.cloud, raw, mark)
+
+    def check(self, change: Change) -> Iterator[Problem]:
+        yield from super().check(change)
+        assert isinstance(change.desired, Volume)
+        if change.action is Action.UPDATE:
+            yield from checks.unchangeable(self.cloud, change.desired, change)
+        else:
+            yield from checks.unmakeable(self.cloud, change.desired)
+
+    async def create(self, desired: Volume, mark: Mark) -> str:
+        def id_of(lookup: Lookup | None) -> str | None:
+            return lookup.id if lookup else None
+
+        volume = {
+            "name": desired.name,
+            "description": marks.to_text(mark, desired.description),
+            "size": desired.size or desired.expected_size,
+            "volume_type": id_of(desired.type),
+            "availability_zone": desired.zone,
+            "imageRef": id_of(desired.image),
+            "snapshot_id": id_of(desired.snapshot),
+            "source_volid": id_of(desired.source_volume),
+            "backup_id": id_of(desired.backup),
+            "metadata": desired.metadata,
+            "consistencygroup_id": desired.consistency_group,
+        }
+        body = given({"volume": given(volume), "OS-SCH-HNT:scheduler_hints": desired.hints or None})
+        reply = await self.service.post(
+            self.path, body, version=checks.FROM_BACKUP if desired.backup else 0
+        )
+        return str(reply["volume"]["id"])
+
+    async def change(self, update: Update[Volume]) -> None:
+        desired, diffs, id_ = update.desired, update.diffs, update.found.id
+        body = {"name": desired.name} if "name" in diffs else {}
+        if "description" in diffs:
+            body["description"] = marks.to_text(update.interim_mark, desired.description)
+        if body:
+            await self.put(id_, body)
+        if metadata := diffs.get("metadata"):
+            path = f"/volumes/{id_}/metadata"
+            if desired.metadata:
+                await self.service.post(path, {"metadata": desired.metadata}, repeatable=True)
+            for key in metadata.old.keys() - metadata.new.keys():
+                await self.service.delete(f"{path}/{quote(key, safe='')}")
+        if "type" in diffs and desired.type:
+            retype = {"new_type": desired.type.id, "migration_policy": desired.retype_policy}
+            found = await self._act(id_, {"os-retype": given(retype)})
+            if not desired.type.matches(found.resource.type):
+                raise CloudError(
+                    f"Cinder kept the type {found.resource.type}; "
+                    "if the volume must move to another back end, set retype_policy: on-demand"
+                )
+        if "size" in diffs:
+            found = await self._act(id_, {"os-extend": {"new_size": desired.size}})
+            if found.resource.size != desired.size:
+                raise CloudError(f"Cinder did not extend it, and it is now {found.status}")
+
+    async def delete(self, found: Found[Volume]) -> None:
+        raw: Json | None = self.raw.get(found.id, found.raw)
+        if raw and raw["status"] not in ("available", "deleting", *FAILED):
+            raw = await self.watch(
+                found.id, lambda raw: not raw or raw["status"] not in BUSY, "settle"
+            )
+        for attachment in raw["attachments"] if raw else ():
+            if attachment["server_id"] in self.cloud.servers.ours:
+                await self.cloud.servers.attachments.detach_volume(
+                    attachment["server_id"], found.id
+                )
+        if raw and raw["status"] != "deleting":
+            try:
+                await self.service.delete(f"/volumes/{found.id}")
+            except CloudError:
+                # A request that was sent again finds the first one at work.
+                if (raw := await self.fetch_one(found.id)) and raw["status"] != "deleting":
+                    raise
+        await self.gone(found.id)
+        self.forget(found.id)
+
+    async def _act(self, id_: str, action: Json) -> Found[Volume]:
+        await self.service.post(f"/volumes/{id_}/action", action, version=checks.ONLINE_EXTEND)
+        return await self.settled(id_)
