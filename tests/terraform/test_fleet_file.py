@@ -83,10 +83,11 @@ def test_a_group_of_one_can_still_grow():
 def test_references_templates_empty_groups_and_balancers_are_written(monkeypatch):
     monkeypatch.setenv("PASS", "open sesame")
     web = numbered("web", 1, admin_pass=Reference("env", "PASS"), name=Template("x{{ number }}"))
+    spare = BASE | {"count": 0}
     services = {"web": {"targets": ["web"], "port": 80}}
 
     fleet = loaded(
-        write(HEAD, [web], {"lb": {"network": "lan", "services": services}}, {}, {"spare": BASE})
+        write(HEAD, [web], {"lb": {"network": "lan", "services": services}}, {}, {"spare": spare})
     )
 
     assert fleet.nodes()["web-1"].settings.admin_pass == "open sesame"
@@ -109,7 +110,7 @@ keys = st.sampled_from(["env", "file", "no", "<<", "a b", "010", "name"])
 free = st.dictionaries(keys, texts | st.integers(0, 2) | st.booleans(), max_size=2)
 nic_options = {
     "name": texts,
-    "tags": st.lists(texts, max_size=2),
+    "tags": st.lists(texts.filter(bool), max_size=2),
     "security_groups": st.sampled_from([[], ["ssh"]]),
     "value_specs": free | st.fixed_dictionaries({"inner": free}),
 }

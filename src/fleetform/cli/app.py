@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from fleetform.cli import changes, common, convert, files, sandbox, terminal, views
+from fleetform.cli import changes, common, convert, files, sandbox, terminal, terraform, views
 from fleetform.model.problems import FleetError, Problem
 
-FAMILIES = (files, changes, views, convert)
+FAMILIES = (files, changes, views, convert, terraform)
 
 # What Typer returns after Ctrl-C.
 _INTERRUPTED = 130

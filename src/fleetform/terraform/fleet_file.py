@@ -21,6 +21,7 @@ Settings = dict[str, Any]
 _DEFAULT_NAME = NodeSettings.model_fields["name"].default
 _FIRST = ("name", "flavor", "image", "zone", "key_pair")
 _OWN_TO_A_NIC = ("key", "network", "subnet", "ip", "mac", "fixed_ips", "hotplug")
+_LAYOUT = ("count", "first_number", "zones")
 _MOST_RETIRED = 1000
 _WIDTH = 100
 
@@ -53,17 +54,22 @@ def write(
     machines: Sequence[Machine],
     load_balancers: Mapping[str, Any] = {},
     comments: Mapping[KeyPath, Sequence[str]] = {},
-    empty_groups: Mapping[str, Mapping[str, Any]] = {},
+    uniform_groups: Mapping[str, Mapping[str, Any]] = {},
 ) -> str:
-    """Return the file's text. A comment goes above its path, or above as much of it as is there."""
+    """Return the file's text.
+
+    A comment goes above its path, or above as much of it as is there. A uniform group is given
+    whole, as `count`, perhaps `first_number` and `zones`, and the settings of all its nodes.
+    """
     notes = defaultdict(list, {path: list(texts) for path, texts in comments.items()})
     groups: dict[str, list[Machine]] = {m.group: [] for m in machines if m.group}
     for machine in sorted(machines, key=lambda machine: natural_order(machine.key)):
         groups.get(machine.group or "", []).append(machine)
     layouts = {name: _layout(name, members) for name, members in groups.items()}
-    layouts |= {name: {"count": 0} for name in empty_groups}
+    for name, given in uniform_groups.items():
+        layouts[name] = _plain({key: given.get(key) for key in _LAYOUT})
     full = _templated(head["fleet"], machines, layouts)
-    bases = {name: _spare(settings) for name, settings in empty_groups.items()}
+    bases = {name: _uniform(settings) for name, settings in uniform_groups.items()}
     _lift_nic_defaults([*full.values(), *bases.values()])
     for name, members in groups.items():
         layers = [full[member.key] for member in members]
@@ -208,8 +214,9 @@ def _templated(
     return full
 
 
-def _spare(given: Mapping[str, Any]) -> Settings:
+def _uniform(given: Mapping[str, Any]) -> Settings:
     settings = {"name": Template(_DEFAULT_NAME), **_plain(given)}
+    settings = {key: value for key, value in settings.items() if key not in _LAYOUT}
     for _, holder, key, _ in _rendered(settings):
         holder[key] = _forms(holder[key], {}, None)[0]
     return settings
@@ -218,6 +225,7 @@ def _spare(given: Mapping[str, Any]) -> Settings:
 def _rendered(settings: Settings) -> Iterator[tuple[KeyPath, Any, Any, Settings]]:
     """Yield each text that the loader renders: its sort, its holder, its key there, its NIC."""
     nics = [settings.get("nic_defaults"), *_entries(settings.get("nics")).values()]
+    owners: list[tuple[str, Settings, tuple[str, ...]]]
     owners = [("", settings, ("name", "metadata", "labels", "tags"))]
     owners += [("nic", nic, ("name", "dns_name", "tags")) for nic in nics if isinstance(nic, dict)]
     for sort, owner, names in owners:
@@ -240,7 +248,7 @@ def _forms(text: str, known: Mapping[str, Any], number: int | None) -> list[str]
     """Return templates that render as the text, the plainest first."""
     if isinstance(text, Template):
         return [text]
-    forms = [_escaped(text) if is_template(text) else text]
+    forms = [escaped(text) if is_template(text) else text]
     words = [(word, name) for name, word in known.items() if isinstance(word, str) and word]
     for digits in dict.fromkeys(re.findall(r"(?<![0-9])[0-9]{1,10}(?![0-9])", text)[:8]):
         if number is not None and int(digits) - number in (0, 1):
@@ -252,7 +260,7 @@ def _forms(text: str, known: Mapping[str, Any], number: int | None) -> list[str]
     for picks in sorted(product((True, False), repeat=len(words)), key=sum)[1:]:
         chosen = dict(reversed([pair for pair, pick in zip(words, picks, strict=True) if pick]))
         pieces = re.split(f"({'|'.join(map(_whole, reversed(chosen)))})", text)
-        parts = (f"{{{{ {chosen[p]} }}}}" if i % 2 else _escaped(p) for i, p in enumerate(pieces))
+        parts = (f"{{{{ {chosen[p]} }}}}" if i % 2 else escaped(p) for i, p in enumerate(pieces))
         forms += ["".join(parts)] if len(pieces) > 1 else []
     return forms
 
@@ -263,7 +271,8 @@ def _whole(word: str) -> str:
     return f"(?<!{before}){re.escape(word)}(?!{after})"
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
+    """Return the template that renders as the text."""
     # Jinja turns a carriage return into a line feed, and a last brace could join what follows.
     return re.sub(r"\{[{%#]+|\{\Z|\{?\r", lambda found: f"{{{{ {found[0]!r} }}}}", text)
 

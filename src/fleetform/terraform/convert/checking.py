@@ -1,0 +1,60 @@
+"""Puts what `validate` would say into the fleet file, as comments."""
+
+import re
+import textwrap
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from fleetform.model.problems import FleetError, Location, Problem
+from fleetform.spec.loader import load_edited
+from fleetform.terraform.convert.settings import GAPS
+from fleetform.terraform.fleet_file import comment_lines
+
+OUTPUT = "output"
+
+
+def comment(problem: Problem, indent: str = "") -> str:
+    line = f" (line {problem.at.line} of {Path(problem.at.file).name})" if problem.at else ""
+    text = f"TODO: {problem.summary}{line}. {problem.cause} {problem.fix}"
+    width = 98 - len(indent)
+    return textwrap.fill(
+        " ".join(text.split()), width, subsequent_indent="  ", break_on_hyphens=False
+    )
+
+
+def annotate(text: str) -> tuple[str, list[Problem]]:
+    """Return the text with a comment above each fault, and the faults at their new lines."""
+    faults = defaultdict(list)
+    for problem in _problems(text):
+        cause = re.sub(rf",? at {OUTPUT}:[0-9:]+", "", problem.cause)
+        faults[max(problem.at.line if problem.at else 1, 1)].append(replace(problem, cause=cause))
+    lines: list[str] = []
+    problems = []
+    for number, line in enumerate(text.split("\n"), 1):
+        indent = " " * (len(line) - len(line.lstrip(" ")))
+        for fault in faults[number]:
+            lines += comment_lines(comment(replace(fault, at=None), indent), indent)
+        lines.append(line)
+        for fault in faults[number]:
+            at = Location(OUTPUT, len(lines), max(fault.at.column if fault.at else 1, 1))
+            problems.append(replace(fault, at=at))
+    return "\n".join(lines), problems
+
+
+def _problems(text: str) -> list[Problem]:
+    try:
+        load_edited([OUTPUT], {}, {Path(OUTPUT): _without_references(text)})
+    except FleetError as error:
+        noted = [summary for summary, _ in GAPS.values()]
+        return [problem for problem in error.problems if problem.summary not in noted]
+    return []
+
+
+def _without_references(text: str) -> str:
+    """Put text in the place of each {file:} and {env:}: they are for later, maybe elsewhere."""
+    quoted = r'"(?:[^"\\\n]|\\.)*"?'
+    pattern = (
+        rf"{quoted}|(?<!metadata: )(?<!labels: )(\{{(?:file|env): (?:{quoted}|[^,{{}}\n]*)\}})"
+    )
+    return re.sub(pattern, lambda found: "ssh-ed25519 key" if found[1] else found[0], text)

@@ -1,0 +1,187 @@
+"""Gives each key its target, or says why it has none."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, get_args, get_origin
+
+from fleetform.model.problems import suggest
+from fleetform.spec import keys
+from fleetform.spec.settings.base import Model, natural
+from fleetform.spec.settings.layout import settings_model
+from fleetform.spec.tree import Item
+from fleetform.terraform.convert import instance_module, spellings
+from fleetform.terraform.convert.document import Field, fields_of
+from fleetform.terraform.convert.literals import EXPRESSION
+from fleetform.terraform.convert.notes import ADOPT, Notes
+from fleetform.terraform.convert.secrets import Secrets
+from fleetform.terraform.fleet_file import Reference
+
+Flat = dict[str, Any]
+"""Values by target, such as "boot_volume.size"."""
+
+UNKNOWN = Reference(EXPRESSION, "")
+"""An expression's value. It is never written, but it keeps a default from standing in."""
+
+_MAY_BE_EMPTY = ("value", "content")
+_LISTS = re.compile(r"@(zones|nic\..*|tags)")
+_MAPS = ("@tags", "@labels")
+_ONLY_ON = {"@project": "openstack gcp", "@profile": "openstack aws", "@startup_script": "gcp"}
+_ONLY_ON |= {"@pool": "openstack", "@nic.mac": "openstack"}
+
+
+class Placer:
+    def __init__(self, cloud: str, notes: Notes, secrets: Secrets, in_module: bool) -> None:
+        self.cloud, self.notes, self.secrets, self.in_module = cloud, notes, secrets, in_module
+        self.model = settings_model(cloud)
+
+    def place(self, fields: Sequence[Field], scope: str = "") -> Flat:
+        flat: Flat = {}
+        givers: dict[str, str] = {}
+        if self.in_module:
+            order = {name: index for index, name in enumerate(instance_module.INPUTS[scope])}
+            fields = sorted(fields, key=lambda each: order.get(each.name, -1))
+        for each in fields:
+            target = self._target(each, scope)
+            value = self._value(each, target, f"{scope}.{target}".lstrip(".")) if target else None
+            if value in ("", [], {}) and target not in _MAY_BE_EMPTY:
+                value = None
+            if value is None:
+                if target and self.in_module:  # There, null also overrides the default.
+                    flat.setdefault(target, None)
+                continue
+            earlier = flat.get(target)
+            if isinstance(earlier, dict) and isinstance(value, dict):
+                value = earlier | value
+            elif isinstance(earlier, list) and isinstance(value, list) and each.name == "hot_ports":
+                value = earlier + value
+            elif earlier is UNKNOWN and isinstance(value, list) and each.name == "hot_ports":
+                value = [{}, *value]
+            elif earlier is not None and value is UNKNOWN:
+                continue
+            elif earlier not in (None, UNKNOWN, value):
+                cause = f"{each.name} gives {target.lstrip('@')} too, and is used instead."
+                self.notes.unplaced(givers[target], cause, each.at)
+            flat[target], givers[target] = value, each.name
+        return flat
+
+    def _target(self, each: Field, scope: str) -> str:
+        """Return where a key goes, or report it and return nothing."""
+        if self.in_module:
+            known = instance_module.INPUTS[scope] | ({} if scope else {"count": "@count"})
+            if each.name in known:
+                return known[each.name]
+            cause = f"The module has no such input. {suggest(each.name, known)}"
+            if each.name in ("providers", "depends_on"):
+                cause = "It is Terraform's own."
+            self.notes.unplaced(each.name, instance_module.REFUSED.get(each.name, cause), each.at)
+            return ""
+        candidates = list(spellings.targets(scope, each.name))
+        if not scope and (spelled := spellings.node_target(each.name, each.item)):
+            candidates = [spelled]
+        for target in candidates:
+            if target.startswith("@") and self.cloud in _ONLY_ON.get(target, self.cloud):
+                return target
+            # Terraform's templates are not Jinja.
+            if target != "user_data_template" and self._field(f"{scope}.{target}".lstrip(".")):
+                return target
+        if each.item.origin == EXPRESSION:
+            self._expression(each.name, each.item)
+        else:
+            cause = f"No setting on {self.model.cloud_title} matches it."
+            self.notes.unplaced(f"{scope}.{each.name}".lstrip("."), cause, each.at)
+        return ""
+
+    def _field(self, path: str) -> tuple[Any, type[Model] | None] | None:
+        """Return a setting's type, and the model in it."""
+        model: type[Model] | None = self.model
+        annotation = None
+        for step in path.split("."):
+            if model is None or step not in keys.fields(model):
+                return None
+            name = next(n for n, f in model.model_fields.items() if (f.alias or n) == step)
+            annotation, model = model.model_fields[name].annotation, keys.fields(model)[step].model
+        return annotation, model
+
+    def _value(self, each: Field, target: str, path: str) -> Any:
+        item = each.item
+        annotation, model = self._field(path) or (None, None)
+        if item.origin or item.value is None:
+            return self._data(each.name, item, target)
+        if path == "volumes":
+            return self._volumes(each)
+        is_list = bool(_LISTS.fullmatch(target)) or _holds(annotation, tuple)
+        if model and is_list:
+            entries = (self._entry(each.name, entry, model, path) for entry in _listed(item))
+            hot = {"hotplug": True} if each.name == "hot_ports" else {}
+            return [e | hot if isinstance(e, dict) else e for e in entries if e is not None]
+        if model and (item.map or not model.shorthand):
+            given = item.items[0] if len(item.items) == 1 else item  # Blocks come as lists of one.
+            return self._entry(each.name, given, model, path)
+        is_map = target in _MAPS or _holds(annotation, dict)
+        if isinstance(item.value, list):
+            fits = is_list and not any(isinstance(e.value, list | dict) for e in item.value)
+        else:
+            fits = is_map or item.text is not None
+        if not fits and item.value:
+            return self._misfit(each.name, item, path)
+        value = self._data(each.name, item, target)
+        return [value] if item.text and is_list and not target.startswith("@") else value
+
+    def _entry(self, name: str, item: Item, model: type[Model], path: str) -> Any:
+        if isinstance(item.value, dict):
+            placed = self.place(fields_of(item), path)
+            return {key: value for key, value in placed.items() if value is not None}
+        if item.origin == EXPRESSION:
+            self._expression(name, item)
+            return {}  # It keeps the later entries in their places.
+        if item.text and path == "nics" and not self.in_module and name != "ports":
+            return {"network": item.text}
+        if item.text and model.shorthand:
+            return self._data(name, item, path)
+        if item.text and not self.in_module and path in ("boot_volume", "volumes"):
+            return {"size": self._data(name, item, path)}
+        return self._misfit(name, item, path)
+
+    def _volumes(self, each: Field) -> Flat:
+        """Return volumes by name, from a list or a map."""
+        given = fields_of(each.item)
+        settings = {t for f in given if f.item.text for t in spellings.targets("volumes", f.name)}
+        if not given or self.in_module or settings & {"size", "id"}:
+            given = [Field("", item, item.at) for item in _listed(each.item)]
+        volumes: Flat = {}
+        for number, (key, item, _) in enumerate(given, 1):
+            if volume := self._entry(each.name, item, Model, "volumes"):
+                name = volume.pop("@name", None)
+                name = name if isinstance(name, str) and name not in volumes else None
+                volumes[key or name or f"volume-{number}"] = volume
+        return volumes
+
+    def _misfit(self, name: str, item: Item, path: str) -> Any:
+        cause = f"It is not of the form that {path.lstrip('@')} takes."
+        self.notes.unplaced(name, cause, item.at)
+
+    def _data(self, name: str, item: Item, key: str) -> Any:
+        if item.origin == EXPRESSION:
+            self._expression(name, item)
+            return UNKNOWN
+        if isinstance(item.value, list):
+            return [self._data(name, entry, key) for entry in item.value]
+        if isinstance(item.value, dict):
+            return {k: self._data(f"{name}.{k}", entry, k) for k, entry in item.value.items()}
+        if item.origin == "file":
+            return Reference("file", item.text or "")
+        return self.secrets.reference(name, key, item) or natural(item.data())
+
+    def _expression(self, name: str, item: Item) -> None:
+        cause = f"convert does not evaluate {item.text or 'it'}, so it is left out."
+        self.notes.add(f"{name} is an expression", cause, ADOPT, item.at)
+
+
+def _listed(item: Item) -> list[Item]:
+    return [item] if item.map else item.items
+
+
+def _holds(annotation: Any, kind: type) -> bool:
+    if get_origin(annotation) in (tuple, dict):
+        return get_origin(annotation) is kind
+    return any(_holds(inner, kind) for inner in get_args(annotation))
