@@ -91,7 +91,7 @@ def test_a_plan_is_never_saved_over_the_fleet_file(cli):
 def test_a_short_quota_is_shown_and_refused_before_anything_is_asked(cli, shop):
     shop.sandbox.settings.quotas = {"instances": 1}
 
-    assert "instances 2/1" in cli("plan", "--detailed-exitcode", "--out", "p", status=1).out
+    assert "instances=2/1" in cli("plan", "--detailed-exitcode", "--out", "p", status=1).out
     assert not Path("p").exists()
     document = cli("plan", "--json", status=1).json
     assert document["changes"] and "quota" in document["errors"][0]["summary"]

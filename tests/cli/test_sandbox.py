@@ -89,7 +89,7 @@ def test_serve_offers_one_stocked_cloud_to_fleetform_and_to_the_sdk(run, monkeyp
                 if name == "FLEETFORM_SANDBOX_URL":
                     break
 
-            assert "instances 2/2" in run("apply", "--yes").out
+            assert "instances=2/2" in run("apply", "--yes").out
             with openstack.connect(cloud="envvars") as client:
                 names = sorted(each.name for each in client.compute.servers())
         finally:

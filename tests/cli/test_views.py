@@ -56,7 +56,8 @@ def test_status_shows_retained_volumes_and_an_unfinished_roll(cli, shop):
     shop.apply()
     [volume] = shop.servers()["app-3"].volumes
     shop.group("app", count=2, generation=1, rollout={"ready": "false", "timeout": "50ms"})
-    assert "Failed: app-1, ready" in cli("apply", "-y", "--allow-destroy", status=1).err
+    stopped = cli("apply", "-y", "--allow-destroy", status=1)
+    assert "Failed: the `ready` check of app-1" in stopped.err
 
     document = cli("status", "--json").json
 

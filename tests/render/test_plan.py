@@ -131,7 +131,7 @@ def test_a_long_roll_retained_volumes_quotas_and_notes_fit_in_80_columns():
 
     assert "app-3, then 196 more batches, then app-200" in " ".join(lines.split())
     assert "Retained: volume/data of db-4..6" in lines
-    assert "cores 8/6, ports 1/1\nQuota too small: cores\n" in lines
+    assert "cores=8/6, ports=1/1\nQuota too small: cores\n" in lines
     assert max(map(len, lines.splitlines())) <= 80
 
 

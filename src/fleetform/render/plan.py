@@ -63,7 +63,7 @@ def footnotes(plan: Doc) -> Iterator[tuple[str, str, str]]:
     if kept := plan["retained"]:
         yield "Retained", f"{retained(kept)} (kept unless you add --delete-data)", ""
     if quotas := plan["quotas"]:
-        amounts = (f"{q['name']} {q['needed']}/{q['free']}" for q in quotas)
+        amounts = (f"{q['name']}={q['needed']}/{q['free']}" for q in quotas)
         yield "Quota needed/free", ", ".join(amounts), "dim"
         if short := [q["name"] for q in quotas if q["needed"] > q["free"]]:
             yield "Quota too small", ", ".join(short), "bold red"

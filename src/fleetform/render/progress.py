@@ -32,7 +32,7 @@ def event_line(event: Event) -> Text | None:
     """Return the line that a step leaves in a log, if any."""
     subject = _subject(event)
     if event.phase == "failed":
-        return line(f"{subject}: ", (f"{event.verb} failed", "bold red"))
+        return line(f"{subject}: ", (f"{_step(event.verb)} failed", "bold red"))
     if event.verb not in _WORDS or event.phase not in ("started", "done"):
         return None
     during, after = _WORDS[event.verb]
@@ -108,7 +108,7 @@ def trouble_lines(outcome: Outcome, width: int) -> Iterator[Text]:
     for event in outcome.failed:
         failures[event.verb, event.address.role, event.message].append(event)
     for (verb, _, message), events in failures.items():
-        what = f"{verb} {_subjects(events)}" if verb in _WRITES else f"{_subjects(events)}, {verb}"
+        what = f"{_step(verb)}{'' if verb in _WRITES else ' of'} {_subjects(events)}"
         yield from paragraph(f"Failed: {what}", width, "bold red", rest="  ")
         yield from paragraph(message, width, first="  ", rest="  ")
     skips: dict[tuple[str, str], list[Event]] = defaultdict(list)
@@ -145,6 +145,12 @@ def outcome_document(outcome: Outcome) -> dict[str, Any]:
 
 def _work(events: list[Event]) -> list[Event]:
     return [event for event in events if event.verb in _WRITES]
+
+
+def _step(verb: str) -> str:
+    if verb in _WRITES:
+        return verb
+    return f"the `{verb}` check" if verb in _WORDS else "recording the roll"
 
 
 def _subject(event: Event) -> str:

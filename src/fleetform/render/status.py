@@ -77,8 +77,9 @@ def _remarks(status: Doc) -> Iterator[tuple[str, str, str]]:
     for key, node in status["nodes"].items():
         if node["fault"]:
             faults[node["fault"]].append(key)
-        if planned(node) in ("update", "replace"):
-            parts = (f"{c['address'].partition('/')[2]} ({c['reason']})" for c in node["drift"])
+        changes = [change for change in node["drift"] or () if change["kind"] != "roll"]
+        if changes and planned(node) in ("update", "replace"):
+            parts = (f"{c['address'].partition('/')[2]} ({c['reason']})" for c in changes)
             reasons[", ".join(parts)].append(key)
     for fault, keys in faults.items():
         yield f"Fault of {spans(keys)}", fault, "red"
