@@ -35,7 +35,7 @@ def settings(model=Settings, prefix=""):
 
 def test_the_table_is_the_converters_mapping():
     assert table("input") == dict(mapping()) | dict.fromkeys(REFUSED, "refused")
-    assert len((INPUTS[""].keys() | REFUSED.keys()) - {"server_groups"}) == 52
+    assert len((INPUTS[""].keys() | REFUSED.keys()) - {"server_groups"}) == 53
     assert len(INPUTS["nics"]) == 18
 
 

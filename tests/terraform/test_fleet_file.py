@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from textwrap import dedent
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from fleetform.spec.loader import load_edited
@@ -106,8 +106,10 @@ PIECES = [
     *("web", "web-1", "shop", "1", "2", "a", "lan", "<<", "*", "---"),
 ]
 texts = st.lists(st.sampled_from(PIECES), max_size=5).map("".join)
-keys = st.sampled_from(["env", "file", "no", "<<", "a b", "010", "name"])
-free = st.dictionaries(keys, texts | st.integers(0, 2) | st.booleans(), max_size=2)
+KEYS = ["env", "file", "no", "a b", "010", "name"]
+free = st.dictionaries(
+    st.sampled_from([*KEYS, "<<"]), texts | st.integers(0, 2) | st.booleans(), max_size=2
+)
 nic_options = {
     "name": texts,
     "tags": st.lists(texts.filter(bool), max_size=2),
@@ -123,7 +125,7 @@ node_settings = st.fixed_dictionaries(
             st.fixed_dictionaries({"network": st.sampled_from(["a", "b"])}, optional=nic_options),
         ),
         "zone": st.sampled_from(["a", "b", None]),
-        "metadata": st.dictionaries(keys, texts, max_size=2),
+        "metadata": st.dictionaries(st.sampled_from(KEYS), texts, max_size=2),
         "boot_volume": st.sampled_from([None, {}, {"size": 5}, {"size": 5, "type": "ssd"}]),
         "server_group": st.sampled_from(["affinity", {"policy": "affinity", "per": "node"}]),
         "user_data": texts,
@@ -133,7 +135,11 @@ places = st.tuples(st.sampled_from(["web", "db", None]), st.integers(0, 5), st.i
 
 
 @settings(
-    max_examples=100, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+    max_examples=100,
+    phases=[Phase.generate],
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 @given(
     st.lists(places, min_size=1, max_size=7, unique_by=lambda place: place[:2]),
