@@ -81,9 +81,15 @@ def _change(change: Change, redact: Redact) -> dict[str, Any]:
         "reason": redact(change.reason),
         "id": change.found.id if change.found else None,
         "fields": [field for diff in diffs for field in _fields(diff, change, redact)],
-        "loses": (change.destroys and change.found and change.found.resource.loss()) or None,
+        "loses": _loss(change),
         "disrupts": change.action is Action.UPDATE and change.disrupts,
     }
+
+
+def _loss(change: Change) -> str | None:
+    """A server that never ran needs no consent, but its root disk goes all the same."""
+    goes = change.destroys or (change.removes and change.address.kind == "server")
+    return (change.found.resource.loss() or None) if goes and change.found else None
 
 
 def _fields(diff: Diff, change: Change, redact: Redact) -> Iterator[dict[str, Any]]:

@@ -88,10 +88,10 @@ def _towards(
         reason = "requested with --replace"
     else:
         action = Action.UPDATE
-        if diffs:
+        if found.state is State.BUSY:
+            reason = f"wait for it: it is busy ({found.status})"
+        elif diffs:
             reason = _changed(diffs)
-        elif found.state is State.BUSY:
-            reason = f"wait for it: it is {found.status}"
         elif owner.mark(desired, found) != found.mark:
             reason = "its owner mark is out of date"
         else:
@@ -128,7 +128,7 @@ def _without_ignored(changes: list[Change], desired: Mapping[Address, Resource])
         if not server or server.address in built or change.action is Action.UPDATE:
             return False
         resource = change.found.resource if change.found else change.desired
-        return resource is not None and resource.setting in server.ignored
+        return resource is not None and (resource.deferred or resource.setting in server.ignored)
 
     return [change for change in changes if not is_ignored(change)]
 

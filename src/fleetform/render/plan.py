@@ -134,9 +134,7 @@ def _boot_volume(item: Item, within: Fold) -> str | None:
     volume = next((other.action for other in within.items if other.kind == "boot_volume"), None)
     if volume in ("create", "replace"):
         return "boot volume remade"
-    # A server that never ran loses nothing either, wherever it boots from.
-    is_broken = item.reason.startswith("it is ")
-    return "boot volume kept" if volume != "delete" and not is_broken else None
+    return "boot volume kept" if volume != "delete" else None
 
 
 def _goes_unsaid(field: Field, item: Item, kinds: set[str]) -> bool:
