@@ -2,8 +2,18 @@
 
 from collections.abc import Mapping
 
+from fleetform.engine.cloud import Cloud
+from fleetform.model.address import Address
 from fleetform.model.problems import FleetError, Problem
 from fleetform.spec import Fleet
+
+
+def node_ports(cloud: Cloud, node: str) -> dict[str, int]:
+    """Return the `lb_ports` output, where a node's own listeners have the key BALANCER/ENTRY."""
+    balancers = cloud.fleet.load_balancers.items()
+    keys = (f"{name}/{label}" for name, balancer in balancers for label in balancer.per_node)
+    listeners = {key: cloud.live.get(Address(node, "listener", key)) for key in keys}
+    return {key: found.resource.port for key, found in listeners.items() if found}
 
 
 def assign_ports(

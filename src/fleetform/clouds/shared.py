@@ -47,6 +47,11 @@ def machine_basics(node: Node) -> dict[str, Any]:
     }
 
 
+def failed(text: str, summary: str, cause: str, fix: str, at: Location) -> Lookup:
+    """Return a name that cannot be resolved. Only a plan that would write it is refused."""
+    return Lookup("", text, Problem(summary, cause, fix, at))
+
+
 class Index:
     """Things of one sort that a file may name by name or by id."""
 
@@ -61,6 +66,9 @@ class Index:
 
     def __contains__(self, text: str) -> bool:
         return text in self._by_id or text in self._by_name
+
+    def is_unique(self, name: str) -> bool:
+        return len(self._by_name.get(name, ())) == 1
 
     def by_id(self, id_: str) -> Lookup:
         return self._by_id.get(id_) or Lookup(id_)
