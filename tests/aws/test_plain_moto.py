@@ -34,13 +34,13 @@ class Plain(aws.World):
 
     def __enter__(self):
         self._turn, self._responders = threading.Lock(), responders()
-        self._server = Server(0, self._respond)
-        self._server.start()
-        self.url = self._server.url
+        self._http = Server(0, self._respond)
+        self._http.start()
+        self.url = self._http.url
         return self
 
     def __exit__(self, *_):
-        self._server.stop()
+        self._http.stop()
         BackendDict.reset()
 
     def _respond(self, request):

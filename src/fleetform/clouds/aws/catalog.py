@@ -6,19 +6,15 @@ from typing import cast
 
 from fleetform.clouds.aws.api import Api, Doc
 from fleetform.clouds.aws.tags import split, tags_of
-from fleetform.clouds.shared import Index, together
+from fleetform.clouds.shared import Index, failed, together
 from fleetform.model.address import Address, Lookup
-from fleetform.model.problems import Location, Problem, suggest
+from fleetform.model.problems import Location, suggest
 from fleetform.spec import Fleet, Node
 from fleetform.spec.settings.aws import Image, Settings
 
 
 def settings_of(node: Node) -> Settings:
     return cast(Settings, node.settings)
-
-
-def failed(text: str, summary: str, cause: str, fix: str, at: Location) -> Lookup:
-    return Lookup("", text, Problem(summary, cause, fix, at))
 
 
 class Catalog:

@@ -21,6 +21,7 @@ from fleetform.clouds.aws.security_group import SecurityGroups
 from fleetform.clouds.aws.server import Servers
 from fleetform.clouds.aws.session import Session
 from fleetform.clouds.aws.volume import Volumes
+from fleetform.clouds.ports import node_ports
 from fleetform.engine.calls import Calls, CloudError
 from fleetform.engine.cloud import Cloud
 from fleetform.model.address import Address, Lookup, Ref
@@ -102,16 +103,10 @@ class Aws(Cloud):
         public = instance.public_ips(doc)
         if (held := self.live.get(Address(node.key, "floating_ip"))) and held.attached:
             public = [held.raw["PublicIp"], *public]
-        keys = (
-            f"{name}/{label}"
-            for name, balancer in self.fleet.load_balancers.items()
-            for label in balancer.per_node
-        )
-        listeners = {key: self.live.get(Address(node.key, "listener", key)) for key in keys}
         return {
             "floating_ips": list(dict.fromkeys(public)),
             "root_volume_id": instance.root_volume_id(doc),
-            "lb_ports": {key: found.resource.port for key, found in listeners.items() if found},
+            "lb_ports": node_ports(self, node.key),
             "private_dns_name": doc.get("PrivateDnsName") or None,
             "network_interface_ids": [n["NetworkInterfaceId"] for n in instance.interfaces(doc)],
             "volume_ids": {

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from string import ascii_lowercase
 from typing import TYPE_CHECKING, Any
 
-from fleetform.clouds.aws.catalog import failed, settings_of
+from fleetform.clouds.aws.catalog import settings_of
 from fleetform.clouds.aws.desire_access import Access
 from fleetform.clouds.aws.desire_balancers import Balancing
 from fleetform.clouds.aws.elastic_ip import ElasticIp, borrow
@@ -15,7 +15,7 @@ from fleetform.clouds.aws.layout import Site, site_of
 from fleetform.clouds.aws.nic import Nic
 from fleetform.clouds.aws.placement import Placement
 from fleetform.clouds.aws.volume import Volume
-from fleetform.clouds.shared import basics, machine_basics
+from fleetform.clouds.shared import basics, failed, machine_basics
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Resource

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fleetform.clouds.aws.api import Doc
-from fleetform.clouds.aws.catalog import failed
 from fleetform.clouds.aws.kind import Ec2Kind
 from fleetform.clouds.aws.tags import specification
+from fleetform.clouds.shared import failed
 from fleetform.engine.cloud import Update
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.marks import Mark, to_tags

@@ -4,7 +4,8 @@ import ipaddress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fleetform.clouds.aws.catalog import failed, settings_of
+from fleetform.clouds.aws.catalog import settings_of
+from fleetform.clouds.shared import failed
 from fleetform.model.address import Address, Lookup
 from fleetform.spec import Node
 

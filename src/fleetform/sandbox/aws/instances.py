@@ -121,7 +121,7 @@ class Instances(Interfaces):
         return specs
 
     def _checked_zone(self, specs: list[Any], flavor: str, count: int) -> str:
-        zones = {self.params.get("Placement", {}).get("AvailabilityZone")} - {None}
+        zones = {self.params.get("Placement", {}).get("AvailabilityZone")} - {None, ""}
         for spec in specs:
             if id_ := spec.get("NetworkInterfaceId"):
                 eni = self.ec2.get_network_interface(id_)

@@ -12,9 +12,10 @@ def _load() -> None:
     for name in hidden:
         del os.environ[name]
     os.environ.update(empty)
-    gc.disable()  # Its tables are large, and hold no garbage.
+    gc.disable()
     try:
         import_module("moto.ec2.models")
+        gc.freeze()  # Its tables are large and last, so no collection need walk them.
     finally:
         for name in empty:
             del os.environ[name]
