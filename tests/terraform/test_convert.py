@@ -115,7 +115,7 @@ def test_a_module_call_means_what_it_meant_to_the_module(run, monkeypatch):
     ("source", "keys"),
     [
         ('variable "x" {\n default = {all: [{name = "a", count = "2", SERVER}]}\n}', "a-1 a-2"),
-        ('module "m" {\n source = "./m"\n pools = {a = {replicas = 1, SERVER}}\n}', "a-1"),
+        ('module "m" {\n source = "./m"\n pools = {a = {replicas = 1.0, SERVER}}\n}', "a-1"),
         ('module "m" {\n source = "./m"\n flavor = "s"\n image = "i"\n network = "n"\n}', "m"),
         ('vms = tolist([{hostname = "a.example.org", SERVER}, {SERVER}])', "a vms-2"),
         ('masters = {"1" = {SERVER}}\nworkers = {"1" = {SERVER}}', "masters-1 workers-1"),
@@ -133,6 +133,12 @@ def test_servers_are_found_however_they_are_nested(run, source, keys):
     done = run(source.replace("SERVER", SERVER))
 
     assert (list(done.nodes), done.summaries) == (keys.split(), [])
+
+
+def test_a_networks_name_is_not_its_nics(run):
+    done = run('a = {flavor = "s", image = "i", networks = [{name = "lan", ip = "10.0.0.4"}]}')
+
+    assert done.data["nodes"]["a"]["nics"] == [{"network": "lan", "ip": "10.0.0.4"}]
 
 
 def test_a_map_within_a_server_is_no_server(run):
@@ -284,6 +290,10 @@ def test_an_unclear_cloud_is_asked_for(run):
         ('{"a": [1, ', "cut off"),
         ('a = "x\nb = "y"\n', "1:5: Unclosed quote"),
         ("a = 'x'", "straight double quotes"),
+        ("a = <<E \nx\nE\n", "space follows"),
+        ("größe = 1", "beyond ASCII"),
+        ('{"a": [1,]}', "no comma"),
+        ('{"a": 1 // one\n}', "no comments"),
         ("a = {b = 1, b = 2}", "Repeated key"),
         ('{"a": 1, "a": 2}', "Repeated key"),
         ('{"terraform_version": "1.9.0", "resources": []}', "adopt"),

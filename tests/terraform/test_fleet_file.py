@@ -106,7 +106,7 @@ PIECES = [
     *("web", "web-1", "shop", "1", "2", "a", "lan", "<<", "*", "---"),
 ]
 texts = st.lists(st.sampled_from(PIECES), max_size=5).map("".join)
-KEYS = ["env", "file", "no", "a b", "010", "name"]
+KEYS = ["env", "file", "no", "a b", "010", "role"]
 free = st.dictionaries(
     st.sampled_from([*KEYS, "<<"]), texts | st.integers(0, 2) | st.booleans(), max_size=2
 )

@@ -75,7 +75,12 @@ def _json(text: str, path: Path) -> Item:
         cut = not text[error.pos :].strip() or error.msg.startswith("Unterminated")
         summary = "The file is cut off" if cut else "Invalid JSON"
         cause = f"{error.msg.removesuffix(' at').removesuffix(' starting')}."
-        raise FleetError(Problem(summary, cause, "Check its commas and brackets.", at)) from None
+        rest = text[error.pos :]
+        if rest.startswith(("//", "/*", "#", "```")):
+            cause = "JSON has no comments or code fences."
+        elif re.match(r",\s*[]}]", text[max(text.rfind(",", 0, error.pos + 1), 0) :]):
+            cause = "JSON takes no comma before a closing bracket."
+        raise FleetError(Problem(summary, cause, "Mend it here, or just above.", at)) from None
     except RecursionError:
         raise FleetError(Problem("The file is nested too deeply", at=at)) from None
     if not isinstance(data, dict):

@@ -146,6 +146,10 @@ class Reader:
             (r"^```", "A code fence came along with the text.", "Delete the ``` lines."),
             (r"=\s*['\u2018\u201c]", "HCL has only straight double quotes.", 'Write "TEXT".'),
             (r"\xa0", "The line has a no-break space.", "Retype it as a plain space."),
+            (r"\r", "Its lines end in a carriage return alone.", "Save it with LF or CRLF."),
+            (r"[\0-\x08\x0e-\x1f]", "The line has a control character.", "Delete it."),
+            (r"<<-?\w+[ \t]+$", "A space follows the heredoc's marker.", "Delete it."),
+            (r'^[^"#]*[^\0-\x7f]', "A bare name has a character beyond ASCII.", "Quote it."),
             (r"<<", "The heredoc is never closed.", "End it with its marker, on its own line."),
         ):
             if re.search(pattern, line):

@@ -110,7 +110,8 @@ class Builder:
 
     def _add_group(self, entry: Entry, flat: Flat, name: str, hostname: str, role: str) -> None:
         given = flat.pop("@count")
-        count = int(given) if re.fullmatch(r"[0-9]{1,18}", str(given).strip()) else 0
+        whole = re.fullmatch(r"\s*([0-9]{1,18})(\.0+)?\s*", str(given))
+        count = int(whole[1]) if whole else 0
         self._count(count, entry.at)
         zone = _word(flat.get("zone")).replace("_", "-")
         alone = entry.collection == "node" and entry.outer is None
@@ -119,7 +120,7 @@ class Builder:
         first = 0 if entry.is_instance_call else 1  # Terraform counts from 0.
         label = f"{entry.collection}-{label}" if label.isdigit() else label
         group = self._claim(label, entry.at, range(first, first + count))
-        if not count and str(given) != "0":
+        if not whole:
             cause = "The file gives no whole number for it."
             self.notes.add(f"{group} has count 0 for now", cause, "Set its count.", entry.at)
         stem = hostname or (name if name != label else "")

@@ -130,6 +130,9 @@ class Placer:
     def _entry(self, name: str, item: Item, model: type[Model], path: str) -> Any:
         if isinstance(item.value, dict):
             placed = self.place(fields_of(item), path)
+            is_network = path == "nics" and "networks" in f"{spellings.normal(name)}s"
+            if is_network and "name" in placed and "network" not in placed:
+                placed["network"] = placed.pop("name")  # As in the provider's network block.
             return {key: value for key, value in placed.items() if value is not None}
         if item.origin == EXPRESSION:
             self._expression(name, item)
