@@ -59,7 +59,9 @@ class Applier:
         self._tell("started", step)
         try:
             await self._perform(step)
-        except (CloudError, FleetError) as error:
+        except CloudError as error:
+            message = f"{error}. {error.fix}" if error.fix else str(error)
+        except FleetError as error:
             message = str(error)
         except Exception as error:
             # A reply that we did not foresee must not abandon the other nodes' work.
