@@ -60,7 +60,7 @@ class Region(EC2Backend):
         raise InvalidInstanceIdError(instance_id)
 
     def create_network_interface(self, *args: Any, **kwargs: Any) -> Any:
-        eni = super().create_network_interface(*args, **kwargs)
+        eni: Any = super().create_network_interface(*args, **kwargs)
         eni.__class__ = NetworkInterface
         return eni
 
