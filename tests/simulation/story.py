@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter
 
 import fleetform
@@ -42,7 +43,11 @@ class Story:
             },
         }
         self.groups["db"]["volumes"] = {"data": {"size": 1}}
-        self.balancers = {}
+        ssh = {"targets": ["app"], "first_port": 2200, "target_port": 22}
+        sql = {"targets": ["db"], "port": 5432}
+        gate = {"network": "private", "per_node": {"ssh": ssh}, "services": {"sql": sql}}
+        self.balancers = {"gate": gate} if dice.random() < 0.3 else {}
+        self.text, self.fleet, self.destroying = "", None, False
         self.events = [
             self.scale,
             self.remove,
@@ -197,6 +202,10 @@ class Story:
                 now[volume["name"].removeprefix("demo-").removesuffix("-data"), "volume"] = volume[
                     "id"
                 ]
+        for listener in self.list("load-balancer", "lbaas/listeners"):
+            node = re.search(r"node=(\S+)", listener["description"])
+            if node and node[1] in self.nodes() and not self.destroying:
+                now[node[1], "balancer port"] = listener["protocol_port"]
         for key, value in now.items():
             assert self.facts.setdefault(key, value) == value, f"{key} changed"
         data = {value for (_, what), value in self.facts.items() if what == "volume"}
@@ -213,7 +222,10 @@ class Story:
             assert flavors == {group.get("flavor", FLAVORS[0])}
         assert self.census() == +Counter(
             servers=len(app + db),
-            ports=len(app + db),
+            ports=len(app + db) + len(self.balancers),
+            loadbalancers=len(self.balancers),
+            listeners=len(self.balancers) * (len(app) + 1),
+            pools=len(self.balancers) * (len(app) + 1),
             floatingips=len(app),
             volumes=2 * len(db) + len(plan.retained),
         )
@@ -238,7 +250,7 @@ class Story:
         stock = ("default", "permit_all", "stranger")
         return +Counter(
             {
-                path.split("/")[0]: sum(
+                path.removeprefix("lbaas/").split("/")[0]: sum(
                     each.get("name") not in stock
                     and not each.get("device_owner", "").startswith("network:")
                     for each in self.list(service, path)
@@ -249,6 +261,9 @@ class Story:
                     ("network", "floatingips"),
                     ("network", "security-groups"),
                     ("block-storage", "volumes/detail"),
+                    ("load-balancer", "lbaas/loadbalancers"),
+                    ("load-balancer", "lbaas/listeners"),
+                    ("load-balancer", "lbaas/pools"),
                 ]
             }
         )
@@ -274,13 +289,11 @@ class Story:
     def connect(self):
         defaults = {"flavor": FLAVORS[0], "image": IMAGES[0], "nics": [{"network": "private"}]}
         file = {"fleet": "demo", "id": "x1", "cloud": "openstack", "defaults": defaults}
-        text = json.dumps(file | {"groups": self.groups})
+        text = json.dumps(file | {"groups": self.groups, "load_balancers": self.balancers})
         if text != self.text:
             self.path.write_text(text)
             self.text, self.fleet = text, fleetform.load([self.path])
         return fleetform.Connection(self.fleet, sandbox="simulated")
-
-    text = ""
 
 
 def is_up(server):
