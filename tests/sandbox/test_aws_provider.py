@@ -70,11 +70,42 @@ resource "aws_volume_attachment" "data" {
 resource "aws_eip" "public" {
   instance = aws_instance.plain.id
 }
+
+resource "aws_lb" "gateway" {
+  load_balancer_type               = "network"
+  internal                         = true
+  subnets                          = [data.aws_subnet.front.id]
+  security_groups                  = [aws_security_group.ssh.id]
+  enable_cross_zone_load_balancing = true
+}
+
+resource "aws_lb_target_group" "ssh" {
+  vpc_id      = data.aws_subnet.front.vpc_id
+  target_type = "ip"
+  protocol    = "TCP"
+  port        = 22
+}
+
+resource "aws_lb_target_group_attachment" "ssh" {
+  target_group_arn = aws_lb_target_group.ssh.arn
+  target_id        = aws_network_interface.own.private_ip
+  port             = 22
+}
+
+resource "aws_lb_listener" "ssh" {
+  load_balancer_arn = aws_lb.gateway.arn
+  protocol          = "TCP"
+  port              = 2200
+  default_action {
+    type             = "forward"
+    target_group_arn = aws_lb_target_group.ssh.arn
+  }
+}
 """
 
 
 @pytest.mark.peers
-def test_the_provider_creates_reads_and_destroys_instances(site_on, tmp_path):
+def test_the_provider_creates_reads_and_destroys_instances_and_a_balancer(site_on, tmp_path):
     site = site_on("aws")
     site.group("app", count=1, iam_instance_profile="node")
     site.load()
@@ -87,6 +118,7 @@ def test_the_provider_creates_reads_and_destroys_instances(site_on, tmp_path):
     servers = site.servers()
     assert sorted(servers) == ["plain", "ported"]
     assert len(servers["plain"].volumes) == len(servers["plain"].floating_ips) == 1
+    assert site.world.forwards(site.name) == {2200: {(servers["ported"].ips[0], 22)}}
     assert tofu.changes() == {}
 
     tofu.destroy()
