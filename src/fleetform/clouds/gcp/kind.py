@@ -68,7 +68,7 @@ class ComputeKind(Kind[R]):
 
     def found(self, doc: Doc, mark: Mark | None = None) -> Found[R] | None:
         """Return the resource if it is the fleet's, or as it would be with `mark`."""
-        mark = mark or self.mark_of(doc)
+        mark = mark or self.cloud.assumed.get(doc["id"]) or self.mark_of(doc)
         if not mark or (mark.fleet, mark.address.kind) != (self.cloud.fleet.name, self.name):
             return None
         self._paths[doc["id"]] = self.path(doc)

@@ -50,7 +50,7 @@ class ApiKind(Kind[R]):
         return ()
 
     def mark_of(self, raw: Json) -> Mark | None:
-        return marks.from_text(raw.get(self.marked_field))[0]
+        return self.cloud.assumed.get(raw["id"]) or marks.from_text(raw.get(self.marked_field))[0]
 
     async def list_all(self) -> list[Json]:
         return await self._list(project_id=self.cloud.project_id)
