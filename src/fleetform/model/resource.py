@@ -73,6 +73,8 @@ class Resource:
     ignored: frozenset[str] = frozenset()
     # Creation waits until these have been created, or have failed. Share one tuple among many.
     after: tuple[Address, ...] = ()
+    # Missing from an adopted node, which does without it until its server is next built.
+    deferred: bool = False
     # The zone that the node was dealt, for when its server is not there to say.
     home: str = noted()
 

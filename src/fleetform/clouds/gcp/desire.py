@@ -117,8 +117,18 @@ class _Machine:
         if isinstance(self.cloud.reserved(held, subnet.id), Lookup):
             return Nic(subnet, held)
         address = instance.private_ip(self.node.key, subnet)
+        # An adopted instance holds its address by itself. It is reserved for the successor.
+        in_use = self.cloud.ip_in_use(self.node.key, subnet)
+        deferred = bool(in_use) and held == in_use and address not in self.cloud.live
         self.parts.append(
-            PrivateIp(**self.basics, address=address, region=self.region, subnet=subnet, ip=ip)
+            PrivateIp(
+                **self.basics,
+                address=address,
+                region=self.region,
+                subnet=subnet,
+                ip=held if deferred else ip,
+                deferred=deferred,
+            )
         )
         return Nic(subnet, ip)
 
