@@ -19,6 +19,7 @@ def _prepare_check(cloud: Compute, doc: Doc) -> None:
         raise invalid("resource.port", details["port"], "USE_SERVING_PORT takes no port.")
     if doc.setdefault("timeoutSec", 5) > doc.setdefault("checkIntervalSec", 5):
         raise invalid("resource.timeoutSec", doc["timeoutSec"], "It exceeds checkIntervalSec.")
+    details.setdefault("proxyHeader", "NONE")
     doc.setdefault("healthyThreshold", 2)
     doc.setdefault("unhealthyThreshold", 2)
 
@@ -74,6 +75,7 @@ def _prepare_service(cloud: Compute, doc: Doc) -> None:
     backends = doc["backends"] = doc.get("backends") or []
     for backend in backends:
         backend["group"] = _link(cloud, doc, required(backend, "group"), "networkEndpointGroups")
+        backend.setdefault("capacityScaler", 1.0)
         limited = backend.get("maxConnections") or backend.get("maxConnectionsPerEndpoint")
         if backend.get("balancingMode") != "CONNECTION" or not limited:
             raise invalid("balancingMode", backend, "Endpoint groups need CONNECTION, and a limit.")
@@ -83,6 +85,7 @@ def _prepare_service(cloud: Compute, doc: Doc) -> None:
     doc.setdefault("protocol", "HTTP")
     doc.setdefault("loadBalancingScheme", "EXTERNAL")
     doc.setdefault("timeoutSec", 30)
+    doc.setdefault("connectionDraining", {"drainingTimeoutSec": 0})
     doc["fingerprint"] = cloud.fingerprint()
 
 
