@@ -33,20 +33,16 @@ def init(
       fleetform init shop --cloud aws -f shop.yaml
     """
     from fleetform.spec.schema import json_schema
-    from fleetform.spec.settings.base import Refusal, identifier
 
     path, *others = options.paths
     if others:
         raise FleetError(Problem("init writes one file", fix="Give -f once."))
-    try:
-        name = _name_after(path) if name is None else identifier(name)
-    except Refusal as refusal:
-        raise FleetError(*(Problem(f.summary, f.cause, f.fix) for f in refusal.faults)) from None
-    if not _write_new(path, starter(name, secrets.token_hex(6), cloud)):
+    name = fleet_name(name, path)
+    if not write_new(path, starter(name, secrets.token_hex(6), cloud)):
         fix = "Edit it, or name another with -f FILE."
         raise FleetError(Problem("The file is there already", "", fix, Location(str(path))))
     beside = path.with_name(SCHEMA_FILE)
-    also = _write_new(beside, json.dumps(json_schema(), separators=(",", ":")) + "\n")
+    also = write_new(beside, json.dumps(json_schema(), separators=(",", ":")) + "\n")
     terminal.say(f"Wrote {path}{f', and {beside} for your editor' if also else ''}.")
     flag = f" -f {path}" if options.files else ""
     terminal.say(f"Try it with no cloud account: fleetform apply --sandbox{flag}", stderr=True)
@@ -129,13 +125,22 @@ def _report(options: Options, before: set[str], path: Path) -> None:
     return terminal.say(f"{what} {path}. The next `apply` carries that out.")
 
 
+def fleet_name(given: str | None, path: Path) -> str:
+    from fleetform.spec.settings.base import Refusal, identifier
+
+    try:
+        return _name_after(path) if given is None else identifier(given)
+    except Refusal as refusal:
+        raise FleetError(*(Problem(f.summary, f.cause, f.fix) for f in refusal.faults)) from None
+
+
 def _name_after(path: Path) -> str:
     """Return the folder's name in a form that every cloud takes in a server's name."""
     name = "-".join(re.findall(r"[a-z0-9]+", path.resolve().parent.name.lower()))[:30].rstrip("-")
     return name if name[:1].isalpha() else "demo"
 
 
-def _write_new(path: Path, text: str) -> bool:
+def write_new(path: Path, text: str) -> bool:
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)

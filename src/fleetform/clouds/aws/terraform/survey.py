@@ -1,0 +1,165 @@
+"""A state's instances as settings and parts. The state says which they are; EC2 says what."""
+
+import os
+from collections import Counter
+from typing import Any
+
+from fleetform.clouds.aws.api import Doc
+from fleetform.clouds.aws.cloud import Aws
+from fleetform.clouds.aws.instance import disks, interfaces, is_spot, root_volume_id
+from fleetform.clouds.aws.launch import ENDED
+from fleetform.clouds.aws.tags import split
+from fleetform.clouds.aws.terraform.forms import FORMS
+from fleetform.clouds.terraform import Body, Entry, Part, Server, State, Survey, unique, word
+from fleetform.model.address import Lookup
+
+_UNSPOKEN = (
+    *("placement_group", "monitoring", "hibernation", "host_id", "ipv6_addresses"),
+    *("secondary_private_ips", "launch_template", "disable_api_termination", "volume_tags"),
+)
+
+
+async def survey(cloud: Aws, state: State) -> Survey:
+    entries = state.of(FORMS["server"].type)
+    listed = await cloud.servers.where("instance-id", entries)
+    docs = {doc["InstanceId"]: doc for doc in listed if doc["State"]["Name"] not in ENDED}
+    nics = await cloud.nics.where(
+        cloud.nics.id_filter,
+        (n["NetworkInterfaceId"] for d in docs.values() for n in interfaces(d)),
+    )
+    volumes = await cloud.volumes.where(
+        "volume-id", (ebs["VolumeId"] for doc in docs.values() for ebs in disks(doc).values())
+    )
+    parts = {doc["NetworkInterfaceId"]: doc for doc in nics} | {d["VolumeId"]: d for d in volumes}
+    reader = _Reader(cloud, state, parts)
+    servers = [reader.server(entry, docs[id_]) for id_, entry in entries.items() if id_ in docs]
+    # A fleet's names are unique. Those that are not stay as they are until a rebuild.
+    names = Counter(server.settings["name"] for server in servers)
+    for settings in (server.settings for server in servers):
+        if not settings["name"] or names[settings["name"]] > 1:
+            settings |= {"name": None, "ignore_changes": ["name"]}
+    if state.of("aws_lb"):
+        reader.notes.append(
+            "Balancers are left to Terraform. Their targets do not follow a rebuild."
+        )
+    profile = None if cloud.sandbox else os.environ.get("AWS_PROFILE")
+    return Survey({"profile": profile}, servers, reader.notes)
+
+
+def _part(kind: str, key: str, id_: str, doc: Doc, **traits: Any) -> Part:
+    return Part(kind, key, id_, split(doc)[0], **traits)
+
+
+class _Reader:
+    def __init__(self, cloud: Aws, state: State, parts: dict[str, Doc]) -> None:
+        self.catalog, self.state, self.parts = cloud.catalog, state, parts
+        self.notes: list[str] = []
+        self._public = {d.get("NetworkInterfaceId"): d for d in self.catalog.elastic_ips.values()}
+
+    def server(self, entry: Entry, doc: Doc) -> Server:
+        tags, given, options = split(doc)[1], entry.values, doc.get("MetadataOptions", {})
+        listed = {*(given.get("tags_all") or ()), *(given.get("tags") or ())} - {"Name"}
+        hops = options.get("HttpPutResponseHopLimit", 1)
+        imds = {
+            "tokens": None if options.get("HttpTokens") == "required" else "optional",
+            "hop_limit": hops if hops > 1 else None,
+        }
+        settings = {
+            "name": tags.get("Name"),
+            "flavor": doc["InstanceType"],
+            "image": doc["ImageId"],
+            "zone": doc["Placement"]["AvailabilityZone"],
+            "key_pair": doc.get("KeyName") or None,
+            "iam_instance_profile": doc.get("IamInstanceProfile", {})
+            .get("Arn", "")
+            .rpartition("/")[2]
+            or None,
+            "metadata": {key: text for key, text in tags.items() if key in listed} or None,
+            "power_state": None if doc["State"]["Name"] in ("pending", "running") else "stopped",
+            "spot": is_spot(doc) or None,
+            "imds": imds if imds["hop_limit"] else imds["tokens"],
+        }
+        server = Server(entry, _part("server", "", entry.id, doc), settings)
+        if given.get("user_data") or given.get("user_data_base64"):
+            server.withheld.append("user_data")
+        server.unspoken = [name for name in _UNSPOKEN if given.get(name)]
+        self._nics(server, doc)
+        self._volumes(server, doc)
+        return server
+
+    def _nics(self, server: Server, instance: Doc) -> None:
+        nics: list[Body] = []
+        keys: list[str] = []
+        at_boot = [
+            each["network_interface_id"]
+            for each in server.entry.values.get("network_interface") or ()
+        ]
+        for index, attached in enumerate(interfaces(instance)):
+            id_ = attached["NetworkInterfaceId"]
+            if index and id_ not in at_boot and id_ not in self.state.of(FORMS["nic"].type):
+                self.notes.append(f"Interface {id_} is not in the state, and is left alone.")
+                continue
+            doc = self.parts[id_]
+            subnet = self.catalog.subnet_by_id(doc["SubnetId"]).name
+            if [
+                each["SubnetId"]
+                for each in self.catalog.subnets_called(subnet, None)
+                if each["AvailabilityZone"] == server.settings["zone"]
+                or each["VpcId"] != doc["VpcId"]
+            ] != [doc["SubnetId"]]:
+                subnet = doc["SubnetId"]
+            keys.append(key := unique(subnet, keys))
+            groups = sorted(group["GroupName"] for group in doc.get("Groups", ()))
+            nics.append(
+                {
+                    "key": key if key != subnet else None,
+                    "subnet": subnet,
+                    "name": split(doc)[1].get("Name"),
+                    "security_groups": groups if groups != ["default"] else None,
+                    "hotplug": (bool(index) and id_ not in at_boot) or None,
+                }
+            )
+            needs, hints = {"subnet": Lookup(doc["SubnetId"])}, {"ip": doc["PrivateIpAddress"]}
+            server.parts.append(_part("nic", key, id_, doc, needs=needs, hints=hints))
+            if (held := self._public.get(id_)) and "floating_ip" not in server.settings:
+                own = held["AllocationId"] in self.state.of(FORMS["floating_ip"].type)
+                wanted = {
+                    "nic": key if index else None,
+                    "address": None if own else held["PublicIp"],
+                }
+                server.settings["floating_ip"] = wanted if any(wanted.values()) else True
+                server.parts.append(_part("floating_ip", "", held["AllocationId"], held))
+        server.settings["nics"] = nics
+        if instance.get("PublicIpAddress") and len(nics) == 1:
+            server.settings.setdefault("floating_ip", "ephemeral")
+
+    def _volumes(self, server: Server, instance: Doc) -> None:
+        volumes: Body = {}
+        inline = [
+            each.get("volume_id") for each in server.entry.values.get("ebs_block_device") or ()
+        ]
+        for device, ebs in sorted(disks(instance).items()):
+            doc = self.parts[id_ := ebs["VolumeId"]]
+            type_ = doc["VolumeType"]
+            tuned = type_ in ("io1", "io2") or (type_ == "gp3" and doc.get("Iops", 3000) != 3000)
+            given = {
+                "size": doc["Size"],
+                "type": type_,
+                "iops": doc.get("Iops") if tuned else None,
+                "throughput": doc.get("Throughput") if doc.get("Throughput") != 125 else None,
+                "encrypted": doc.get("Encrypted") or None,
+            }
+            entry = self.state.of(FORMS["volume"].type).get(id_)
+            if id_ == root_volume_id(instance):
+                server.settings["boot_volume"] = given
+            elif entry or (id_ in inline and ebs.get("DeleteOnTermination")):
+                key = unique(word(entry.name if entry else device.rpartition("/")[2]), volumes)
+                volumes[key] = given | {"device": device}
+                hints = {"size": doc["Size"], "device": device}
+                server.parts.append(_part("volume", key, id_, doc, hints=hints))
+            else:
+                volumes[unique(word(device.rpartition("/")[2]), volumes)] = {
+                    "id": id_,
+                    "device": device,
+                }
+        server.settings["volumes"] = volumes or None

@@ -1,0 +1,226 @@
+"""`adopt`: mark what a Terraform state holds as this fleet's, and change nothing else."""
+
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fleetform.api import Connection
+from fleetform.clouds.terraform import Bridge, Entry, Part, Server, State, bridge_for
+from fleetform.engine import lease, session
+from fleetform.engine.cloud import Cloud
+from fleetform.model.address import Address
+from fleetform.model.events import Listener
+from fleetform.model.marks import Mark
+from fleetform.model.plan import Intent, Plan
+from fleetform.model.problems import FleetError, Problem
+from fleetform.model.resource import Found, Resource, rules
+from fleetform.spec import Fleet
+from fleetform.spec.loader import load_edited
+from fleetform.terraform import draft, fleet_file
+from fleetform.terraform.marking import write_marks
+from fleetform.terraform.matching import match_parts, match_servers
+from fleetform.terraform.state import address_of
+
+Connect = Callable[[Fleet], AbstractContextManager[Connection]]
+
+# Known here so that a state can name its cloud before any cloud's SDK is loaded.
+_SERVERS = {
+    "openstack_compute_instance_v2": "openstack",
+    "aws_instance": "aws",
+    "google_compute_instance": "gcp",
+}
+
+
+@dataclass(frozen=True)
+class Adoption:
+    """What would be marked, and what would follow."""
+
+    marks: Sequence[tuple[Found[Resource], Mark]]  # Those that are not written yet.
+    taken: Mapping[Entry, bool]  # For each resource of the state.
+    plan: Plan  # As it would be once the marks are written.
+    notes: Sequence[str]
+
+
+def cloud_of(state: State, chosen: str | None) -> str:
+    clouds = sorted({_SERVERS[entry.type] for entry in state.entries if entry.type in _SERVERS})
+    if chosen in clouds or (len(clouds) == 1 and not chosen):
+        return chosen or clouds[0]
+    if chosen or not clouds:
+        types = [type_ for type_, cloud in _SERVERS.items() if chosen in (None, cloud)]
+        fix = "Check the workspace. After `removed` blocks are applied, there is nothing to adopt."
+        raise FleetError(
+            Problem("The state has no servers", f"It has no {' or '.join(types)}.", fix)
+        )
+    cause = f"It has servers on {' and '.join(clouds)}, and a fleet is on one cloud."
+    raise FleetError(Problem("The state spans clouds", cause, "Choose one with --cloud."))
+
+
+def new_file(state: State, path: Path, name: str, cloud: str, connect: Connect) -> str:
+    """Return the text of a fleet file for the state's servers, as the cloud shows them."""
+    bridge = bridge_for(cloud)
+    entries = list(state.of(bridge.forms["server"].type).values())
+    head = {"fleet": name, "id": secrets.token_hex(6), "cloud": cloud, **bridge.head(entries)}
+    empty = load_edited([path], {}, {path: fleet_file.write(head, [])})
+
+    async def work(cloud: Cloud) -> str:
+        await cloud.observe()
+        survey = await bridge.survey(cloud, state)
+        _require(survey.servers)
+        machines = draft.machines(survey.servers, state)
+        nodes = {
+            machines[server.own.id].key: replace(server, group=machines[server.own.id].group)
+            for server in survey.servers
+        }
+        fronts = await bridge.fronts(cloud, state, nodes)
+        # If the file of an earlier run was lost, its marks still know the fleet's id.
+        marks = (server.own.mark for server in survey.servers)
+        head["id"] = next((m.id or None for m in marks if m and m.fleet == name), head["id"])
+        comments = [*draft.omissions(survey.servers, machines)]
+        quiet = [replace(machine, comments=()) for machine in machines.values()]
+        return fleet_file.write(head | survey.head, quiet, fronts.settings, {(): comments})
+
+    with connect(empty) as connection:
+        return connection.run(work(connection.cloud))
+
+
+def prepare(connection: Connection, state: State) -> Adoption:
+    """Work out the marks. Writes nothing."""
+    return connection.run(_prepare(connection.cloud, state))
+
+
+def carry_out(
+    connection: Connection, state: State, approved: Adoption, patience: float, listener: Listener
+) -> None:
+    """Servers go last: until each is marked, `apply` finds its name taken, and refuses."""
+    cloud = connection.cloud
+
+    async def work() -> None:
+        async with lease.held(cloud, patience, listener):
+            marks = (await _prepare(cloud, state)).marks
+            agreed = {found.id: mark for found, mark in approved.marks}
+            if any(agreed.get(found.id) != mark for found, mark in marks):
+                cause = "What is to be marked is no longer what was shown."
+                raise FleetError(Problem("The cloud has changed", cause, "Run adopt again."))
+            for servers in (False, True):
+                chosen = (pair for pair in marks if (pair[1].address.kind == "server") == servers)
+                await write_marks(cloud, chosen)
+
+    connection.run(work())
+
+
+async def _prepare(cloud: Cloud, state: State) -> Adoption:
+    try:
+        return await _rehearse(cloud, state)
+    finally:
+        cloud.assumed = {}
+
+
+async def _rehearse(cloud: Cloud, state: State) -> Adoption:
+    """Look at the cloud as if ever more were marked: each sight settles what the next needs."""
+    bridge, owner = bridge_for(cloud.fleet.cloud), cloud.owner
+    await session.observe(cloud)
+    survey = await bridge.survey(cloud, state)
+    _require(survey.servers)
+    machines = draft.machines(survey.servers, state)
+    servers = match_servers(cloud.fleet, survey.servers, {i: m.key for i, m in machines.items()})
+    if not servers:
+        names = ", ".join(sorted(machine.key for machine in machines.values())[:5])
+        cause = f"None has the name of one of its servers, or is called as they would be: {names}."
+        fix = "Set each node's name, or give -f a new path to have a file written."
+        at = cloud.fleet.locate("fleet")
+        raise FleetError(Problem("No node of the file is in the state", cause, fix, at))
+    members = cloud.fleet.members
+    servers = {key: replace(server, group=members[key].group) for key, server in servers.items()}
+    fronts = await bridge.fronts(cloud, state, servers)
+
+    async def wanted() -> dict[Address, Resource]:
+        _check_free(cloud, claims)
+        cloud.assumed = {part.id: part.mark or owner.bare_mark(a) for a, part in claims.items()}
+        seen = await session.observe(cloud)
+        return {each.address: each for each in cloud.desire(cloud.nodes, seen)}
+
+    held = {address: found.id for address, found in cloud.live.items()}
+    claims = {Address(key, "server"): server.own for key, server in servers.items()}
+    desired = await wanted()
+    parts = ((key, part) for key, server in servers.items() for part in server.parts)
+    claims |= match_parts(desired.values(), parts)
+    claims |= {address: part for address, part in fronts.parts if address in desired}
+    _check_twins(held, claims)
+    desired = await wanted()
+    marks = {
+        part.id: _mark(cloud, desired[address], part)
+        for address, part in claims.items()
+        if address in desired
+    }
+    cloud.assumed = marks
+    plan = await session.plan(cloud, Intent())
+    borne = {part.id: part.mark for part in claims.values()}
+    pending = [(f, marks[f.id]) for f in plan.found.values() if marks.get(f.id) != borne.get(f.id)]
+    seen = {server.entry for server in survey.servers}
+    gone = (e for e in state.of(bridge.forms["server"].type).values() if e not in seen)
+    notes = [f"{address_of(entry)} is not in this project and region." for entry in gone]
+    notes += [*survey.notes, *fronts.notes, *draft.omissions(servers.values(), machines, cloud)]
+    return Adoption(pending, _taken(bridge, state, claims, marks), plan, notes)
+
+
+def _mark(cloud: Cloud, desired: Resource, part: Part) -> Mark:
+    """A full mark makes what the cloud cannot show count as matching.
+
+    One that is there already only gains the secrets that the user has added to the file since,
+    so that a second `adopt` hides no other change from the plan.
+    """
+    full = cloud.owner.mark(desired)
+    if part.mark is None:
+        return full
+    kind: Any = type(desired)
+    hidden = (name for name, rule in rules(kind).items() if rule.secret)
+    added = {name: full.notes[name] for name in hidden if name in full.notes}
+    return replace(part.mark, notes={**added, **part.mark.notes})
+
+
+def _taken(
+    bridge: Bridge[Any], state: State, claims: Mapping[Address, Part], marks: Mapping[str, Mark]
+) -> dict[Entry, bool]:
+    adopted = {
+        (bridge.forms[address.kind].type, part.state_id or part.id)
+        for address, part in claims.items()
+        if part.id in marks
+    }
+    ids = {id_ for _, id_ in adopted}
+    return {
+        entry: (entry.type, entry.id) in adopted
+        or any(str(entry.values.get(name)) in ids for name in bridge.joints.get(entry.type, ()))
+        for entry in state.entries
+    }
+
+
+def _require(servers: list[Server]) -> None:
+    if not servers:
+        cause = "The credentials may lead to another project or region, or the state may be old."
+        fix = "Use the credentials that Terraform uses, and a fresh state."
+        raise FleetError(Problem("None of the state's servers is in the cloud", cause, fix))
+
+
+def _check_free(cloud: Cloud, claims: Mapping[Address, Part]) -> None:
+    for address, part in claims.items():
+        mark = part.mark
+        if mark and (mark.fleet, mark.id, mark.address) != (
+            cloud.owner.fleet,
+            cloud.owner.id,
+            address,
+        ):
+            cause = f"{part.id} is {mark.address} of fleet {mark.fleet}."
+            fix = "Run `fleetform release` with that fleet's file first. Nothing was changed."
+            raise FleetError(Problem(f"Cannot adopt {address}", cause, fix))
+
+
+def _check_twins(held: Mapping[Address, str], claims: Mapping[Address, Part]) -> None:
+    """Of two resources with one mark, the next `apply` would delete one."""
+    for address, part in claims.items():
+        if held.get(address, part.id) != part.id:
+            cause = f"It is {held[address]}, and the state would make it {part.id}."
+            fix = "Give the state's server a node of its own in the file. Nothing was changed."
+            raise FleetError(Problem(f"The fleet has {address} already", cause, fix))

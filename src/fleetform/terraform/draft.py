@@ -1,0 +1,132 @@
+"""The fleet file for a state's servers: groups from `count` and `for_each`, and no secrets."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from fleetform.clouds.terraform import Entry, Server, State, unique, word
+from fleetform.engine.cloud import Cloud
+from fleetform.spec import Node
+from fleetform.spec.secrets import redactor
+from fleetform.terraform.fleet_file import Machine
+from fleetform.terraform.state import address_of
+
+_NUMBERED = re.compile(r"(.*?[^ _./-])[ _./-]+(0|[1-9][0-9]{0,8})")
+_SECRET_KEY = re.compile(
+    r"pass(word|wd|phrase)|(^|[_.-])(pass|pwd)$|secret|token|credential|(private|api|access).?key|script",
+    re.IGNORECASE,
+)
+
+
+def machines(servers: Sequence[Server], state: State) -> dict[str, Machine]:
+    """Return a machine for each server, by the server's id. Its comments name what is withheld."""
+    blocks: dict[str, list[Server]] = defaultdict(list)
+    for server in servers:
+        blocks[address_of(server.entry, indexed=False)].append(server)
+    redact = redactor(state.secrets)
+    names: set[str] = set()  # Of groups and nodes alike.
+    drafted = {}
+    for members in blocks.values():
+        groups: dict[str, str] = {}
+        for server, (group, label) in zip(members, _places(members), strict=True):
+            if group and group not in groups:
+                groups[group] = unique(group, names)
+                names.add(groups[group])
+            own = groups.get(group or "")
+            key = unique(f"{own}-{label}" if isinstance(label, int) else label, names)
+            names.add(key)
+            withheld = list(server.withheld)
+            settings = _without_secrets(server.settings, redact, withheld)
+            number = label if isinstance(label, int) else None
+            drafted[server.own.id] = Machine(key, settings, own, number, withheld)
+    return drafted
+
+
+def omissions(
+    servers: Iterable[Server], drafted: Mapping[str, Machine], cloud: Cloud | None = None
+) -> Iterator[str]:
+    """Say what a rebuilt node would lack. Given a cloud, only what its file does not have."""
+    secret: dict[str, list[str]] = defaultdict(list)
+    unspoken: dict[str, list[str]] = defaultdict(list)
+    for server in servers:
+        machine = drafted[server.own.id]
+        node = cloud.nodes.get(machine.key) if cloud else None
+        for name in machine.comments:
+            if not (node and _has(node, name)):
+                secret[name].append(machine.key)
+        for name in server.unspoken:
+            unspoken[name].append(machine.key)
+    for name, nodes in secret.items():
+        yield (
+            f"{name} of {_some(nodes)} may be secret, and was not copied.\nA rebuilt node lacks "
+            "it. Add it as {file: PATH} or {env: NAME}, and run adopt again before apply."
+        )
+    for name, nodes in unspoken.items():
+        yield f"A fleet file has no {name}: {_some(nodes)} will lose it if rebuilt."
+
+
+def _has(node: Node, name: str) -> bool:
+    setting, _, key = name.partition(".")
+    value = (
+        node.user_data_identity if name == "user_data" else getattr(node.settings, setting, None)
+    )
+    return bool(value and (not key or key in value))
+
+
+def _some(nodes: list[str]) -> str:
+    return ", ".join(nodes[:3]) + (f" and {len(nodes) - 3} more" if nodes[3:] else "")
+
+
+def _places(members: Sequence[Server]) -> Iterator[tuple[str | None, str | int]]:
+    """Yield each server's group, and its number or else its name."""
+    stem = word(_stem(members[0].entry))
+    indexes = [_indexes(server.entry) for server in members]
+    texts = ["-".join(map(str, each)) for each in indexes]
+    numbered = [_NUMBERED.fullmatch(text) for text in texts]
+    for each, text, match in zip(indexes, texts, numbered, strict=True):
+        if not each:
+            yield None, stem
+        elif all(re.fullmatch(r"0|[1-9][0-9]{0,8}", other) for other in texts):
+            yield stem, int(text)
+        elif match and all(numbered):
+            yield word(match[1] if not match[1].isdigit() else f"{stem}-{match[1]}"), int(match[2])
+        else:
+            yield stem, word(text)
+
+
+def _indexes(entry: Entry) -> list[str | int]:
+    return [key for _, key in (*entry.modules, ("", entry.index)) if key is not None]
+
+
+def _stem(entry: Entry) -> str:
+    """A module's call says what its servers are for, unless the resource's own name does."""
+    generic = re.fullmatch(
+        r"this|main|default|((compute|ec2)_)?(instance|server|vm|node)s?", entry.name
+    )
+    return (
+        entry.modules[-1][0] if entry.modules and (generic or entry.index is None) else entry.name
+    )
+
+
+def _without_secrets(
+    settings: dict[str, Any], redact: Callable[[str], str], withheld: list[str]
+) -> dict[str, Any]:
+    """Drop free-form entries that look secret. The cloud keeps them, as another's entries."""
+
+    def cleaned(value: Any, name: str) -> Any:
+        if isinstance(value, dict) and name in ("metadata", "labels"):
+            bad = [k for k, text in value.items() if _SECRET_KEY.search(k) or redact(text) != text]
+            withheld.extend(f"{name}.{key}" for key in bad)
+            return {key: text for key, text in value.items() if key not in bad} or None
+        if isinstance(value, dict):
+            return {key: cleaned(item, key) for key, item in value.items()}
+        if isinstance(value, list):
+            return [kept for item in value if (kept := cleaned(item, name)) is not None] or None
+        if isinstance(value, str) and name in ("description", "tags") and redact(value) != value:
+            withheld.append(name)
+            return None
+        return value
+
+    result: dict[str, Any] = cleaned(settings, "")
+    return result

@@ -1,0 +1,120 @@
+"""`export`: the resources that a plan would want, written as Terraform."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fleetform.api import Connection
+from fleetform.clouds.ports import assign_ports
+from fleetform.clouds.terraform import Export, bridge_for
+from fleetform.engine import session
+from fleetform.model.plan import Observation, Target
+from fleetform.model.problems import FleetError, Location, Problem
+from fleetform.model.resource import Resource
+from fleetform.spec import Fleet
+from fleetform.terraform import pins as folders
+from fleetform.terraform.configuration import Configuration
+from fleetform.terraform.pins import Pins
+
+# Offline, a driver is built as for a sandbox, so that it reads no credentials. It sends nothing.
+_NOWHERE = "http://127.0.0.1:0"
+
+
+@dataclass(frozen=True)
+class Exported:
+    files: list[str]
+    resources: int
+    imports: int
+    variables: list[str]
+    notes: list[str]
+
+
+def export(connection: Connection, folder: Path, force: bool = False) -> Exported:
+    """Write the fleet, with an import for each resource that exists."""
+    pins = folders.read(folder, connection.fleet)
+    if pins.files and not connection.run(session.observe(connection.cloud)).found:
+        raise FleetError(
+            Problem(
+                f"The cloud has no marks of fleet {connection.fleet.name}",
+                "If Terraform runs it now, this export would forget its zones and ports.",
+                "Add --offline to keep them, or export to another folder.",
+                Location(str(folder)),
+            )
+        )
+    plan = connection.plan()
+    notes = [f"{found.address} is not in the file, and is left out." for found in plan.retained]
+    if plan.changes and not plan.is_new:
+        notes.append(
+            "The cloud differs from the file. Terraform will not see what an import cannot read, "
+            "nor delete what the file has dropped: run `fleetform apply` first, and export again."
+        )
+    job = Export(connection.cloud, pins.chosen, plan.desired)
+    exported = _write(job, folder, pins, force, online=True)
+    return replace(exported, notes=notes + exported.notes)
+
+
+def export_offline(fleet: Fleet, folder: Path, force: bool = False) -> Exported:
+    """Write the fleet with no cloud, keeping what the folder's last export pinned."""
+    pins = folders.read(folder, fleet)
+    with Connection(_with_ports(fleet, pins), sandbox=_NOWHERE) as connection:
+        cloud = connection.cloud
+        cloud.nodes = cloud.fleet.nodes(pins.zones)
+        job = Export(cloud, pins.chosen)
+        bridge_for(fleet.cloud).imagine(job)
+        nothing = Observation(Target(fleet.cloud, "", "", ""))
+        job.desired = {each.address: each for each in cloud.desire(cloud.nodes, nothing)}
+        cloud.live = {}  # What was imagined there is nothing to import.
+        return _write(job, folder, pins, force, online=False)
+
+
+def _with_ports(fleet: Fleet, pins: Pins) -> Fleet:
+    """Return the fleet as if its file pinned every node's port."""
+    balancers = {}
+    for name, balancer in fleet.load_balancers.items():
+        held = {
+            (key.removeprefix(f"{name}/"), node): port
+            for key, ports in pins.ports.items()
+            for node, port in ports.items()
+            if key.startswith(f"{name}/")
+        }
+        ports = assign_ports(fleet, name, held)
+        entries = {
+            label: entry.model_copy(
+                update={
+                    "ports": {node: port for (own, node), port in ports.items() if own == label}
+                }
+            )
+            for label, entry in balancer.per_node.items()
+        }
+        balancers[name] = balancer.model_copy(update={"per_node": entries})
+    return replace(fleet, load_balancers=balancers)
+
+
+def _write(job: Export[Any], folder: Path, pins: Pins, force: bool, online: bool) -> Exported:
+    bridge = bridge_for(job.cloud.fleet.cloud)
+    items = [
+        item
+        for address, resource in job.desired.items()
+        for item in bridge.forms[address.kind].items(job, resource)
+    ]
+    configuration = Configuration(bridge, job, items, pins, online)
+    files = configuration.files()
+    pins.zones = {key: node.zone for key, node in job.cloud.nodes.items() if node.zone}
+    pins.ports, pins.chosen = (
+        _ports(job.desired.values()),
+        {k: tuple(v) for k, v in job.pins.items()},
+    )
+    folders.write(folder, files, pins, force)
+    variables = sorted(configuration.expressions.variables)
+    return Exported(
+        list(files), len(items), len(pins.imports), variables, configuration.user_datas.notes
+    )
+
+
+def _ports(resources: Iterable[Resource]) -> dict[str, dict[str, int]]:
+    ports: dict[str, dict[str, int]] = {}
+    for each in resources:
+        if each.address.kind == "listener" and each.address.node:
+            ports.setdefault(each.address.key, {})[each.address.node] = vars(each)["port"]
+    return ports

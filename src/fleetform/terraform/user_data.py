@@ -1,0 +1,84 @@
+"""User data in an export: a peer's address becomes a reference to it."""
+
+import re
+from collections import defaultdict
+from ipaddress import IPv4Address
+from typing import Any
+
+from fleetform.clouds.terraform import Bridge, Export, UserData
+from fleetform.model.address import Address
+from fleetform.model.problems import FleetError, Problem
+from fleetform.spec import Node
+from fleetform.terraform.expressions import Secret, label_of
+from fleetform.terraform.hcl import Text
+
+# Reserved addresses, which no user's text has, in two sets that differ in every way.
+_STAND_INS = ((IPv4Address("241.111.0.1"), 1), (IPv4Address("252.222.255.254"), -1))
+_ADDRESS = re.compile(r"((?:241\.111|252\.222)\.[0-9]{1,3}\.[0-9]{1,3})")
+
+
+class UserDatas:
+    def __init__(self, bridge: Bridge[Any], export: Export[Any], online: bool) -> None:
+        self._bridge, self._export, self._online = bridge, export, online
+        self._worlds: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        self._texts: dict[str, Any] = {}
+        self.notes: list[str] = []
+
+    def __call__(self, wanted: UserData) -> Any:
+        if (key := wanted.node.key) not in self._texts:
+            self._texts[key] = self._of(wanted.node)
+        return self._texts[key]
+
+    def _of(self, node: Node) -> Any:
+        text = self._with_references(node) if node.reads_peers else node.user_data(dict) or None
+        shown = "".join(p for p in text if isinstance(p, str)) if isinstance(text, Text) else text
+        source = node.user_data_identity or ""
+        inside = (s for s in node.secrets if s.strip() and s.strip().splitlines()[0] in source)
+        if any(len(secret) >= 4 and secret not in (shown or "") for secret in inside):
+            name = label_of(Address(node.key, "user_data", node.key))
+            self.notes.append(
+                f"The user data of {node.key} holds a secret in an encoded form, so all of it "
+                f"is left to the variable {name}."
+            )
+            return Secret(name)
+        return text
+
+    def _with_references(self, node: Node) -> Any:
+        self._worlds = self._worlds or [self._world(*each) for each in _STAND_INS]
+        renderings = []
+        for peers, meanings in self._worlds:
+            pieces = _ADDRESS.split(node.user_data(peers.copy) or "")
+            renderings.append(Text(meanings.get(piece) or piece for piece in pieces))
+        if renderings[0] == renderings[1]:
+            return renderings[0]
+        if self._online:
+            return node.user_data(self._export.cloud.peers)
+        raise FleetError(
+            Problem(
+                "This user data cannot be exported offline",
+                "It computes with its peers' addresses, or encodes them, and they are not known.",
+                "Use the addresses as they are, or export a running fleet.",
+                node.locate("user_data_template"),
+            )
+        )
+
+    def _world(self, first: IPv4Address, step: int) -> tuple[dict[str, Any], dict[str, Any]]:
+        bridge, export, fleet = self._bridge, self._export, self._export.cloud.fleet
+        meanings: dict[str, Any] = {}
+
+        def stand_in(value: Any) -> str:
+            meanings[address := str(first + step * len(meanings))] = value
+            return address
+
+        nodes, groups = {}, defaultdict(list)
+        for key, node in export.cloud.nodes.items():
+            ips = [stand_in(ip) for ip in bridge.private_ips(export, node)]
+            peer: dict[str, Any] = {"node": key, "name": node.name, "group": node.group}
+            nodes[key] = peer | {"zone": node.zone, "ips": ips} | ({"ip": ips[0]} if ips else {})
+            groups[node.group].append(nodes[key])
+        balancers = {
+            name: {"address": stand_in(bridge.balancer_address(export, name))}
+            for name in fleet.load_balancers
+        }
+        members = {name: groups[name] for name in fleet.groups}
+        return {"nodes": nodes, "groups": members, "load_balancers": balancers}, meanings
