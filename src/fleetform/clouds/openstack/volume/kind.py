@@ -70,6 +70,8 @@ class Volumes(ApiKind[Volume]):
                 await self.service.post(path, {"metadata": desired.metadata}, repeatable=True)
             for key in metadata.old.keys() - metadata.new.keys():
                 await self.service.delete(f"{path}/{quote(key, safe='')}")
+        if "unbootable" in diffs:
+            await self._act(id_, {"os-set_bootable": {"bootable": True}})
         if "type" in diffs and desired.type:
             retype = {"new_type": desired.type.id, "migration_policy": desired.retype_policy}
             found = await self._act(id_, {"os-retype": given(retype)})

@@ -1,6 +1,6 @@
 """A volume, as the file wants it and as Cinder shows it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from fleetform.clouds.openstack.catalog import settings_of
@@ -62,6 +62,8 @@ class BootVolume(Volume):
     boots: ClassVar[bool] = True
 
     generation: int = replaces(0, remembered="text", setting="generation")
+    # A backup's driver may restore the data without the flag that Nova asks for.
+    unbootable: bool = updates(False)
 
     def loss(self) -> str:
         return "its root disk"
@@ -107,6 +109,8 @@ def read_volume(cloud: "OpenStack", raw: Json, mark: Mark) -> Found[Volume]:
         metadata=raw["metadata"],
         consistency_group=raw.get("consistencygroup_id"),
     )
+    if isinstance(volume, BootVolume) and status == "available" and raw["bootable"] == "false":
+        volume = replace(volume, unbootable=True)
     state = State.BUSY if status in BUSY else State.READY
     if status == "deleting":
         state = State.GOING

@@ -1,0 +1,90 @@
+def ingress(project, name):
+    group = project.sdk.network.find_security_group(project.named(name))
+    return {
+        (
+            rule["protocol"],
+            rule["port_range_min"],
+            rule["port_range_max"],
+            rule["remote_ip_prefix"] or rule["remote_group_id"],
+        )
+        for rule in group.security_group_rules
+        if rule["direction"] == "ingress"
+    }
+
+
+def test_groups_let_each_other_in_and_the_rules_of_others_stay(project):
+    site, neutron = project.site, project.sdk.network
+    theirs = project.make_security_group("theirs")
+    web = [
+        {"port": "8000-8100", "from": ["0.0.0.0/0", "2001:db8::/32"]},
+        {"protocol": "icmp", "from": ["db", theirs.name]},
+    ]
+    site.group("web", count=1, allow=web, security_groups=[theirs.name])
+    db = project.node(
+        "db", allow=[{"port": 5432, "from": "web"}, {"protocol": "all", "from": "10.0.0.1"}]
+    )
+    site.converge()
+
+    ids = {
+        name: neutron.find_security_group(project.named(name))
+        for name in ("web", "db", "web-members", "db-members")
+    }
+    assert ids["web-members"].security_group_rules == []
+    ids = {name: group.id for name, group in ids.items()}
+    assert ingress(project, "web") == {
+        *(("tcp", 8000, 8100, cidr) for cidr in web[0]["from"]),
+        *(
+            (p, None, None, g)
+            for p in ("icmp", "ipv6-icmp")
+            for g in (ids["db-members"], theirs.id)
+        ),
+    }
+    assert ingress(project, "db") == {
+        ("tcp", 5432, 5432, ids["web-members"]),
+        (None, None, None, "10.0.0.1/32"),
+    }
+    assert set(project.port("web-1-private").security_group_ids) == {
+        ids["web"],
+        ids["web-members"],
+        theirs.id,
+    }
+    assert set(project.port("db-private").security_group_ids) == {ids["db"], ids["db-members"]}
+
+    rule = {"protocol": "tcp", "port_range_min": 22, "port_range_max": 22, "direction": "ingress"}
+    neutron.create_security_group_rule(
+        security_group_id=ids["web"], remote_ip_prefix="192.0.2.0/24", **rule
+    )
+    whole = {"port": "1-65535", "protocol": "udp", "from": "10.0.0.0/8"}
+    site.group("web", allow=[{"port": 22, "from": "192.0.2.0/24"}, whole])
+    del db["allow"]
+    site.converge()
+
+    rules = ingress(project, "web")
+    assert ("tcp", 22, 22, "192.0.2.0/24") in rules
+    assert sorted((rule[0], rule[3]) for rule in rules) == [
+        ("tcp", "192.0.2.0/24"),
+        ("udp", "10.0.0.0/8"),
+    ]
+    assert project.port("db-private").security_group_ids == [
+        neutron.find_security_group("default").id
+    ]
+    assert site.census()["security_groups"] == 2
+
+
+def test_rules_that_no_port_could_carry_are_refused(emulated):
+    network = emulated.make_network("open", "10.1.0.0/24", is_port_security_enabled=False)
+    nic = {"network": network.name}
+    node = emulated.node("vm", nics=[nic], allow=[{"port": 22, "from": "0.0.0.0/0"}])
+    assert list(emulated.refusal()) == ["allow would have no effect"]
+
+    nic["port_security"] = True
+    emulated.site.converge()
+    assert len(emulated.port(f"vm-{network.name}").security_group_ids) == 1
+
+    del nic["port_security"], node["allow"]
+    nic["allowed_address_pairs"] = ["10.1.0.9"]
+    assert list(emulated.refusal()) == ["Unusable allowed_address_pairs"]
+
+    del nic["allowed_address_pairs"]
+    emulated.site.converge()
+    assert emulated.port(f"vm-{network.name}").is_port_security_enabled is False
