@@ -62,11 +62,11 @@ def test_applies_that_start_together_make_one_fleet(site):
 
 
 def test_a_second_run_is_told_who_holds_the_lease(sandbox_site, tmp_path):
-    with paused_roll(sandbox_site, tmp_path) as first:
-        with pytest.raises(
-            FleetError, match=r"(?s)Another run.*@.* holds the lease.*--lock-timeout"
-        ):
-            sandbox_site.try_apply()
+    with (
+        paused_roll(sandbox_site, tmp_path) as first,
+        pytest.raises(FleetError, match=r"(?s)Another run.*@.* holds the lease.*--lock-timeout"),
+    ):
+        sandbox_site.try_apply()
     assert first.result().ok
 
 

@@ -1,11 +1,14 @@
 """The command line. Modules here import little at the top, so that `--help` starts fast."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
 
 def main(args: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    # A large fleet is millions of objects that live to the end, so collecting often is wasted.
+    gc.set_threshold(100_000, 20, 100)
     try:
         from fleetform.cli.app import run
 

@@ -2,14 +2,16 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
+from fleetform.clouds.batch import Batcher
 from fleetform.clouds.openstack.addressing import FixedIp, FixedIps, held_ips
 from fleetform.clouds.openstack.kind import ApiKind, given
 from fleetform.clouds.openstack.port.resource import Port, address_claims, read_port
 from fleetform.clouds.openstack.server.power import is_shelved
 from fleetform.clouds.openstack.service import Json, Service
-from fleetform.engine.calls import CloudError
+from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.cloud import Update
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup
@@ -30,6 +32,8 @@ _EXTENSIONS = {
     **dict.fromkeys(("vnic_type", "host", "profile"), ("binding", "binding")),
 }
 _PRIVILEGED = {"host": "binding.host_id", "profile": "binding.profile"}
+# One Neutron worker makes a whole bulk request, so a few go side by side.
+_BULK, _LANES = 20, 4
 
 
 class Ports(ApiKind[Port]):
@@ -37,7 +41,7 @@ class Ports(ApiKind[Port]):
 
     def __init__(self, cloud: "OpenStack", service: Service) -> None:
         super().__init__(cloud, service)
-        self._borrowing = asyncio.Lock()
+        self._lanes = cycle([Batcher(self._post_all, limit=_BULK) for _ in range(_LANES)])
         self._freed: dict[tuple[Address, Lookup], FixedIps] = {}
 
     def read(self, raw: Json, mark: Mark) -> Found[Port]:
@@ -64,7 +68,25 @@ class Ports(ApiKind[Port]):
                 body["fixed_ips"] = desired.ips.request(held)
             elif held.entries:  # Neutron chose them: one for each family, as a rule.
                 body["fixed_ips"] = list(map(self._again, held.request(held)))
-        return await self.post(given(body) | desired.value_specs)
+        return await next(self._lanes).submit(given(body) | desired.value_specs)
+
+    async def _post_all(self, bodies: list[Json]) -> list[Found[Port] | CloudError]:
+        if len(bodies) > 1:
+            try:
+                raws = (await self.service.post(self.path, {"ports": bodies}))["ports"]
+                made = {found.raw["description"]: found for found in self.absorb(raws).values()}
+                return [made[body["description"]] for body in bodies]
+            except CloudError as error:
+                # It is all or nothing, and one node's bad port must not fail the others.
+                if error.failure is Failure.UNSURE:
+                    raise
+        return await asyncio.gather(*map(self._post_one, bodies))
+
+    async def _post_one(self, body: Json) -> Found[Port] | CloudError:
+        try:
+            return await self.post(body)
+        except CloudError as error:
+            return error
 
     async def change(self, update: Update[Port]) -> None:
         desired, found, diffs = update.desired, update.found, update.diffs
@@ -83,14 +105,15 @@ class Ports(ApiKind[Port]):
             held = found.resource.borrowed_ips
             kept = diffs["borrowed_ips"].new if "borrowed_ips" in diffs else held
             # An address may be moving between two of our ports.
-            async with self._borrowing:
+            async with self.cloud.floating_ips.lending:
                 for address in held - kept:
                     await self.cloud.floating_ips.withdraw(address.id, found.id)
                 for address in desired.borrowed_ips:
                     await self.cloud.floating_ips.point(address.id, found.id, desired.borrowed_to)
 
     async def delete(self, found: Found[Port]) -> None:
-        in_use = self.raw.get(found.id, {}).get("device_id")
+        last_seen_on = self.raw.get(found.id, {}).get("device_id")
+        in_use = last_seen_on and last_seen_on not in self.cloud.servers.deleted
         if in_use and (raw := await self.fetch_one(found.id)) and (device := raw["device_id"]):
             if device in self.cloud.servers.ours:
                 await self.cloud.servers.attachments.detach_port(device, found.id)
@@ -140,7 +163,7 @@ class Ports(ApiKind[Port]):
             for raw in await floating.leading_to(found.id)
             if raw["fixed_ip_address"] not in kept
         ]
-        async with self._borrowing:
+        async with floating.lending:
             try:
                 for id_ in moved:
                     await floating.point(id_, None)

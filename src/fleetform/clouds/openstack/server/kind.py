@@ -32,6 +32,7 @@ class Servers(ApiKind[Server]):
     def __init__(self, cloud: "OpenStack", service: Service) -> None:
         super().__init__(cloud, service)
         self.attachments = Attachments(cloud)
+        self.deleted: set[str] = set()  # By this run.
         self._scheduling: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def list_all(self) -> list[Json]:
@@ -158,6 +159,7 @@ class Servers(ApiKind[Server]):
             await self.service.delete(path)
         await self.gone(found.id)
         self.forget(found.id)
+        self.deleted.add(found.id)
 
     async def send(self, found: Found[Server], action: Json) -> None:
         await self.service.post(f"/servers/{found.id}/action", action)
