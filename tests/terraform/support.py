@@ -58,15 +58,20 @@ class Desk:
 
 
 def planned(tofu):
-    """Return the addresses that a plan would import, and what else it would do."""
-    tofu.run("plan", "-out=tofu.plan")
-    plan = json.loads(tofu.run("show", "-json", "tofu.plan").stdout)
-    changes = {each["address"]: each["change"] for each in plan.get("resource_changes", [])}
-    others = {a: _summary(c) for a, c in changes.items() if c["actions"] != ["no-op"]}
-    return {address for address, change in changes.items() if "importing" in change}, others
+    """Return the addresses that a plan would import, and the plan's text if it would do more."""
+    lines = tofu.run("plan", "-json", "-out=tofu.plan").stdout.splitlines()
+    changes = [
+        each["change"] for each in map(json.loads, lines) if each["type"] == "planned_change"
+    ]
+    others = [change for change in changes if change["action"] not in ("import", "noop")]
+    imports = {change["resource"]["addr"] for change in changes if "importing" in change}
+    if others:
+        plan = json.loads(tofu.run("show", "-json", "tofu.plan").stdout)
+        others = [each for each in plan["resource_changes"] if _is_real(each["change"])]
+    return imports, tofu.run("show", "tofu.plan").stdout if others else ""
 
 
-def _summary(change):
-    before, after = change["before"] or {}, change["after"] or {}
-    differing = {k: (before.get(k), v) for k, v in after.items() if before.get(k) != v}
-    return change["actions"], differing if before else {}
+def _is_real(change):
+    """An imported value that a sensitive variable sets is "updated" in the state alone."""
+    only_hidden = change["actions"] == ["update"] and change["before"] == change["after"]
+    return change["actions"] != ["no-op"] and not only_hidden

@@ -112,9 +112,9 @@ def test_counted_nodes_keep_their_numbers_and_balancer_ports(built, cloud):
     assert desk.world.forwards(desk.site.name) == {port: forwards[port] for port in (2201, 2202)}
 
 
-@pytest.mark.parametrize("cloud", OPENSTACK)
-def test_a_volume_booted_two_port_grouped_server_comes_in_and_goes_back_out(built, cloud):
-    desk, _ = built(cloud, "volume")
+@pytest.mark.live
+def test_a_volume_booted_two_port_grouped_server_comes_in_and_goes_back_out(built):
+    desk, _ = built("lab", "volume")
 
     file, _ = adopted(desk)
     desk.run("export", "out")
@@ -124,7 +124,7 @@ def test_a_volume_booted_two_port_grouped_server_comes_in_and_goes_back_out(buil
     tofu = desk.tofu()
     tofu.init()
     imports, others = planned(tofu)
-    assert (len(imports), others) == (7, {})
+    assert (len(imports), others) == (7, "")
 
 
 def test_a_list_of_zones_on_google_cloud(built):

@@ -128,6 +128,8 @@ def export(
     if done.variables:
         names = ", ".join(f"TF_VAR_{name}" for name in done.variables)
         terminal.say(f"Secrets became sensitive variables. Set {names}.")
+        if done.imports:
+            terminal.say("Terraform's first plan hides their values, and shows that as an update.")
     _notes(done.notes)
     if done.imports and not offline:
         terminal.say("Once Terraform has imported them, run `fleetform release`.", stderr=True)

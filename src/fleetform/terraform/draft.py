@@ -58,9 +58,11 @@ def omissions(
         for name in server.unspoken:
             unspoken[name].append(machine.key)
     for name, nodes in secret.items():
+        yield f"{name} of {_some(nodes)} may be secret, and was not copied."
+    if secret:
         yield (
-            f"{name} of {_some(nodes)} may be secret, and was not copied.\nA rebuilt node lacks "
-            "it. Add it as {file: PATH} or {env: NAME}, and run adopt again before apply."
+            "A rebuilt node would lack what was not copied. Add it as {file: PATH} or {env: NAME},\n"
+            "and run adopt again before apply: it then counts as matching."
         )
     for name, nodes in unspoken.items():
         yield f"A fleet file has no {name}: {_some(nodes)} will lose it if rebuilt."

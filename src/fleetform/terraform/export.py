@@ -1,6 +1,6 @@
 """`export`: the resources that a plan would want, written as Terraform."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,8 @@ from fleetform.clouds.terraform import Export, bridge_for
 from fleetform.engine import session
 from fleetform.model.plan import Observation, Target
 from fleetform.model.problems import FleetError, Location, Problem
-from fleetform.model.resource import Resource
-from fleetform.spec import Fleet
+from fleetform.model.resource import Resource, unresolved
+from fleetform.spec import Fleet, Node
 from fleetform.terraform import pins as folders
 from fleetform.terraform.configuration import Configuration
 from fleetform.terraform.pins import Pins
@@ -64,6 +64,9 @@ def export_offline(fleet: Fleet, folder: Path, force: bool = False) -> Exported:
         bridge_for(fleet.cloud).imagine(job)
         nothing = Observation(Target(fleet.cloud, "", "", ""))
         job.desired = {each.address: each for each in cloud.desire(cloud.nodes, nothing)}
+        values = (getattr(r, name) for r in job.desired.values() for name in vars(r))
+        if problems := [each.problem for v in values for each in unresolved(v) if each.problem]:
+            raise FleetError(*problems)
         cloud.live = {}  # What was imagined there is nothing to import.
         return _write(job, folder, pins, force, online=False)
 
@@ -107,9 +110,18 @@ def _write(job: Export[Any], folder: Path, pins: Pins, force: bool, online: bool
     )
     folders.write(folder, files, pins, force)
     variables = sorted(configuration.expressions.variables)
-    return Exported(
-        list(files), len(items), len(pins.imports), variables, configuration.user_datas.notes
-    )
+    notes = [*configuration.user_datas.notes, *_left_behind(job.cloud.nodes.values())]
+    return Exported(list(files), len(items), len(pins.imports), variables, notes)
+
+
+def _left_behind(nodes: Collection[Node]) -> Iterator[str]:
+    used = {
+        "rollout": any(node.rollout.model_fields_set for node in nodes),
+        "protect": any(node.settings.protect for node in nodes),
+        "ignore_changes": any(node.settings.ignore_changes for node in nodes),
+    }
+    if names := [name for name, is_used in used.items() if is_used]:
+        yield f"The export has nothing for {', '.join(names)}. Read Terraform's plan with care."
 
 
 def _ports(resources: Iterable[Resource]) -> dict[str, dict[str, int]]:

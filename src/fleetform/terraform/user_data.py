@@ -2,6 +2,9 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 from ipaddress import IPv4Address
 from typing import Any
 
@@ -9,6 +12,7 @@ from fleetform.clouds.terraform import Bridge, Export, UserData
 from fleetform.model.address import Address
 from fleetform.model.problems import FleetError, Problem
 from fleetform.spec import Node
+from fleetform.spec.report import Report
 from fleetform.terraform.expressions import Secret, label_of
 from fleetform.terraform.hcl import Text
 
@@ -20,7 +24,6 @@ _ADDRESS = re.compile(r"((?:241\.111|252\.222)\.[0-9]{1,3}\.[0-9]{1,3})")
 class UserDatas:
     def __init__(self, bridge: Bridge[Any], export: Export[Any], online: bool) -> None:
         self._bridge, self._export, self._online = bridge, export, online
-        self._worlds: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self._texts: dict[str, Any] = {}
         self.notes: list[str] = []
 
@@ -30,21 +33,45 @@ class UserDatas:
         return self._texts[key]
 
     def _of(self, node: Node) -> Any:
-        text = self._with_references(node) if node.reads_peers else node.user_data(dict) or None
-        shown = "".join(p for p in text if isinstance(p, str)) if isinstance(text, Text) else text
-        source = node.user_data_identity or ""
-        inside = (s for s in node.secrets if s.strip() and s.strip().splitlines()[0] in source)
-        if any(len(secret) >= 4 and secret not in (shown or "") for secret in inside):
+        if self._encodes_a_secret(node):
             name = label_of(Address(node.key, "user_data", node.key))
             self.notes.append(
                 f"The user data of {node.key} holds a secret in an encoded form, so all of it "
                 f"is left to the variable {name}."
             )
             return Secret(name)
-        return text
+        return self._with_references(node) if node.reads_peers else node.user_data(dict) or None
+
+    def _encodes_a_secret(self, node: Node) -> bool:
+        """Whether a secret shapes the text other than by standing in it as it is."""
+        secrets = sorted((each for each in node.secrets if len(each) >= 4), key=len, reverse=True)
+        if not (secrets and node.user_data_identity):
+            return False
+
+        def blanked(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return {key: blanked(item) for key, item in value.items()}
+            if isinstance(value, list | tuple):
+                return [blanked(item) for item in value]
+            for secret in secrets if isinstance(value, str) else ():
+                value = value.replace(secret, "#")
+            return value
+
+        def peers() -> Mapping[str, Any]:
+            return self._worlds[0][0]
+
+        settings = node.settings
+        texts = {name: getattr(settings, name) for name in ("user_data", "user_data_template")}
+        plain = replace(
+            node, values=blanked(node.values), settings=settings.model_copy(update=blanked(texts))
+        )
+        return bool(blanked(node.user_data(peers)) != plain.checked_user_data(peers, Report()))
+
+    @cached_property
+    def _worlds(self) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+        return [self._world(*each) for each in _STAND_INS]
 
     def _with_references(self, node: Node) -> Any:
-        self._worlds = self._worlds or [self._world(*each) for each in _STAND_INS]
         renderings = []
         for peers, meanings in self._worlds:
             pieces = _ADDRESS.split(node.user_data(peers.copy) or "")

@@ -322,6 +322,7 @@ FORMS = {
         "aws_instance",
         {"instance_profile": "iam_instance_profile"},
         _server,
+        lost=("instance_market_options",),  # Read from the spot request, which does not last.
         differs=_server_differs,
         beside=_attachments,
     ),

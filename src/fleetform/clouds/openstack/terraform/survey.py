@@ -134,6 +134,14 @@ class _Reader:
             {"subnet": name_in(subnets, subnet.id) if several and subnet else None, "ip": ip}
             for subnet, ip in held_ips(raw).entries
         ]
+        # A port keeps the address that Neutron gave it. Writing that down would stop a group growing.
+        if len(ips) == 1 and not any(
+            each.get("ip_address") for each in given.get("fixed_ip") or ()
+        ):
+            ips[0]["ip"] = None
+        # Nova puts the server's hostname here.
+        hostname = self.cloud.servers.raw[raw["device_id"]]["name"].lower()
+        chosen = _letters(raw.get("dns_name") or "") not in _letters(hostname)
         groups = sorted(name_in(catalog.security_groups, id_) for id_ in raw["security_groups"])
         secured = raw.get("port_security_enabled")
         usual = catalog.networks.raw.get(raw["network_id"], {}).get("port_security_enabled")
@@ -152,7 +160,7 @@ class _Reader:
             "port_security": None if secured == usual else secured,
             "admin_state_up": None if raw["admin_state_up"] else False,
             "description": own_text(raw),
-            "dns_name": raw.get("dns_name") or None,
+            "dns_name": raw["dns_name"] if chosen else None,
             "qos_policy": raw.get("qos_policy_id"),
             "allowed_address_pairs": [
                 {"ip": pair["ip_address"], "mac": pair.get("mac_address") or None}
@@ -233,6 +241,10 @@ class _Reader:
             server.settings["image"] = "unknown"
             self.notes.append(f"Volume {disk['id']} names no source. Set image before a rebuild.")
         return {}
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name))
 
 
 def _is_typed(port: Json) -> bool:
