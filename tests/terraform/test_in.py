@@ -64,9 +64,9 @@ def _shape(site):
     return {name: vars(server) | {"metadata": None} for name, server in site.servers().items()}
 
 
-@pytest.mark.parametrize("cloud", OPENSTACK)
-def test_a_map_of_servers_with_several_networks(built, cloud):
-    desk, tofu = built(cloud, "nics")
+@pytest.mark.live
+def test_a_map_of_servers_with_several_networks(built):
+    desk, tofu = built("lab", "nics")
 
     file, ran = adopted(desk)
 
@@ -77,13 +77,13 @@ def test_a_map_of_servers_with_several_networks(built, cloud):
     left = ran.out.partition("Left to Terraform:")[2].partition("\n\n")[0].split()
     group = "openstack_compute_servergroup_v2.apart"
     assert left == [f'module.host["alpha"].{group}', f'module.host["beta"].{group}']
-    if not desk.site.sandbox:
-        return
     # Terraform lets go of exactly what was adopted.
-    module = tofu.folder / "machine" / "main.tf"
+    rest = desk.tofu("rest", prefix=desk.site.name, host=tofu.env["TF_VAR_host"])
+    shutil.copytree(tofu.folder, rest.folder, symlinks=True, dirs_exist_ok=True)
+    module = rest.folder / "machine" / "main.tf"
     module.write_text(module.read_text().partition('resource "openstack_networking_port_v2"')[0])
-    shutil.copy(desk.folder / "removed.tf", tofu.folder)
-    assert list(tofu.changes().values()) == [["forget"]] * 6
+    shutil.copy(desk.folder / "removed.tf", rest.folder)
+    assert list(rest.changes().values()) == [["forget"]] * 6
 
 
 @pytest.mark.parametrize("cloud", OPENSTACK)
@@ -103,8 +103,6 @@ def test_counted_nodes_keep_their_numbers_and_balancer_ports(built, cloud):
         "back-0": 2202,
     }
     assert "user_data of front-0, front-1 may be secret" in ran.said
-    if not desk.site.sandbox:
-        return
     # What Terraform could not do: take out one node, and move no other's port.
     forwards = desk.world.forwards(desk.site.name)
     desk.run("remove", "front-0")

@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 
 import pytest
+from ruamel.yaml import YAML
 
 from fleetform import FleetError
 from fleetform.clouds.terraform import bridge_for
@@ -44,7 +45,8 @@ def handed_over(desk):
             values = {"id": each.raw["selfLink"].partition("/v1/")[2], "instance_id": each.id}
         elif address.kind == "server":
             values["network"] = [{"port": f.id} for a, f in found.items() if a.kind == "port"]
-        block = blocks.setdefault((forms[address.kind].type, address.key.rpartition("/")[2]), {})
+        name = re.sub(r"\W", "_", address.key.rpartition("/")[2])
+        block = blocks.setdefault((forms[address.kind].type, name), {})
         block[address.node or None] = values
     desk.run("release", "--yes")
     return write_state(
@@ -272,15 +274,9 @@ def test_a_balancer_with_a_service_is_written_into_the_new_file(desk_on):
     desk.site.path.unlink()
 
     assert "The next plan will be empty" in desk.run("adopt", path, "--yes").out
-    assert desk.site.path.read_text().partition("load_balancers:\n")[2].split("\n")[1:] == [
-        "    network: private",
-        "    floating_ip: floating",
-        "    per_node:",
-        "      ssh: {targets: [app], first_port: 2200, target_port: 22}",
-        "    services:",
-        "      http: {targets: [app], port: 80, health: {http: /healthz}, target_port: 80}",
-        "",
-    ]
+    [written] = YAML(typ="safe").load(desk.site.path)["load_balancers"].values()
+    given = desk.site.file["load_balancers"]["gate"]
+    assert written == given | {"services": {"http": given["services"]["web"]}}
 
 
 def test_a_balancer_that_also_leads_elsewhere_is_left_to_terraform(desk_on):

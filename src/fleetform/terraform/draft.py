@@ -61,7 +61,7 @@ def omissions(
         yield f"{name} of {_some(nodes)} may be secret, and was not copied."
     if secret:
         yield (
-            "A rebuilt node would lack what was not copied. Add it as {file: PATH} or {env: NAME},\n"
+            "A rebuilt node lacks what was not copied. Add it as {file: PATH} or {env: NAME},\n"
             "and run adopt again before apply: it then counts as matching."
         )
     for name, nodes in unspoken.items():

@@ -184,6 +184,8 @@ class _Balancer:
         unsaid = idle // 1000 in (0, SESSION_SECONDS if is_session else _USUAL_IDLE)
         timeout = None if unsaid or first.listener["protocol"] == "UDP" else f"{idle // 1000}s"
         settings = {"targets": targets, **more, **first.settings, "idle_timeout": timeout}
+        if settings["target_port"] == more.get("port"):
+            del settings["target_port"]
         self.settings.setdefault(section, {})[label] = settings
         key = f"{self.name}/{label}"
         for way in ways:

@@ -47,6 +47,7 @@ def imagine(export: Job) -> None:
         settings = settings_of(node)
         add("flavors", settings.flavor)
         add("images", settings.image)
+        add("key_pairs", settings.key_pair, keypair={"name": settings.key_pair})
         add("server_group", settings.scheduler_hints and settings.scheduler_hints.group)
         add_public(Address(node.key, "floating_ip"), settings.floating_ip)
         for name in (name for rule in settings.allow for name in rule.names):
