@@ -55,3 +55,20 @@ def test_aws_takes_fifty_listeners_and_says_how_to_split_more(files):
 
     assert files.load(body(entries, 50), "aws").load_balancers["gate"].subnets == ("private",)
     assert "Split it into 2 balancers" in files.problem(body(entries, 51), "aws").fix
+
+
+@pytest.mark.parametrize(
+    ("balancer", "said"),
+    [
+        ("network: prod", "has no subnet"),
+        ("floating_ip: true", "has no subnet"),
+        ("subnet: a, services: {s: {targets: web, port: 1, idle_timeout: 59s}}", "60s to 100m"),
+        (
+            "subnet: a, services: {s: {targets: web, port: 1, idle_timeout: 1h, protocol: udp}}",
+            "for tcp only",
+        ),
+    ],
+)
+def test_what_no_aws_balancer_can_do_is_refused_without_a_cloud(files, balancer, said):
+    text = f"nodes: {{web: {{}}}}\nload_balancers: {{gate: {{{balancer}}}}}"
+    assert said in str(files.problem(text, "aws"))

@@ -202,3 +202,29 @@ def test_redaction_hides_secrets_and_spares_other_text(files, monkeypatch):
     assert fleet.redact('app-1 product prod "pa\\"ss-word"') == 'app-1 product (hidden) "(hidden)"'
     assert fleet.redact("1") == "(hidden)"
     assert "ss-word" not in repr(fleet) + repr(fleet.nodes())
+
+
+@pytest.mark.parametrize(
+    ("cloud", "region", "inside", "outside"),
+    [
+        ("aws", "us-west-2", "us-west-2-lax-1a", "us-east-1a"),
+        ("gcp", "europe-west1", "europe-west1-b", "europe-west10-a"),
+    ],
+)
+def test_a_zone_must_be_in_the_region(files, cloud, region, inside, outside):
+    text = f"region: {region}\nnodes: {{web: {{zone: ZONE}}}}"
+
+    assert files.load(text.replace("ZONE", inside), cloud).nodes()["web"].zone == inside
+    problem = files.problem(text.replace("ZONE", outside), cloud)
+    assert problem.summary == f"Zone {outside} is outside region {region}"
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ("boot_volume: {type: st1}", "The boot volume cannot be st1"),
+        ("volumes: {a: {size: 1, device: xvdf}, b: {size: 1, device: xvdf}}", "device xvdf"),
+    ],
+)
+def test_disks_that_ec2_would_refuse_are_refused_without_a_cloud(files, settings, said):
+    assert said in files.problem(f"nodes: {{web: {{{settings}}}}}", "aws").summary

@@ -10,6 +10,7 @@ from fleetform.spec.settings.balancer import Entry, LoadBalancer
 from fleetform.spec.settings.base import Fault, KeyPath
 
 _AWS_LISTENERS = 50
+_AWS_IDLE_TIMEOUTS = range(60, 6001)
 _PROTOCOLS = {"openstack": ("tcp", "udp", "http"), "aws": ("tcp", "udp"), "gcp": ("tcp",)}
 
 
@@ -34,7 +35,7 @@ def _entries(balancer: LoadBalancer) -> Iterator[tuple[KeyPath, Entry]]:
 
 def _cloud_faults(balancer: LoadBalancer, fleet: Fleet) -> Iterator[Fault]:
     cloud, floating = fleet.cloud, balancer.floating_ip
-    if not balancer.network and not balancer.subnet and cloud != "gcp":
+    if not balancer.network and not balancer.subnet and cloud == "openstack":
         yield Fault("The balancer is on no network", "It names neither.", "Add network or subnet.")
     if len(balancer.subnets) > 1 and cloud != "aws":
         cause = "Only on AWS is a balancer in several."
@@ -57,9 +58,22 @@ def _cloud_faults(balancer: LoadBalancer, fleet: Fleet) -> Iterator[Fault]:
         if (protocol := getattr(entry, "protocol", "")) not in _PROTOCOLS[cloud]:
             cause = f"On {cloud}, a balancer forwards {' or '.join(_PROTOCOLS[cloud])}."
             yield Fault(f"Cannot forward {protocol}", cause, "Use tcp.", (*path, "protocol"))
+    if cloud == "aws":
+        yield from _aws_faults(balancer, fleet)
+
+
+def _aws_faults(balancer: LoadBalancer, fleet: Fleet) -> Iterator[Fault]:
+    if not balancer.subnets:
+        cause = "On AWS a balancer is in a subnet of each zone that it serves."
+        yield Fault("The balancer has no subnet", cause, "Add subnet.")
+    for path, entry in _entries(balancer):
+        fits = round(entry.idle_timeout or 0) in _AWS_IDLE_TIMEOUTS
+        if entry.idle_timeout and not (fits and getattr(entry, "protocol", "") == "tcp"):
+            cause, fix = "AWS takes 60s to 100m, and for tcp only.", "Change or remove it."
+            yield Fault("Invalid idle_timeout", cause, fix, (*path, "idle_timeout"))
     listeners = len(balancer.services)
     listeners += sum(len(fleet.targets(entry.targets)) for entry in balancer.per_node.values())
-    if cloud == "aws" and listeners > _AWS_LISTENERS:
+    if listeners > _AWS_LISTENERS:
         yield Fault(
             "Too many listeners",
             f"The balancer needs {listeners}, one for each service and each per_node target. "

@@ -1,5 +1,6 @@
 """From files to a checked fleet."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -94,6 +95,7 @@ def _build(
         members=roster.members,
     )
     nodes = fleet.expand({}, report)
+    _check_region(fleet, nodes, report)
     _check_user_data(fleet, nodes, report)
     _check_balancers(fleet, nodes, report)
     return fleet
@@ -131,6 +133,19 @@ def _balancers(section: Item, report: Report) -> dict[str, LoadBalancer]:
         if balancer := report.validate(LoadBalancer, given):
             balancers[name] = balancer
     return balancers
+
+
+def _check_region(fleet: Fleet, nodes: Mapping[str, Node], report: Report) -> None:
+    """On AWS and Google Cloud, a zone's name starts with its region's."""
+    if not (region := fleet.region) or fleet.cloud == "openstack":
+        return
+    fix = "Change one of them."
+    if fleet.cloud == "gcp":
+        fix = "Remove `region` to let the fleet span several."
+    for zone, node in {node.zone: node for node in nodes.values()}.items():
+        if zone and not re.match(rf"{re.escape(region)}(?<=[0-9])(?![0-9])", zone):
+            cause = "With `region`, all nodes stay in that region."
+            report.add(f"Zone {zone} is outside region {region}", cause, fix, node.locate("zone"))
 
 
 def _check_balancers(fleet: Fleet, nodes: Mapping[str, Node], report: Report) -> None:

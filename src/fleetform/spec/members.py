@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from fleetform.model.address import natural
 from fleetform.model.problems import Location, suggest
 from fleetform.spec.limits import MAX_NODES
 from fleetform.spec.report import Report
@@ -27,9 +28,8 @@ class Member:
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
-    """A sort key that puts app-2 before app-10."""
-    parts = re.split(r"([0-9]{1,63})", name)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+    """Order names that are not checked yet, and so may hold more digits than `int` takes."""
+    return natural(name[:255]), name
 
 
 def place(members: Mapping[str, Member], placed: Mapping[str, str]) -> dict[str, str | None]:

@@ -136,13 +136,11 @@ class Settings(common.NodeSettings):
         if len(self.metadata) > MOST_TAGS:
             cause = f"EC2 has room for {MOST_TAGS} beside the name and the owner mark."
             yield Fault("Too many entries in metadata", cause, "Remove some.", ("metadata",))
-        holders: dict[str, str] = {}
-        for name, volume in self.volumes.items():
-            if volume.device and holders.setdefault(volume.device, name) != name:
-                cause, path = f"{holders[volume.device]} has it too.", ("volumes", name, "device")
-                yield Fault(
-                    f"Two volumes have the device {volume.device}", cause, "Change one.", path
-                )
+        if self.boot_volume and self.boot_volume.type in ("sc1", "st1"):
+            cause, path = "EC2 does not boot from that type.", ("boot_volume", "type")
+            yield Fault(
+                f"The boot volume cannot be {self.boot_volume.type}", cause, "Use gp3.", path
+            )
 
     def network_faults(self) -> Iterator[Fault]:
         yield from super().network_faults()
