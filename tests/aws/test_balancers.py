@@ -5,6 +5,7 @@ from itertools import count
 import pytest
 
 from fleetform import FleetError
+from fleetform.model.address import Address
 from tests.support.crash import crashing
 
 
@@ -170,3 +171,26 @@ def test_runs_that_each_die_after_one_write_still_build_and_remove_a_balancer(si
             if not crash.happened:
                 break
         assert outcome.ok and runs > 5 and site.census() == census
+
+
+def test_a_balancer_is_not_deleted_from_under_a_listener_that_others_added(site, gateway):
+    site.group("app", count=1)
+    site.converge()
+    elb, doc = site.world.elb, balancer(site)
+    [pool] = elb.create_target_group(Name="theirs", Protocol="TCP", Port=9, VpcId=doc["VpcId"])[
+        "TargetGroups"
+    ]
+    with site.connect() as connection:
+        earlier = connection.plan().found[Address("", "load_balancer", "gateway")]
+        forward = [{"Type": "forward", "TargetGroupArn": pool["TargetGroupArn"]}]
+        elb.create_listener(
+            LoadBalancerArn=earlier.id, Protocol="TCP", Port=99, DefaultActions=forward
+        )
+        with pytest.raises(FleetError, match=r"others added \(port 99\)"):
+            connection.run(connection.cloud.balancers.delete(earlier))
+
+    with pytest.raises(FleetError, match=r"others added \(port 99\)"):
+        site.plan(destroy=True)
+    elb.delete_listener(ListenerArn=listener(site, 99)["ListenerArn"])
+    site.destroy()
+    assert site.census() == {"pools": 1}

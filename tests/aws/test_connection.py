@@ -1,21 +1,12 @@
 """Credentials and endpoints. Every server here is the test's own, on loopback."""
 
-import datetime
-import ipaddress
 import socket
-import ssl
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 import fleetform
 from fleetform import FleetError
-from fleetform.sandbox import Request
+from tests.support.tls import behind_tls
 
 
 @pytest.fixture
@@ -96,40 +87,6 @@ def test_a_sandbox_run_reads_no_profile_endpoint_or_proxy(site, monkeypatch, tmp
     site.group("app", count=1)
     site.converge()
     assert signed == {"sandbox"}
-
-
-@contextmanager
-def behind_tls(sandbox, pem):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name = x509.Name.from_rfc4514_string("CN=private")
-    day = datetime.timedelta(days=1)
-    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    certificate = builder.add_extension(loopback, False).sign(key, hashes.SHA256())
-    encoding, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
-    secret = key.private_bytes(encoding, form, serialization.NoEncryption())
-    pem.write_bytes(certificate.public_bytes(encoding) + secret)
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            headers = {name.lower(): value for name, value in self.headers.items()}
-            with sandbox.store.transaction():
-                reply = sandbox.app.handle(Request("POST", "/", headers, body))
-            self.send_response_only(reply.status)
-            self.end_headers()
-            self.wfile.write(reply.body)
-
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(pem)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.socket.listen(64)
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"https://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
 
 
 def test_a_private_ca_gets_advice_that_works(site, plan, monkeypatch, tmp_path):

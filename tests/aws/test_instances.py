@@ -298,3 +298,37 @@ def test_what_aws_would_refuse_is_refused_before_any_write(site, settings, messa
     with pytest.raises(FleetError, match=message) as error:
         site.plan()
     assert "fleet.yaml:" in str(error.value)
+
+
+def test_a_refused_resize_leaves_the_node_running(site):
+    site.group("app", count=1)
+    site.converge()
+    site.group("app", flavor=site.world.flavors[1])
+    site.sandbox.inject(Fault("error", status=400, body="Action=ModifyInstanceAttribute"))
+
+    assert not site.try_apply().ok
+    assert (app(site)["State"]["Name"], app(site)["InstanceType"]) == ("running", "t3.small")
+
+
+def test_the_plan_says_when_an_instance_store_is_erased(site):
+    site.group("app", count=1, flavor="m5d.large")
+    site.converge()
+    assert site.plan().notes == ()
+    [change] = site.document(replace=["app-1"])["changes"]
+    assert change["loses"] == "its root disk and its instance store"
+
+    for settings in ({"power_state": "stopped"}, {"power_state": None, "flavor": "m5d.xlarge"}):
+        site.group("app", **settings)
+        assert "erases the instance store of app-1" in site.plan().notes[0]
+
+
+def test_a_borrowed_volume_that_is_tied_to_its_instance_outlives_a_dropped_node(site, ec2):
+    id_ = "vol-0123456789abcdef0"
+    site.group("app", count=1, volumes={"old": {"id": id_}})
+    site.converge()
+    tied = [{"DeviceName": "/dev/sdf", "Ebs": {"DeleteOnTermination": True}}]
+    ec2.modify_instance_attribute(InstanceId=app(site)["InstanceId"], BlockDeviceMappings=tied)
+
+    site.group("app", count=0)
+    site.converge()
+    assert [volume["VolumeId"] for volume in ec2.describe_volumes()["Volumes"]] == [id_]

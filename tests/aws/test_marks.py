@@ -1,21 +1,18 @@
 """Instances that other software made can be marked, and unmarked, with no rebuild."""
 
+import pytest
+
+from fleetform import FleetError
 from fleetform.model.address import Address
+from tests.support.marks import put_on, release
 from tests.worlds.aws import tags
 
 
 def mark(site, ids):
     """`ids` has each resource's address, with the server last."""
     with site.connect() as connection:
-        cloud, desired = connection.cloud, connection.plan().desired
-
-        async def work():
-            for address, id_ in ids.items():
-                wanted = cloud.owner.mark(desired[address])
-                found = await cloud.unmarked(id_, wanted)
-                await cloud.kinds[address.kind].write_mark(found, wanted)
-
-        connection.run(work())
+        owner, desired = connection.cloud.owner, connection.plan().desired
+        put_on(connection, {id_: owner.mark(desired[address]) for address, id_ in ids.items()})
 
 
 def test_a_plain_instance_is_taken_over_and_then_keeps_its_parts_through_a_rebuild(site, ec2):
@@ -56,11 +53,53 @@ def test_marks_come_off_every_kind_and_nothing_else_changes(site, ec2):
     site.converge()
     census = site.census()
 
-    with site.connect() as connection:
-        for found in connection.plan().observation.found:
-            connection.run(connection.cloud.kinds[found.address.kind].write_mark(found, None))
+    release(site)
 
     assert site.census() == census
     assert tags(site.world.instances()["demo-app-1"]) == {"Name": "demo-app-1", "team": "db"}
     assert not [tag for tag in ec2.describe_tags()["Tags"] if tag["Key"].startswith("fleetform")]
     assert site.plan(destroy=True).is_new
+
+
+def test_a_volume_restored_with_its_tags_is_never_cleaned_up_as_a_duplicate(site, ec2):
+    site.group("app", count=1, volumes={"data": {"size": 5}})
+    site.converge()
+    [own] = ec2.describe_volumes(VolumeIds=[*site.servers()["app-1"].volumes])["Volumes"]
+    copy = ec2.create_volume(
+        SnapshotId=ec2.create_snapshot(VolumeId=own["VolumeId"])["SnapshotId"],
+        AvailabilityZone=own["AvailabilityZone"],
+        TagSpecifications=[{"ResourceType": "volume", "Tags": own["Tags"]}],
+    )["VolumeId"]
+
+    with pytest.raises(FleetError, match=f"(?s)app-1/volume/data has been copied.*{copy}"):
+        site.plan()
+    ec2.delete_tags(Resources=[copy], Tags=own["Tags"])
+    assert site.changes() == {}
+
+
+def test_an_instance_launched_with_a_nodes_tags_is_never_terminated(site, ec2):
+    site.group("app", count=1)
+    site.converge()
+    marks = [t for t in site.world.instances()["demo-app-1"]["Tags"] if t["Key"] != "Name"]
+    copy = site.world.create_foreign_server("copy")
+    ec2.create_tags(Resources=[copy], Tags=marks)
+
+    for destroy in (False, True):
+        with pytest.raises(FleetError, match=f"(?s)app-1/server has been copied.*{copy}"):
+            site.plan(destroy=destroy)
+
+
+def test_parts_that_the_listings_by_tag_miss_are_found_through_their_instance(site, monkeypatch):
+    site.group("app", count=1, volumes={"data": {"size": 5}})
+    site.converge()
+
+    async def nothing(*_):
+        return []
+
+    monkeypatch.setattr("fleetform.clouds.aws.nic.Nics.fetch", nothing)
+    monkeypatch.setattr("fleetform.clouds.aws.volume.Volumes.fetch", nothing)
+    assert site.changes() == {}
+
+    monkeypatch.setattr("fleetform.clouds.aws.nic.Nics.where", nothing)
+    with pytest.raises(FleetError, match="Try again in a minute"):
+        site.plan()

@@ -183,3 +183,34 @@ def test_allow_opens_what_it_says_and_groups_may_name_each_other(site, ec2):
     site.group("db", allow=[])
     site.converge()
     assert "security_groups" not in site.census()
+
+
+def test_a_borrowed_address_that_others_have_moved_is_not_taken_back(site, ec2):
+    site.group("app", count=1, floating_ip={"address": "198.51.100.7"})
+    site.converge()
+    [held] = ec2.describe_addresses()["Addresses"]
+    ec2.disassociate_address(AssociationId=held["AssociationId"])
+    other = site.world.create_foreign_server("other")
+    ec2.associate_address(AllocationId=held["AllocationId"], InstanceId=other)
+
+    with pytest.raises(FleetError, match="It is borrowed, and now leads to eni-"):
+        site.plan()
+    site.group("app", floating_ip=None)
+    site.converge()
+    assert site.servers()["other"].floating_ips == ("198.51.100.7",)
+
+
+def test_ignoring_allow_and_zone_leaves_a_node_as_it_is(site):
+    rules = [{"port": 5432, "from": "app"}, {"protocol": "icmp", "from": "2001:db8::/32"}]
+    site.group("app", count=1)
+    site.group("db", count=1, allow=rules, ignore_changes=["allow", "zone"])
+    site.converge()
+    before = {("tcp", 5432, 5432, "demo-app-1"), ("icmpv6", -1, -1, "2001:db8::/32")}
+    assert admitted(site, "demo-db-1") == before
+
+    for allow in ([], [{"port": 22, "from": "10.0.0.0/8"}]):
+        site.group("db", allow=allow, zone=site.world.zones[1])
+        assert site.changes() == {}
+    site.group("db", ignore_changes=["zone"])
+    site.converge()
+    assert admitted(site, "demo-db-1") == {("tcp", 22, 22, "10.0.0.0/8")}

@@ -7,9 +7,10 @@ import pytest
 
 import fleetform
 from fleetform import FleetError
-from fleetform.sandbox import Fault
+from fleetform.sandbox import Fault, Response
 from tests.gcp.test_ownership import BALANCER
 from tests.support.crash import crashing
+from tests.support.tls import behind_tls
 
 
 def connect_with_default_credentials(site):
@@ -44,6 +45,26 @@ def test_a_missing_project_is_asked_for(site, environment):
     environment.setenv("PATH", "")  # Or google-auth would ask gcloud.
     with pytest.raises(FleetError, match="Add `project: ID`"):
         connect_with_default_credentials(site)
+
+
+def test_a_private_ca_gets_advice_that_works(site, environment, tmp_path):
+    site.group("app", count=0)
+    with behind_tls(site.sandbox, tmp_path / "ca.pem") as url:
+        environment.setenv("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", f"{url}/compute/v1/")
+        with connect_with_default_credentials(site) as connection:
+            with pytest.raises(FleetError, match=r"(?s)is not trusted.*REQUESTS_CA_BUNDLE"):
+                connection.plan()
+            environment.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "ca.pem"))
+            assert connection.plan().is_new
+
+
+def test_a_404_that_is_not_computes_own_is_not_taken_for_a_deletion(site, monkeypatch):
+    site.converge()
+    site.sandbox.inject(Fault("error", method="DELETE", path="/instances/", status=404))
+    monkeypatch.setattr(site.sandbox.app, "render_error", lambda *_: Response(404, b"Not found"))
+
+    [failure] = site.try_apply(destroy=True).failed
+    assert (failure.address.kind, list(site.servers())) == ("server", ["app-1"])
 
 
 def test_a_refused_sign_in_is_a_clear_error(site):

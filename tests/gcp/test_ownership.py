@@ -11,6 +11,7 @@ from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.sandbox.gcp import rules
 from tests.sandbox.test_gcp_provider import CONFIGURATION
+from tests.support.marks import put_on, release
 from tests.support.tofu import Tofu
 from tests.worlds.gcp import metadata_of
 
@@ -23,10 +24,16 @@ BALANCER = {
 }
 
 
-def release(site):
+def claim(site, links):
+    """Mark what other software made. `links` has each address's link."""
+    google = site.world.google
+    docs = [
+        d for n in ("instances", "disks", "addresses") for d in google.all(f"{n}.aggregatedList")
+    ]
+    ids = {names.path_of(doc["selfLink"]): doc["id"] for doc in docs}
     with site.connect() as connection:
-        for found in connection.plan().observation.found:
-            connection.run(connection.cloud.kinds[found.address.kind].write_mark(found, None))
+        mark = connection.cloud.owner.bare_mark
+        put_on(connection, {ids[names.path_of(link)]: mark(a) for a, link in links.items()})
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -119,13 +126,8 @@ def test_an_instance_and_disk_made_by_others_are_taken_over_without_a_rebuild(si
     site.defaults.update(nics=[{"network": "default"}], volumes={"data": {"size": 5}})
     site.defaults["floating_ip"] = True
 
-    with site.connect() as connection:
-        cloud = connection.cloud
-        for address, link in [
-            (Address("app-1", "server"), doc["selfLink"]),
-            (Address("app-1", "volume", "data"), doc["disks"][1]["source"]),
-        ]:
-            connection.run(cloud.claim(link, cloud.owner.bare_mark(address)))
+    data = Address("app-1", "volume", "data")
+    claim(site, {Address("app-1", "server"): doc["selfLink"], data: doc["disks"][1]["source"]})
     site.converge(allow_destroy=False)
     assert world.instances()["demo-app-1"]["disks"] == doc["disks"]
     assert site.servers()["app-1"].id == before.id
@@ -175,17 +177,28 @@ def test_what_terraform_made_is_marked_and_unmarked_without_a_change(site, tmp_p
         floating_ip=True,
     )
 
-    with site.connect() as connection:
-        for type, address in [
-            ("instance", Address("app-1", "server")),
-            ("disk", Address("app-1", "volume", "data")),
-            ("address", Address("app-1", "floating_ip")),
-        ]:
-            mark = connection.cloud.owner.bare_mark(address)
-            connection.run(connection.cloud.claim(links[f"google_compute_{type}"], mark))
+    claim(
+        site,
+        {
+            Address("app-1", "server"): links["google_compute_instance"],
+            Address("app-1", "volume", "data"): links["google_compute_disk"],
+            Address("app-1", "floating_ip"): links["google_compute_address"],
+        },
+    )
     assert not site.plan().rolls
     site.converge(allow_destroy=False)
     release(site)
 
     assert site.servers()["db"] == before
     assert tofu.changes() == {}
+
+
+def test_a_disk_that_was_copied_with_its_labels_is_never_cleaned_up_as_a_duplicate(site):
+    site.defaults["volumes"] = {"data": {"size": 1}}
+    site.converge()
+    google = site.world.google
+    [labels] = [disk["labels"] for disk in google.all("disks.aggregatedList") if "labels" in disk]
+    google.call("disks.insert", zone=ZONE, body={"name": "copy", "sizeGb": "1", "labels": labels})
+
+    with pytest.raises(FleetError, match=r"(?s)app-1/volume/data has been copied.*disks/copy"):
+        site.plan()

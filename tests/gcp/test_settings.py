@@ -296,6 +296,15 @@ def test_allow_makes_rules_that_reach_only_the_nodes_that_ask(site):
     assert "items" not in instance(site)["tags"]
 
 
+def test_icmp_from_an_ipv6_range_is_that_versions_own_protocol(site):
+    applied(site, allow=[{"protocol": "icmp", "from": ["10.0.0.0/8", "2001:db8::/32"]}])
+    rules = site.world.google.all("firewalls.list")
+    assert {rule["sourceRanges"][0]: rule["allowed"][0]["IPProtocol"] for rule in rules} == {
+        "10.0.0.0/8": "icmp",
+        "2001:db8::/32": "58",
+    }
+
+
 def test_ignoring_allow_keeps_the_rules_that_a_node_has(site):
     site.group("db", count=1, allow=[{"port": 5432, "from": "app"}], ignore_changes=["allow"])
     site.converge()

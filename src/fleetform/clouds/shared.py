@@ -5,8 +5,11 @@ from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from fleetform.model.address import Lookup
+from fleetform.engine.cloud import Cloud
+from fleetform.model.address import Address, Lookup
+from fleetform.model.plan import Change
 from fleetform.model.problems import Location, Problem, suggest
+from fleetform.model.resource import Found, State
 from fleetform.spec import Fleet, Node
 
 T = TypeVar("T")
@@ -52,6 +55,23 @@ def failed(text: str, summary: str, cause: str, fix: str, at: Location) -> Looku
     return Lookup("", text, Problem(summary, cause, fix, at))
 
 
+def kept_twin(cloud: Cloud, change: Change) -> Found[Any] | None:
+    """If a change deletes one of two resources with the same mark, return the other."""
+    kept = cloud.live.get(change.address)
+    if kept and change.found and change.found.id != kept.id:
+        return kept if change.found.state is not State.GOING else None
+    return None
+
+
+def copied(address: Address, names: Iterable[str], marks: str) -> Problem:
+    """Restoring a backup can copy marks. What it makes is not ours to clean up."""
+    return Problem(
+        f"{address} has been copied",
+        f"{' and '.join(sorted(names))} bear its mark, and fleetform made only one of them.",
+        f"Remove the {marks} from the one that is not part of the fleet.",
+    )
+
+
 class Index:
     """Things of one sort that a file may name by name or by id."""
 
@@ -83,10 +103,9 @@ class Index:
             return Lookup(text, text)
         if len(matches := self._by_name.get(text, [])) == 1:
             return matches[0]
-        at: Location = source.locate(*path)
         if text not in self._failures:
             self._failures[text] = self._failure(text, matches)
-        return Lookup("", text, Problem(*self._failures[text], at))
+        return failed(text, *self._failures[text], source.locate(*path))
 
     def _failure(self, text: str, matches: list[Lookup]) -> tuple[str, str, str]:
         if matches:

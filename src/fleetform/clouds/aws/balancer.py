@@ -1,19 +1,23 @@
 """Network Load Balancers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from fleetform.clouds.aws.api import Doc, present
 from fleetform.clouds.aws.elastic_ip import address_claim
 from fleetform.clouds.aws.kind import ElbKind
 from fleetform.clouds.aws.tags import tag_list
+from fleetform.engine.calls import CloudError
 from fleetform.engine.cloud import Update
 from fleetform.model.address import Lookup, Ref
 from fleetform.model.marks import Mark, to_tags
+from fleetform.model.plan import Change
+from fleetform.model.problems import Problem
 from fleetform.model.resource import Found, Resource, State, replaces, updates
 
 CROSS_ZONE = "load_balancing.cross_zone.enabled"
 STATES = {"provisioning": State.BUSY, "failed": State.FAILED}
+FOREIGN_FIX = "Delete those listeners, or move them to another balancer."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,9 +107,26 @@ class Balancers(ElbKind[Balancer]):
             action, on = "elb:ModifyLoadBalancerAttributes", tag_list({CROSS_ZONE: "true"})
             await self.api.write(action, LoadBalancerArn=arn, Attributes=on)
 
+    def check_removal(self, change: Change) -> Iterator[Problem]:
+        if ports := self.cloud.listeners.foreign_ports.get(change.address.key):
+            yield Problem(
+                f"{change.address} has parts that are not this fleet's",
+                f"The plan would {change.action} it ({change.reason}), "
+                f"and with it {_listeners_on(ports)}.",
+                FOREIGN_FIX,
+            )
+
     async def delete(self, found: Found[Balancer]) -> None:
+        """Listeners go with their balancer, and others may have added some since the plan."""
+        listed = await self.cloud.listeners.of(found.id)
+        if ports := [d["Port"] for d in listed if d["ListenerArn"] not in self.cloud.addresses]:
+            raise CloudError(f"deleting it would take {_listeners_on(ports)}", fix=FOREIGN_FIX)
         await self.api.remove("elb:DeleteLoadBalancer", LoadBalancerArn=found.id)
         await self.gone(found.id)
+
+
+def _listeners_on(ports: list[int]) -> str:
+    return f"the listeners that others added (port {', '.join(map(str, sorted(ports)))})"
 
 
 def _mappings(balancer: Balancer) -> list[Doc]:

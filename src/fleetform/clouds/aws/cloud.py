@@ -22,10 +22,9 @@ from fleetform.clouds.aws.server import Servers
 from fleetform.clouds.aws.session import Session
 from fleetform.clouds.aws.volume import Volumes
 from fleetform.clouds.ports import node_ports
-from fleetform.engine.calls import Calls, CloudError
+from fleetform.engine.calls import Calls
 from fleetform.engine.cloud import Cloud
 from fleetform.model.address import Address, Lookup, Ref
-from fleetform.model.marks import Mark
 from fleetform.model.plan import Observation
 from fleetform.model.resource import Found, Resource
 from fleetform.spec import Fleet, Node
@@ -67,18 +66,6 @@ class Aws(Cloud):
 
     async def free_quota(self, names: Collection[str]) -> tuple[Mapping[str, int], list[str]]:
         return await quotas.free_quota(self, names)
-
-    async def unmarked(self, id_: str, mark: Mark) -> Found[Any]:
-        """Read something that other software made as if it bore `mark`, for `Kind.write_mark`.
-
-        Read an instance after its interfaces and volumes, so that it is seen to refer to them.
-        """
-        kind = self.tagged[mark.address.kind]
-        for doc in await kind.fetch([id_]):
-            if doc[kind.id_key] == id_:
-                self.addresses[id_] = mark.address
-                return (await kind.read_all([(doc, mark)]))[0]
-        raise CloudError(f"there is no {mark.address.kind} {id_}")
 
     def remember(self, address: Address, found: Found[Any] | None) -> None:
         super().remember(address, found)

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from fleetform.clouds.aws.cloud import Aws
 
 ANYONE = ("0.0.0.0/0",)
-IDLE_TIMEOUTS = range(60, 6001)
 
 
 class Balancing:
@@ -62,9 +61,6 @@ class Balancing:
     def _subnets(self) -> list[Lookup]:
         """A Name tag that subnets in several zones share stands for them all."""
         catalog, network = self._cloud.catalog, self._settings.network
-        if not self._settings.subnets:
-            cause = "On AWS a balancer is in a subnet of each zone that it serves."
-            raise self._refusal("The balancer has no subnet", cause, "Add subnet.")
         at = self._cloud.fleet.locate("load_balancers", self._name, "subnet")
         subnets = [
             catalog.subnet(text, network, doc.get("AvailabilityZone"), at)
@@ -122,10 +118,6 @@ class Balancing:
     ) -> None:
         key, path = f"{self._name}/{label}", ("per_node" if owner else "services", label)
         health = entry.health if isinstance(entry, Service) else None
-        idle = round(entry.idle_timeout or 0)
-        if entry.idle_timeout and (idle not in IDLE_TIMEOUTS or entry.protocol != "tcp"):
-            cause, fix = "AWS takes 60s to 100m, and for tcp only.", "Change or remove it."
-            raise self._refusal("Invalid idle_timeout", cause, fix, *path, "idle_timeout")
         pool = Pool(
             address=Address(owner, "pool", key),
             guard=self._guard,
@@ -141,7 +133,7 @@ class Balancing:
             port=port,
             protocol=entry.protocol,
             pool=pool.address,
-            idle_timeout=idle,
+            idle_timeout=round(entry.idle_timeout or 0),
         )
         self.parts += [pool, listener]
         traffic = Permit(entry.protocol, str(entry.target_port), self._guard)

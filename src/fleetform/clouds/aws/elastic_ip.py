@@ -1,5 +1,6 @@
 """Elastic IPs. Each leads to an interface, so it stays put while the server is replaced."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,8 @@ from fleetform.clouds.shared import failed
 from fleetform.engine.cloud import Update
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.marks import Mark, to_tags
-from fleetform.model.problems import Location
+from fleetform.model.plan import Action, Change
+from fleetform.model.problems import Location, Problem
 from fleetform.model.resource import Found, Resource, noted, replaces, updates
 
 if TYPE_CHECKING:
@@ -67,6 +69,19 @@ class ElasticIps(Ec2Kind[ElasticIp]):
             nic=self.cloud.ref(nic) if nic else None,
         )
         return self.found(address, doc, mark, attached=bool(nic))
+
+    def check(self, change: Change) -> Iterator[Problem]:
+        found, moves = change.found, any(diff.name == "nic" for diff in change.diffs)
+        if not (found and moves and change.action is Action.UPDATE):
+            return
+        held = found.resource
+        if isinstance(held, ElasticIp) and not held.allocated and isinstance(held.nic, Lookup):
+            yield Problem(
+                f"{change.address} cannot have {address_claim(str(held.ip))}",
+                f"It is borrowed, and now leads to {held.nic}, which is not part of this fleet.",
+                "Take it out of the file, or disassociate it yourself.",
+                self.cloud.nodes[change.address.node].locate("floating_ip"),
+            )
 
     async def create(self, desired: ElasticIp, mark: Mark) -> str:
         if desired.ip:

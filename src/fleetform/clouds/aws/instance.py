@@ -46,6 +46,10 @@ class Instance(Machine):
 
     vcpus: int = 0
     profile_arn: str = ""  # If the file gives one.
+    has_store: bool = False
+
+    def loss(self) -> str:
+        return super().loss() + (" and its instance store" if self.has_store else "")
 
     def claims(self) -> tuple[str, ...]:
         borrowed = (volume_claim(ref.id) for ref in self.volumes if isinstance(ref, Lookup))
@@ -112,6 +116,7 @@ def read(cloud: "Aws", doc: Doc, mark: Mark) -> Instance:
         running=running,
         flavor=Lookup(flavor, flavor),
         vcpus=cloud.catalog.vcpus(flavor),
+        has_store=cloud.catalog.flavors.get(flavor, {}).get("InstanceStorageSupported", False),
         image=Lookup(doc["ImageId"], doc["ImageId"]),
         key_pair=Lookup(key_pair, key_pair) if key_pair else "",
         nics=tuple(address for address in ours if address not in hot),

@@ -21,6 +21,9 @@ class Site:
 
 def site_of(cloud: "Aws", node: Node) -> Site:
     zone, subnets = node.zone or _zone(cloud, node), {}
+    server = cloud.live.get(Address(node.key, "server"))
+    if server and "zone" in node.settings.ignore_changes:
+        zone = server.resource.zone  # Or its interfaces would move, and take it along.
     for index, nic in enumerate(settings_of(node).nics):
         at = node.locate("nics", index, "subnet")
         subnet = cloud.catalog.subnet(nic.subnet or "", nic.network, zone, at)

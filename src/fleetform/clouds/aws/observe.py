@@ -1,14 +1,15 @@
 """List the fleet, and what of other people's stands in its way."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from fleetform.clouds.aws.api import Doc
 from fleetform.clouds.aws.balancer import held_addresses
+from fleetform.clouds.aws.catalog import settings_of
 from fleetform.clouds.aws.elastic_ip import address_claim
-from fleetform.clouds.aws.instance import volume_claim
+from fleetform.clouds.aws.instance import Instance, disks, interfaces, root_volume_id, volume_claim
 from fleetform.clouds.aws.launch import ENDED
 from fleetform.clouds.aws.listener import port_claim
 from fleetform.clouds.aws.nic import instance_of, ip_claim
@@ -18,8 +19,10 @@ from fleetform.clouds.aws.volume import holders
 from fleetform.clouds.shared import together
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.ownership import placed_zones
+from fleetform.model.address import natural
 from fleetform.model.plan import Observation, Target
 from fleetform.model.resource import Found, Machine
+from fleetform.spec import Node
 
 if TYPE_CHECKING:
     from fleetform.clouds.aws.cloud import Aws
@@ -35,6 +38,7 @@ async def observe(cloud: "Aws") -> Observation:
     both = await together({"by tag": together(by_tag), "whole": cloud.catalog.load()})
     listed = both["by tag"] | both["whole"]
     listed["server"] += await _unlisted(cloud, listed)
+    await _add_unlisted_parts(cloud, listed)
 
     cloud.addresses.clear()
     ours = {name: kind.among(listed[name]) for name, kind in kinds.items() if name in listed}
@@ -54,7 +58,9 @@ async def observe(cloud: "Aws") -> Observation:
     region = cloud.api.session.region
     target = Target("aws", identity["Arn"], identity["Account"], region, cloud.sandbox)
     seen = Observation(target, found, cloud.records.among(listed["key_pairs"]))
-    return replace(seen, taken=dict(_held(cloud, listed)) | await _clashes(cloud, seen))
+    nodes = cloud.fleet.nodes(placed_zones(seen))
+    taken = dict(_held(cloud, listed)) | await _clashes(cloud, seen, nodes.values())
+    return replace(seen, taken=taken, notes=tuple(_erasures(seen, nodes)))
 
 
 async def _unlisted(cloud: "Aws", listed: Listings) -> list[Doc]:
@@ -72,6 +78,26 @@ async def _unlisted(cloud: "Aws", listed: Listings) -> list[Doc]:
         message = f"EC2 shows parts of the fleet on an instance that it does not show yet ({error})"
         raise CloudError(message, fix="Try again in a minute.") from None
     return [doc for reservation in reply["Reservations"] for doc in reservation["Instances"]]
+
+
+async def _add_unlisted_parts(cloud: "Aws", listed: Listings) -> None:
+    """Nor is a part absent while an instance holds it: its tags may only be late."""
+    servers = [
+        doc
+        for doc in listed["server"]
+        if doc["State"]["Name"] not in ENDED and cloud.servers.mark_of(doc)
+    ]
+    nics = {nic["NetworkInterfaceId"] for doc in servers for nic in interfaces(doc)}
+    volumes = {ebs["VolumeId"] for doc in servers for ebs in disks(doc).values()}
+    volumes -= {*map(root_volume_id, servers), *cloud.catalog.volumes}
+    for kind, ids in (cloud.nics, nics), (cloud.volumes, volumes):
+        known = {doc[kind.id_key] for doc in listed[kind.name]}
+        listed[kind.name] += await kind.where(kind.id_filter, ids - known)
+    # Other parts may have gone meanwhile. A primary interface cannot.
+    primary = {nic["NetworkInterfaceId"] for doc in servers for nic in interfaces(doc)[:1]}
+    if unseen := primary - {doc["NetworkInterfaceId"] for doc in listed["nic"]}:
+        message = f"EC2 shows an instance of the fleet on {min(unseen)}, but not that interface"
+        raise CloudError(message, fix="Try again in a minute.")
 
 
 def _held(cloud: "Aws", listed: Listings) -> Iterator[tuple[str, str]]:
@@ -97,9 +123,23 @@ def _held(cloud: "Aws", listed: Listings) -> Iterator[tuple[str, str]]:
             yield port_claim(doc["Port"], name), f"the listener {doc['ListenerArn']}"
 
 
-async def _clashes(cloud: "Aws", seen: Observation) -> dict[str, str]:
+def _erasures(seen: Observation, nodes: Mapping[str, Node]) -> Iterator[str]:
+    stopping = []
+    for found in seen.found:
+        has, node = found.resource, nodes.get(found.address.node)
+        if node and isinstance(has, Instance) and has.has_store and has.running:
+            wants = settings_of(node)
+            differs = {"flavor": wants.flavor != has.flavor.id}
+            differs["power_state"] = wants.power_state != has.power_state
+            if any(differs[name] for name in differs.keys() - wants.ignore_changes):
+                stopping.append(node.key)
+    if stopping:
+        names = ", ".join(sorted(stopping, key=natural))
+        yield f"Stopping or resizing erases the instance store of {names}."
+
+
+async def _clashes(cloud: "Aws", seen: Observation, nodes: Collection[Node]) -> dict[str, str]:
     """Ask only about the names and addresses that we do not have yet."""
-    nodes = cloud.fleet.nodes(placed_zones(seen)).values()
     names = {node.name for node in nodes}
     names -= {each.resource.name for each in seen.found if isinstance(each.resource, Machine)}
     ips = {nic.ip for node in nodes for nic in node.settings.nics if nic.ip}

@@ -43,6 +43,7 @@ class SecurityGroups(Ec2Kind[SecurityGroup]):
 
     def _permits(self, permission: Doc) -> Iterator[Permit]:
         protocol = "all" if permission["IpProtocol"] == "-1" else permission["IpProtocol"]
+        protocol = "icmpv6" if protocol == "58" else protocol
         first, last = permission.get("FromPort", -1), permission.get("ToPort", -1)
         ports = "" if protocol == "all" or first == last == -1 else span(first, last)
         sources: list[str | Ref] = [each["CidrIp"] for each in permission.get("IpRanges", [])]

@@ -1,6 +1,6 @@
 """The calls for instances."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -10,10 +10,14 @@ from fleetform.clouds.aws.instance import Instance, disks, interfaces, root_volu
 from fleetform.clouds.aws.kind import Ec2Kind
 from fleetform.clouds.aws.launch import launch, metadata_options, profile_of
 from fleetform.clouds.aws.volume import ELASTIC, UNMOUNTED, shows
-from fleetform.engine.calls import CloudError
+from fleetform.clouds.shared import copied, kept_twin
+from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.cloud import Update
 from fleetform.model.marks import Mark
+from fleetform.model.plan import Change
+from fleetform.model.problems import Problem
 from fleetform.model.resource import Found, State
+from fleetform.model.values import item_digest
 
 if TYPE_CHECKING:
     from fleetform.clouds.aws.cloud import Aws
@@ -70,6 +74,12 @@ class Servers(Ec2Kind[Instance]):
             attached=bool(resource.nics),
         )
 
+    def check_removal(self, change: Change) -> Iterator[Problem]:
+        """We launch only on the node's interface, which one instance at a time can have."""
+        found, kept = change.found, kept_twin(self.cloud, change)
+        if found and kept and not found.attached:
+            yield copied(change.address, (found.id, kept.id), "fleetform: tags")
+
     async def create(self, desired: Instance, mark: Mark) -> Found[Instance]:
         if desired.ephemeral_ip:
             await self._assign_public_ip(self.cloud.id_of(desired.nics[0]), True)
@@ -103,8 +113,7 @@ class Servers(Ec2Kind[Instance]):
             running = False
         await self._detach(update)
         if "flavor" in diffs:
-            flavor = {"Value": desired.flavor.id}
-            await self.api.write("ec2:ModifyInstanceAttribute", InstanceId=id_, InstanceType=flavor)
+            await self._resize(id_, desired.flavor.id, restart=found.resource.running and runs)
         await self._attach(update)
         if "ephemeral_ip" in diffs:
             primary = interfaces(doc)[0]["NetworkInterfaceId"]
@@ -113,6 +122,15 @@ class Servers(Ec2Kind[Instance]):
             now = await self._power(id_, on=True)
             if "flavor" in diffs and now.resource.flavor != desired.flavor:
                 raise CloudError(f"it came back as {now.resource.flavor}, not as {desired.flavor}")
+
+    async def _resize(self, id_: str, flavor: str, *, restart: bool) -> None:
+        action = "ec2:ModifyInstanceAttribute"
+        try:
+            await self.api.write(action, InstanceId=id_, InstanceType={"Value": flavor})
+        except CloudError as error:
+            if restart and error.failure is Failure.FINAL:  # A refusal must not leave it down.
+                await self._power(id_, on=True)
+            raise
 
     async def _change_tags(self, update: Update[Instance]) -> None:
         put, drop = {}, []
@@ -205,12 +223,17 @@ class Servers(Ec2Kind[Instance]):
             if attachment.get("DeleteOnTermination") and nic["NetworkInterfaceId"] in ours:
                 stay = {"AttachmentId": attachment["AttachmentId"], "DeleteOnTermination": False}
                 await self.cloud.nics.modify(nic["NetworkInterfaceId"], Attachment=stay)
-        named = self.cloud.catalog.volumes
+        # Only the mark knows the borrowed volumes of a node that has left the file.
+        named, noted = self.cloud.catalog.volumes, found.mark.notes.get("volumes", "")
         mappings = [
             {"DeviceName": device, "Ebs": {"DeleteOnTermination": False}}
             for device, ebs in disks(doc).items()
             if ebs.get("DeleteOnTermination")
-            and (ebs["VolumeId"] in ours or ebs["VolumeId"] in named)
+            and (
+                (id_ := ebs["VolumeId"]) in ours
+                or id_ in named
+                or item_digest(id_, self.cloud.owner.salt) in noted
+            )
         ]
         if mappings:
             action = "ec2:ModifyInstanceAttribute"

@@ -1,15 +1,17 @@
 """EBS data volumes. Their server attaches them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from fleetform.clouds.aws.api import Doc
 from fleetform.clouds.aws.kind import Ec2Kind
 from fleetform.clouds.aws.tags import specification
+from fleetform.clouds.shared import copied, kept_twin
 from fleetform.engine.calls import CloudError
 from fleetform.engine.cloud import Update
 from fleetform.model.marks import Mark
-from fleetform.model.plan import Diff
+from fleetform.model.plan import Change, Diff
+from fleetform.model.problems import Problem
 from fleetform.model.resource import Disk, Found, State, cannot_shrink, noted, replaces, updates
 
 # From our fields to EC2's, for what ModifyVolume changes.
@@ -63,6 +65,13 @@ class Volumes(Ec2Kind[Volume]):
             created=doc.get("CreateTime", ""),
             attached=bool(holders(doc)),
         )
+
+    def check_removal(self, change: Change) -> Iterator[Problem]:
+        """We make only empty volumes, so one from a snapshot was not left by a lost reply."""
+        if change.found and (kept := kept_twin(self.cloud, change)):
+            twins = change.found, kept
+            if any(each.raw.get("SnapshotId") for each in twins):
+                yield copied(change.address, (each.id for each in twins), "fleetform: tags")
 
     async def create(self, desired: Volume, mark: Mark) -> str:
         name = f"{self.cloud.fleet.name}-{desired.address.node}-{desired.address.key}"

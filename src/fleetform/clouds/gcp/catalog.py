@@ -7,15 +7,11 @@ from typing import Any
 from fleetform.clouds.gcp.api import Api
 from fleetform.clouds.gcp.names import Doc, name_of, path_of, region_of
 from fleetform.clouds.gcp.parts import lookup
-from fleetform.clouds.shared import together
+from fleetform.clouds.shared import failed, together
 from fleetform.engine.calls import CloudError
 from fleetform.model.address import Lookup
-from fleetform.model.problems import Problem, suggest
+from fleetform.model.problems import suggest
 from fleetform.spec import Node
-
-
-def failed(text: str, summary: str, cause: str, fix: str, at: Any) -> Lookup:
-    return Lookup("", text, Problem(summary, cause, fix, at))
 
 
 class Catalog:

@@ -13,12 +13,12 @@ from fleetform.clouds.gcp.records import HealthCheckRecords
 from fleetform.clouds.gcp.resources import ip_claim
 from fleetform.clouds.gcp.servers import Servers
 from fleetform.clouds.gcp.session import Session
+from fleetform.clouds.ports import node_ports
 from fleetform.clouds.shared import together
 from fleetform.engine.calls import Calls, CloudError
 from fleetform.engine.cloud import Cloud
 from fleetform.engine.ownership import placed_zones
 from fleetform.model.address import Address, Lookup, Ref
-from fleetform.model.marks import Mark
 from fleetform.model.plan import Observation, Target
 from fleetform.model.resource import Found, Resource
 from fleetform.spec import Fleet, Node
@@ -177,14 +177,6 @@ class Google(Cloud):
     def desire(self, nodes: Mapping[str, Node], seen: Observation) -> Iterable[Resource]:
         return desire(self, nodes)
 
-    async def claim(self, link: str, mark: Mark) -> Found[Any]:
-        """Put a mark on something that other software made, such as an instance or a disk."""
-        kind = self._marked[mark.address.kind]
-        if not (found := kind.found(await self.api.get(path_of(link)), mark)):
-            raise CloudError(f"{path_of(link)} cannot serve as {mark.address}")
-        await kind.write_mark(found, mark)
-        return await kind.settled(found.id)
-
     async def free_quota(self, names: Collection[str]) -> tuple[Mapping[str, int], list[str]]:
         scopes = [(f" in {region['name']}", region) for region in self._regions]
         warnings = []
@@ -256,16 +248,10 @@ class Google(Cloud):
         server = self.live.get(Address(node.key, "server"))
         doc = server.raw if server else {"networkInterfaces": []}
         boot = path_of(instance.boot_disk(doc).get("source", ""))
-        keys = (
-            f"{name}/{label}"
-            for name, balancer in self.fleet.load_balancers.items()
-            for label in balancer.per_node
-        )
-        listeners = {key: self.live.get(Address(node.key, "listener", key)) for key in keys}
         return {
             "floating_ips": instance.nat_ips(doc),
             "root_volume_id": self.catalog.disks.get(boot, {}).get("id"),
-            "lb_ports": {key: found.resource.port for key, found in listeners.items() if found},
+            "lb_ports": node_ports(self, node.key),
             "self_link": doc.get("selfLink"),
             "disks": {d["deviceName"]: name_of(d["source"]) for d in instance.data_disks(doc)},
         }

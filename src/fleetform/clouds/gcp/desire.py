@@ -5,7 +5,6 @@ from ipaddress import ip_address, ip_network
 from typing import TYPE_CHECKING, Any, cast
 
 from fleetform.clouds.gcp import instance
-from fleetform.clouds.gcp.catalog import failed
 from fleetform.clouds.gcp.desire_access import Access
 from fleetform.clouds.gcp.desire_balancers import Balancing
 from fleetform.clouds.gcp.names import name_of, region_of, slug
@@ -22,7 +21,7 @@ from fleetform.clouds.gcp.resources import (
     Uses,
     Volume,
 )
-from fleetform.clouds.shared import basics, machine_basics
+from fleetform.clouds.shared import basics, failed, machine_basics
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Resource
@@ -192,15 +191,6 @@ class _Machine:
         return address
 
     def _check(self) -> None:
-        if (region := self.cloud.fleet.region) and region != self.region:
-            self.problems.append(
-                Problem(
-                    f"Zone {self.settings.zone} is outside region {region}",
-                    "With `region`, all nodes stay in that region.",
-                    "Remove `region` to let the fleet span several.",
-                    self.node.locate("zone"),
-                )
-            )
         networks = [self.catalog.network_of(nic.subnet) for nic in self.nics if nic.subnet.id]
         if len(set(networks)) < len(networks):
             self.problems.append(

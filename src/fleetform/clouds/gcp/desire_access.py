@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, cast
 
-from fleetform.clouds.gcp.catalog import failed
 from fleetform.clouds.gcp.names import tag_for
 from fleetform.clouds.gcp.resources import Firewall
+from fleetform.clouds.shared import failed
 from fleetform.model.address import Address, Lookup
 from fleetform.model.problems import Problem, suggest
 from fleetform.model.values import digest
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from fleetform.clouds.gcp.cloud import Google
 
 MOST_TAGS = 64
+ICMP_V6 = "58"  # Compute knows it by number only, and refuses plain ICMP from IPv6 ranges.
 # Where a balancer's proxies and health checks connect from.
 GOOGLE_RANGES = frozenset({"35.191.0.0/16", "130.211.0.0/22"})
 
@@ -71,7 +72,7 @@ class Access:
             if old or sources:
                 self.admit(node, subnet, allowed, old, sources)
             if new:
-                self.admit(node, subnet, allowed, new)
+                self.admit(node, subnet, ICMP_V6 if allowed == "icmp" else allowed, new)
 
     def admit(
         self,

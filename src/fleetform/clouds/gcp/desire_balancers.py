@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from fleetform.clouds.gcp.catalog import failed, means
+from fleetform.clouds.gcp.catalog import means
 from fleetform.clouds.gcp.desire_access import GOOGLE_RANGES, Access
 from fleetform.clouds.gcp.resources import (
     Backend,
@@ -16,6 +16,7 @@ from fleetform.clouds.gcp.resources import (
     Proxy,
 )
 from fleetform.clouds.ports import assign_ports
+from fleetform.clouds.shared import failed
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import Problem
 from fleetform.model.resource import Resource

@@ -66,9 +66,9 @@ class ComputeKind(Kind[R]):
         """By id, which outlasts a renaming and never reaches a successor of the same name."""
         return f"{path_of(doc['selfLink']).rpartition('/')[0]}/{doc['id']}"
 
-    def found(self, doc: Doc, mark: Mark | None = None) -> Found[R] | None:
-        """Return the resource if it is the fleet's, or as it would be with `mark`."""
-        mark = mark or self.cloud.assumed.get(doc["id"]) or self.mark_of(doc)
+    def found(self, doc: Doc) -> Found[R] | None:
+        """Return the resource if it is the fleet's."""
+        mark = self.cloud.assumed.get(doc["id"]) or self.mark_of(doc)
         if not mark or (mark.fleet, mark.address.kind) != (self.cloud.fleet.name, self.name):
             return None
         self._paths[doc["id"]] = self.path(doc)

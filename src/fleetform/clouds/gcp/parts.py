@@ -1,5 +1,7 @@
 """What stands beside an instance: data disks, addresses, firewall rules and placement."""
 
+from collections.abc import Iterator
+
 from fleetform.clouds.gcp.kind import ComputeKind, FixedKind, LabelledKind
 from fleetform.clouds.gcp.names import Doc, name_of, path_of, to_labels
 from fleetform.clouds.gcp.resources import (
@@ -11,9 +13,12 @@ from fleetform.clouds.gcp.resources import (
     ServerGroup,
     Volume,
 )
+from fleetform.clouds.shared import copied, kept_twin
 from fleetform.engine.cloud import R, Update
 from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import Mark
+from fleetform.model.plan import Change
+from fleetform.model.problems import Problem
 from fleetform.model.resource import Found
 
 # The most that Google offers. More instances than this share domains.
@@ -49,6 +54,12 @@ class Volumes(LabelledKind[Volume]):
         # A disk takes labels at birth, so it needs no description that release could not remove.
         return body | {"labels": to_labels(mark)}
 
+    def check_removal(self, change: Change) -> Iterator[Problem]:
+        """A disk of ours has one name in every run, so a lost reply leaves no second one."""
+        if change.found and (kept := kept_twin(self.cloud, change)):
+            paths = (path_of(each.raw["selfLink"]) for each in (change.found, kept))
+            yield copied(change.address, paths, "fleetform- labels")
+
     async def change(self, update: Update[Volume]) -> None:
         if "size" in update.diffs:
             body = {"sizeGb": str(update.desired.size)}
@@ -64,11 +75,11 @@ class Volumes(LabelledKind[Volume]):
 class Reservations(LabelledKind[R]):
     listing = "aggregated/addresses"
 
-    def found(self, doc: Doc, mark: Mark | None = None) -> Found[R] | None:
+    def found(self, doc: Doc) -> Found[R] | None:
         self.cloud.catalog.note_reservation(doc)
         # Three kinds share one collection.
         sort = PrivateIps if "subnetwork" in doc else FloatingIps if "region" in doc else Balancers
-        return super().found(doc, mark) if sort.name == self.name else None
+        return super().found(doc) if sort.name == self.name else None
 
     async def delete(self, found: Found[R]) -> None:
         await super().delete(found)

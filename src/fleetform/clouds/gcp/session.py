@@ -1,6 +1,7 @@
 """Signing in, and single requests with their errors put in the engine's terms."""
 
 import os
+import re
 import threading
 from typing import Any
 
@@ -15,6 +16,7 @@ from fleetform.model.problems import FleetError, Problem
 from fleetform.spec import Fleet
 
 ENDPOINT = "https://compute.googleapis.com/compute/v1/"
+ENDPOINT_SETTING = "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE"
 SCOPES = ["https://www.googleapis.com/auth/compute"]
 SIGN_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
 # Reasons that say more than their HTTP status does.
@@ -39,9 +41,7 @@ class Session:
             )
         self.project: str = project
         endpoint = (
-            f"{sandbox}/compute/v1/"
-            if sandbox
-            else os.environ.get("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE") or ENDPOINT
+            f"{sandbox}/compute/v1/" if sandbox else os.environ.get(ENDPOINT_SETTING) or ENDPOINT
         )
         self._endpoint, self._timeout = endpoint.rstrip("/") + "/", timing.request
         self._credentials, self._signing_in = credentials, threading.Lock()
@@ -81,6 +81,7 @@ class Session:
                 allow_redirects=False,
             )
         except exceptions.GoogleAuthError as error:
+            _refuse_untrusted(error)
             passing = isinstance(error, exceptions.TransportError) or error.retryable
             raise CloudError(
                 f"cannot sign in to Google Cloud: {error.args[0] if error.args else error}."
@@ -88,9 +89,18 @@ class Session:
                 Failure.REFUSED if passing else Failure.FINAL,
             ) from None
         except requests.RequestException as error:
+            _refuse_untrusted(error)
             message = f"no answer from {self._endpoint} ({type(error).__name__})"
-            raise CloudError(message, Failure.UNSURE) from None
+            fix = f"Check the network, HTTPS_PROXY and {ENDPOINT_SETTING}."
+            raise CloudError(message, Failure.UNSURE, fix=fix) from None
         return _read(reply, f"{method} {path}")
+
+
+def _refuse_untrusted(error: Exception) -> None:
+    if why := re.search(r"certificate verify failed[^(]*", str(error)):
+        fix = "If a private CA signed it, set REQUESTS_CA_BUNDLE to that CA's certificate file."
+        message = f"Google Cloud's certificate is not trusted: {why[0].strip()}"
+        raise CloudError(message, fix=fix) from None
 
 
 def _read(reply: requests.Response, what: str) -> Doc:
@@ -106,9 +116,11 @@ def _read(reply: requests.Response, what: str) -> Doc:
     error = body.get("error") if isinstance(body, dict) else None
     error = error if isinstance(error, dict) else {}
     reason = (error.get("errors") or [{}])[0].get("reason")
+    # A bare 404 comes from something that is not Compute, and says nothing of our resource.
+    usual = Failure.FINAL if status == 404 and not error else failure_of(status)
     raise CloudError(
         f"{error.get('message') or reply.reason} (HTTP {status}, {what})",
-        REASONS.get(reason) or failure_of(status),
+        REASONS.get(reason) or usual,
         code=status,
         retry_after=seconds_in(reply.headers.get("Retry-After")),
     )
