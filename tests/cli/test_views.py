@@ -112,6 +112,28 @@ def test_no_command_prints_a_secret_unless_asked(cli, shop, with_secrets, tmp_pa
     assert SECRETS["PASSWORD"] in shown
 
 
+def test_a_network_and_an_address_from_the_environment_are_hidden_too(cli, shop, monkeypatch):
+    hidden = {"NETWORK": "net-5be1c0", "PUBLIC": "203.0.113.77"}
+    for name, value in hidden.items():
+        monkeypatch.setenv(name, value)
+    shop.group("app", count=1, nics=[{"network": {"env": "NETWORK"}}])
+    entry = {"targets": ["app"], "first_port": 2200, "target_port": 22}
+    front = {"network": {"env": "NETWORK"}, "floating_ip": {"address": {"env": "PUBLIC"}}}
+    shop.file["load_balancers"] = {"gw": front | {"per_node": {"ssh": entry}}}
+    commands = [
+        *("plan", "plan --json", "plan --format markdown", "status --json", "graph", "apply -y"),
+        *("status", "output", "output --json", "inventory", "inventory --format hosts"),
+    ]
+
+    results = [cli(*command.split()) for command in commands]
+    shown = cli("output", "--show-secrets").out
+    results.append(cli("destroy", "-y", "--json"))
+
+    said = "".join(result.out + result.err for result in results)
+    assert [value for value in hidden.values() if value in said] == []
+    assert hidden["PUBLIC"] in shown and "port/(hidden)" in said
+
+
 def test_a_fault_of_our_own_shows_its_traceback_only_when_verbose_and_without_secrets(
     cli, with_secrets, monkeypatch
 ):

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -50,6 +51,22 @@ def redact(text: str) -> str:
     for redactor in _redactors:
         text = redactor(text)
     return text
+
+
+def redact_addresses(data: Any) -> Any:
+    """A document's addresses hold keys from the file, such as a NIC's network."""
+    if isinstance(data, list):
+        return [redact_addresses(item) for item in data]
+    if not isinstance(data, dict):
+        return data
+    return {
+        key: redact(item) if key == "address" and isinstance(item, str) else redact_addresses(item)
+        for key, item in data.items()
+    }
+
+
+def redact_event(event: "Event") -> "Event":
+    return replace(event, address=event.address._replace(key=redact(event.address.key)))
 
 
 def width() -> int:
@@ -138,6 +155,7 @@ def progress() -> Iterator["Listener"]:
     def listen(event: "Event | str") -> None:
         if isinstance(event, str):
             return say(redact(event), "yellow", stderr=True)
+        event = redact_event(event)
         board.note(event)
         # The board shows the rest, and a line for each port would bury the plan.
         lasting = event.phase == "failed" or (
