@@ -128,11 +128,14 @@ def test_the_public_address_can_be_owned_written_down_borrowed_and_dropped(site)
     held = network.create_ip(floating_network_id=network.find_network("floating").id)
 
     settings["floating_ip"] = {"address": own}
-    assert site.changes() == {}
+    assert site.changes() == {"floating_ip/gateway": "update"}
+    site.converge()
+    assert octavia.public_address() == own
 
     settings["floating_ip"] = {"address": held.floating_ip_address}
     site.converge()
-    assert [ip.id for ip in network.ips()] == [held.id]
+    assert {ip.floating_ip_address for ip in network.ips()} == {own, held.floating_ip_address}
+    network.delete_ip(network.find_ip(own))
     assert site.outputs()["load_balancers"]["gateway"]["address"] == held.floating_ip_address
     assert octavia.public_address() == held.floating_ip_address
 

@@ -112,7 +112,10 @@ class _Layout:
         if wanted.address and not (own and own.raw["floating_ip_address"] == wanted.address):
             return None, frozenset({floating.held(wanted.address, self.fleet, *path, "address")})
         network = floating.external(wanted.network, self.fleet, *path) if wanted.network else None
-        return FloatingIp(address=address, network=network, port=self.address), frozenset()
+        held = bool(wanted.address)
+        return FloatingIp(
+            address=address, network=network, port=self.address, held=held
+        ), frozenset()
 
     def _services(self) -> Iterator[Named]:
         for label, service in self.settings.services.items():
