@@ -89,6 +89,17 @@ def test_secrets_become_sensitive_variables(desk_on, monkeypatch):
     assert all(f"TF_VAR_{name}" in ran.said for name in names)
 
 
+def test_a_secret_in_a_name_stays_out_of_the_pins(desk_on, monkeypatch):
+    desk = desk_on("openstack")
+    monkeypatch.setenv("CODE_NAME", "hunter2")
+    desk.site.file["nodes"] = {"db": {"name": {"env": "CODE_NAME"}, "boot_volume": {"size": 1}}}
+    desk.site.converge()
+
+    desk.export()
+
+    assert "hunter2" not in desk.exported()
+
+
 def test_a_peers_address_becomes_a_reference(desk_on):
     desk = desk_on("openstack")
     desk.site.group("app", count=2, user_data_template="seed {{ groups.app[0].ip }}")

@@ -1,5 +1,6 @@
 """`export`: the resources that a plan would want, written as Terraform."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -104,10 +105,10 @@ def _write(job: Export[Any], folder: Path, pins: Pins, force: bool, online: bool
     configuration = Configuration(bridge, job, items, pins, online)
     files = configuration.files()
     pins.zones = {key: node.zone for key, node in job.cloud.nodes.items() if node.zone}
-    pins.ports, pins.chosen = (
-        _ports(job.desired.values()),
-        {k: tuple(v) for k, v in job.pins.items()},
-    )
+    pins.ports, redact = _ports(job.desired.values()), job.cloud.fleet.redact
+    # A pin that holds a secret, as a name may, has it from the file, and the file still does.
+    texts = {key: json.dumps([key, pin], ensure_ascii=False) for key, pin in job.pins.items()}
+    pins.chosen = {key: tuple(job.pins[key]) for key, t in texts.items() if redact(t) == t}
     folders.write(folder, files, pins, force)
     variables = sorted(configuration.expressions.variables)
     notes = [*configuration.user_datas.notes, *_left_behind(job.cloud.nodes.values())]
