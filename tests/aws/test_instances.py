@@ -186,7 +186,10 @@ def test_a_group_is_spread_and_an_eighth_node_in_a_zone_is_refused(site):
     with pytest.raises(FleetError, match="Too many nodes to spread in us-east-1a"):
         site.plan()
 
-    site.group("app", count=1, server_group=None)
+    site.group("app", count=2, server_group=None, ignore_changes=["server_group"])
+    assert site.changes() == {}
+
+    site.group("app", count=1, ignore_changes=[])
     site.converge()
     assert site.world.placement_groups() == []
 

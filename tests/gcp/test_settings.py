@@ -322,7 +322,9 @@ def test_a_spread_group_has_a_placement_policy_in_each_region(site):
     assert [each["groupPlacementPolicy"]["availabilityDomainCount"] for each in policies] == [8, 8]
     joined = [instance(site, f"demo-app-{n}")["resourcePolicies"] for n in (1, 2, 3)]
     assert joined[0] == joined[1] != joined[2]
-    applied(site, server_group=None)
+    site.defaults.update(server_group=None, ignore_changes=["server_group"])
+    assert site.changes() == {}
+    applied(site, ignore_changes=[])
     assert "resourcePolicies" not in site.census()
 
 

@@ -176,6 +176,10 @@ class _Builder:
             self.problems.append(Problem("Too many NICs", cause, fix, self.node.locate("nics")))
 
     def _placement(self) -> Address | str:
+        server = self.cloud.live.get(self.at("server"))
+        if server and "server_group" in self.settings.ignore_changes:
+            held: Address | str = server.resource.server_group
+            return held
         if not (policy := self.settings.server_group):
             return ""
         if policy.per == "group" and self.node.group:

@@ -182,10 +182,16 @@ class _Machine:
         return Public(nic, own)
 
     def _server_group(self) -> Address | None:
-        if not (wanted := self.settings.server_group):
-            return None
+        wanted, live = self.settings.server_group, self.live
         address = Address(self.node.key, "server_group", self.region)
-        if self.node.group and wanted.per == "group":
+        stays = live and live.zone == self.settings.zone
+        if live and stays and "server_group" in self.settings.ignore_changes:
+            if not isinstance(live.server_group, Address):
+                return None
+            address = live.server_group
+        elif not wanted:
+            return None
+        elif self.node.group and wanted.per == "group":
             address = Address("", "server_group", f"{self.node.group}/{self.region}")
         self.parts.append(ServerGroup(address=address, region=self.region))
         return address
