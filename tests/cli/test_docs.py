@@ -12,6 +12,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -108,6 +109,29 @@ def test_a_page_can_be_followed(run, page, monkeypatch):
                 follow(run, words, shown)
         elif kind == "python" and "Sandbox(" in text:
             subprocess.run([sys.executable, "-c", text], check=True, capture_output=True)
+
+
+def anchors(page):
+    """Return the headings as GitHub spells them in a link."""
+    blocks = MarkdownIt().parse(page.read_text(encoding="utf-8"))
+    titles = (text.content for tag, text in pairwise(blocks) if tag.type == "heading_open")
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = []
+    for page in [*PAGES, ROOT / "lab/README.md"]:
+        blocks = MarkdownIt().parse(page.read_text(encoding="utf-8"))
+        for word in (word for block in blocks for word in block.children or ()):
+            link = word.attrGet("href") or word.attrGet("src")
+            if not link or "://" in link:
+                continue
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {link}")
+
+    assert broken == []
 
 
 def test_the_examples_page_shows_each_example_as_it_is():
