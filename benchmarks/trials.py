@@ -13,7 +13,7 @@ from benchmarks.measure import Cost, LabServer, NoServer, SandboxServer
 Results = Iterator[tuple[str, str, Cost]]
 LIFELIKE = {"latency": 0.1, "boot_time": 20, "transition_time": 1}
 INSTANT = {"latency": 0, "boot_time": 0, "transition_time": 0}
-PEERS = {"OpenTofu": 10, "OpenTofu -parallelism=100": 100}
+PEERS = {"OpenTofu -parallelism=100": 100, "OpenTofu": 10}
 
 
 def validate(folder: Path, nodes: int = 1000) -> Results:
@@ -38,32 +38,27 @@ def _steady(cloud: str, title: str, delays: dict, folder: Path, nodes: int) -> R
     with SandboxServer(cloud) as server:
         ours = Fleetform(cloud, server, folder / "fleetform")
         ours.size(nodes)
+        peer = OpenTofu(cloud, server, folder / "tofu")
         server.set(**INSTANT)
+        model = peer.model_node()
         ours.run("apply")
+        peer.take_over(model, ours.nodes())
         server.set(**delays)
         yield unchanged, "fleetform", ours.run("plan")
-        ours.size(nodes + 1)
-        yield grown, "fleetform", ours.run("apply")
-        server.set(**INSTANT)
-        ours.run("destroy")
-
-        peer = OpenTofu(cloud, server, folder / "tofu")
-        peer.size(nodes)
-        peer.run("apply", 100)
-        server.set(**delays)
         for name, parallelism in PEERS.items():
             yield unchanged, name, peer.run("plan", parallelism)
-        peer.size(nodes + 1)
-        yield grown, "OpenTofu -parallelism=100", peer.run("apply", 100)
+        ours.size(nodes + 1)
+        yield grown, "fleetform", ours.run("apply")
 
 
 def apply(folder: Path, nodes: int = 300) -> Results:
     with SandboxServer("openstack") as server:
         server.set(**LIFELIKE)
-        yield from _life(server, "OpenStack sandbox", folder, nodes)
         alone = Fleetform("openstack", server, folder / "alone")
         alone.size(1)
         yield "first apply, 1 node, OpenStack sandbox", "fleetform", alone.run("apply")
+        alone.run("destroy")
+        yield from _life(server, "OpenStack sandbox", folder, nodes)
 
 
 def real(folder: Path, nodes: int = 30) -> Results:
@@ -72,15 +67,15 @@ def real(folder: Path, nodes: int = 30) -> Results:
 
 def _life(server, title: str, folder: Path, nodes: int, verbs=("apply", "destroy")) -> Results:
     works = {"apply": "first apply", "plan": "no-change plan", "destroy": "destroy"}
+    ours = Fleetform("openstack", server, folder / "fleetform")
+    ours.size(nodes)
+    for verb in verbs:
+        yield f"{works[verb]}, {nodes} nodes, {title}", "fleetform", ours.run(verb)
     peer = OpenTofu("openstack", server, folder / "tofu")
     peer.size(nodes)
     for name, parallelism in PEERS.items():
         for verb in verbs:
             yield f"{works[verb]}, {nodes} nodes, {title}", name, peer.run(verb, parallelism)
-    ours = Fleetform("openstack", server, folder / "fleetform")
-    ours.size(nodes)
-    for verb in verbs:
-        yield f"{works[verb]}, {nodes} nodes, {title}", "fleetform", ours.run(verb)
 
 
 def scale(folder: Path, nodes: int = 10_000) -> Results:

@@ -10,6 +10,10 @@ provider "aws" {
   skip_metadata_api_check     = true
   skip_region_validation      = true
   skip_requesting_account_id  = true
+
+  ignore_tags {
+    key_prefixes = ["fleetform:"]
+  }
 }
 
 variable "nodes" {
@@ -21,7 +25,7 @@ data "aws_subnet" "private" {
 }
 
 resource "aws_instance" "app" {
-  for_each      = toset([for n in range(var.nodes) : "peer-app-${n + 1}"])
+  for_each      = toset([for n in range(var.nodes) : "bench-app-${n + 1}"])
   ami           = "ami-12c6146b"
   instance_type = "t3.small"
   subnet_id     = data.aws_subnet.private.id
