@@ -255,7 +255,7 @@ def test_a_balancer_in_error_is_replaced_and_no_port_moves(site, crashes):
     octavia = Octavia(site)
     old, address, forwards = octavia.balancer(), octavia.public_address(), octavia.forwards()
     set_status(site, "ERROR")
-    [change] = (c for c in site.plan().changes if c.address.kind == "balancer")
+    [change] = (c for c in site.plan().changes if c.address.kind == "load_balancer")
     assert (change.action, change.reason) == ("replace", "it is in ERROR")
 
     if crashes:

@@ -298,7 +298,7 @@ def test_marks_come_off_and_go_on_again_with_no_rebuild(site):
     gateway(site)
     site.apply()
     before = octavia.forwards(), octavia.balancer().id
-    order = ("member", "health_check", "listener", "pool", "balancer")
+    order = ("member", "health_check", "listener", "pool", "load_balancer")
 
     async def mark(cloud, marks):
         await cloud.observe()
@@ -311,7 +311,7 @@ def test_marks_come_off_and_go_on_again_with_no_rebuild(site):
         ours = [f for kind in order for a, f in connection.plan().found.items() if a.kind == kind]
         connection.run(mark(connection.cloud, [(each, None) for each in ours]))
     assert "fleetform" not in octavia.everything()
-    assert site.changes()["balancer/gateway"] == "create"
+    assert site.changes()["load_balancer/gateway"] == "create"
 
     with site.connect() as connection:
         connection.run(mark(connection.cloud, [(each, each.mark) for each in ours]))

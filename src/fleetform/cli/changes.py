@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from dataclasses import replace as changed
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -74,7 +74,7 @@ def plan(
         raise FleetError(Problem(f"{out} is the fleet file", fix="Save the plan elsewhere."))
     with connected(options) as connection:
         made = connection.plan(destroy=destroy, delete_data=delete_data, replace=replace or ())
-        document, refusals = _document(connection, made), list[Problem]()
+        document, refusals = connection.document(made), list[Problem]()
         try:
             connection.check(made, allow_destroy=True, ignore_quota=ignore_quota)
         except FleetError as error:
@@ -207,7 +207,7 @@ class _Run:
 
         approved = self.yes or self.is_saved or plan.is_empty
         asking = not approved and terminal.can_ask()
-        document = _document(connection, plan)
+        document = connection.document(plan)
         # Whoever is asked must see the plan, even if stdout goes to a file.
         aside = self.as_json or (asking and not sys.stdout.isatty())
         terminal.show(plan_lines(document, terminal.width()), stderr=aside)
@@ -217,7 +217,7 @@ class _Run:
             _ask(plan, asking)
 
         def on_replan(current: "Plan") -> None:
-            document.update(_document(connection, current))
+            document.update(connection.document(current))
             terminal.say("The cloud has changed meanwhile. The plan is now:", stderr=True)
             terminal.show(plan_lines(document, terminal.width()), stderr=True)
 
@@ -244,10 +244,6 @@ class _Run:
             again = "destroy" if plan.intent.destroy else "apply"
             terminal.say(f"What was done stays. Run {again} again to do the rest.", stderr=True)
             raise typer.Exit(1)
-
-
-def _document(connection: "Connection", plan: "Plan") -> Any:
-    return terminal.redact_addresses(connection.document(plan))
 
 
 def _ask(plan: "Plan", possible: bool) -> None:

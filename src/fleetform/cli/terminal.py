@@ -53,18 +53,6 @@ def redact(text: str) -> str:
     return text
 
 
-def redact_addresses(data: Any) -> Any:
-    """A document's addresses hold keys from the file, such as a NIC's network."""
-    if isinstance(data, list):
-        return [redact_addresses(item) for item in data]
-    if not isinstance(data, dict):
-        return data
-    return {
-        key: redact(item) if key == "address" and isinstance(item, str) else redact_addresses(item)
-        for key, item in data.items()
-    }
-
-
 def redact_event(event: "Event") -> "Event":
     return replace(event, address=event.address._replace(key=redact(event.address.key)))
 

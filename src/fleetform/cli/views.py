@@ -1,6 +1,6 @@
 """Commands that show what is there."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -10,7 +10,7 @@ from fleetform.model.problems import FleetError, Problem
 from fleetform.render.words import spans
 
 if TYPE_CHECKING:
-    from fleetform import Connection
+    pass
 
 ShowSecrets = Annotated[
     bool, typer.Option("--show-secrets", help="Show values that come from the file's secrets.")
@@ -29,7 +29,7 @@ def status(options: Options, as_json: AsJson = False) -> None:
     from fleetform.render.status import status_lines
 
     with connected(options) as connection:
-        document = terminal.redact_addresses(connection.status())
+        document = connection.status()
     if as_json:
         terminal.result_json(document)
     else:
@@ -47,7 +47,7 @@ def output(options: Options, as_json: AsJson = False, show_secrets: ShowSecrets 
     from fleetform.render.status import output_lines
 
     with connected(options) as connection:
-        outputs = _outputs(connection, show_secrets)
+        outputs = connection.outputs(show_secrets=show_secrets)
     _name_the_sandbox(options)
     if as_json:
         terminal.result_json(outputs)
@@ -88,7 +88,7 @@ def inventory(
         cause, fix = "It holds only names and addresses.", "Use --format ssh-config."
         raise FleetError(Problem("A hosts file has no --user or --jump-host", cause, fix))
     with connected(options) as connection:
-        fleet, outputs = connection.fleet, _outputs(connection, show_secrets)
+        fleet, outputs = connection.fleet, connection.outputs(show_secrets=show_secrets)
     doors = [
         f"{name}/{key}"
         for name, balancer in fleet.load_balancers.items()
@@ -128,16 +128,11 @@ def graph(
     from fleetform.render.svg import svg
 
     with connected(options) as connection:
-        document = terminal.redact_addresses(connection.status())
+        document = connection.status()
     terminal.result((svg if format == "svg" else mermaid)(graph_of(document)))
     if document["problems"]:
         warning = "No changes are marked, as the plan is refused. `fleetform plan` says why."
         terminal.say(warning, "yellow", stderr=True)
-
-
-def _outputs(connection: "Connection", show_secrets: bool) -> Any:
-    outputs = connection.outputs(show_secrets=show_secrets)
-    return outputs if show_secrets else terminal.redact_addresses(outputs)
 
 
 def _name_the_sandbox(options: Options) -> None:

@@ -32,7 +32,11 @@ def document(plan: Plan, redact: Redact) -> dict[str, Any]:
             for roll in plan.rolls
         ],
         "retained": [
-            {"address": str(found.address), "node": found.address.node or None, "id": found.id}
+            {
+                "address": redact(str(found.address)),
+                "node": found.address.node or None,
+                "id": found.id,
+            }
             for found in plan.retained
         ],
         "quotas": [asdict(quota) for quota in plan.quotas],
@@ -77,7 +81,7 @@ def _change(change: Change, redact: Redact) -> dict[str, Any]:
         "action": str(change.action),
         "kind": change.address.kind,
         "node": change.address.node or None,
-        "address": str(change.address),
+        "address": redact(str(change.address)),
         "reason": redact(change.reason),
         "id": change.found.id if change.found else None,
         "fields": [field for diff in diffs for field in _fields(diff, change, redact)],

@@ -74,7 +74,7 @@ def needs(plan: Plan) -> dict[str, int]:
 
 
 def _place(node: Node | None, setting: str) -> Location | None:
-    return node and (node.locate(setting) if setting else node.locate())
+    return node.locate(*filter(None, [setting])) if node else None
 
 
 def _unresolved(change: Change) -> Iterator[Problem]:

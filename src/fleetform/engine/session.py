@@ -82,7 +82,7 @@ def outputs(cloud: Cloud, show_secrets: bool = False) -> dict[str, Any]:
             }
     balancers = {name: cloud.balancer_outputs(name) for name in cloud.fleet.load_balancers}
     if not show_secrets and cloud.fleet.secrets:
-        nodes = _redacted(nodes, cloud.fleet.redact)
+        nodes, balancers = _redacted([nodes, balancers], cloud.fleet.redact)
     return {
         "format_version": 1,
         "fleet": cloud.fleet.name,

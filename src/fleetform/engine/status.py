@@ -30,7 +30,7 @@ async def status(cloud: Cloud) -> dict[str, Any]:
             {
                 "action": str(change.action),
                 "kind": change.address.kind,
-                "address": str(change.address),
+                "address": redact(str(change.address)),
                 "reason": redact(change.reason),
             }
         )
@@ -116,7 +116,11 @@ def _retained(cloud: Cloud, plan: Plan | None, servers: set[str]) -> list[dict[s
         if safety.is_kept(found) and address.node not in servers:
             kept[address] = found
     return [
-        {"address": str(address), "node": address.node or None, "id": kept[address].id}
+        {
+            "address": cloud.fleet.redact(str(address)),
+            "node": address.node or None,
+            "id": kept[address].id,
+        }
         for address in sorted(kept, key=lambda address: natural(str(address)))
     ]
 

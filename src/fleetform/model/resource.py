@@ -142,8 +142,13 @@ def cannot_shrink(old: int, new: int) -> tuple[str, str] | None:
     return f"It has {old} GiB, and a disk cannot shrink to {new}.", f"Set size to {old} or more."
 
 
-@cache
 def rules(kind: type[Resource]) -> dict[str, Rule]:
+    untyped: Any = kind  # mypy takes the class of a frozen dataclass for unhashable.
+    return _rules(untyped)
+
+
+@cache
+def _rules(kind: Any) -> dict[str, Rule]:
     return {each.name: each.metadata["rule"] for each in fields(kind) if "rule" in each.metadata}
 
 

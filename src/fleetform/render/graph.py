@@ -92,5 +92,5 @@ def _balancer_action(name: str, status: Doc) -> str | None:
         return "create"
     shared = (c for c in status["drift"] or () if c["address"].split("/")[0] == c["kind"])
     own = [change for change in shared if change["address"].split("/")[1:2] == [name]]
-    whole = (change["action"] for change in own if change["kind"].endswith("balancer"))
+    whole = (change["action"] for change in own if change["kind"] == "load_balancer")
     return next(whole, "update") if own else None

@@ -145,7 +145,7 @@ class OpenStack(Cloud):
 
     def port_id(self, ref: Ref) -> str:
         id_ = self.id_of(ref)
-        is_vip = isinstance(ref, Address) and ref.kind == "balancer"
+        is_vip = isinstance(ref, Address) and ref.kind == "load_balancer"
         return self.balancing.balancers.raw[id_]["vip_port_id"] if is_vip else id_
 
     def lacking(self, extension: str, setting: str, at: Location) -> Iterator[Problem]:

@@ -31,7 +31,7 @@ _FOREIGN_FIX = "Delete those, or the whole balancer, yourself; or keep the balan
 
 
 class Balancers(ApiKind[Balancer]):
-    kinds, path, singular = ("balancer",), "/lbaas/loadbalancers", "loadbalancer"
+    kinds, path, singular = ("load_balancer",), "/lbaas/loadbalancers", "loadbalancer"
     service: Octavia
 
     def __init__(self, cloud: "OpenStack", service: Octavia) -> None:

@@ -48,9 +48,9 @@ class Balancing:
     async def list_all(self) -> dict[str, list[Json]]:
         """Return each kind's documents, in four lists and a request for each balancer of ours."""
         lists: dict[str, list[Json]] = {each.kinds[0]: [] for each in self.collections}
-        lists["balancer"] = await self._list_balancers()
-        ours = self._ours(self.balancers, lists["balancer"])
-        if not (ours or (lists["balancer"] and self._cloud.fleet.load_balancers)):
+        lists["load_balancer"] = await self._list_balancers()
+        ours = self._ours(self.balancers, lists["load_balancer"])
+        if not (ours or (lists["load_balancer"] and self._cloud.fleet.load_balancers)):
             return lists
         listed: list[Part[Any]] = [self.pools, self.listeners, self.health_checks]
         lists |= await together({each.kinds[0]: each.list_all() for each in listed})
@@ -103,7 +103,7 @@ class Balancing:
 
     def outputs(self, name: str) -> dict[str, Any] | None:
         live, wanted = self._cloud.live, self._cloud.fleet.load_balancers[name].floating_ip
-        if not (balancer := live.get(Address("", "balancer", name))):
+        if not (balancer := live.get(Address("", "load_balancer", name))):
             return None
         address = private = balancer.raw["vip_address"]
         if wanted:

@@ -35,7 +35,7 @@ _LONGEST_IDLE = 24 * 86400
 
 def balancer_addresses(fleet: Fleet) -> tuple[Address, ...]:
     """Return what must exist before `user_data_template` can see the balancers' addresses."""
-    kinds = ("balancer", "floating_ip")
+    kinds = ("load_balancer", "floating_ip")
     return tuple(Address("", kind, name) for name in fleet.load_balancers for kind in kinds)
 
 
@@ -69,7 +69,7 @@ class _Layout:
         self.cloud, self.fleet, self.name = cloud, cloud.fleet, name
         self.ports, self.problems = ports, problems
         self.settings = self.fleet.load_balancers[name]
-        self.address, self.path = Address("", "balancer", name), ("load_balancers", name)
+        self.address, self.path = Address("", "load_balancer", name), ("load_balancers", name)
         self.network, self.subnet = self._place()
 
     def resources(self) -> Iterator[Resource]:

@@ -62,7 +62,7 @@ class Part(ApiKind[P]):
         if ids is not None:
             return seen
         # A part of a duplicate balancer must not pass for the one whose reply was lost.
-        live = {f.id for address, f in self.cloud.live.items() if address.kind == "balancer"}
+        live = {f.id for address, f in self.cloud.live.items() if address.kind == "load_balancer"}
         return {id_: each for id_, each in seen.items() if self.balancer_of(each.raw) in live}
 
     async def create(self, desired: P, mark: Mark) -> str | Found[P]:

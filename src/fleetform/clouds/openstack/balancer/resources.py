@@ -15,7 +15,7 @@ class Named(Resource):
 
 @dataclass(frozen=True, kw_only=True)
 class Balancer(Named):
-    """Its address is Address("", "balancer", NAME), and its parts' keys are NAME/ENTRY."""
+    """Its address is Address("", "load_balancer", NAME), and its parts' keys are NAME/ENTRY."""
 
     network: Lookup = replaces()
     subnet: Lookup | None = replaces(None)
@@ -100,7 +100,7 @@ class SharedMember(Member):
 
 
 def balancer_address(part: Address) -> Address:
-    return Address("", "balancer", part.key.partition("/")[0])
+    return Address("", "load_balancer", part.key.partition("/")[0])
 
 
 def port_claim(balancer: Ref, protocol: str, port: int) -> str:

@@ -52,7 +52,7 @@ class OpenStackBridge(Bridge[OpenStack]):
         if (address := Address("", "floating_ip", name)) in export.desired:
             return Attr(address, "address")
         wanted = export.cloud.fleet.load_balancers[name].floating_ip
-        return wanted.address if wanted else Attr(Address("", "balancer", name), "vip_address")
+        return wanted.address if wanted else Attr(Address("", "load_balancer", name), "vip_address")
 
     def listener_port(self, listener: Address) -> Any:
         return Attr(listener, "protocol_port")

@@ -77,7 +77,7 @@ def _vip(balancer: Address) -> Attr:
 
 
 FORMS = {
-    "balancer": Form(
+    "load_balancer": Form(
         "openstack_lb_loadbalancer_v2",
         rest=_balancer,
         differs=_marked("description"),

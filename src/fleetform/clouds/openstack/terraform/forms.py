@@ -244,7 +244,7 @@ def _floating_ip(export: Job, floating: FloatingIp) -> Body:
     subnets = [id_of("subnet", each) for each in floating.subnets]
     return {
         "pool": pool,
-        "port_id": Attr(port, "vip_port_id" if port.kind == "balancer" else "id"),
+        "port_id": Attr(port, "vip_port_id" if port.kind == "load_balancer" else "id"),
         "subnet_id": subnets[0] if len(subnets) == 1 else None,
         "subnet_ids": subnets if len(subnets) > 1 else None,
     }

@@ -41,7 +41,7 @@ class _Way:
 
 async def read(cloud: OpenStack, state: State, nodes: Mapping[str, Server]) -> Fronts:
     fronts, parts = Fronts(), cloud.balancing
-    entries = state.of(balancers.FORMS["balancer"].type)
+    entries = state.of(balancers.FORMS["load_balancer"].type)
     if not (present := [id_ for id_ in entries if id_ in parts.balancers.raw]):
         return fronts
     kinds: list[Any] = [parts.pools, parts.listeners, parts.health_checks]
@@ -82,7 +82,7 @@ class _Balancer:
             if each.kind == "port"
             for _, ip in each.hints["ips"].entries
         }
-        self.parts = [self._part("", "balancer", name, raw)]
+        self.parts = [self._part("", "load_balancer", name, raw)]
         subnets = cloud.catalog.subnets_of[raw["vip_network_id"]]
         self.settings: Body = {
             "network": name_in(cloud.catalog.networks, raw["vip_network_id"]),

@@ -1,12 +1,14 @@
 """The calls that make, change and delete volumes."""
 
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 from urllib.parse import quote
 
 from fleetform.clouds.openstack.kind import ApiKind, given
 from fleetform.clouds.openstack.service import Json
 from fleetform.clouds.openstack.volume import checks
 from fleetform.clouds.openstack.volume.resource import BUSY, FAILED, Volume, read_volume
+from fleetform.clouds.shared import copied, kept_twin
 from fleetform.engine.calls import CloudError
 from fleetform.engine.cloud import Update
 from fleetform.model import marks
@@ -15,6 +17,9 @@ from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Problem
 from fleetform.model.resource import Found
+
+# A request that is sent again follows the first one well within this time.
+_TWIN_GAP = timedelta(minutes=15)
 
 
 class Volumes(ApiKind[Volume]):
@@ -33,6 +38,15 @@ class Volumes(ApiKind[Volume]):
             yield from checks.unchangeable(self.cloud, change.desired, change)
         else:
             yield from checks.unmakeable(self.cloud, change.desired)
+
+    def check_removal(self, change: Change) -> Iterator[Problem]:
+        """A restored backup brings the description, and so the mark, of its original."""
+        if change.found and (kept := kept_twin(self.cloud, change)):
+            one, other = change.found, kept
+            gap = datetime.fromisoformat(one.created) - datetime.fromisoformat(other.created)
+            sources = ("snapshot_id", "source_volid")
+            if abs(gap) > _TWIN_GAP or any(one.raw.get(s) != other.raw.get(s) for s in sources):
+                yield copied(change.address, (one.id, other.id), "[fleetform:...] description")
 
     async def create(self, desired: Volume, mark: Mark) -> str:
         def id_of(lookup: Lookup | None) -> str | None:
