@@ -1,4 +1,5 @@
 import os
+import signal
 from importlib import import_module
 from pathlib import Path
 
@@ -13,6 +14,8 @@ LAB_CLOUDS = (
 
 guard.isolate_environment()
 guard.install()
+# A shell starts background jobs with SIGINT ignored, which our subprocesses would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SANDBOXES = ["openstack", "aws", "gcp"]
 LAB = pytest.param("lab", marks=pytest.mark.live)

@@ -28,6 +28,17 @@ def lasting(server):
     return server.zone, server.ips, server.floating_ips, server.volumes, server.running
 
 
+def limp(site, **intent):
+    """Let each run die after its first write, and return how many runs it took."""
+    for runs in range(1, 60):
+        with crashing(1, "after", lease=False) as crash:
+            outcome = site.try_apply(**intent)
+        if not crash.happened:
+            assert outcome.ok, outcome.failed
+            return runs
+    raise AssertionError("the runs made no progress")
+
+
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_a_crash_at_any_write_is_finished_by_the_next_run(sandbox_site, when):
     site = sandbox_site
@@ -68,27 +79,18 @@ def test_runs_that_each_die_after_one_write_still_get_there(site):
     """A crash after every write, in one pass, which is quick enough for real OpenStack."""
     declare_every_kind(site)
 
-    def limp(**intent):
-        for runs in range(1, 60):
-            with crashing(1, "after", lease=False) as crash:
-                outcome = site.try_apply(**intent)
-            if not crash.happened:
-                assert outcome.ok, outcome.failed
-                return runs
-        raise AssertionError("the runs made no progress")
-
-    assert limp() > 2
+    assert limp(site) > 2
     whole, old = site.census(), site.servers()["app-1"]
     assert site.changes() == {}
     assert len(old.ips) == 2 and len(old.floating_ips) == len(old.volumes) == 1
 
     site.group("app", generation=1)
-    assert limp() > 2
+    assert limp(site) > 2
     new = site.servers()["app-1"]
     assert (site.changes(), site.census()) == ({}, whole)
     assert new.id != old.id and lasting(new) == lasting(old)
 
-    assert limp(destroy=True, delete_data=True) > 2
+    assert limp(site, destroy=True, delete_data=True) > 2
     assert not site.census()
 
 
@@ -100,18 +102,19 @@ def test_a_crash_loses_neither_a_requested_replacement_nor_the_zone(sandbox_site
         del site.file["groups"]["app"]["zone"]
         site.converge()
 
+    old = site.outputs()["nodes"]
+
+    # The request is safe once it is written down, which is before the first step starts.
     for at in count(1):
-        old = site.outputs()["nodes"]
         site.events.clear()
-        with crashing(at, "after", lease=False) as crash:
+        with crashing(at, "after", lease=False):
             site.try_apply(replace=["app-1", "app-2"])
-        began = any(event.phase == "started" for event in site.events if not isinstance(event, str))
-        site.converge()
-        new = site.outputs()["nodes"]
-        for node in old:
-            assert new[node]["zone"] == world.zones[1]
-            if began:
-                assert new[node]["instance_id"] != old[node]["instance_id"], at
-                assert new[node]["root_volume_id"] != old[node]["root_volume_id"], at
-        if not crash.happened:
+        if any(event.phase == "started" for event in site.events if not isinstance(event, str)):
             break
+    assert limp(site) > 3
+
+    for node, new in site.outputs()["nodes"].items():
+        assert new["zone"] == world.zones[1]
+        assert new["instance_id"] != old[node]["instance_id"]
+        assert new["root_volume_id"] != old[node]["root_volume_id"]
+    assert sorted(site.servers()) == ["app-1", "app-2"]
