@@ -5,6 +5,7 @@ from itertools import count
 import pytest
 
 from tests.support.crash import crashing
+from tests.support.site import Site
 
 
 def declare_every_kind(site):
@@ -40,39 +41,44 @@ def limp(site, **intent):
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
-def test_a_crash_at_any_write_is_finished_by_the_next_run(sandbox_site, when):
-    site = sandbox_site
-    declare_every_kind(site)
-    site.converge()
-    whole = site.census()
-    site.destroy()
+def test_a_crash_at_any_write_is_finished_by_the_next_run(sandbox_site, when, tmp_path):
+    declare_every_kind(sandbox_site)
+    sandbox_site.converge()
+    whole = sandbox_site.census()
 
-    def crashes(at, **intent):
+    for at in count(1):
+        # A new cloud each time: EC2 keeps listing the instances of earlier rounds.
+        with type(sandbox_site.world)() as world:
+            if not live_through_crashes(Site(world, tmp_path), at, when, whole):
+                break
+    assert at > 8
+
+
+def live_through_crashes(site, at, when, whole):
+    """Crash an apply, a replacement and a destroy at one write. Return whether any got that far."""
+
+    def crashes(**intent):
         with crashing(at, when) as crash:
             outcome = site.try_apply(**intent)
         assert crash.happened or outcome.ok, outcome.failed
+        if crash.happened:
+            site.apply(**intent)
         return crash.happened
 
-    for at in count(1):
-        site.group("app", generation=0)
-        crashed = crashes(at)
-        site.apply()
-        assert site.census() == whole, f"apply, write {at}"
-        old = site.servers()["app-1"]
+    declare_every_kind(site)
+    crashed = crashes()
+    assert site.census() == whole, f"apply, write {at}"
+    old = site.servers()["app-1"]
 
-        site.group("app", generation=1)
-        crashed |= crashes(at)
-        site.converge()
-        new = site.servers()["app-1"]
-        assert site.census() == whole, f"replace, write {at}"
-        assert new.id != old.id and lasting(new) == lasting(old), f"replace, write {at}"
+    site.group("app", generation=1)
+    crashed |= crashes()
+    new = site.servers()["app-1"]
+    assert (site.census(), site.changes()) == (whole, {}), f"replace, write {at}"
+    assert new.id != old.id and lasting(new) == lasting(old), f"replace, write {at}"
 
-        crashed |= crashes(at, destroy=True, delete_data=True)
-        site.destroy()
-        assert not site.census(), f"destroy, write {at}"
-        if not crashed:
-            break
-    assert at > 8
+    crashed |= crashes(destroy=True, delete_data=True)
+    assert not site.census(), f"destroy, write {at}"
+    return crashed
 
 
 def test_runs_that_each_die_after_one_write_still_get_there(site):
