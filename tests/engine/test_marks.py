@@ -76,9 +76,9 @@ def test_format_one_is_written_to_the_letter(site_on):
         "port": "[fleetform:1 fleet=demo id=x1 node=db-1 role=port/private home=az2 tags=dllfx]",
         "volumes": [
             "[fleetform:1 fleet=demo id=x1 node=db-1 role=boot_volume home=az2 protect=yes "
-            "image=lnznb6a5sb generation=2]",
+            "name=b5mv7yuz6z image=lnznb6a5sb generation=2]",
             "[fleetform:1 fleet=demo id=x1 node=db-1 role=volume/data home=az2 "
-            "protect=yes keep=yes] Rows",
+            "protect=yes keep=yes name=pcqegaj5pk] Rows",
         ],
         "group": "[fleetform:1 fleet=demo id=x1 role=server_group/db/anti-affinity]",
     }

@@ -5,7 +5,7 @@ import threading
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from fleetform.engine.calls import Calls
+from fleetform.engine.calls import Calls, CloudError
 
 
 class Crash:
@@ -37,10 +37,15 @@ def crashing(at, when, *, lease=True):
                 if chosen and when == "before":
                     die()
             try:
-                return call()
-            finally:
-                if chosen:
-                    die()
+                result = call()
+            except CloudError:
+                if chosen:  # A refusal changed nothing, so the crash moves on to the next write.
+                    with lock:
+                        crash.writes = at - 1
+                raise
+            if chosen:
+                die()
+            return result
 
         counts = lease or not options.get("urgent")
         return await real_write(calls, counted if counts else call, **options)

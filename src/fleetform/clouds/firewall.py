@@ -18,4 +18,11 @@ def rules_address(fleet: Fleet, node: Node, kind: str) -> Address:
 def named_sources(fleet: Fleet, nodes: Mapping[str, Node]) -> frozenset[str]:
     """Return the groups and named nodes that some rule lets in."""
     rules = {id(rule): rule for node in nodes.values() for rule in node.settings.allow}
-    return frozenset(name for rule in rules.values() for name in rule.names) & fleet.target_names
+    names = {name for rule in rules.values() for name in rule.names}
+    # An empty group's rules count too, or its first and last node would change other nodes.
+    groups, defaults = fleet.source.get("groups"), fleet.source.get("defaults")
+    for name in (name for name, group in fleet.groups.items() if not group.count):
+        layer = groups.get(name) if "allow" in groups.get(name).map else defaults
+        for rule in layer.get("allow").items:
+            names.update(source.text or "" for source in rule.get("from").items)
+    return frozenset(names) & fleet.target_names
