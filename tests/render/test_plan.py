@@ -114,7 +114,8 @@ def test_a_replaced_server_says_what_becomes_of_its_boot_volume():
 
     assert "boot volume kept" in shown(server)
     assert "boot volume remade" in shown(server, volume)
-    assert "boot volume" not in shown(change("replace", "db/server", reason="it is in ERROR"))
+    broken = change("replace", "db/server", reason="it is in ERROR", loses="its root disk")
+    assert "boot volume" not in shown(broken)
 
 
 def test_a_long_roll_retained_volumes_quotas_and_notes_fit_in_80_columns():

@@ -146,6 +146,17 @@ def test_a_change_among_its_peers_never_replaces_a_node(sandbox_site):
     assert touched(site) == {"db-3"}
 
 
+def test_emptying_a_group_leaves_the_sources_of_its_rules_alone(sandbox_site):
+    site = sandbox_site
+    site.group("app", count=1, allow=[{"port": 80, "from": ["db"]}])
+    site.group("db", count=1)
+    site.converge()
+
+    site.group("app", count=0)
+
+    assert touched(site) - {""} == {"app-1"}
+
+
 class Example:
     """An example file, run as it is."""
 

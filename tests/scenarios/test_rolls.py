@@ -48,7 +48,7 @@ def test_a_roll_killed_midway_resumes_with_never_more_than_one_node_down(site, l
             if until(servers):
                 return
             assert time.monotonic() < deadline
-            time.sleep(world.timing.poll)
+            time.sleep(world.timing.poll_limit)
 
     site.group("db", image=world.images[1])
     if site.sandbox:

@@ -19,10 +19,19 @@ def named_sources(fleet: Fleet, nodes: Mapping[str, Node]) -> frozenset[str]:
     """Return the groups and named nodes that some rule lets in."""
     rules = {id(rule): rule for node in nodes.values() for rule in node.settings.allow}
     names = {name for rule in rules.values() for name in rule.names}
-    # An empty group's rules count too, or its first and last node would change other nodes.
+    return frozenset(names & fleet.target_names) | idle_sources(fleet)
+
+
+def idle_sources(fleet: Fleet) -> frozenset[str]:
+    """Return the sources of empty groups' rules.
+
+    They stay marked as sources, or such a group's first and last node would change them.
+    """
     groups, defaults = fleet.source.get("groups"), fleet.source.get("defaults")
-    for name in (name for name, group in fleet.groups.items() if not group.count):
-        layer = groups.get(name) if "allow" in groups.get(name).map else defaults
-        for rule in layer.get("allow").items:
-            names.update(source.text or "" for source in rule.get("from").items)
-    return frozenset(names) & fleet.target_names
+    layers = [groups.get(name) for name, group in fleet.groups.items() if not group.count]
+    return fleet.target_names & {
+        source.text
+        for layer in layers
+        for rule in (layer if "allow" in layer.map else defaults).get("allow").items
+        for source in rule.get("from").items
+    }

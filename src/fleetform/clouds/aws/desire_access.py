@@ -12,7 +12,7 @@ from fleetform.clouds.aws.catalog import settings_of
 from fleetform.clouds.aws.layout import Site
 from fleetform.clouds.aws.pool import GUARD_PREFIX
 from fleetform.clouds.aws.security_group import Permit, SecurityGroup, span
-from fleetform.clouds.firewall import rules_address
+from fleetform.clouds.firewall import idle_sources, rules_address
 from fleetform.model.address import Address, Ref
 from fleetform.spec import Node
 
@@ -30,6 +30,10 @@ class Access:
         self._sources: dict[tuple[str, str], Ref] = {}
         ignoring = {key for key, node in nodes.items() if "allow" in node.settings.ignore_changes}
         keeping = {key for key in ignoring if Address(key, "server") in cloud.live}
+        for name in idle_sources(cloud.fleet):
+            for key in cloud.fleet.targets((name,)):
+                for vpc in self._vpcs(key):
+                    self._enrol(name, [key], vpc)
         followed = set()
         for key, node in nodes.items():
             for vpc in self._vpcs(key) if node.settings.allow and key not in keeping else ():

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, cast
 
+from fleetform.clouds.firewall import idle_sources
 from fleetform.clouds.gcp.names import tag_for
 from fleetform.clouds.gcp.resources import Firewall
 from fleetform.clouds.shared import failed
@@ -35,6 +36,9 @@ class Access:
         self.guarding: dict[str, set[Address]] = defaultdict(set)
         self.tags: dict[str, set[str]] = defaultdict(set)
         self._sources: dict[str, Lookup] = {}
+        for name in idle_sources(cloud.fleet):
+            for key in cloud.fleet.targets((name,)):
+                self._source(name, nodes[key], 0)
         for node in nodes.values():
             server = cloud.live.get(Address(node.key, "server"))
             if server and "allow" in node.settings.ignore_changes:
