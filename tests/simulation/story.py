@@ -147,7 +147,7 @@ class Story:
         for node, what in list(self.facts):
             if (node not in self.nodes() or intent) and (what != "volume" or intent):
                 del self.facts[node, what]
-                self.rebuildable.add(node)
+        self.rebuildable.update(n for n in self.server_ids if n not in self.nodes() or intent)
         self.destroying = bool(intent)
         replace, self.replace = self.replace & set(self.nodes()), set()
         ok = False
