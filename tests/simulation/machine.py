@@ -1,7 +1,8 @@
 """The real engine, OpenStack driver and sandbox, with no threads, sockets or real time.
 
 Requests go straight to the sandbox after seeded delays on a virtual clock. So a sequence of runs
-with production timeouts takes a fraction of a second, and its seed fixes its faults and kills.
+with production timeouts takes a fraction of a second, and its seed fixes its edits, faults and
+kills. The order of concurrent requests can still differ between processes.
 """
 
 import asyncio

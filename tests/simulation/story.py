@@ -60,7 +60,7 @@ class Story:
         self.facts = {}  # (node, what) -> the value that must last.
         self.server_ids = {}
         self.rebuildable = set()  # Nodes whose server may go, since an edit asked for it.
-        self.replace = set()
+        self.replace, self.was_up, self.outages = set(), set(), []
         self.annotated, self.strangers = set(), set()
         self.log, self.tally = [], Counter()
         machine.on_write = self.watch_write
@@ -149,6 +149,8 @@ class Story:
                 del self.facts[node, what]
         self.rebuildable.update(n for n in self.server_ids if n not in self.nodes() or intent)
         self.destroying = bool(intent)
+        # A node that an earlier run left in mid-change has not been back in service.
+        self.was_up = {n for n, s in self.servers().items() if is_up(s) and n in self.nodes()}
         replace, self.replace = self.replace & set(self.nodes()), set()
         ok = False
         try:
@@ -161,6 +163,7 @@ class Story:
                 self.log += [f"  failed {e.address}: {e.message}" for e in outcome.failed]
         except fleetform.FleetError as error:
             self.log.append(f"  {error}")
+        assert not self.outages, self.outages
         assert ok or rough, "a run on a calm cloud must finish the job"
         self.tally.update(runs=1, kills=machine.dead, failures=not (ok or machine.dead))
         settings.fault_rate = settings.listing_lag = 0
@@ -178,11 +181,13 @@ class Story:
             return
         servers = self.servers()
         for node, server in servers.items():
-            if server["id"] == parts[2] and node in self.nodes() and is_up(server):
-                for other in self.members(node.split("-")[0]):
-                    assert other in servers and (is_up(servers[other]) or other == node), (
-                        f"{node} went down while {other} was down"
-                    )
+            if server["id"] == parts[2] and node in self.was_up and is_up(server):
+                # The engine would take an exception for a failed step, so this is checked later.
+                self.outages += [
+                    f"{node} went down while {other} was down"
+                    for other in self.members(node.split("-")[0])
+                    if other not in servers or not is_up(servers[other])
+                ]
 
     def check_what_must_last(self):
         servers, now = self.servers(), {}
