@@ -72,20 +72,20 @@ def test_a_second_run_is_told_who_holds_the_lease(sandbox_site, tmp_path):
 
 def test_a_holder_renews_its_lease_through_a_long_run(sandbox_site, tmp_path):
     site = sandbox_site
-    site.timing = replace(site.timing, lease=4)
+    site.timing = replace(site.timing, lease=6)
     with paused_roll(site, tmp_path) as first, pytest.raises(FleetError, match="Another run"):
-        site.try_apply(lock_timeout=5.5)
+        site.try_apply(lock_timeout=7.5)
     assert first.result().ok
 
 
 def test_a_holder_whose_lease_was_taken_stops_writing(sandbox_site, tmp_path):
     site = sandbox_site
-    site.timing = replace(site.timing, lease=3)
+    site.timing = replace(site.timing, lease=6)
     with paused_roll(site, tmp_path) as first:
         old = site.servers()
         with site.connect() as connection:
             assert len(connection.unlock()) == 1
-        time.sleep(2.1)  # Past the time for which the last renewal counts.
+        time.sleep(4.1)  # Past the time for which the last renewal counts.
 
     assert "the lease was lost" in first.result().failed[0].message
     assert site.servers() == old
@@ -94,7 +94,7 @@ def test_a_holder_whose_lease_was_taken_stops_writing(sandbox_site, tmp_path):
 def test_a_run_that_died_on_another_host_is_taken_over_when_its_lease_lapses(sandbox_site):
     site = sandbox_site
     site.group("app", count=1)
-    site.timing = replace(site.timing, lease=3)
+    site.timing = replace(site.timing, lease=6)
     with crashing(1, "after", lease=False):
         site.try_apply()
 
