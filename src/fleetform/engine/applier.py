@@ -8,7 +8,7 @@ from fleetform.engine.calls import CloudError, log
 from fleetform.engine.cloud import Cloud
 from fleetform.engine.order import Step
 from fleetform.engine.planner import DOOMED, is_rebuilt
-from fleetform.engine.records import ensure_record, remove_records
+from fleetform.engine.records import add_record, remove_records
 from fleetform.model.address import Address
 from fleetform.model.events import Event, Listener, Outcome, Phase
 from fleetform.model.plan import ROLL, Action, Plan
@@ -95,7 +95,7 @@ class Applier:
         elif verb == "begin" and address not in self.records:
             zone = (server and server.resource.zone) or ""
             mark = cloud.owner.bare_mark(address, zone=zone, server=identity)
-            self.records[address] = await ensure_record(cloud, mark)
+            self.records[address] = (await add_record(cloud, mark))[0]
         elif server and server.state is not State.FAILED and server.resource.running:
             node = cloud.nodes[address.node]
             if verb == "ready":

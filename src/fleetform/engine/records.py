@@ -31,10 +31,6 @@ async def add_record(cloud: Cloud, mark: Mark) -> list[Record]:
     raise CloudError(f"the record {mark.address} never appeared in the cloud's listings")
 
 
-async def ensure_record(cloud: Cloud, mark: Mark) -> Record:
-    return (await add_record(cloud, mark))[0]
-
-
 async def remove_records(cloud: Cloud, chosen: Callable[[Mark], bool]) -> list[Record]:
     records = [record for record in await cloud.records.fetch() if chosen(record.mark)]
     for record in records:
