@@ -38,10 +38,10 @@ def lab_credentials(request, monkeypatch):
 def _site(name, folder):
     from tests.support.site import Site
 
-    with import_module(f"tests.worlds.{name}").World() as world:
-        site = Site(world, folder)
+    with import_module(f"tests.backends.{name}").Backend() as backend:
+        site = Site(backend, folder)
         yield site
-        if not world.sandbox:
+        if not backend.sandbox:
             site.clean_up()
 
 

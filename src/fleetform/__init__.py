@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fleetform.api import Connection
     from fleetform.engine.calls import Timing
+    from fleetform.engine.plan.plan import Plan
+    from fleetform.loading import load
     from fleetform.model.events import Event, Outcome
-    from fleetform.model.plan import Plan
     from fleetform.model.problems import FleetError, Problem
-    from fleetform.spec import Fleet, load
+    from fleetform.spec.fleet import Fleet
 
 __all__ = [
     "Connection",
@@ -27,13 +28,13 @@ __all__ = [
 _HOMES = {
     "Connection": "api",
     "Event": "model.events",
-    "Fleet": "spec",
+    "Fleet": "spec.fleet",
     "FleetError": "model.problems",
     "Outcome": "model.events",
-    "Plan": "model.plan",
+    "Plan": "engine.plan.plan",
     "Problem": "model.problems",
     "Timing": "engine.calls",
-    "load": "spec",
+    "load": "loading",
 }
 
 if not TYPE_CHECKING:

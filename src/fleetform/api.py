@@ -13,12 +13,12 @@ from typing import Any, Self, TypeVar
 from fleetform import clouds
 from fleetform.engine import lease, safety, saved, session
 from fleetform.engine.calls import Calls, CloudError, Timing
-from fleetform.engine.document import checksum, document, essence
+from fleetform.engine.document import checksum, document, fingerprint
 from fleetform.engine.status import status
 from fleetform.model.events import Listener, Outcome
 from fleetform.model.plan import LEASE, Intent, Plan
 from fleetform.model.problems import FleetError, Problem
-from fleetform.spec import Fleet
+from fleetform.spec.fleet import Fleet
 
 T = TypeVar("T")
 
@@ -87,7 +87,7 @@ class Connection:
         """
 
         def approve(current: Plan) -> None:
-            if current.changes and essence(current) != essence(plan):
+            if current.changes and fingerprint(current) != fingerprint(plan):
                 if on_replan is None:
                     changes = (self.document(each)["changes"] for each in (plan, current))
                     raise FleetError(saved.outdated(*changes))

@@ -10,7 +10,7 @@ def site(site_on):
 
 @pytest.fixture
 def ec2(site):
-    return site.world.ec2
+    return site.backend.ec2
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from tests.support.crash import crashing
 
 @pytest.fixture
 def gateway(site):
-    site.group("app", count=2, zones=list(site.world.zones))
+    site.group("app", count=2, zones=list(site.backend.zones))
     site.file["load_balancers"] = {
         "gateway": {
             "subnet": "front",
@@ -23,16 +23,16 @@ def gateway(site):
 
 
 def balancer(site):
-    [doc] = site.world.elb.describe_load_balancers()["LoadBalancers"]
+    [doc] = site.backend.elb.describe_load_balancers()["LoadBalancers"]
     return doc
 
 
 def listener(site, port):
-    return next(each for each in site.world.listeners(balancer(site)) if each["Port"] == port)
+    return next(each for each in site.backend.listeners(balancer(site)) if each["Port"] == port)
 
 
 def open_ports(site, ids):
-    groups = site.world.ec2.describe_security_groups(GroupIds=ids)["SecurityGroups"]
+    groups = site.backend.ec2.describe_security_groups(GroupIds=ids)["SecurityGroups"]
     return {
         (rule["FromPort"], rule["ToPort"], source.get("CidrIp") or source["GroupId"])
         for group in groups
@@ -47,7 +47,7 @@ def test_each_node_has_a_port_that_stays_whatever_the_others_do(site, gateway):
     site.converge()
     one, two, three = (site.servers()[f"app-{n}"].ips[0] for n in (1, 2, 3))
     ssh = {2200: {(one, 22)}, 2201: {(two, 22)}, 2202: {(three, 22)}}
-    assert site.world.forwards("demo") == ssh | {6443: {(ip, 6443) for ip in (one, two, three)}}
+    assert site.backend.forwards("demo") == ssh | {6443: {(ip, 6443) for ip in (one, two, three)}}
     outputs = site.outputs()
     assert outputs["load_balancers"]["gateway"]["address"] == balancer(site)["DNSName"]
     assert outputs["nodes"]["app-3"]["lb_ports"] == {"gateway/ssh": 2202}
@@ -57,16 +57,16 @@ def test_each_node_has_a_port_that_stays_whatever_the_others_do(site, gateway):
     assert {change.address.node for change in site.plan().changes} == {"app-2"}
     site.converge()
     del ssh[2201]
-    assert site.world.forwards("demo") == ssh | {6443: {(one, 6443), (three, 6443)}}
+    assert site.backend.forwards("demo") == ssh | {6443: {(one, 6443), (three, 6443)}}
 
     gateway["floating_ip"] = True  # Another scheme takes another balancer.
     site.converge()
     assert balancer(site)["Scheme"] == "internet-facing"
-    assert site.world.forwards("demo") == ssh | {6443: {(one, 6443), (three, 6443)}}
+    assert site.backend.forwards("demo") == ssh | {6443: {(one, 6443), (three, 6443)}}
 
     del site.file["load_balancers"]
     site.converge()
-    assert set(site.census()) == {"servers", "nics", "volumes"}
+    assert set(site.resource_counts()) == {"servers", "nics", "volumes"}
 
 
 def test_a_wide_range_does_not_open_a_service_that_allows_less(site, gateway):
@@ -79,12 +79,14 @@ def test_a_wide_range_does_not_open_a_service_that_allows_less(site, gateway):
         (6443, 6443, "10.0.0.0/8"),
         (6444, 65535, anyone),
     }
-    groups = [group["GroupId"] for group in site.world.instances()["demo-app-1"]["SecurityGroups"]]
+    groups = [
+        group["GroupId"] for group in site.backend.instances()["demo-app-1"]["SecurityGroups"]
+    ]
     assert open_ports(site, groups) == {(port, port, guard) for port in (22, 6443, 9000)}
 
 
 def test_health_timeouts_and_target_ports_change_without_a_new_listener(site, gateway):
-    elb = site.world.elb
+    elb = site.backend.elb
     site.converge()
     arn = listener(site, 6443)["ListenerArn"]
 
@@ -99,7 +101,7 @@ def test_health_timeouts_and_target_ports_change_without_a_new_listener(site, ga
     gateway["services"]["api"] |= {"health": health, "idle_timeout": "1h", "target_port": 443}
     site.converge()
     assert settings() == ("HTTP", "8080", "3600")
-    assert {port for _, port in site.world.forwards("demo")[6443]} == {443}
+    assert {port for _, port in site.backend.forwards("demo")[6443]} == {443}
 
     gateway["services"]["api"] = plain
     site.converge()
@@ -107,34 +109,34 @@ def test_health_timeouts_and_target_ports_change_without_a_new_listener(site, ga
 
 
 def test_udp_to_a_second_interface_from_an_address_that_we_hold(site, gateway):
-    site.group("app", zones=[site.world.zones[0]], nics=list(site.world.nics))
+    site.group("app", zones=[site.backend.zones[0]], nics=list(site.backend.nics))
     gateway["floating_ip"] = {"address": "198.51.100.9"}
     gateway["services"] = {"dns": {"targets": "app", "port": 53, "protocol": "udp", "nic": "back"}}
     site.converge()
     back = {node["private_ips"][1] for node in site.outputs()["nodes"].values()}
-    assert site.world.forwards("demo")[53] == {(ip, 53) for ip in back}
+    assert site.backend.forwards("demo")[53] == {(ip, 53) for ip in back}
     assert listener(site, 53)["Protocol"] == "UDP"
     assert site.outputs()["load_balancers"]["gateway"]["address"] == "198.51.100.9"
     site.destroy()
-    assert site.census() == {"floating_ips": 1}
+    assert site.resource_counts() == {"floating_ips": 1}
 
 
 def test_a_rolled_node_leaves_the_shared_pool_first_and_keeps_its_own_port(site, gateway, sent):
     site.converge()
-    before = site.world.forwards("demo")
+    before = site.backend.forwards("demo")
     sent.clear()
     site.group("app", generation=1)
     site.converge()
     steps = ["DeregisterTargets", "TerminateInstances", "RunInstances", "RegisterTargets"]
     assert [action for action in sent if action in steps] == steps * 2
-    assert site.world.forwards("demo") == before
+    assert site.backend.forwards("demo") == before
 
 
 def test_a_listener_that_others_added_keeps_its_port(site, gateway):
     site.converge()
     actions = listener(site, 6443)["DefaultActions"]
     arn = balancer(site)["LoadBalancerArn"]
-    site.world.elb.create_listener(
+    site.backend.elb.create_listener(
         LoadBalancerArn=arn, Protocol="TCP", Port=2202, DefaultActions=actions
     )
     site.group("app", count=3)
@@ -161,22 +163,22 @@ def test_what_a_balancer_cannot_do_is_refused_before_any_write(site, gateway, ed
 def test_runs_that_each_die_after_one_write_still_build_and_remove_a_balancer(site, gateway):
     site.group("app", count=1)
     site.converge()
-    whole = site.census()
+    whole = site.resource_counts()
     site.destroy()
-    for intent, census in (({}, whole), ({"destroy": True}, {})):
+    for intent, resource_counts in (({}, whole), ({"destroy": True}, {})):
         for runs in count():
             assert runs < 40
             with crashing(1, "after", lease=False) as crash:
                 outcome = site.try_apply(**intent)
             if not crash.happened:
                 break
-        assert outcome.ok and runs > 5 and site.census() == census
+        assert outcome.ok and runs > 5 and site.resource_counts() == resource_counts
 
 
 def test_a_balancer_is_not_deleted_from_under_a_listener_that_others_added(site, gateway):
     site.group("app", count=1)
     site.converge()
-    elb, doc = site.world.elb, balancer(site)
+    elb, doc = site.backend.elb, balancer(site)
     [pool] = elb.create_target_group(Name="theirs", Protocol="TCP", Port=9, VpcId=doc["VpcId"])[
         "TargetGroups"
     ]
@@ -193,4 +195,4 @@ def test_a_balancer_is_not_deleted_from_under_a_listener_that_others_added(site,
         site.plan(destroy=True)
     elb.delete_listener(ListenerArn=listener(site, 99)["ListenerArn"])
     site.destroy()
-    assert site.census() == {"pools": 1}
+    assert site.resource_counts() == {"pools": 1}

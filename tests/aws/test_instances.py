@@ -8,19 +8,19 @@ import pytest
 import fleetform
 from fleetform import FleetError
 from fleetform.sandbox import Fault
+from tests.backends.aws import tags
 from tests.support.crash import crashing
-from tests.worlds.aws import tags
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "kubernetes.yaml"
 
 
 def app(site, number=1):
-    return site.world.instances()[f"demo-app-{number}"]
+    return site.backend.instances()[f"demo-app-{number}"]
 
 
 def volume_at(site, device):
     disks = {each["DeviceName"]: each["Ebs"] for each in app(site)["BlockDeviceMappings"]}
-    return site.world.ec2.describe_volumes(VolumeIds=[disks[device]["VolumeId"]])["Volumes"][0]
+    return site.backend.ec2.describe_volumes(VolumeIds=[disks[device]["VolumeId"]])["Volumes"][0]
 
 
 def test_the_kubernetes_example_runs_as_it_is(site):
@@ -31,7 +31,7 @@ def test_the_kubernetes_example_runs_as_it_is(site):
         assert connection.plan().is_empty
         outputs = connection.outputs()["nodes"]
 
-    instances = site.world.instances()
+    instances = site.backend.instances()
     assert sorted(instances) == ["k8s-control-plane-1", *(f"k8s-worker-{n}" for n in (1, 2, 3))]
     doc = instances["k8s-worker-2"]
     assert (doc["InstanceType"], doc["ImageId"]) == ("t2.large", "ami-12c6146b")
@@ -58,14 +58,14 @@ def test_an_image_by_name_is_the_newest_and_a_newer_one_replaces_nothing(site, e
 def test_a_deleted_image_stops_only_what_would_boot_from_it(site, ec2):
     site.group("app", count=1)
     site.converge()
-    ec2.deregister_image(ImageId=site.world.images[0])
+    ec2.deregister_image(ImageId=site.backend.images[0])
     assert site.changes() == {}
 
     site.group("app", count=2)
     with pytest.raises(FleetError, match="Unknown image ami-0aaaaaaa"):
         site.plan()
     site.destroy()
-    assert not site.census()
+    assert not site.resource_counts()
 
 
 def test_only_imds_v2_answers_unless_the_file_says_otherwise(site):
@@ -101,16 +101,16 @@ def test_a_spot_instance_cannot_stop_so_a_new_size_replaces_it(site):
     site.converge()
     assert app(site)["InstanceLifecycle"] == "spot"
 
-    site.group("app", flavor=site.world.flavors[1])
+    site.group("app", flavor=site.backend.flavors[1])
     assert site.changes() == {"app-1/server": "replace"}
     site.converge()
-    assert app(site)["InstanceType"] == site.world.flavors[1]
+    assert app(site)["InstanceType"] == site.backend.flavors[1]
 
 
 def test_a_node_can_start_stopped_and_be_resized_without_waking(site):
     site.group("app", count=1, power_state="stopped")
     site.converge()
-    site.group("app", flavor=site.world.flavors[1])
+    site.group("app", flavor=site.backend.flavors[1])
     site.converge()
     assert (app(site)["State"]["Name"], app(site)["InstanceType"]) == ("stopped", "t3.xlarge")
 
@@ -178,7 +178,7 @@ def test_a_borrowed_volume_is_attached_and_never_changed_or_deleted(site, ec2):
 def test_a_group_is_spread_and_an_eighth_node_in_a_zone_is_refused(site):
     site.group("app", count=2, server_group="spread")
     site.converge()
-    [group] = site.world.placement_groups()
+    [group] = site.backend.placement_groups()
     assert group["Strategy"] == "spread"
     assert {app(site, n)["Placement"]["GroupName"] for n in (1, 2)} == {group["GroupName"]}
 
@@ -191,20 +191,20 @@ def test_a_group_is_spread_and_an_eighth_node_in_a_zone_is_refused(site):
 
     site.group("app", count=1, ignore_changes=[])
     site.converge()
-    assert site.world.placement_groups() == []
+    assert site.backend.placement_groups() == []
 
 
 def test_user_data_has_the_addresses_of_peers_that_boot_beside_it(site, ec2):
     template = "{% for n in groups.app %}{{ n.ip }} {% endfor %}{{ load_balancers.lb.address }}"
     site.group("app", count=2, user_data_template=template)
     service = {"port": 80, "targets": "app"}
-    site.file["load_balancers"] = {"lb": site.world.balancer | {"services": {"web": service}}}
+    site.file["load_balancers"] = {"lb": site.backend.balancer | {"services": {"web": service}}}
     site.converge()
 
     reply = ec2.describe_instance_attribute(
         InstanceId=app(site)["InstanceId"], Attribute="userData"
     )
-    [balancer] = site.world.elb.describe_load_balancers()["LoadBalancers"]
+    [balancer] = site.backend.elb.describe_load_balancers()["LoadBalancers"]
     ips = [app(site, n)["PrivateIpAddress"] for n in (1, 2)]
     assert base64.b64decode(reply["UserData"]["Value"]).decode().split() == [
         *ips,
@@ -217,7 +217,7 @@ def test_a_launch_repeated_after_a_crash_has_the_same_token_and_makes_nothing(si
     with crashing(2, "after", lease=False):
         site.try_apply()
     first = app(site)
-    site.world.await_state(first["InstanceId"], "running")
+    site.backend.await_state(first["InstanceId"], "running")
 
     # The next run's listings show no sign of the instance, as EC2's may not for a while.
     from fleetform.clouds.aws import observe
@@ -261,7 +261,7 @@ def test_a_launch_that_fails_is_reported_in_ec2s_own_words(site):
 def test_a_short_quota_is_seen_before_any_write_and_a_closed_one_is_a_warning(site):
     site.group("app", count=3, floating_ip=True)
     site.load()
-    site.world.create_foreign_server("other")
+    site.backend.create_foreign_server("other")
     site.sandbox.settings.quotas = {"vcpus": 6, "elastic ips": 2}
     with pytest.raises(FleetError, match=r"needs \d") as error:
         site.try_apply()
@@ -306,7 +306,7 @@ def test_what_aws_would_refuse_is_refused_before_any_write(site, settings, messa
 def test_a_refused_resize_leaves_the_node_running(site):
     site.group("app", count=1)
     site.converge()
-    site.group("app", flavor=site.world.flavors[1])
+    site.group("app", flavor=site.backend.flavors[1])
     site.sandbox.inject(Fault("error", status=400, body="Action=ModifyInstanceAttribute"))
 
     assert not site.try_apply().ok

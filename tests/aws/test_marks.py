@@ -4,8 +4,8 @@ import pytest
 
 from fleetform import FleetError
 from fleetform.model.address import Address
+from tests.backends.aws import tags
 from tests.support.marks import put_on, release
-from tests.worlds.aws import tags
 
 
 def mark(site, ids):
@@ -20,10 +20,10 @@ def test_a_plain_instance_is_taken_over_and_then_keeps_its_parts_through_a_rebui
     site.load()
     [subnet] = ec2.describe_subnets(Filters=[{"Name": "tag:Name", "Values": ["front"]}])["Subnets"]
     data = {"DeviceName": "/dev/sdf", "Ebs": {"VolumeSize": 5, "DeleteOnTermination": True}}
-    id_ = site.world.create_foreign_server(
+    id_ = site.backend.create_foreign_server(
         "old", SubnetId=subnet["SubnetId"], BlockDeviceMappings=[data]
     )
-    [nic] = site.world.instances()["old"]["NetworkInterfaces"]
+    [nic] = site.backend.instances()["old"]["NetworkInterfaces"]
     assert nic["Attachment"]["DeleteOnTermination"]
     before = site.servers()["old"]
 
@@ -49,14 +49,14 @@ def test_marks_come_off_every_kind_and_nothing_else_changes(site, ec2):
     more = {"floating_ip": True, "server_group": "spread", "metadata": {"team": "db"}}
     site.group("app", count=1, allow=allow, volumes={"data": {"size": 5}}, **more)
     service = {"port": 80, "targets": "app"}
-    site.file["load_balancers"] = {"lb": site.world.balancer | {"services": {"web": service}}}
+    site.file["load_balancers"] = {"lb": site.backend.balancer | {"services": {"web": service}}}
     site.converge()
-    census = site.census()
+    resource_counts = site.resource_counts()
 
     release(site)
 
-    assert site.census() == census
-    assert tags(site.world.instances()["demo-app-1"]) == {"Name": "demo-app-1", "team": "db"}
+    assert site.resource_counts() == resource_counts
+    assert tags(site.backend.instances()["demo-app-1"]) == {"Name": "demo-app-1", "team": "db"}
     assert not [tag for tag in ec2.describe_tags()["Tags"] if tag["Key"].startswith("fleetform")]
     assert site.plan(destroy=True).is_new
 
@@ -80,8 +80,8 @@ def test_a_volume_restored_with_its_tags_is_never_cleaned_up_as_a_duplicate(site
 def test_an_instance_launched_with_a_nodes_tags_is_never_terminated(site, ec2):
     site.group("app", count=1)
     site.converge()
-    marks = [t for t in site.world.instances()["demo-app-1"]["Tags"] if t["Key"] != "Name"]
-    copy = site.world.create_foreign_server("copy")
+    marks = [t for t in site.backend.instances()["demo-app-1"]["Tags"] if t["Key"] != "Name"]
+    copy = site.backend.create_foreign_server("copy")
     ec2.create_tags(Resources=[copy], Tags=marks)
 
     for destroy in (False, True):

@@ -3,24 +3,24 @@
 import pytest
 
 from fleetform import FleetError
-from tests.worlds.aws import tags
+from tests.backends.aws import tags
 
 
 def nics(site, name="demo-app-1"):
-    docs = site.world.instances()[name]["NetworkInterfaces"]
+    docs = site.backend.instances()[name]["NetworkInterfaces"]
     ids = [
         d["NetworkInterfaceId"] for d in sorted(docs, key=lambda d: d["Attachment"]["DeviceIndex"])
     ]
-    describe = site.world.ec2.describe_network_interfaces
+    describe = site.backend.ec2.describe_network_interfaces
     return [describe(NetworkInterfaceIds=[id_])["NetworkInterfaces"][0] for id_ in ids]
 
 
 def admitted(site, name):
     """Return (protocol, first port, last port, source), with a group as the servers in it."""
     ids = [group["GroupId"] for group in nics(site, name)[0]["Groups"]]
-    servers = {n: nics(site, n)[0]["Groups"] for n in site.world.instances()}
+    servers = {n: nics(site, n)[0]["Groups"] for n in site.backend.instances()}
     rules = set()
-    for group in site.world.ec2.describe_security_groups(GroupIds=ids)["SecurityGroups"]:
+    for group in site.backend.ec2.describe_security_groups(GroupIds=ids)["SecurityGroups"]:
         for rule in group["IpPermissions"] if group["GroupName"] != "default" else ():
             sources = [each["CidrIp"] for each in rule["IpRanges"]]
             sources += [each["CidrIpv6"] for each in rule["Ipv6Ranges"]]
@@ -52,7 +52,7 @@ def test_interfaces_come_in_the_files_order_with_their_settings(site):
 
 
 def test_a_subnet_can_be_given_by_id_by_vpc_or_for_each_zone(site, ec2):
-    zones = site.world.zones
+    zones = site.backend.zones
     site.group("app", count=2, zones=list(zones), nics=[{"subnet": {zones[0]: "a", zones[1]: "b"}}])
     site.group("db", count=1, nics=[{"subnet": "subnet-0123abcd", "network": "prod"}])
     site.converge()
@@ -74,7 +74,7 @@ def test_a_hot_plugged_interface_comes_and_goes_and_replaces_nothing(site):
     site.group("app", nics=[{"subnet": "front"}])
     site.converge()
     after = site.servers()["app-1"]
-    assert (after.id, after.ips, site.census()["nics"]) == (before.id, before.ips, 1)
+    assert (after.id, after.ips, site.resource_counts()["nics"]) == (before.id, before.ips, 1)
 
 
 def test_a_new_fixed_address_rebuilds_the_node_and_its_elastic_ip_follows(site):
@@ -105,7 +105,7 @@ def test_what_other_software_plugs_in_is_left_alone(site, ec2):
     ):
         site.plan()
     site.destroy()
-    assert site.census() == {"nics": 1}
+    assert site.resource_counts() == {"nics": 1}
 
 
 def test_an_ephemeral_address_and_an_elastic_ip_can_take_each_others_place(site, ec2):
@@ -134,7 +134,7 @@ def test_a_borrowed_address_is_never_released_nor_taken_from_others(site, ec2):
     [held] = ec2.describe_addresses()["Addresses"]
     assert (held["PublicIp"], tags(held), held.get("AssociationId")) == ("198.51.100.7", {}, None)
 
-    other = site.world.create_foreign_server("other")
+    other = site.backend.create_foreign_server("other")
     ec2.associate_address(AllocationId=held["AllocationId"], InstanceId=other)
     site.group("app", floating_ip={"address": "198.51.100.7"})
     with pytest.raises(FleetError, match="cannot have the address"):
@@ -182,7 +182,7 @@ def test_allow_opens_what_it_says_and_groups_may_name_each_other(site, ec2):
     site.group("app", allow=[], nodes={})
     site.group("db", allow=[])
     site.converge()
-    assert "security_groups" not in site.census()
+    assert "security_groups" not in site.resource_counts()
 
 
 def test_a_borrowed_address_that_others_have_moved_is_not_taken_back(site, ec2):
@@ -190,7 +190,7 @@ def test_a_borrowed_address_that_others_have_moved_is_not_taken_back(site, ec2):
     site.converge()
     [held] = ec2.describe_addresses()["Addresses"]
     ec2.disassociate_address(AssociationId=held["AssociationId"])
-    other = site.world.create_foreign_server("other")
+    other = site.backend.create_foreign_server("other")
     ec2.associate_address(AllocationId=held["AllocationId"], InstanceId=other)
 
     with pytest.raises(FleetError, match="It is borrowed, and now leads to eni-"):
@@ -209,7 +209,7 @@ def test_ignoring_allow_and_zone_leaves_a_node_as_it_is(site):
     assert admitted(site, "demo-db-1") == before
 
     for allow in ([], [{"port": 22, "from": "10.0.0.0/8"}]):
-        site.group("db", allow=allow, zone=site.world.zones[1])
+        site.group("db", allow=allow, zone=site.backend.zones[1])
         assert site.changes() == {}
     site.group("db", ignore_changes=["zone"])
     site.converge()

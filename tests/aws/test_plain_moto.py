@@ -9,8 +9,8 @@ from moto.core.request import Request
 
 from fleetform.sandbox import Response
 from fleetform.sandbox.server import Server
+from tests.backends import aws
 from tests.support.site import Site
-from tests.worlds import aws
 
 
 def responders():
@@ -29,7 +29,7 @@ def responders():
     }
 
 
-class Plain(aws.World):
+class Plain(aws.Backend):
     sandbox = url = None
 
     def __enter__(self):
@@ -60,23 +60,23 @@ class Plain(aws.World):
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     monkeypatch.setenv("MOTO_EC2_LOAD_DEFAULT_AMIS", "false")
-    with Plain() as world:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", world.url)
+    with Plain() as backend:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", backend.url)
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-        yield Site(world, tmp_path)
+        yield Site(backend, tmp_path)
 
 
 def test_a_fleet_is_built_rolled_shrunk_and_destroyed(site):
-    ec2 = site.world.ec2
+    ec2 = site.backend.ec2
     vpc = ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
     for name, block in (("front", "10.0.0.0/20"), ("back", "10.0.16.0/20")):
         named = [{"ResourceType": "subnet", "Tags": [{"Key": "Name", "Value": name}]}]
-        zone = site.world.zones[1]
+        zone = site.backend.zones[1]
         ec2.create_subnet(
             VpcId=vpc, CidrBlock=block, AvailabilityZone=zone, TagSpecifications=named
         )
-    aws.client("iam", site.world.url).create_instance_profile(InstanceProfileName="node")
+    aws.client("iam", site.backend.url).create_instance_profile(InstanceProfileName="node")
     site.group(
         "app",
         count=2,
@@ -94,7 +94,7 @@ def test_a_fleet_is_built_rolled_shrunk_and_destroyed(site):
     site.file["load_balancers"] = {"lb": {"subnet": "front", "per_node": ssh, "services": web}}
 
     site.converge()
-    old, forwards = site.servers(), site.world.forwards(site.name)
+    old, forwards = site.servers(), site.backend.forwards(site.name)
     assert [(len(s.ips), len(s.volumes), len(s.floating_ips)) for s in old.values()] == [
         (2, 1, 1)
     ] * 2
@@ -105,11 +105,11 @@ def test_a_fleet_is_built_rolled_shrunk_and_destroyed(site):
     for node, new in site.servers().items():
         kept = old[node].ips, old[node].volumes, old[node].floating_ips
         assert new.id != old[node].id and (new.ips, new.volumes, new.floating_ips) == kept
-    assert site.world.forwards(site.name) == forwards
+    assert site.backend.forwards(site.name) == forwards
 
-    site.group("app", count=1, flavor=site.world.flavors[1])
+    site.group("app", count=1, flavor=site.backend.flavors[1])
     site.converge()
-    assert [server.flavor for server in site.servers().values()] == [site.world.flavors[1]]
+    assert [server.flavor for server in site.servers().values()] == [site.backend.flavors[1]]
 
     site.destroy()
-    assert not site.census()
+    assert not site.resource_counts()

@@ -28,7 +28,7 @@ def test_a_plan_or_a_new_node_costs_the_same_at_two_nodes_and_at_twenty(site, se
 def test_listings_are_followed_to_their_last_page(site, sent):
     site.group("app", count=3, volumes={"data": {"size": 1}})
     entry = {"targets": "app", "first_port": 2200, "target_port": 22}
-    site.file["load_balancers"] = {"lb": site.world.balancer | {"per_node": {"ssh": entry}}}
+    site.file["load_balancers"] = {"lb": site.backend.balancer | {"per_node": {"ssh": entry}}}
     site.apply()
     site.sandbox.settings.page_size = 1
     sent.clear()

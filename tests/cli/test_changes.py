@@ -13,7 +13,7 @@ from fleetform import Connection
 def test_plan_writes_nothing_and_exits_with_2_only_when_asked(cli, shop):
     assert "(new fleet) on the OpenStack sandbox" in cli("plan").out
     cli("plan", "--detailed-exitcode", status=2)
-    assert not shop.census()
+    assert not shop.resource_counts()
 
     cli("apply", "-auto-approve")
 
@@ -23,7 +23,7 @@ def test_plan_writes_nothing_and_exits_with_2_only_when_asked(cli, shop):
 
 def test_apply_needs_yes(cli, shop):
     assert "Add --yes." in cli("apply", status=1).words
-    assert not shop.census()
+    assert not shop.resource_counts()
 
 
 def test_results_go_to_stdout_and_progress_to_stderr_as_plain_lines(cli, shop):
@@ -56,9 +56,9 @@ def test_destroy_with_yes_is_its_own_consent_but_keeps_data(cli, shop):
     cli("destroy", status=1)
     assert len(shop.servers()) == 2
     assert "Retained: volume/data of app-1..2" in cli("destroy", "--yes").out
-    assert sum(shop.census().values()) == 2
+    assert sum(shop.resource_counts().values()) == 2
     cli("destroy", "--yes", "--delete-data")
-    assert not shop.census()
+    assert not shop.resource_counts()
 
 
 def test_a_saved_plan_is_applied_only_while_it_holds(cli, shop):
@@ -67,7 +67,7 @@ def test_a_saved_plan_is_applied_only_while_it_holds(cli, shop):
     assert "no longer what was approved" in cli("apply", "--plan", "plan.json", status=1).err
     shop.group("app", count=2)
     assert "widened" in cli("apply", "--plan", "plan.json", "--delete-data", status=1).err
-    assert not shop.census()
+    assert not shop.resource_counts()
 
     cli("apply", "--plan", "plan.json")
 
@@ -81,7 +81,7 @@ def test_a_saved_plan_to_destroy_needs_allow_destroy(cli, shop):
     assert "--allow-destroy" in cli("apply", "--plan", "plan.json", status=1).err
     assert len(shop.servers()) == 2
     cli("apply", "--plan", "plan.json", "--allow-destroy")
-    assert not shop.census()
+    assert not shop.resource_counts()
 
 
 def test_a_plan_is_never_saved_over_the_fleet_file(cli):
@@ -96,7 +96,7 @@ def test_a_short_quota_is_shown_and_refused_before_anything_is_asked(cli, shop):
     document = cli("plan", "--json", status=1).json
     assert document["changes"] and "quota" in document["errors"][0]["summary"]
     assert "quota is too small" in cli("apply", status=1).err
-    assert not shop.census()
+    assert not shop.resource_counts()
 
     cli("plan", "--ignore-quota")
     cli("apply", "--yes", "--ignore-quota", status=1)
@@ -121,7 +121,7 @@ def test_with_yes_a_plan_that_changed_meanwhile_is_shown_and_carried_out(cli, sh
     apply = Connection.apply
 
     def late(*args, **options):
-        shop.world.delete_server(shop.servers()["app-1"])
+        shop.backend.delete_server(shop.servers()["app-1"])
         return apply(*args, **options)
 
     monkeypatch.setattr(Connection, "apply", late)

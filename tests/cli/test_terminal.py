@@ -81,7 +81,7 @@ def test_anything_but_yes_changes_nothing(terminal, shop, answer):
     with terminal("apply", NO_COLOR="1") as screen:
         assert screen.answer(answer) == 1
 
-    assert not shop.census()
+    assert not shop.resource_counts()
     assert not re.search(r"\x1b\[([0-9]+;)*[349][0-9]", screen.text)
 
 
@@ -91,7 +91,7 @@ def test_yes_does_not_cover_what_changed_while_the_question_stood(terminal, shop
 
     with terminal("apply", stdout=subprocess.DEVNULL) as screen:
         assert "+ app-3" in screen.read(QUESTION)
-        shop.world.delete_server(shop.servers()["app-1"])
+        shop.backend.delete_server(shop.servers()["app-1"])
         assert screen.answer("yes\n") == 1
 
     assert "no longer what was approved" in screen.text
@@ -104,7 +104,7 @@ def test_ctrl_c_at_the_question_changes_nothing(terminal, shop):
         screen.process.send_signal(signal.SIGINT)
         assert screen.end() == 1
 
-    assert not shop.census()
+    assert not shop.resource_counts()
 
 
 def test_ctrl_c_in_a_run_reports_and_frees_the_lease(terminal, shop, cli):

@@ -8,10 +8,10 @@ SECRETS = {"TOKEN": "tok-3f9a7c21", "PASSWORD": "pw-8d41be07"}
 def test_status_agrees_with_an_independent_client(run, sandbox_site, monkeypatch):
     site = sandbox_site
     monkeypatch.setenv("FLEETFORM_SANDBOX_URL", site.sandbox.url)
-    site.group("app", count=4, zone=site.world.zones[0])
+    site.group("app", count=4, zone=site.backend.zones[0])
     site.apply()
-    site.world.stop_server(site.servers()["app-2"])
-    site.world.delete_server(site.servers()["app-3"])
+    site.backend.stop_server(site.servers()["app-2"])
+    site.backend.delete_server(site.servers()["app-3"])
     site.group("app", count=3)
     site.load()
 
@@ -46,7 +46,7 @@ def test_status_and_graph_work_when_the_plan_is_refused(cli, shop):
 
 def test_status_fails_rather_than_report_a_fleet_it_could_not_list(cli, shop):
     shop.apply()
-    shop.sandbox.inject(Fault("error", status=403, times=None, **shop.world.listing_servers))
+    shop.sandbox.inject(Fault("error", status=403, times=None, **shop.backend.listing_servers))
 
     assert cli("status", status=1).out == ""
 
@@ -68,14 +68,14 @@ def test_status_shows_retained_volumes_and_an_unfinished_roll(cli, shop):
 
 def test_the_inventory_leads_to_each_node_through_its_balancer_port(cli, shop):
     entry = {"targets": ["app"], "first_port": 2200, "target_port": 22}
-    shop.file["load_balancers"] = {"gw": {**shop.world.balancer, "per_node": {"door": entry}}}
+    shop.file["load_balancers"] = {"gw": {**shop.backend.balancer, "per_node": {"door": entry}}}
     shop.apply()
     shop.group("app", count=3)
 
     result = cli("inventory", "--format", "ssh-config")
 
     port = int(result.out.partition(" app-2\n")[2].partition("Port")[2].split()[0])
-    assert shop.world.forwards(shop.name)[port] == {(shop.servers()["app-2"].ips[0], 22)}
+    assert shop.backend.forwards(shop.name)[port] == {(shop.servers()["app-2"].ips[0], 22)}
     assert "Left out" in result.err and "app-3" not in result.out
     assert "Cannot jump" in cli("inventory", "--jump-host", "app-3", status=1).err
     assert "app-3<br>to create" in cli("graph").out

@@ -33,13 +33,13 @@ def random_edit(site, dice):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_only_the_nodes_that_come_or_go_are_in_the_plan(sandbox_site, seed):
-    site, world, dice = sandbox_site, sandbox_site.world, random.Random(seed)
-    site.file |= {"id": "x1", "nodes": {"bastion": {"floating_ip": world.floating_ip}}}
-    site.defaults["zone"] = world.zones[0]
-    site.group("app", count=3, zones=list(world.zones), allow=[{"port": 80, "from": ["db"]}])
-    site.group("db", count=2, volumes={"data": {"size": 10}}, server_group=world.server_group)
+    site, backend, dice = sandbox_site, sandbox_site.backend, random.Random(seed)
+    site.file |= {"id": "x1", "nodes": {"bastion": {"floating_ip": backend.floating_ip}}}
+    site.defaults["zone"] = backend.zones[0]
+    site.group("app", count=3, zones=list(backend.zones), allow=[{"port": 80, "from": ["db"]}])
+    site.group("db", count=2, volumes={"data": {"size": 10}}, server_group=backend.server_group)
     site.file["load_balancers"] = {
-        "gate": world.balancer
+        "gate": backend.balancer
         | {
             "per_node": {"ssh": {"targets": ["app", "db"], "first_port": 2200, "target_port": 22}},
             "services": {"web": {"targets": ["app"], "port": 80}},

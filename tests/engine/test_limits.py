@@ -54,7 +54,7 @@ def test_an_overridden_quota_fails_the_surplus_node_and_leaks_nothing(site):
     for _ in range(3):
         (failure,) = site.try_apply(ignore_quota=True).failed
         assert "Quota exceeded" in failure.message
-        assert site.census() == {"servers": 2, "ports": 3}
+        assert site.resource_counts() == {"servers": 2, "ports": 3}
 
 
 def test_a_roll_needs_no_spare_servers_but_a_resize_needs_its_growth(site):
@@ -81,7 +81,7 @@ def test_a_closed_quota_api_is_a_warning(site):
 def test_a_token_that_is_refused_in_mid_run_is_renewed(site):
     site.sandbox.settings.token_lifetime = 0.5
     site.sandbox.settings.boot_time = 1
-    expiry = site.sandbox.inject(Fault("error", status=401, **site.world.creating_a_server))
+    expiry = site.sandbox.inject(Fault("error", status=401, **site.backend.creating_a_server))
     site.group("app", count=1)
 
     site.converge()

@@ -43,7 +43,7 @@ def test_format_one_is_written_to_the_letter(site_on):
     site.group("db", nics=[{"network": "private", "security_groups": [], "tags": ["red"]}])
     site.converge()
 
-    sdk = site.world.sdk
+    sdk = site.backend.sdk
     written = {
         "server": site.servers()["db-1"].metadata,
         "port": next(sdk.network.ports(name="demo-db-1-private")).description,
@@ -88,7 +88,7 @@ def test_marks_of_a_newer_format_stop_the_run(site_on):
     site = site_on("openstack")
     site.group("app", count=1)
     site.converge()
-    site.world.set_metadata(site.servers()["app-1"], "fleetform:format", "2")
+    site.backend.set_metadata(site.servers()["app-1"], "fleetform:format", "2")
 
     with pytest.raises(FleetError, match="made by a newer fleetform"):
         site.plan(destroy=True)

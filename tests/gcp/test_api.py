@@ -107,9 +107,9 @@ def test_an_instance_missing_from_the_list_is_found_through_its_address(site):
 def test_a_deletion_that_a_killed_run_left_running_is_noticed(site):
     site.defaults["allow"] = [{"port": 22, "from": "10.0.0.0/8"}]
     site.converge()
-    [rule] = site.world.google.all("firewalls.list")
+    [rule] = site.backend.google.all("firewalls.list")
     site.sandbox.settings.transition_time = 3600
-    site.world.google.start("firewalls.delete", firewall=rule["name"])
+    site.backend.google.start("firewalls.delete", firewall=rule["name"])
 
     assert "it is being deleted" in [change.reason for change in site.plan().changes]
 
@@ -127,7 +127,7 @@ def test_quotas_are_checked_for_each_region(site):
     }
     with pytest.raises(FleetError, match="CPUS in us-east1: needs 6, 4 free"):
         site.apply()
-    assert not site.census()
+    assert not site.resource_counts()
 
     site.sandbox.inject(Fault("error", path="/projects/sandbox$", status=403))
     assert "were not checked" in site.plan().notes[0]
@@ -151,7 +151,7 @@ def test_a_resize_that_is_killed_at_any_write_leaves_the_node_running(site, when
     site.converge()
     before = site.servers()["app-1"]
     for write in range(1, 20):
-        flavor = site.defaults["flavor"] = site.world.flavors[write % 2]
+        flavor = site.defaults["flavor"] = site.backend.flavors[write % 2]
         with crashing(write, when, lease=False) as crash:
             site.try_apply()
         site.converge()

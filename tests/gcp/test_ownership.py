@@ -10,10 +10,10 @@ from fleetform.engine.compare import Owner
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.sandbox.gcp import rules
+from tests.backends.gcp import metadata_of
 from tests.sandbox.test_gcp_provider import CONFIGURATION
 from tests.support.marks import put_on, release
 from tests.support.tofu import Tofu
-from tests.worlds.gcp import metadata_of
 
 ZONE = "us-east1-b"
 WORDS = st.text(min_size=1, max_size=70)
@@ -26,7 +26,7 @@ BALANCER = {
 
 def claim(site, links):
     """Mark what other software made. `links` has each address's link."""
-    google = site.world.google
+    google = site.backend.google
     docs = [
         d for n in ("instances", "disks", "addresses") for d in google.all(f"{n}.aggregatedList")
     ]
@@ -52,14 +52,14 @@ def test_the_stored_format_does_not_drift(site):
     site.defaults["volumes"] = {"data": {"size": 1}}
     site.converge()
 
-    [doc] = site.world.instances().values()
+    [doc] = site.backend.instances().values()
     boot, data = (disk["source"].rpartition("/")[2] for disk in doc["disks"])
     assert metadata_of(doc)["fleetform"] == (
         "[fleetform:1 fleet=demo node=app-1 role=server group=app image=debian-cloud/debian-12 "
         f"volumes=lmo4w] us-east1-b demo-app-1 {boot}"
     )
     assert data == "demo-app-1-volume-data-743d3ri6"
-    assert site.world.google.call("disks.get", zone=ZONE, disk=data)["labels"] == {
+    assert site.backend.google.call("disks.get", zone=ZONE, disk=data)["labels"] == {
         "fleetform-format": "1",
         "fleetform-fleet": "demo",
         "fleetform-node": "app-1",
@@ -70,12 +70,12 @@ def test_the_stored_format_does_not_drift(site):
 
 def test_a_copy_of_an_instance_is_not_ours_but_one_that_was_renamed_is(site):
     site.converge()
-    world, server = site.world, site.servers()["app-1"]
-    world.create_foreign_server("copy", metadata=world.on(server, "get")["metadata"])
+    backend, server = site.backend, site.servers()["app-1"]
+    backend.create_foreign_server("copy", metadata=backend.on(server, "get")["metadata"])
     assert site.changes() == {}
 
-    world.stop_server(server)
-    world.on(server, "setName", body={"currentName": "demo-app-1", "name": "mine"})
+    backend.stop_server(server)
+    backend.on(server, "setName", body={"currentName": "demo-app-1", "name": "mine"})
     site.converge()
     assert site.servers()["app-1"].id == server.id
     site.destroy()
@@ -83,14 +83,14 @@ def test_a_copy_of_an_instance_is_not_ours_but_one_that_was_renamed_is(site):
 
 
 def test_a_foreign_disk_with_the_instances_name_is_not_booted_from(site):
-    site.world.google.call("disks.insert", zone=ZONE, body={"name": "demo-app-1", "sizeGb": "77"})
+    site.backend.google.call("disks.insert", zone=ZONE, body={"name": "demo-app-1", "sizeGb": "77"})
     site.converge()
     site.destroy()
-    assert [disk["sizeGb"] for disk in site.world.google.all("disks.aggregatedList")] == ["77"]
+    assert [disk["sizeGb"] for disk in site.backend.google.all("disks.aggregatedList")] == ["77"]
 
 
 def test_an_address_that_a_foreign_instance_has_is_refused(site):
-    site.world.create_foreign_server("other")
+    site.backend.create_foreign_server("other")
     [ip] = site.servers()["other"].ips
     site.defaults["nics"] = [{"network": "default", "ip": ip}]
     with pytest.raises(FleetError, match="instances/other, which is not part of this fleet"):
@@ -100,21 +100,21 @@ def test_an_address_that_a_foreign_instance_has_is_refused(site):
 def test_an_address_that_somebody_reserved_is_borrowed(site):
     subnet = "regions/us-east1/subnetworks/default"
     body = {"name": "theirs", "addressType": "INTERNAL", "subnetwork": subnet}
-    site.world.google.call("addresses.insert", region="us-east1", body=body)
-    [held] = site.world.google.all("addresses.aggregatedList")
+    site.backend.google.call("addresses.insert", region="us-east1", body=body)
+    [held] = site.backend.google.all("addresses.aggregatedList")
     site.defaults["nics"] = [{"network": "default", "ip": held["address"]}]
 
     site.converge()
     assert site.servers()["app-1"].ips == (held["address"],)
     site.destroy()
-    assert site.world.google.all("addresses.aggregatedList") == [held]
+    assert site.backend.google.all("addresses.aggregatedList") == [held]
 
 
 def test_an_instance_and_disk_made_by_others_are_taken_over_without_a_rebuild(site):
-    world = site.world
-    world.google.call("disks.insert", zone=ZONE, body={"name": "data", "sizeGb": "5"})
+    backend = site.backend
+    backend.google.call("disks.insert", zone=ZONE, body={"name": "data", "sizeGb": "5"})
     image = {"sourceImage": "projects/debian-cloud/global/images/family/debian-12"}
-    world.create_foreign_server(
+    backend.create_foreign_server(
         "demo-app-1",
         disks=[
             {"boot": True, "autoDelete": True, "initializeParams": image},
@@ -122,14 +122,14 @@ def test_an_instance_and_disk_made_by_others_are_taken_over_without_a_rebuild(si
         ],
         networkInterfaces=[{"accessConfigs": [{}]}],
     )
-    before, doc = site.servers()["app-1"], world.instances()["demo-app-1"]
+    before, doc = site.servers()["app-1"], backend.instances()["demo-app-1"]
     site.defaults.update(nics=[{"network": "default"}], volumes={"data": {"size": 5}})
     site.defaults["floating_ip"] = True
 
     data = Address("app-1", "volume", "data")
     claim(site, {Address("app-1", "server"): doc["selfLink"], data: doc["disks"][1]["source"]})
     site.converge(allow_destroy=False)
-    assert world.instances()["demo-app-1"]["disks"] == doc["disks"]
+    assert backend.instances()["demo-app-1"]["disks"] == doc["disks"]
     assert site.servers()["app-1"].id == before.id
 
     site.converge(replace=["app-1"])
@@ -146,14 +146,14 @@ def test_once_every_mark_is_off_the_fleet_is_not_found_and_nothing_is_lost(site)
     site.file["load_balancers"] = {"gate": BALANCER}
     site.defaults.update(volumes={"data": {"size": 1}}, floating_ip=True, server_group="spread")
     site.converge()
-    census, forwards = site.census(), site.world.forwards("demo")
+    resource_counts, forwards = site.resource_counts(), site.backend.forwards("demo")
 
     release(site)
 
     assert site.plan(destroy=True).is_new
-    assert (site.census(), site.world.forwards("demo")) == (census, forwards)
-    assert metadata_of(site.world.instances()["demo-app-1"]) == {}
-    assert not any("labels" in disk for disk in site.world.google.all("disks.aggregatedList"))
+    assert (site.resource_counts(), site.backend.forwards("demo")) == (resource_counts, forwards)
+    assert metadata_of(site.backend.instances()["demo-app-1"]) == {}
+    assert not any("labels" in disk for disk in site.backend.google.all("disks.aggregatedList"))
 
 
 @pytest.mark.peers
@@ -163,7 +163,7 @@ def test_what_terraform_made_is_marked_and_unmarked_without_a_change(site, tmp_p
     (tofu.folder / "main.tf").write_text(CONFIGURATION)
     tofu.init()
     tofu.apply()
-    site.world.judge.faults.clear()  # The provider's requests are not ours to judge.
+    site.backend.judge.faults.clear()  # The provider's requests are not ours to judge.
     before = site.servers()["db"]
     links = {r["type"]: r["instances"][0]["attributes"]["id"] for r in tofu.state()["resources"]}
     site.defaults.update(
@@ -196,7 +196,7 @@ def test_what_terraform_made_is_marked_and_unmarked_without_a_change(site, tmp_p
 def test_a_disk_that_was_copied_with_its_labels_is_never_cleaned_up_as_a_duplicate(site):
     site.defaults["volumes"] = {"data": {"size": 1}}
     site.converge()
-    google = site.world.google
+    google = site.backend.google
     [labels] = [disk["labels"] for disk in google.all("disks.aggregatedList") if "labels" in disk]
     google.call("disks.insert", zone=ZONE, body={"name": "copy", "sizeGb": "1", "labels": labels})
 

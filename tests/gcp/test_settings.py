@@ -7,7 +7,7 @@ import pytest
 import fleetform
 from fleetform import FleetError
 from fleetform.sandbox import Fault
-from tests.worlds.gcp import metadata_of, name_of
+from tests.backends.gcp import metadata_of, name_of
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA one"
 OTHER_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIB two"
@@ -15,7 +15,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "multi-zone.yaml"
 
 
 def instance(site, name="demo-app-1"):
-    return site.world.instances()[name]
+    return site.backend.instances()[name]
 
 
 def applied(site, **settings):
@@ -32,7 +32,7 @@ def in_place(site, **settings):
 
 
 def disks(site):
-    return {doc["selfLink"]: doc for doc in site.world.google.all("disks.aggregatedList")}
+    return {doc["selfLink"]: doc for doc in site.backend.google.all("disks.aggregatedList")}
 
 
 def nat_ips(doc):
@@ -41,7 +41,7 @@ def nat_ips(doc):
 
 
 def external(site):
-    docs = site.world.google.all("addresses.aggregatedList")
+    docs = site.backend.google.all("addresses.aggregatedList")
     return [doc["address"] for doc in docs if doc["addressType"] == "EXTERNAL"]
 
 
@@ -55,7 +55,7 @@ def test_the_example_runs_in_two_regions_with_local_nvme_disks(site):
     assert again.is_empty
     target = again.observation.target
     assert (target.project, target.region) == ("my-project", "us-central1, us-east1")
-    docs = site.world.instances()
+    docs = site.backend.instances()
     zones = sorted(name_of(doc["zone"]) for doc in docs.values())
     assert zones == 3 * ["us-central1-a"] + 3 * ["us-east1-b"]
     for node in outputs["nodes"].values():
@@ -72,7 +72,7 @@ def test_the_example_runs_in_two_regions_with_local_nvme_disks(site):
 
 def test_a_new_image_in_the_family_replaces_nothing_until_generation_rises(site):
     def publish(name):
-        site.world.google.call("images.insert", body={"name": name, "family": "base"})
+        site.backend.google.call("images.insert", body={"name": name, "family": "base"})
 
     def image(doc):
         return name_of(disks(site)[doc["disks"][0]["source"]]["sourceImage"])
@@ -151,18 +151,18 @@ def test_a_node_that_moves_to_another_region_keeps_its_balancer_port(site):
     gate = {"floating_ip": True, "per_node": {"ssh": entry}, "services": {"web": web}}
     site.file["load_balancers"] = {"gate": gate}
     applied(site, floating_ip=True, server_group="spread", allow=[{"port": 1, "from": "app"}])
-    census = site.census()
+    resource_counts = site.resource_counts()
 
     doc = applied(site, zone="us-west1-a")
 
     ip = doc["networkInterfaces"][0]["networkIP"]
     assert name_of(doc["zone"]) == "us-west1-a"
-    assert site.world.forwards("demo") == {2200: {(ip, 22)}, 80: {(ip, 80)}}
-    assert site.census() == census
+    assert site.backend.forwards("demo") == {2200: {(ip, 22)}, 80: {(ip, 80)}}
+    assert site.resource_counts() == resource_counts
 
 
 def test_an_ephemeral_address_becomes_static_without_changing_and_moves_between_nics(site):
-    [ip, _] = nat_ips(applied(site, nics=list(site.world.nics), floating_ip="ephemeral"))
+    [ip, _] = nat_ips(applied(site, nics=list(site.backend.nics), floating_ip="ephemeral"))
     assert ip and external(site) == []
     assert nat_ips(in_place(site, floating_ip=True)) == [ip, None]
     assert external(site) == [ip]
@@ -187,12 +187,12 @@ def test_tags_labels_metadata_and_keys_change_in_place_around_what_others_added(
         ssh_keys={"u": KEY},
     )
     assert (doc["tags"]["items"], doc["labels"]) == (["a", "b"], {"node": "app-1"})
-    world, server = site.world, site.servers()["app-1"]
-    world.on(server, "setTags", body=doc["tags"] | {"items": ["a", "b", "theirs"]})
+    backend, server = site.backend, site.servers()["app-1"]
+    backend.on(server, "setTags", body=doc["tags"] | {"items": ["a", "b", "theirs"]})
     labels = doc["labels"] | {"theirs": "1"}
     body = {"labels": labels, "labelFingerprint": doc["labelFingerprint"]}
-    world.on(server, "setLabels", body=body)
-    world.set_metadata(server, "ssh-keys", f"u:{KEY}\nthem:{KEY}")
+    backend.on(server, "setLabels", body=body)
+    backend.set_metadata(server, "ssh-keys", f"u:{KEY}\nthem:{KEY}")
     assert site.changes() == {}
 
     doc = in_place(
@@ -220,7 +220,7 @@ def test_the_service_account_changes_across_a_stop(site):
 
 def test_a_spot_instance_that_was_taken_back_is_started_again(site):
     assert applied(site, spot=True)["scheduling"]["provisioningModel"] == "SPOT"
-    site.world.stop_server(site.servers()["app-1"])
+    site.backend.stop_server(site.servers()["app-1"])
     assert in_place(site)["status"] == "RUNNING"
     assert applied(site, spot=False)["scheduling"]["provisioningModel"] == "STANDARD"
 
@@ -229,7 +229,7 @@ def test_power_state_is_kept_and_a_suspended_instance_is_resumed(site):
     assert applied(site, power_state="stopped")["status"] == "TERMINATED"
     assert in_place(site, flavor="e2-medium")["status"] == "TERMINATED"
     assert in_place(site, power_state="running")["status"] == "RUNNING"
-    site.world.on(site.servers()["app-1"], "suspend")
+    site.backend.on(site.servers()["app-1"], "suspend")
     assert in_place(site)["status"] == "RUNNING"
 
 
@@ -247,19 +247,19 @@ def test_a_stop_asks_to_keep_local_ssds_and_a_refused_change_leaves_the_node_run
 def test_a_new_name_keeps_the_instance_and_its_balancer_port(site):
     entry = {"targets": "app", "first_port": 2200, "target_port": 22}
     site.file["load_balancers"] = {"gate": {"floating_ip": True, "per_node": {"ssh": entry}}}
-    before, forwards = applied(site), site.world.forwards("demo")
+    before, forwards = applied(site), site.backend.forwards("demo")
     site.defaults["name"] = "renamed-{{ number }}"
     site.converge()
 
     after = instance(site, "renamed-1")
     assert (after["id"], after["status"]) == (before["id"], "RUNNING")
-    assert site.world.forwards("demo") == forwards
+    assert site.backend.forwards("demo") == forwards
 
 
 def test_allow_makes_rules_that_reach_only_the_nodes_that_ask(site):
     def reach():
         """Return (ports, sources, targets) of each rule, with tags turned into instances."""
-        docs = site.world.instances().values()
+        docs = site.backend.instances().values()
 
         def bearing(tags):
             return [d["name"] for d in docs if set(tags) & set(d["tags"].get("items", []))]
@@ -270,10 +270,10 @@ def test_allow_makes_rules_that_reach_only_the_nodes_that_ask(site):
                 rule.get("sourceRanges", []) + bearing(rule.get("sourceTags", [])),
                 bearing(rule["targetTags"]),
             )
-            for rule in site.world.google.all("firewalls.list")
+            for rule in site.backend.google.all("firewalls.list")
         )
 
-    site.world.create_foreign_server("bastion", tags={"items": ["jump"]})
+    site.backend.create_foreign_server("bastion", tags={"items": ["jump"]})
     rules = [
         {"port": 5432, "from": ["app", "jump"]},
         {"port": "7000-7001", "protocol": "udp", "from": ["10.0.0.0/8", "2001:db8::/32"]},
@@ -288,9 +288,9 @@ def test_allow_makes_rules_that_reach_only_the_nodes_that_ask(site):
 
     site.group("db", allow=[{"protocol": "icmp", "from": "192.0.2.0/24"}])
     site.converge()
-    [rule] = site.world.google.all("firewalls.list")
+    [rule] = site.backend.google.all("firewalls.list")
     opened = {"sourceRanges": ["0.0.0.0/0"], "sourceTags": ["jump"], "targetTags": []}
-    site.world.google.call("firewalls.patch", firewall=rule["name"], body=opened)
+    site.backend.google.call("firewalls.patch", firewall=rule["name"], body=opened)
     site.converge()
     assert reach() == [(["icmp"], ["192.0.2.0/24"], ["demo-db-1"])]
     assert "items" not in instance(site)["tags"]
@@ -298,7 +298,7 @@ def test_allow_makes_rules_that_reach_only_the_nodes_that_ask(site):
 
 def test_icmp_from_an_ipv6_range_is_that_versions_own_protocol(site):
     applied(site, allow=[{"protocol": "icmp", "from": ["10.0.0.0/8", "2001:db8::/32"]}])
-    rules = site.world.google.all("firewalls.list")
+    rules = site.backend.google.all("firewalls.list")
     assert {rule["sourceRanges"][0]: rule["allowed"][0]["IPProtocol"] for rule in rules} == {
         "10.0.0.0/8": "icmp",
         "2001:db8::/32": "58",
@@ -308,7 +308,7 @@ def test_icmp_from_an_ipv6_range_is_that_versions_own_protocol(site):
 def test_ignoring_allow_keeps_the_rules_that_a_node_has(site):
     site.group("db", count=1, allow=[{"port": 5432, "from": "app"}], ignore_changes=["allow"])
     site.converge()
-    assert site.census()["firewalls"] == 1
+    assert site.resource_counts()["firewalls"] == 1
     site.group("db", allow=[{"port": 22, "from": "10.0.0.0/8"}])
     assert site.changes() == {}
 
@@ -318,14 +318,14 @@ def test_a_spread_group_has_a_placement_policy_in_each_region(site):
     site.group("app", count=3, zones=["us-east1-b", "us-east1-c", "us-west1-a"])
     applied(site, server_group="spread")
 
-    policies = site.world.google.all("resourcePolicies.aggregatedList")
+    policies = site.backend.google.all("resourcePolicies.aggregatedList")
     assert [each["groupPlacementPolicy"]["availabilityDomainCount"] for each in policies] == [8, 8]
     joined = [instance(site, f"demo-app-{n}")["resourcePolicies"] for n in (1, 2, 3)]
     assert joined[0] == joined[1] != joined[2]
     site.defaults.update(server_group=None, ignore_changes=["server_group"])
     assert site.changes() == {}
     applied(site, ignore_changes=[])
-    assert "resourcePolicies" not in site.census()
+    assert "resourcePolicies" not in site.resource_counts()
 
 
 def test_user_data_knows_every_address_before_the_first_boot(site):
@@ -337,23 +337,23 @@ def test_user_data_knows_every_address_before_the_first_boot(site):
 
 
 def test_a_service_follows_its_settings_without_a_new_listener(site):
-    google = site.world.google
+    google = site.backend.google
     service = {"targets": "app", "port": 80, "target_port": 8080, "health": {"http": "/up"}}
     site.file["load_balancers"] = {
         "gate": {"floating_ip": {"address": "203.0.113.9"}, "services": {"web": service}}
     }
-    [front, back] = applied(site, nics=list(site.world.nics))["networkInterfaces"]
+    [front, back] = applied(site, nics=list(site.backend.nics))["networkInterfaces"]
     [rule], [check] = google.all("globalForwardingRules.list"), google.all("healthChecks.list")
     assert rule["IPAddress"] == site.outputs()["load_balancers"]["gate"]["address"] == "203.0.113.9"
     assert check["httpHealthCheck"]["requestPath"] == "/up"
-    assert site.world.forwards("demo") == {80: {(front["networkIP"], 8080)}}
+    assert site.backend.forwards("demo") == {80: {(front["networkIP"], 8080)}}
 
     service.update(target_port=81, health={"tcp": 9000}, idle_timeout="2m")
     site.file["load_balancers"]["gate"]["network"] = "back"
     in_place(site)
 
     assert google.all("globalForwardingRules.list") == [rule]
-    assert site.world.forwards("demo") == {80: {(back["networkIP"], 81)}}
+    assert site.backend.forwards("demo") == {80: {(back["networkIP"], 81)}}
     assert google.all("healthChecks.list")[0]["tcpHealthCheck"]["port"] == 9000
     assert google.all("backendServices.list")[0]["timeoutSec"] == 120
     admitted = google.all("firewalls.list")
@@ -403,7 +403,7 @@ def test_validation_refuses(site, settings, message):
     ],
 )
 def test_the_plan_refuses(site, settings, message):
-    site.defaults["nics"] = list(site.world.nics)
+    site.defaults["nics"] = list(site.backend.nics)
     site.load()
     site.stocks = False
     site.defaults.update(settings)

@@ -1,6 +1,6 @@
 """A fleet's balancer, as openstacksdk's own resource classes show it."""
 
-from tests.worlds.openstack import until
+from tests.backends.openstack import until
 
 
 def declare(site, **settings):
@@ -17,7 +17,7 @@ def idle(listener):
 
 class Octavia:
     def __init__(self, site):
-        self.site, self.sdk = site, site.world.sdk
+        self.site, self.sdk = site, site.backend.sdk
         self.api = self.sdk.load_balancer
 
     def balancer(self):
@@ -37,7 +37,7 @@ class Octavia:
         return self.api.get_health_monitor(pool.health_monitor_id)
 
     def forwards(self):
-        return self.site.world.forwards(self.site.name)
+        return self.site.backend.forwards(self.site.name)
 
     def public_address(self):
         ips = self.sdk.network.ips(port_id=self.balancer().vip_port_id)

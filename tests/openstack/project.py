@@ -11,7 +11,7 @@ import pytest
 
 from fleetform import FleetError
 from fleetform.sandbox.openstack import seed
-from tests.worlds.openstack import until
+from tests.backends.openstack import until
 
 
 class Sent(NamedTuple):
@@ -33,7 +33,7 @@ def ips_of(port):
 
 class Project:
     def __init__(self, site, sent):
-        self.site, self.sent, self.sdk = site, sent, site.world.sdk
+        self.site, self.sent, self.sdk = site, sent, site.backend.sdk
         self.sandbox = site.sandbox
         self._undo = []
         site.stocks = False

@@ -60,7 +60,7 @@ def test_a_balancer_is_made_in_one_write_read_in_five_requests_and_deleted_in_on
     ]
     assert len(Octavia(site).forwards()[80]) == 12
     assert writes(site, site.destroy) == ["DELETE loadbalancers"]
-    assert site.census() == {}
+    assert site.resource_counts() == {}
 
 
 def test_a_fleet_without_balancers_asks_octavia_once(site):
@@ -129,7 +129,7 @@ def test_a_balancer_that_someone_else_keeps_busy_is_waited_for(site):
 
 def test_a_balancer_that_stays_pending_is_given_up_on_and_left_alone(site):
     site.apply()
-    census = site.census()
+    resource_counts = site.resource_counts()
     site.timing = replace(site.timing, wait=0.3)
     site.gateway["allow"] = ["192.0.2.0/24"]
 
@@ -137,7 +137,7 @@ def test_a_balancer_that_stays_pending_is_given_up_on_and_left_alone(site):
 
     assert len(outcome.failed) == 3
     assert all("leave its PENDING state" in event.message for event in outcome.failed)
-    assert site.census() == census
+    assert site.resource_counts() == resource_counts
 
 
 @pytest.mark.parametrize("lag", [0, 0.15])
@@ -156,7 +156,7 @@ def test_a_write_that_works_but_answers_500_is_not_made_twice(site, path, lag):
     assert fault.fired
     assert site.changes() == {}
     assert [len(members) for _, members in sorted(Octavia(site).forwards().items())] == [3, 1, 1, 1]
-    assert site.census()["pools"] == 4
+    assert site.resource_counts()["pools"] == 4
 
 
 def test_a_balancer_whose_reply_is_lost_is_found_with_its_parts(site):
@@ -183,7 +183,7 @@ def test_a_duplicate_balancer_goes_whole_while_its_twin_loses_a_node(site, monke
 
     assert octavia.balancer().id == kept
     assert sorted(octavia.forwards()) == [80, 2200]
-    assert site.census()["pools"] == 2
+    assert site.resource_counts()["pools"] == 2
 
 
 def test_a_member_added_in_the_middle_of_a_batch_survives_it(site, monkeypatch):
@@ -261,7 +261,7 @@ def test_a_balancer_in_error_is_replaced_and_no_port_moves(site, crashes):
     if crashes:
         with crashing(3, "before", lease=False):
             site.try_apply()
-        assert "loadbalancers" not in site.census()
+        assert "loadbalancers" not in site.resource_counts()
     site.converge()
 
     assert octavia.balancer().id != old.id

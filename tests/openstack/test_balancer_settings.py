@@ -5,8 +5,8 @@ import pytest
 from fleetform import FleetError
 from fleetform.clouds.openstack.server import boot
 from fleetform.sandbox.openstack import keystone
+from tests.backends.openstack import until
 from tests.openstack.octavia import Octavia, declare, idle
-from tests.worlds.openstack import until
 
 
 def test_every_setting_takes_effect_and_changes_in_place(openstack_site):
@@ -94,7 +94,7 @@ def test_parts_come_and_go_round_what_others_added(openstack_site):
         site.converge()
 
         listener = octavia.listener(8000)
-        assert site.world.forwards(site.name) == {8000: {("10.10.250.1", 80)}}
+        assert site.backend.forwards(site.name) == {8000: {("10.10.250.1", 80)}}
         [kept] = octavia.members(listener)
         assert (kept.id, kept.name, kept.weight, kept.backup) == (theirs.id, "theirs", 7, True)
         assert (listener.default_pool_id, octavia.monitor(listener).type) == (pool, "TCP")
@@ -104,7 +104,7 @@ def test_parts_come_and_go_round_what_others_added(openstack_site):
         assert until(lambda: octavia.sdk.network.get_ip(held.id).port_id is None)
     finally:
         octavia.sdk.network.delete_ip(held.id, ignore_missing=False)
-    assert site.census() == {}
+    assert site.resource_counts() == {}
 
 
 @pytest.fixture
@@ -214,7 +214,7 @@ def test_replacing_a_pool_while_its_nodes_roll_takes_two_applies(site):
 
 def test_a_balancer_can_be_added_or_dropped_while_its_nodes_roll(site):
     site.apply()
-    census = site.census()
+    resource_counts = site.resource_counts()
 
     gateway(site)
     site.group("app", generation=1)
@@ -224,7 +224,7 @@ def test_a_balancer_can_be_added_or_dropped_while_its_nodes_roll(site):
     del site.file["load_balancers"]
     site.group("app", generation=2)
     site.converge()
-    assert site.census() == census
+    assert site.resource_counts() == resource_counts
 
 
 @pytest.mark.parametrize("public", [{"floating_ip": "floating"}, {}])
@@ -290,7 +290,7 @@ def test_a_short_quota_stops_the_run_before_any_write(site, quota, message):
     with pytest.raises(FleetError, match=message):
         site.apply()
 
-    assert site.census() == {}
+    assert site.resource_counts() == {}
 
 
 def test_marks_come_off_and_go_on_again_with_no_rebuild(site):

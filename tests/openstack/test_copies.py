@@ -16,7 +16,7 @@ def site(site_on):
 
 
 def copy_mark(site):
-    cinder = site.world.sdk.block_storage
+    cinder = site.backend.sdk.block_storage
     (original,) = cinder.volumes()
     cinder.create_volume(size=1, description=original.description)
     return original.id
@@ -27,7 +27,7 @@ def test_the_twin_that_a_lost_reply_left_is_removed(site):
 
     site.converge(allow_destroy=False)
 
-    assert [volume.id for volume in site.world.sdk.block_storage.volumes()] == [original]
+    assert [volume.id for volume in site.backend.sdk.block_storage.volumes()] == [original]
 
 
 def test_a_volume_restored_later_with_our_mark_is_never_cleaned_up(site, monkeypatch):
@@ -38,4 +38,4 @@ def test_a_volume_restored_later_with_our_mark_is_never_cleaned_up(site, monkeyp
     with pytest.raises(FleetError, match="db-1/volume/data has been copied"):
         site.try_apply()
 
-    assert site.census()["volumes"] == 2
+    assert site.resource_counts()["volumes"] == 2

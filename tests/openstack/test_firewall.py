@@ -68,7 +68,7 @@ def test_groups_let_each_other_in_and_the_rules_of_others_stay(project):
     assert project.port("db-private").security_group_ids == [
         neutron.find_security_group("default").id
     ]
-    assert site.census()["security_groups"] == 2
+    assert site.resource_counts()["security_groups"] == 2
 
 
 def test_rules_that_no_port_could_carry_are_refused(emulated):

@@ -12,7 +12,7 @@ def test_a_port_keeps_its_borrowed_address_and_dns_name_wherever_a_change_is_sto
     floating = {"address": held.floating_ip_address}
     node = emulated.node("vm", network_mode="none", nics=[nic], floating_ip=floating)
     site.apply()
-    census = site.census()
+    resource_counts = site.resource_counts()
 
     for write in count(1):
         nic["ip"], node["generation"] = f"10.10.2.{write}", write
@@ -28,4 +28,4 @@ def test_a_port_keeps_its_borrowed_address_and_dns_name_wherever_a_change_is_sto
         if not crash.happened:
             break
 
-    assert write > 6 and site.census() == census
+    assert write > 6 and site.resource_counts() == resource_counts

@@ -226,7 +226,7 @@ def test_floating_ips_follow_their_nic_through_every_change(project):
     site.destroy()
     after = project.sdk.network.get_ip(held.id)
     assert (after.port_id, after.description) == (None, "theirs")
-    assert site.census().keys() <= {"floatingips"}
+    assert site.resource_counts().keys() <= {"floatingips"}
 
 
 def test_an_allocated_address_that_the_file_names_is_never_released(emulated):

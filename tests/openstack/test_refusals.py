@@ -103,7 +103,7 @@ def test_a_successor_that_could_not_boot_costs_no_server(emulated):
 
 def test_what_others_use_and_what_the_fleet_owns_cannot_be_borrowed(emulated):
     site, sdk = emulated.site, emulated.sdk
-    site.world.create_foreign_server("demo-theirs")
+    site.backend.create_foreign_server("demo-theirs")
     theirs, volume = emulated.server("theirs"), emulated.make_volume("busy")
     sdk.compute.create_volume_attachment(theirs, volume_id=volume.id)
     port = sdk.network.create_port(network_id=sdk.network.find_network("be").id)

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fleetform.sandbox.openstack import seed
+from tests.backends.openstack import until
 from tests.openstack.project import ips_of
-from tests.worlds.openstack import until
 
 KEY = seed.PUBLIC_KEY
 
@@ -73,7 +73,7 @@ def test_server_options_take_effect_and_change_in_place(project):
     site.clean_up()
     assert project.actions() == ["os-stop", "forceDelete"]
     assert len(project.requests("DELETE", "/os-interface/")) == 1
-    assert not site.census()
+    assert not site.resource_counts()
 
 
 def test_a_server_reaches_each_power_state_and_changes_while_in_it(project):
@@ -109,7 +109,7 @@ def test_a_shelved_server_can_be_replaced_and_destroyed(emulated):
     after = emulated.server("vm")
     assert after.id != before and after.status == "SHELVED_OFFLOADED"
     emulated.site.destroy()
-    assert not emulated.site.census()
+    assert not emulated.site.resource_counts()
 
 
 def test_the_confirmation_of_a_resize_can_be_left_to_the_cloud(emulated):

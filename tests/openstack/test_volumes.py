@@ -2,7 +2,7 @@ import pytest
 
 from fleetform import FleetError
 from fleetform.sandbox.openstack import seed
-from tests.worlds.openstack import until
+from tests.backends.openstack import until
 
 
 def holder(volume):
@@ -158,7 +158,7 @@ def test_a_republished_image_replaces_nothing_and_destroy_needs_none(project):
     project.sdk.image.delete_image(second)
     assert site.changes() == {}
     site.destroy()
-    assert not site.census()
+    assert not site.resource_counts()
 
 
 def test_a_kept_root_volume_is_not_lost_to_a_new_image_and_returns_to_its_node(emulated):

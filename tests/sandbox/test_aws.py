@@ -10,7 +10,7 @@ from botocore.exceptions import ClientError
 
 import fleetform
 from fleetform.sandbox import Sandbox, Settings
-from tests.worlds.aws import client, listed, tags
+from tests.backends.aws import client, listed, tags
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "kubernetes.yaml"
 LAUNCH = {"ImageId": "ami-12c6146b", "InstanceType": "t2.large", "MinCount": 1, "MaxCount": 1}

@@ -118,9 +118,9 @@ def test_the_provider_creates_reads_and_destroys_instances_and_a_balancer(site_o
     servers = site.servers()
     assert sorted(servers) == ["plain", "ported"]
     assert len(servers["plain"].volumes) == len(servers["plain"].floating_ips) == 1
-    assert site.world.forwards(site.name) == {2200: {(servers["ported"].ips[0], 22)}}
+    assert site.backend.forwards(site.name) == {2200: {(servers["ported"].ips[0], 22)}}
     assert tofu.changes() == {}
 
     tofu.destroy()
 
-    assert not site.census()
+    assert not site.resource_counts()

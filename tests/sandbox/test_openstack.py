@@ -11,8 +11,8 @@ import pytest
 import requests
 from openstack.exceptions import ConflictException, HttpException, NotFoundException
 
+from fleetform.loading import load
 from fleetform.sandbox import Sandbox, Settings
-from fleetform.spec import load
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 AN_ID = "11111111-2222-4333-8444-555555555555"

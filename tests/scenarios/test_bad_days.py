@@ -11,7 +11,7 @@ from fleetform.sandbox import Fault
 @pytest.fixture
 def site(sandbox_site):
     sandbox_site.group(
-        "app", count=2, volumes={"data": {"size": 10}}, zone=sandbox_site.world.zones[0]
+        "app", count=2, volumes={"data": {"size": 10}}, zone=sandbox_site.backend.zones[0]
     )
     return sandbox_site
 
@@ -23,7 +23,7 @@ def is_whole(site):
     shape = {node: len(server.volumes) for node, server in site.servers().items()}
     assert (shape, site.changes()) == ({"app-1": 1, "app-2": 1}, {})
     site.destroy()
-    return not site.census()
+    return not site.resource_counts()
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def is_whole(site):
     ids=lambda fault: "-".join(map(str, fault.values())),
 )
 def test_a_create_that_meets_a_fault_makes_one_server(site, fault):
-    fault = site.sandbox.inject(Fault(**fault, times=2, **site.world.creating_a_server))
+    fault = site.sandbox.inject(Fault(**fault, times=2, **site.backend.creating_a_server))
     site.apply()
     assert fault.fired == 2 and is_whole(site)
 
@@ -46,14 +46,14 @@ def test_a_create_that_meets_a_fault_makes_one_server(site, fault):
 def test_a_lost_reply_and_a_late_listing_make_one_server(site):
     site.timing = replace(site.timing, settle=0.6)
     site.sandbox.settings.listing_lag = 0.2
-    site.sandbox.inject(Fault("lost_reply", **site.world.creating_a_server))
+    site.sandbox.inject(Fault("lost_reply", **site.backend.creating_a_server))
     site.apply()
     assert is_whole(site)
 
 
 def test_a_hung_call_is_given_up_and_what_it_makes_later_is_not_doubled(site):
     site.timing = replace(site.timing, request=1, settle=1)
-    site.sandbox.inject(Fault("hang", seconds=1.3, **site.world.creating_a_server))
+    site.sandbox.inject(Fault("hang", seconds=1.3, **site.backend.creating_a_server))
     site.apply()
     assert is_whole(site)
 
@@ -69,26 +69,26 @@ def test_random_faults_on_every_kind_of_request_are_outlasted(site):
 
 def test_a_listing_that_fails_on_page_two_is_an_error_and_not_an_absence(site):
     site.converge()
-    before = site.servers(), site.census()
+    before = site.servers(), site.resource_counts()
     site.sandbox.settings.page_size = 1
-    site.sandbox.inject(Fault("error", skip=1, times=None, **site.world.listing_servers))
+    site.sandbox.inject(Fault("error", skip=1, times=None, **site.backend.listing_servers))
 
     with pytest.raises(FleetError, match="The cloud did not do as asked"):
         site.try_apply()
 
     site.sandbox.clear_faults()
-    assert (site.servers(), site.census()) == before
+    assert (site.servers(), site.resource_counts()) == before
     assert site.changes() == {}
 
 
 def test_one_failing_node_stops_no_other_and_leaks_nothing_however_often_it_fails(site):
-    site.group("app", floating_ip=site.world.floating_ip)
+    site.group("app", floating_ip=site.backend.floating_ip)
     site.sandbox.settings.failing_boots.add("demo-app-1")
     counts = []
     for _ in range(3):
         (failure,) = site.try_apply(allow_destroy=False).failed
         assert str(failure.address) == "app-1/server"
-        counts.append(site.census())
+        counts.append(site.resource_counts())
     healthy = site.servers()["app-2"]
     assert healthy.running and counts[0] == counts[1] == counts[2]
 

@@ -11,7 +11,7 @@ from tests.support.crash import crashing
 def gateway(site, *targets, web=(), **ssh):
     """Give each target an SSH port, and those in `web` a shared port 80."""
     entry = {"targets": list(targets), "first_port": 2200, "target_port": 22, **ssh}
-    balancer = {**copy.deepcopy(site.world.balancer), "per_node": {"ssh": entry}}
+    balancer = {**copy.deepcopy(site.backend.balancer), "per_node": {"ssh": entry}}
     if web:
         service = {"targets": list(web), "port": 80, "target_port": 8080, "health": {"http": "/up"}}
         balancer["services"] = {"web": service}
@@ -24,7 +24,7 @@ def assert_forwards(site, ports, web=()):
     expected = {port: {(ips[node], 22)} for node, port in ports.items()}
     if web:
         expected[80] = {(ips[node], 8080) for node in web}
-    assert site.world.forwards(site.name) == expected
+    assert site.backend.forwards(site.name) == expected
 
 
 def touched(site, **intent):
@@ -56,7 +56,7 @@ def test_a_node_keeps_its_port_whatever_happens_to_the_others(site):
     }
     assert outputs["load_balancers"]["gateway"]["address"] == address
     site.destroy()
-    assert site.census() == {}
+    assert site.resource_counts() == {}
 
 
 def test_growing_and_reordering_groups_moves_no_port(sandbox_site):
@@ -136,7 +136,7 @@ def test_a_rolled_node_leaves_its_shared_pool_and_returns(sandbox_site):
     def look(event):
         # While this runs the whole run stands still, so the cloud is seen as the step finds it.
         if getattr(event, "phase", "") == "started" and event.address.kind == "server":
-            pools[event.address.node, event.verb] = site.world.forwards(site.name)[80]
+            pools[event.address.node, event.verb] = site.backend.forwards(site.name)[80]
 
     site.group("app", generation=1)
     site.converge(listener=look)
@@ -157,7 +157,7 @@ def test_a_node_that_fails_its_ready_gate_stays_out_of_the_pool(sandbox_site):
 
     site.group("app", generation=1, rollout={"ready": "false", "timeout": 0.2})
     assert not site.try_apply().ok
-    assert site.world.forwards(site.name)[80] == {(site.servers()["app-2"].ips[0], 8080)}
+    assert site.backend.forwards(site.name)[80] == {(site.servers()["app-2"].ips[0], 8080)}
 
     site.group("app", rollout={"ready": "true"})
     site.converge()
@@ -179,14 +179,14 @@ def test_dropping_the_last_balancer_from_the_file_deletes_it(sandbox_site):
     site = sandbox_site
     site.group("app", count=1)
     site.apply()
-    without, servers = site.census(), site.servers()
+    without, servers = site.resource_counts(), site.servers()
     gateway(site, "app", web=["app"])
     site.converge()
 
     del site.file["load_balancers"]
     site.converge()
 
-    assert site.census() == without
+    assert site.resource_counts() == without
     assert site.servers() == servers
 
 
@@ -214,14 +214,14 @@ def test_a_crash_at_any_write_leaves_no_duplicate_and_moves_no_port(sandbox_site
     }
     assert sorted(ports.values()) == [2200, 2201]
     assert_forwards(site, ports, web=ports)
-    census = site.census()
+    resource_counts = site.resource_counts()
 
     site.group("app", retired=[1])
     stumble()
     assert site.changes() == {}
     newcomer = site.outputs()["nodes"]["app-3"]["lb_ports"]["gateway/ssh"]
     assert_forwards(site, {"app-2": ports["app-2"], "app-3": newcomer}, web=["app-2", "app-3"])
-    assert site.census() == census
+    assert site.resource_counts() == resource_counts
 
     stumble(destroy=True, delete_data=True)
-    assert site.census() == {}
+    assert site.resource_counts() == {}

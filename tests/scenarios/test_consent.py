@@ -9,10 +9,10 @@ from fleetform import FleetError
 
 def refused(site, pattern, **options):
     """See that an apply is refused, and leaves the cloud as it was."""
-    before = site.servers(), site.census()
+    before = site.servers(), site.resource_counts()
     with pytest.raises(FleetError, match=f"(?s){pattern}"):
         site.try_apply(**options)
-    assert (site.servers(), site.census()) == before
+    assert (site.servers(), site.resource_counts()) == before
 
 
 def test_deleting_or_replacing_a_server_needs_consent(sandbox_site):
@@ -22,12 +22,12 @@ def test_deleting_or_replacing_a_server_needs_consent(sandbox_site):
 
     site.group("app", count=1)
     refused(site, "app-2.*--allow-destroy", allow_destroy=False)
-    site.group("app", count=2, image=site.world.images[1])
+    site.group("app", count=2, image=site.backend.images[1])
     refused(site, "app-1, app-2.*--allow-destroy", allow_destroy=False)
     assert {c["loses"] for c in site.document()["changes"]} - {None} == {"its root disk"}
 
     site.apply(destroy=True, allow_destroy=False)
-    assert not site.census()
+    assert not site.resource_counts()
 
 
 def test_protection_lives_in_the_cloud_until_an_apply_of_its_own_clears_it(sandbox_site):
@@ -45,11 +45,11 @@ def test_protection_lives_in_the_cloud_until_an_apply_of_its_own_clears_it(sandb
     site.group("db", count=1, generation=0)
     site.converge()
     site.destroy()
-    assert not site.census()
+    assert not site.resource_counts()
 
 
 def test_moving_a_node_away_from_its_data_needs_delete_data(sandbox_site):
-    site, zones = sandbox_site, sandbox_site.world.zones
+    site, zones = sandbox_site, sandbox_site.backend.zones
     site.group("db", count=1, zone=zones[0], volumes={"data": {"size": 10}})
     site.converge()
 
@@ -106,20 +106,20 @@ def test_a_fleet_whose_name_starts_alike_is_left_alone(sandbox_site):
     site.file["fleet"] = "demo-2"
     site.group("app", count=1)
     site.converge()
-    neighbour = site.world.servers("demo-2")["demo-2-app-1"]
+    neighbour = site.backend.servers("demo-2")["demo-2-app-1"]
 
     site.file["fleet"] = "demo"
     site.converge()
     site.destroy()
 
-    assert site.world.servers("demo-2") == {"demo-2-app-1": neighbour}
+    assert site.backend.servers("demo-2") == {"demo-2-app-1": neighbour}
 
 
 def test_an_unowned_server_with_our_name_is_neither_taken_nor_doubled(sandbox_site):
     site = sandbox_site
     site.group("app", count=1)
     site.load()
-    site.world.create_foreign_server("demo-app-1")
+    site.backend.create_foreign_server("demo-app-1")
 
     refused(site, "app-1/server cannot have the server name demo-app-1.*adopt")
     site.destroy()
@@ -134,12 +134,12 @@ def test_apply_stops_if_the_plan_under_the_lease_differs(sandbox_site):
 
     with site.connect() as connection:
         approved = connection.plan()
-        site.world.delete_server(site.servers()["app-2"])
-        before = site.servers(), site.census()
+        site.backend.delete_server(site.servers()["app-2"])
+        before = site.servers(), site.resource_counts()
         with pytest.raises(FleetError, match=r"(?s)no longer what was approved.*app-2/server"):
             connection.apply(approved)
 
-    assert (site.servers(), site.census()) == before
+    assert (site.servers(), site.resource_counts()) == before
 
 
 def test_a_saved_plan_holds_no_secret_and_notices_when_one_changes(

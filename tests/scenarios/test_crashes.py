@@ -10,16 +10,19 @@ from tests.support.site import Site
 
 def declare_every_kind(site):
     """A new kind of resource joins this fleet. Load balancers have a like test of their own."""
-    world = site.world
+    backend = site.backend
     site.group(
         "app",
         count=1,
-        zones=[world.zones[1]],
-        nics=[world.nics[0], world.nics[1] | ({} if world.cloud == "gcp" else {"hotplug": True})],
+        zones=[backend.zones[1]],
+        nics=[
+            backend.nics[0],
+            backend.nics[1] | ({} if backend.cloud == "gcp" else {"hotplug": True}),
+        ],
         boot_volume={"size": 20},
         volumes={"data": {"size": 10}},
-        floating_ip=world.floating_ip,
-        server_group=world.server_group,
+        floating_ip=backend.floating_ip,
+        server_group=backend.server_group,
         allow=[{"port": 22, "from": ["192.0.2.0/24", "app"]}],
         metadata={"role": "web"},
     )
@@ -44,12 +47,12 @@ def limp(site, **intent):
 def test_a_crash_at_any_write_is_finished_by_the_next_run(sandbox_site, when, tmp_path):
     declare_every_kind(sandbox_site)
     sandbox_site.converge()
-    whole = sandbox_site.census()
+    whole = sandbox_site.resource_counts()
 
     for at in count(1):
         # A new cloud each time: EC2 keeps listing the instances of earlier rounds.
-        with type(sandbox_site.world)() as world:
-            if not live_through_crashes(Site(world, tmp_path), at, when, whole):
+        with type(sandbox_site.backend)() as backend:
+            if not live_through_crashes(Site(backend, tmp_path), at, when, whole):
                 break
     assert at > 8
 
@@ -67,17 +70,17 @@ def live_through_crashes(site, at, when, whole):
 
     declare_every_kind(site)
     crashed = crashes()
-    assert site.census() == whole, f"apply, write {at}"
+    assert site.resource_counts() == whole, f"apply, write {at}"
     old = site.servers()["app-1"]
 
     site.group("app", generation=1)
     crashed |= crashes()
     new = site.servers()["app-1"]
-    assert (site.census(), site.changes()) == (whole, {}), f"replace, write {at}"
+    assert (site.resource_counts(), site.changes()) == (whole, {}), f"replace, write {at}"
     assert new.id != old.id and lasting(new) == lasting(old), f"replace, write {at}"
 
     crashed |= crashes(destroy=True, delete_data=True)
-    assert not site.census(), f"destroy, write {at}"
+    assert not site.resource_counts(), f"destroy, write {at}"
     return crashed
 
 
@@ -86,25 +89,25 @@ def test_runs_that_each_die_after_one_write_still_get_there(site):
     declare_every_kind(site)
 
     assert limp(site) > 2
-    whole, old = site.census(), site.servers()["app-1"]
+    whole, old = site.resource_counts(), site.servers()["app-1"]
     assert site.changes() == {}
     assert len(old.ips) == 2 and len(old.floating_ips) == len(old.volumes) == 1
 
     site.group("app", generation=1)
     assert limp(site) > 2
     new = site.servers()["app-1"]
-    assert (site.changes(), site.census()) == ({}, whole)
+    assert (site.changes(), site.resource_counts()) == ({}, whole)
     assert new.id != old.id and lasting(new) == lasting(old)
 
     assert limp(site, destroy=True, delete_data=True) > 2
-    assert not site.census()
+    assert not site.resource_counts()
 
 
 def test_a_crash_loses_neither_a_requested_replacement_nor_the_zone(sandbox_site):
-    site, world = sandbox_site, sandbox_site.world
-    site.group("app", count=2, zone=world.zones[1], boot_volume={"size": 20})
+    site, backend = sandbox_site, sandbox_site.backend
+    site.group("app", count=2, zone=backend.zones[1], boot_volume={"size": 20})
     site.converge()
-    if world.cloud == "openstack":  # Elsewhere the file always gives the zone.
+    if backend.cloud == "openstack":  # Elsewhere the file always gives the zone.
         del site.file["groups"]["app"]["zone"]
         site.converge()
 
@@ -120,7 +123,7 @@ def test_a_crash_loses_neither_a_requested_replacement_nor_the_zone(sandbox_site
     assert limp(site) > 3
 
     for node, new in site.outputs()["nodes"].items():
-        assert new["zone"] == world.zones[1]
+        assert new["zone"] == backend.zones[1]
         assert new["instance_id"] != old[node]["instance_id"]
         assert new["root_volume_id"] != old[node]["root_volume_id"]
     assert sorted(site.servers()) == ["app-1", "app-2"]

@@ -41,7 +41,7 @@ def paused_roll(site, folder):
 
 
 def test_applies_that_start_together_make_one_fleet(site):
-    site.group("app", count=2, volumes={"data": {"size": 10}}, zone=site.world.zones[0])
+    site.group("app", count=2, volumes={"data": {"size": 10}}, zone=site.backend.zones[0])
     fleet, barrier = site.load(), threading.Barrier(3)
 
     def apply(_):
@@ -58,7 +58,7 @@ def test_applies_that_start_together_make_one_fleet(site):
     assert sorted(site.servers()) == ["app-1", "app-2"]
     assert site.changes() == {}
     site.destroy()
-    assert not site.census()
+    assert not site.resource_counts()
 
 
 def test_a_second_run_is_told_who_holds_the_lease(sandbox_site, tmp_path):
@@ -111,18 +111,18 @@ def test_a_signal_stops_new_work_and_frees_the_lease(site_on, number):
     site.group("app", count=2, nics=[{"network": "private"}, {"network": "be", "hotplug": True}])
     site.sandbox.settings.boot_time = 600
     with site.spawn("apply", "--yes") as run:
-        eventually(lambda: site.census()["servers"] == 2)
+        eventually(lambda: site.resource_counts()["servers"] == 2)
         run.send_signal(number)
         _, errors = run.communicate(timeout=60)
 
     assert run.returncode == 1 and "Traceback" not in errors
-    assert site.census() == {"servers": 2, "ports": 4}
+    assert site.resource_counts() == {"servers": 2, "ports": 4}
 
 
 def test_a_second_signal_exits_at_once(site_on):
     site = site_on("openstack")
     site.group("app", count=1)
-    hang = site.sandbox.inject(Fault("hang", seconds=600, **site.world.creating_a_server))
+    hang = site.sandbox.inject(Fault("hang", seconds=600, **site.backend.creating_a_server))
     with site.spawn("apply", "--yes") as run:
         eventually(lambda: hang.fired)
         run.terminate()
@@ -131,4 +131,4 @@ def test_a_second_signal_exits_at_once(site_on):
         assert run.wait(60) == 1
 
     site.converge()
-    assert site.census() == {"servers": 1, "ports": 1}
+    assert site.resource_counts() == {"servers": 1, "ports": 1}

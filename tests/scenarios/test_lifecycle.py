@@ -14,15 +14,15 @@ def touched(site):
 
 
 def test_a_fleet_grows_shrinks_heals_and_goes(site):
-    world = site.world
+    backend = site.backend
     site.group("app", count=3, metadata={"role": "web"}, volumes={"data": {"size": 10}})
-    site.group("app", zones=list(world.zones), nodes={"2": {"floating_ip": world.floating_ip}})
+    site.group("app", zones=list(backend.zones), nodes={"2": {"floating_ip": backend.floating_ip}})
     assert site.plan().is_new
-    assert not site.census(), "a plan writes nothing"
+    assert not site.resource_counts(), "a plan writes nothing"
 
     site.converge()
     first = site.servers()
-    assert [first[f"app-{n}"].zone for n in (1, 2, 3)] == [*world.zones, world.zones[0]]
+    assert [first[f"app-{n}"].zone for n in (1, 2, 3)] == [*backend.zones, backend.zones[0]]
     assert all(server.running and len(server.volumes) == 1 for server in first.values())
     assert len(first["app-2"].floating_ips) == 1
     for node, output in site.outputs()["nodes"].items():
@@ -42,10 +42,10 @@ def test_a_fleet_grows_shrinks_heals_and_goes(site):
     assert site.servers() == {node: grown[node] for node in ("app-1", "app-3", "app-4")}
     assert {found.id for found in site.plan().retained} == first["app-2"].volumes
 
-    world.delete_server(grown["app-1"])
-    world.stop_server(grown["app-3"])
-    world.set_metadata(grown["app-4"], "role", "edited")
-    world.set_metadata(grown["app-4"], "backup", "nightly")
+    backend.delete_server(grown["app-1"])
+    backend.stop_server(grown["app-3"])
+    backend.set_metadata(grown["app-4"], "role", "edited")
+    backend.set_metadata(grown["app-4"], "backup", "nightly")
     site.converge()
     healed = site.servers()
     assert healed["app-1"].id != grown["app-1"].id
@@ -56,12 +56,12 @@ def test_a_fleet_grows_shrinks_heals_and_goes(site):
     assert healed["app-4"].metadata == grown["app-4"].metadata | {"backup": "nightly"}
 
     site.destroy()
-    assert not site.census()
+    assert not site.resource_counts()
 
 
 def test_a_data_volume_outlives_its_node_and_returns_to_it(sandbox_site):
     site = sandbox_site
-    site.group("db", count=2, zones=list(site.world.zones), volumes={"data": {"size": 10}})
+    site.group("db", count=2, zones=list(site.backend.zones), volumes={"data": {"size": 10}})
     site.converge()
     before = site.servers()["db-2"]
 
@@ -82,7 +82,7 @@ def test_only_the_keys_that_we_added_go_when_the_file_drops_them(sandbox_site):
     site = sandbox_site
     site.group("app", count=1, metadata={"team": "red", "tier": "web"})
     site.converge()
-    site.world.set_metadata(site.servers()["app-1"], "backup", "nightly")
+    site.backend.set_metadata(site.servers()["app-1"], "backup", "nightly")
     assert site.changes() == {}
 
     site.group("app", metadata={"team": "blue"})
@@ -93,7 +93,7 @@ def test_only_the_keys_that_we_added_go_when_the_file_drops_them(sandbox_site):
 
 
 def test_a_new_zone_in_the_list_moves_nobody(sandbox_site):
-    site, (a, b) = sandbox_site, sandbox_site.world.zones
+    site, (a, b) = sandbox_site, sandbox_site.backend.zones
     site.group("app", count=2, zones=[a])
     site.converge()
 
@@ -121,19 +121,23 @@ def test_a_new_name_rebuilds_nothing(sandbox_site):
 
 
 def test_ignored_changes_leave_a_node_alone_but_shape_new_ones(sandbox_site):
-    site, world = sandbox_site, sandbox_site.world
+    site, backend = sandbox_site, sandbox_site.backend
     site.group(
         "app", count=1, user_data="#!/bin/sh\n", ignore_changes=["flavor", "user_data", "image"]
     )
     site.converge()
 
     site.group(
-        "app", count=2, flavor=world.flavors[1], image=world.images[1], user_data="#!/bin/bash\n"
+        "app",
+        count=2,
+        flavor=backend.flavors[1],
+        image=backend.images[1],
+        user_data="#!/bin/bash\n",
     )
     assert touched(site) == {"app-2"}
     site.converge()
 
-    assert [site.servers()[node].flavor for node in ("app-1", "app-2")] == list(world.flavors)
+    assert [site.servers()[node].flavor for node in ("app-1", "app-2")] == list(backend.flavors)
 
 
 def test_a_change_among_its_peers_never_replaces_a_node(sandbox_site):
@@ -161,13 +165,15 @@ class Example:
     """An example file, run as it is."""
 
     def __init__(self, site, name):
-        self.fleet, self.world = fleetform.load([EXAMPLES / name]), site.world
+        self.fleet, self.backend = fleetform.load([EXAMPLES / name]), site.backend
         if site.sandbox:
             site.sandbox.stock(self.fleet)
 
     def run(self, **intent):
-        url = self.world.sandbox and self.world.sandbox.url
-        with fleetform.Connection(self.fleet, sandbox=url, timing=self.world.timing) as connection:
+        url = self.backend.sandbox and self.backend.sandbox.url
+        with fleetform.Connection(
+            self.fleet, sandbox=url, timing=self.backend.timing
+        ) as connection:
             outcome = connection.apply(connection.plan(**intent), allow_destroy=True)
             assert outcome.ok, outcome.failed
             assert connection.plan(**intent).is_empty
@@ -178,7 +184,7 @@ class Example:
 
     def __exit__(self, *_):
         self.run(destroy=True, delete_data=True)
-        assert not +self.world.census(self.fleet.name)
+        assert not +self.backend.resource_counts(self.fleet.name)
 
 
 @pytest.fixture
@@ -188,7 +194,7 @@ def example(openstack_site, monkeypatch):
 
 
 def test_the_multi_nic_example_is_one_server_for_each_name(example, openstack_site):
-    sdk = openstack_site.world.sdk
+    sdk = openstack_site.backend.sdk
     with example("multi-nic.yaml"):
         (server,) = sdk.compute.servers(name="test-jammy2")
         nics = [
@@ -206,7 +212,7 @@ def test_the_multi_nic_example_is_one_server_for_each_name(example, openstack_si
 
 
 def test_the_volume_backed_example_has_all_its_parts(example, openstack_site):
-    sdk = openstack_site.world.sdk
+    sdk = openstack_site.backend.sdk
     with example("volume-backed.yaml") as nodes:
         server = sdk.compute.get_server(nodes["instance"]["instance_id"])
         ports = {port.name: port for port in sdk.network.ports(device_id=server.id)}
@@ -238,6 +244,6 @@ def test_the_volume_backed_example_has_all_its_parts(example, openstack_site):
 def test_the_other_examples_run_as_they_are(site_on, cloud, name, count):
     example = Example(site_on(cloud), name)
     with example as nodes:
-        servers = example.world.servers(example.fleet.name)
+        servers = example.backend.servers(example.fleet.name)
         assert len(servers) == count
         assert {node["instance_id"] for node in nodes.values()} == {s.id for s in servers.values()}

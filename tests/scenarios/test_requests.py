@@ -14,8 +14,8 @@ def requests_of(site, work):
 def test_a_plan_costs_the_same_for_two_nodes_and_for_twelve(sandbox_site):
     site, counts = sandbox_site, []
     for count in (2, 12):
-        site.group("app", count=count, zones=list(site.world.zones), boot_volume={"size": 20})
-        site.group("app", volumes={"data": {"size": 10}}, floating_ip=site.world.floating_ip)
+        site.group("app", count=count, zones=list(site.backend.zones), boot_volume={"size": 20})
+        site.group("app", volumes={"data": {"size": 10}}, floating_ip=site.backend.floating_ip)
         site.apply()
         counts.append(len(requests_of(site, site.plan)))
     assert counts[0] == counts[1] <= 25
@@ -46,7 +46,7 @@ def test_a_bulk_create_that_meets_a_fault_makes_each_port_once(site_on, kind):
 
     site.converge()
 
-    assert fault.fired and site.census() == {"servers": 12, "ports": 12}
+    assert fault.fired and site.resource_counts() == {"servers": 12, "ports": 12}
 
 
 def test_one_bad_port_in_a_bulk_create_fails_its_node_alone(site_on):

@@ -34,11 +34,11 @@ def replaced(old, new):
 
 
 def test_a_roll_killed_midway_resumes_with_never_more_than_one_node_down(site, log):
-    world = site.world
-    site.group("db", count=3, zones=list(world.zones), volumes={"data": {"size": 10}})
+    backend = site.backend
+    site.group("db", count=3, zones=list(backend.zones), volumes={"data": {"size": 10}})
     site.group("db", rollout=logging_gates(log))
     site.converge()
-    old, whole = site.servers(), site.census()
+    old, whole = site.servers(), site.resource_counts()
 
     def watch(run, until):
         deadline = time.monotonic() + 400
@@ -48,9 +48,9 @@ def test_a_roll_killed_midway_resumes_with_never_more_than_one_node_down(site, l
             if until(servers):
                 return
             assert time.monotonic() < deadline
-            time.sleep(world.timing.poll_limit)
+            time.sleep(backend.timing.poll_limit)
 
-    site.group("db", image=world.images[1])
+    site.group("db", image=backend.images[1])
     if site.sandbox:
         site.sandbox.settings.boot_time = 0.5
     with site.spawn("apply", "--yes", "--allow-destroy") as run:
@@ -75,7 +75,7 @@ def test_a_roll_killed_midway_resumes_with_never_more_than_one_node_down(site, l
             old[node].volumes,
         )
     assert lines(log) == [f"{gate} db-{n}" for n in (1, 2, 3) for gate in ("before", "ready")]
-    assert (site.changes(), site.census()) == ({}, whole)
+    assert (site.changes(), site.resource_counts()) == ({}, whole)
 
 
 def test_an_unready_node_stops_the_roll_and_every_rerun_until_it_is_ready(sandbox_site, tmp_path):
@@ -85,7 +85,7 @@ def test_an_unready_node_stops_the_roll_and_every_rerun_until_it_is_ready(sandbo
     site.converge()
     old = site.servers()
 
-    site.defaults["image"] = site.world.images[1]
+    site.defaults["image"] = site.backend.images[1]
     for _ in range(2):
         (failure,) = site.try_apply().failed
         assert failure.address.node == "app-1" and "No such file" in failure.message
@@ -123,7 +123,7 @@ def test_a_failed_before_command_leaves_the_node_up(sandbox_site):
 
 
 def test_resizes_roll_in_batches_and_keep_the_servers(sandbox_site, log):
-    site, large = sandbox_site, sandbox_site.world.flavors[1]
+    site, large = sandbox_site, sandbox_site.backend.flavors[1]
     site.group("app", count=3, rollout=logging_gates(log, batch=2))
     site.converge()
     old = site.servers()
@@ -160,11 +160,11 @@ def test_a_roll_waits_for_a_missing_node_of_its_group(sandbox_site):
     site = sandbox_site
     site.group("app", count=2)
     site.converge()
-    site.world.delete_server(site.servers()["app-2"])
+    site.backend.delete_server(site.servers()["app-2"])
     old = site.servers()
 
     site.group("app", generation=1)
-    site.sandbox.inject(Fault("error", status=400, times=None, **site.world.creating_a_server))
+    site.sandbox.inject(Fault("error", status=400, times=None, **site.backend.creating_a_server))
 
     assert not site.try_apply().ok
     assert site.servers() == old
@@ -206,8 +206,8 @@ def test_an_http_gate_waits_for_success(site_on):
 
 def test_a_tcp_gate_tries_the_address_of_the_node(site_on):
     site = site_on("openstack")
-    network = site.world.sdk.network.create_network(name="loopback")
-    site.world.sdk.network.create_subnet(
+    network = site.backend.sdk.network.create_network(name="loopback")
+    site.backend.sdk.network.create_subnet(
         network_id=network.id, cidr="127.0.0.0/24", ip_version=4, gateway_ip="127.0.0.254"
     )
     site.stocks = False

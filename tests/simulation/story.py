@@ -225,7 +225,7 @@ class Story:
         for name, group in self.groups.items():
             flavors = {servers[node]["flavor"]["original_name"] for node in self.members(name)}
             assert flavors == {group.get("flavor", FLAVORS[0])}
-        assert self.census() == +Counter(
+        assert self.resource_counts() == +Counter(
             servers=len(app + db),
             ports=len(app + db) + len(self.balancers),
             loadbalancers=len(self.balancers),
@@ -238,7 +238,7 @@ class Story:
     def finish(self):
         self.run(rough=True, destroy=True, delete_data=True)
         self.run(rough=False, destroy=True, delete_data=True)
-        assert not self.census()
+        assert not self.resource_counts()
 
     # Reading, without the product's own readers.
 
@@ -251,7 +251,7 @@ class Story:
         listed.sort(key=lambda server: server["status"] == "ACTIVE")
         return {server["name"].removeprefix("demo-"): server for server in listed}
 
-    def census(self):
+    def resource_counts(self):
         stock = ("default", "permit_all", "stranger")
         return +Counter(
             {

@@ -3,8 +3,8 @@ from textwrap import dedent
 
 import pytest
 
+from fleetform.loading import load
 from fleetform.model.problems import FleetError
-from fleetform.spec import load
 
 DEFAULTS = {
     "openstack": "{flavor: small, image: jammy, nics: [{network: private}]}",

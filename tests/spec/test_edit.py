@@ -4,9 +4,17 @@ from pathlib import Path
 
 import pytest
 
+from fleetform.loading import load
 from fleetform.model.problems import FleetError
-from fleetform.spec import load
-from fleetform.spec.edit import remove, scale
+from fleetform.spec import edit
+
+
+def scale(paths, group, count):
+    return edit.scale(load(paths), group, count)
+
+
+def remove(paths, node):
+    return edit.remove(load(paths), node)
 
 
 def tail(path):

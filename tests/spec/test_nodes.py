@@ -1,6 +1,6 @@
 import pytest
 
-from fleetform.spec import load
+from fleetform.loading import load
 from fleetform.spec.report import Report
 
 

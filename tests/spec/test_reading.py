@@ -5,8 +5,8 @@ import re
 import pytest
 from ruamel.yaml import YAML
 
+from fleetform.loading import load
 from fleetform.model.problems import FleetError
-from fleetform.spec import load
 from fleetform.spec.source import read_text
 
 SAVED = {

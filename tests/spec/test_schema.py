@@ -2,12 +2,13 @@ import pytest
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
+from fleetform.clouds import PROVIDERS
 from fleetform.spec.schema import json_schema
 
 
 @pytest.fixture(scope="module")
 def schema():
-    return json_schema()
+    return json_schema(list(PROVIDERS.values()))
 
 
 def accepts(schema, text):

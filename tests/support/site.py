@@ -11,16 +11,26 @@ import fleetform
 
 
 class Site:
-    def __init__(self, world, folder):
-        self.world, self.sandbox, self.timing = world, world.sandbox, world.timing
+    def __init__(self, backend, folder):
+        self.backend, self.sandbox, self.timing = backend, backend.sandbox, backend.timing
         self.path = folder / "fleet.yaml"
         self.events = []
         # The lab is shared, so each test's fleet there has a name of its own.
-        name = "demo" if world.sandbox else f"t{secrets.token_hex(4)}"
-        defaults = {"flavor": world.flavors[0], "image": world.images[0], "nics": [world.nics[0]]}
-        defaults |= world.defaults
+        name = "demo" if backend.sandbox else f"t{secrets.token_hex(4)}"
+        defaults = {
+            "flavor": backend.flavors[0],
+            "image": backend.images[0],
+            "nics": [backend.nics[0]],
+        }
+        defaults |= backend.defaults
         self.file = copy.deepcopy(
-            {"fleet": name, "cloud": world.cloud, **world.head, "defaults": defaults, "groups": {}}
+            {
+                "fleet": name,
+                "cloud": backend.cloud,
+                **backend.head,
+                "defaults": defaults,
+                "groups": {},
+            }
         )
 
     @property
@@ -86,11 +96,11 @@ class Site:
 
     def servers(self):
         """Return what an independent client sees, by node where the default name is used."""
-        found = self.world.servers(self.name)
+        found = self.backend.servers(self.name)
         return {name.removeprefix(f"{self.name}-"): server for name, server in found.items()}
 
-    def census(self):
-        return +self.world.census(self.name)
+    def resource_counts(self):
+        return +self.backend.resource_counts(self.name)
 
     def spawn(self, *args):
         """Start the real command line on this site's cloud."""
@@ -107,8 +117,8 @@ class Site:
         )
 
     def clean_up(self):
-        keep = ("fleet", "id", "cloud", *self.world.head)
+        keep = ("fleet", "id", "cloud", *self.backend.head)
         self.file = {key: self.file[key] for key in keep if key in self.file}
         self.file["groups"] = {"none": {"count": 0}}
-        self.file["defaults"] = {"flavor": "x", "image": "x", "nics": [self.world.nics[0]]}
+        self.file["defaults"] = {"flavor": "x", "image": "x", "nics": [self.backend.nics[0]]}
         self.try_apply(destroy=True, delete_data=True)

@@ -14,5 +14,5 @@ def desk_on(site_on, monkeypatch, capsys):
 
     yield start
     for desk in desks:
-        if desk.used_tofu and desk.world.cloud == "gcp":
-            desk.world.judge.faults.clear()  # The provider's requests are not ours to judge.
+        if desk.used_tofu and desk.backend.cloud == "gcp":
+            desk.backend.judge.faults.clear()  # The provider's requests are not ours to judge.

@@ -8,7 +8,7 @@ TEXT = '#!/bin/sh\necho "${HOME}" %{ if x } $${a} \\n é 😀\n\n  indented ${\n
 def with_balancer(site, targets="app"):
     site.file["load_balancers"] = {
         "gate": {
-            **site.world.balancer,
+            **site.backend.balancer,
             "per_node": {"ssh": {"targets": [targets], "first_port": 2200, "target_port": 22}},
             "services": {
                 "web": {"targets": [targets], "port": 80, "health": {"http": "/healthz"}},
@@ -19,25 +19,25 @@ def with_balancer(site, targets="app"):
 
 def rich(site):
     """A group behind a balancer, and a volume-booted, two-port, grouped server."""
-    world = site.world
+    backend = site.backend
     site.defaults["metadata"] = {"role": "{{ node }}"}
     site.group(
         "app",
         count=2 if site.sandbox else 1,
-        zones=list(world.zones),
+        zones=list(backend.zones),
         user_data=TEXT,
         allow=[{"port": 22, "from": ["192.0.2.0/24", "db"]}, {"protocol": "icmp", "from": "db"}],
     )
     site.file["nodes"] = {
         "db": {
-            "zone": world.zones[0],
-            "nics": list(world.nics),
-            "boot_volume": {"size": 1 if world.cloud == "openstack" else 30},
+            "zone": backend.zones[0],
+            "nics": list(backend.nics),
+            "boot_volume": {"size": 1 if backend.cloud == "openstack" else 30},
             "volumes": {"data": {"size": 1}},
-            "floating_ip": world.floating_ip,
-            "server_group": world.server_group,
+            "floating_ip": backend.floating_ip,
+            "server_group": backend.server_group,
             "ssh_keys": {"ops": KEY},
-            **OWN[world.cloud],
+            **OWN[backend.cloud],
         }
     }
     with_balancer(site)

@@ -25,7 +25,7 @@ class Ran:
 
 class Desk:
     def __init__(self, site, monkeypatch, capsys):
-        self.site, self.world, self.folder = site, site.world, site.path.parent
+        self.site, self.backend, self.folder = site, site.backend, site.path.parent
         self._capsys, self.used_tofu = capsys, False
         monkeypatch.chdir(self.folder)
         if site.sandbox:

@@ -9,8 +9,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from fleetform.cli import main
+from fleetform.loading import load
 from fleetform.model.problems import FleetError
-from fleetform.spec import load
 from fleetform.terraform.convert import convert, instance_module, spellings
 
 INPUTS = Path(__file__).parent / "inputs"

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+from fleetform.clouds.openstack.settings import Settings
 from fleetform.spec.keys import fields, has_setting
-from fleetform.spec.settings.openstack import Settings
 from fleetform.terraform.convert import convert
 from fleetform.terraform.convert.instance_module import INPUTS, REFUSED
 
@@ -103,15 +103,15 @@ def test_defaults_that_are_not_written_out_are_ours_too():
 
 def test_a_converted_call_applies_and_has_every_output(site_on, tmp_path):
     site = site_on("openstack")
-    world = site.world
+    backend = site.backend
     (tmp_path / "main.tf").write_text(f"""
         module "one" {{
           source      = "atlet99/instance-module/openstack"
           name        = "one"
-          flavor_name = "{world.flavors[0]}"
-          image_name  = "{world.images[0]}"
+          flavor_name = "{backend.flavors[0]}"
+          image_name  = "{backend.images[0]}"
           volume_type = null
-          ports       = [{{ name = "eth0", network_id = "{world.nics[0]["network"]}" }}]
+          ports       = [{{ name = "eth0", network_id = "{backend.nics[0]["network"]}" }}]
         }}
         """)
     site.file = YAML(typ="safe").load(convert(tmp_path / "main.tf", name="demo").text)

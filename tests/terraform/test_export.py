@@ -17,7 +17,7 @@ def pins(desk):
 @pytest.mark.parametrize("cloud", CLOUDS)
 def test_offline_a_node_keeps_its_zone_and_port_whatever_happens_to_the_others(desk_on, cloud):
     desk = desk_on(cloud)
-    site, (first, second) = desk.site, desk.world.zones
+    site, (first, second) = desk.site, desk.backend.zones
     site.group("app", count=3, zones=[first, second])
     with_balancer(site)
     desk.export("--offline")

@@ -7,9 +7,9 @@ from textwrap import dedent
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from fleetform.spec.loader import load_edited
-from fleetform.spec.settings.openstack import Settings
-from fleetform.terraform.fleet_file import Machine, Reference, Template, write
+from fleetform.clouds.openstack.settings import Settings
+from fleetform.loading import load_edited
+from fleetform.terraform.fleet_file import DraftNode, Reference, Template, write
 
 HEAD = {"fleet": "shop", "cloud": "openstack"}
 BASE = {"flavor": "small", "image": "jammy", "nics": [{"network": "lan"}]}
@@ -20,7 +20,7 @@ def loaded(text):
 
 
 def numbered(group, number, **more):
-    return Machine(f"{group}-{number}", BASE | more, group, number)
+    return DraftNode(f"{group}-{number}", BASE | more, group, number)
 
 
 def test_shared_settings_rise_and_gaps_are_retired():
@@ -63,7 +63,7 @@ def test_shared_settings_rise_and_gaps_are_retired():
 def test_nic_names_become_one_template_in_nic_defaults():
     def machine(key, *networks):
         nics = [{"network": network, "name": f"{network}0.{key}"} for network in networks]
-        return Machine(key, BASE | {"name": key, "nics": nics})
+        return DraftNode(key, BASE | {"name": key, "nics": nics})
 
     text = write(HEAD, [machine("one", "lan"), machine("two", "lan", "san")])
 
@@ -153,7 +153,7 @@ def test_each_node_loads_with_the_settings_that_went_in(where, shapes, pattern, 
         key = f"{group}-{number}" if group and shape else f"{group}.{number}"
         name = pattern.format(key=key, group=group, number=number)
         given = shapes[shape % len(shapes)] | {"name": name}
-        machines.append(Machine(key, given, group, number, [comment]))
+        machines.append(DraftNode(key, given, group, number, [comment]))
 
     nodes = loaded(write(HEAD, machines)).nodes()
 

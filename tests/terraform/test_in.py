@@ -44,7 +44,12 @@ def built(desk_on):
 def adopted(desk, state="tf/terraform.tfstate"):
     """Adopt, see that only marks have changed, and return the file that was written."""
     site, path = desk.site, desk.folder / state
-    before = path.read_bytes(), _shape(site), site.census(), desk.world.forwards(site.name)
+    before = (
+        path.read_bytes(),
+        _shape(site),
+        site.resource_counts(),
+        desk.backend.forwards(site.name),
+    )
 
     ran = desk.run("adopt", state, "--name", site.name, "--yes")
 
@@ -53,8 +58,8 @@ def adopted(desk, state="tf/terraform.tfstate"):
     assert before == (
         path.read_bytes(),
         _shape(site),
-        site.census(),
-        desk.world.forwards(site.name),
+        site.resource_counts(),
+        desk.backend.forwards(site.name),
     )
     assert "hunter2" not in ran.said + site.path.read_text()
     return YAML(typ="safe").load(site.path), ran
@@ -104,10 +109,10 @@ def test_counted_nodes_keep_their_numbers_and_balancer_ports(built, cloud):
     }
     assert "user_data of front-0, front-1 may be secret" in ran.said
     # What Terraform could not do: take out one node, and move no other's port.
-    forwards = desk.world.forwards(desk.site.name)
+    forwards = desk.backend.forwards(desk.site.name)
     desk.run("remove", "front-0")
     desk.run("apply", "--yes", "--allow-destroy")
-    assert desk.world.forwards(desk.site.name) == {port: forwards[port] for port in (2201, 2202)}
+    assert desk.backend.forwards(desk.site.name) == {port: forwards[port] for port in (2201, 2202)}
 
 
 @pytest.mark.live

@@ -36,12 +36,12 @@ def write_state(desk, *resources):
 
 def handed_over(desk):
     """Release the site's fleet, and return a state that holds all of it."""
-    site, forms = desk.site, bridge_for(desk.world.cloud).forms
+    site, forms = desk.site, bridge_for(desk.backend.cloud).forms
     site.converge()
     found, blocks = site.plan().found, {}
     for address, each in found.items():
         values = {"id": each.id}
-        if site.world.cloud == "gcp":
+        if site.backend.cloud == "gcp":
             values = {"id": each.raw["selfLink"].partition("/v1/")[2], "instance_id": each.id}
         elif address.kind == "server":
             values["network"] = [{"port": f.id} for a, f in found.items() if a.kind == "port"]
@@ -56,13 +56,13 @@ def handed_over(desk):
 
 def small(desk):
     desk.site.group("app", count=2, volumes={"data": {"size": 1}})
-    desk.site.defaults["floating_ip"] = desk.world.floating_ip
+    desk.site.defaults["floating_ip"] = desk.backend.floating_ip
     return desk
 
 
 def shape(site):
     servers = {name: vars(server) | {"metadata": None} for name, server in site.servers().items()}
-    return servers, site.census(), site.world.forwards(site.name)
+    return servers, site.resource_counts(), site.backend.forwards(site.name)
 
 
 @pytest.mark.parametrize("cloud", CLOUDS)
@@ -88,7 +88,7 @@ def test_release_takes_the_marks_off_and_changes_nothing_else(desk_on, cloud):
 
 def test_a_server_group_keeps_its_mark_and_is_not_deleted_while_others_are_in_it(desk_on):
     desk = desk_on("openstack")
-    site, compute = desk.site, desk.world.sdk.compute
+    site, compute = desk.site, desk.backend.sdk.compute
     site.group("app", count=2, server_group="anti-affinity")
     site.converge()
     # As after a release that was killed half-way.
@@ -119,7 +119,7 @@ def test_adopt_into_a_file_of_ones_own_shows_what_the_next_plan_would_do(desk_on
     with_balancer(desk.site)
     desk.site.group("app", user_data="what the cloud cannot show")
     path = handed_over(desk)
-    desk.site.group("app", flavor=desk.world.flavors[1])
+    desk.site.group("app", flavor=desk.backend.flavors[1])
     desk.site.load()
     before, text = shape(desk.site), desk.site.path.read_text()
 
@@ -149,7 +149,7 @@ def test_a_second_adopt_takes_in_a_secret_but_hides_no_other_change(desk_on):
 def test_a_killed_adopt_leaves_nothing_for_apply_to_harm_and_a_rerun_finishes(desk_on, cloud):
     desk = desk_on(cloud)
     site = desk.site
-    site.group("app", count=1, volumes={"data": {"size": 1}}, floating_ip=desk.world.floating_ip)
+    site.group("app", count=1, volumes={"data": {"size": 1}}, floating_ip=desk.backend.floating_ip)
     if cloud == "openstack":
         with_balancer(site)
         del site.file["load_balancers"]["gate"]["services"]
@@ -214,7 +214,7 @@ def test_instances_that_share_a_name_keep_it(desk_on):
     desk.site.group("app", count=1)
     desk.site.load()  # Stocks the sandbox.
     desk.site.path.unlink()
-    ids = [desk.world.create_foreign_server("twin") for _ in range(2)]
+    ids = [desk.backend.create_foreign_server("twin") for _ in range(2)]
     instances = {number: {"id": id_} for number, id_ in zip((0, 2), ids, strict=True)}
     path = write_state(desk, resource("aws_instance", "web", instances))
 
@@ -292,7 +292,7 @@ def test_a_balancer_that_also_leads_elsewhere_is_left_to_terraform(desk_on):
 
     assert "is left to Terraform: the members behind port" in ran.said
     assert desk.site.plan().is_empty
-    assert not any(each.description for each in desk.world.sdk.load_balancer.listeners())
+    assert not any(each.description for each in desk.backend.sdk.load_balancer.listeners())
 
 
 def test_a_plan_loads_nothing_of_the_bridge(desk_on):

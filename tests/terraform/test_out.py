@@ -30,7 +30,7 @@ def test_terraform_imports_a_running_fleet_and_changes_nothing(desk_on, cloud, m
     imports, others = planned(tofu)
 
     assert others == ""
-    assert len(imports) >= site.census()["servers"] + 10
+    assert len(imports) >= site.resource_counts()["servers"] + 10
     tofu.run("apply", "tofu.plan")
     assert site.servers() == servers
     for key, node in json.loads(tofu.run("output", "-json", "nodes").stdout).items():

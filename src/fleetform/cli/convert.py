@@ -36,7 +36,7 @@ def convert(
       fleetform convert main.tf --cloud aws --name shop
     """
     from fleetform.render import lines
-    from fleetform.spec.settings.base import Refusal, identifier
+    from fleetform.spec.settings.base import ValidationError, identifier
     from fleetform.terraform import convert as converter
 
     if options.files or options.vars:
@@ -45,8 +45,8 @@ def convert(
         raise FleetError(Problem("convert takes no -f or --var", cause, fix))
     try:
         name = name if name is None else identifier(name)
-    except Refusal as refusal:
-        raise FleetError(*(Problem(f.summary, f.cause, f.fix) for f in refusal.faults)) from None
+    except ValidationError as error:
+        raise FleetError(*(Problem(f.summary, f.cause, f.fix) for f in error.problems)) from None
     conversion = converter.convert(source, cloud, name)
     terminal.result(conversion.text.removesuffix("\n"))
     terminal.show(lines.problems(conversion.notes, terminal.width(), "To do"), stderr=True)

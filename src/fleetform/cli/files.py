@@ -12,6 +12,7 @@ from fleetform.cli import terminal
 from fleetform.cli.common import AsJson, Options
 from fleetform.cli.sandbox import Cloud
 from fleetform.cli.starter import SCHEMA_FILE, starter
+from fleetform.clouds import PROVIDERS
 from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.render.words import CLOUD_TITLES, counted, printable, spans
 
@@ -42,7 +43,9 @@ def init(
         fix = "Edit it, or name another with -f FILE."
         raise FleetError(Problem("The file is there already", "", fix, Location(str(path))))
     beside = path.with_name(SCHEMA_FILE)
-    also = write_new(beside, json.dumps(json_schema(), separators=(",", ":")) + "\n")
+    also = write_new(
+        beside, json.dumps(json_schema(list(PROVIDERS.values())), separators=(",", ":")) + "\n"
+    )
     terminal.say(f"Wrote {path}{f', and {beside} for your editor' if also else ''}.")
     flag = f" -f {path}" if options.files else ""
     terminal.say(f"Try it with no cloud account: fleetform apply --sandbox{flag}", stderr=True)
@@ -78,7 +81,7 @@ def schema(options: Options) -> None:
     """
     from fleetform.spec.schema import json_schema
 
-    terminal.result_json(json_schema())
+    terminal.result_json(json_schema(list(PROVIDERS.values())))
 
 
 def scale(
@@ -95,8 +98,8 @@ def scale(
     """
     from fleetform.spec import edit
 
-    before = set(options.load().members)
-    _report(options, before, edit.scale(options.paths, group, count, options.vars))
+    fleet = options.load()
+    _report(options, set(fleet.members), edit.scale(fleet, group, count, options.vars))
 
 
 def remove(
@@ -112,8 +115,8 @@ def remove(
     """
     from fleetform.spec import edit
 
-    before = set(options.load().members)
-    _report(options, before, edit.remove(options.paths, node, options.vars))
+    fleet = options.load()
+    _report(options, set(fleet.members), edit.remove(fleet, node, options.vars))
 
 
 def _report(options: Options, before: set[str], path: Path) -> None:
@@ -126,12 +129,12 @@ def _report(options: Options, before: set[str], path: Path) -> None:
 
 
 def fleet_name(given: str | None, path: Path) -> str:
-    from fleetform.spec.settings.base import Refusal, identifier
+    from fleetform.spec.settings.base import ValidationError, identifier
 
     try:
         return _name_after(path) if given is None else identifier(given)
-    except Refusal as refusal:
-        raise FleetError(*(Problem(f.summary, f.cause, f.fix) for f in refusal.faults)) from None
+    except ValidationError as error:
+        raise FleetError(*(Problem(f.summary, f.cause, f.fix) for f in error.problems)) from None
 
 
 def _name_after(path: Path) -> str:

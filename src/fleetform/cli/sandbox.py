@@ -5,16 +5,20 @@ import signal
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from fleetform.cli import local, terminal
 from fleetform.cli.common import DEFAULT_FILE, Options, duration_option
+from fleetform.clouds import PROVIDERS
 from fleetform.model.problems import FleetError, Problem
 from fleetform.render.words import CLOUD_TITLES
 
-Cloud = Literal["openstack", "aws", "gcp"]
+if TYPE_CHECKING:
+    Cloud = str
+else:
+    Cloud = Literal[*PROVIDERS]
 Data = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Where the data is, by default .fleetform/sandbox."),

@@ -19,7 +19,7 @@ from fleetform.render.words import counted, place, spans
 if TYPE_CHECKING:
     from fleetform import Connection
     from fleetform.model.plan import Target
-    from fleetform.model.resource import Found
+    from fleetform.model.resource import Observed
     from fleetform.terraform.adopt import Adoption
 
 
@@ -50,7 +50,7 @@ def adopt(
       fleetform adopt terraform.tfstate
       fleetform adopt state.json --name shop -f shop.yaml
     """
-    from fleetform.spec.loader import load_edited
+    from fleetform.loading import load_edited
     from fleetform.spec.secrets import redactor
     from fleetform.terraform import adopt as adopting
     from fleetform.terraform import removed, state
@@ -187,7 +187,7 @@ def _heading(title: str, target: "Target") -> None:
     terminal.result("")
 
 
-def _resources(found: Iterable["Found[Any]"]) -> None:
+def _resources(found: Iterable["Observed[Any]"]) -> None:
     nodes: dict[str, list[str]] = defaultdict(list)
     for each in found:
         nodes[each.address.role] += filter(None, [each.address.node])

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from fleetform.model.address import Address
-from fleetform.spec import Fleet, Node
+from fleetform.spec.fleet import Fleet
+from fleetform.spec.node import Node
 
 
 def rules_address(fleet: Fleet, node: Node, kind: str) -> Address:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fleetform.engine.cloud import Cloud
 from fleetform.model.address import Address
 from fleetform.model.problems import FleetError, Problem
-from fleetform.spec import Fleet
+from fleetform.spec.fleet import Fleet
 
 
 def node_ports(cloud: Cloud, node: str) -> dict[str, int]:

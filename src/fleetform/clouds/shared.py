@@ -9,8 +9,9 @@ from fleetform.engine.cloud import Cloud
 from fleetform.model.address import Address, Lookup
 from fleetform.model.plan import Change
 from fleetform.model.problems import Location, Problem, suggest
-from fleetform.model.resource import Found, State
-from fleetform.spec import Fleet, Node
+from fleetform.model.resource import Observed, State
+from fleetform.spec.fleet import Fleet
+from fleetform.spec.node import Node
 
 T = TypeVar("T")
 
@@ -55,7 +56,7 @@ def failed(text: str, summary: str, cause: str, fix: str, at: Location) -> Looku
     return Lookup("", text, Problem(summary, cause, fix, at))
 
 
-def kept_twin(cloud: Cloud, change: Change) -> Found[Any] | None:
+def kept_twin(cloud: Cloud, change: Change) -> Observed[Any] | None:
     """If a change deletes one of two resources with the same mark, return the other."""
     kept = cloud.live.get(change.address)
     if kept and change.found and change.found.id != kept.id:

@@ -13,7 +13,7 @@ from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Resource
 from fleetform.model.values import digest
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 
 Body = dict[str, Any]
 C = TypeVar("C", bound=Cloud)
@@ -71,7 +71,7 @@ def block(**body: Any) -> Blocks:
 
 
 @dataclass(frozen=True)
-class Item:
+class ExportedResource:
     """One instance of a Terraform resource."""
 
     type: str
@@ -82,7 +82,7 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Form:
+class TerraformMapping:
     """One kind in Terraform. `export` writes this type, and `adopt` looks for it."""
 
     type: str
@@ -95,26 +95,28 @@ class Form:
     # Whatever else differs after an import, such as the place of the mark.
     differs: Callable[[Any, Any], Iterable[str]] = lambda export, resource: ()
     # What Terraform keeps as resources of their own, such as attachments.
-    beside: Callable[[Any, Any], Iterable[Item]] = lambda export, resource: ()
+    beside: Callable[[Any, Any], Iterable[ExportedResource]] = lambda export, resource: ()
     import_id: Callable[[Any, Any], str] = lambda export, found: found.id
     # What `release` must say of a mark that stays, and whether it cannot even be overruled.
     stays: str = ""
     fixed: bool = False
 
-    def items(self, export: "Export[Any]", resource: Resource) -> Iterator[Item]:
+    def items(self, export: "Export[Any]", resource: Resource) -> Iterator[ExportedResource]:
         if (rest := self.rest(export, resource)) is not None:
             yield self._item(export, resource, rest)
         yield from self.beside(export, resource)
 
-    def _item(self, export: "Export[Any]", resource: Resource, rest: Body) -> Item:
+    def _item(self, export: "Export[Any]", resource: Resource, rest: Body) -> ExportedResource:
         same = {name: _plain(getattr(resource, own)) for own, name in self.same.items()}
         # A reader looks for the name first.
         body = {"name": None} | same | rest
         if not (found := export.cloud.live.get(resource.address)):
-            return Item(self.type, resource.address, body)
+            return ExportedResource(self.type, resource.address, body)
         lost = (name for name in self.lost if _is_set(body.get(name)))
         ignore = (*lost, *self.differs(export, found))
-        return Item(self.type, resource.address, body, self.import_id(export, found), ignore)
+        return ExportedResource(
+            self.type, resource.address, body, self.import_id(export, found), ignore
+        )
 
 
 def _is_set(value: Any) -> bool:
@@ -130,7 +132,7 @@ def _plain(value: Any) -> Any:
 
 
 def keys_of(argument: str, keys: Iterable[str]) -> list[str]:
-    """Name some keys of a map, as Item.ignore takes them."""
+    """Name some keys of a map, as ExportedResource.ignore takes them."""
     return [f"{argument}[{key}" for key in keys]
 
 
@@ -144,7 +146,7 @@ class Export(Generic[C]):
     pins: dict[str, Any] = field(default_factory=dict)
 
     def pin(self, address: Address, name: str, read: Callable[[Any], Any], asked: Any = "") -> Any:
-        """Return what the cloud chose, as read from the Found or else from the last export.
+        """Return what the cloud chose, as read from the Observed or else from the last export.
 
         The pin lapses when the file changes what it `asked` for.
         """
@@ -172,7 +174,7 @@ class Export(Generic[C]):
 
 
 @dataclass(frozen=True)
-class Entry:
+class StateEntry:
     """One instance of a managed resource in a Terraform state."""
 
     modules: tuple[tuple[str, str | int | None], ...]  # Each call's name and index.
@@ -187,24 +189,24 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class State:
-    entries: tuple[Entry, ...]
+class TerraformState:
+    entries: tuple[StateEntry, ...]
     secrets: frozenset[str] = field(repr=False)
 
-    def of(self, type_: str) -> dict[str, Entry]:
+    def of(self, type_: str) -> dict[str, StateEntry]:
         """Return the entries of one type, by id."""
         return self._by_type.get(type_, {})
 
     @cached_property
-    def _by_type(self) -> dict[str, dict[str, Entry]]:
-        entries: dict[str, dict[str, Entry]] = {}
+    def _by_type(self) -> dict[str, dict[str, StateEntry]]:
+        entries: dict[str, dict[str, StateEntry]] = {}
         for entry in self.entries:
             entries.setdefault(entry.type, {})[entry.id] = entry
         return entries
 
 
 @dataclass(frozen=True)
-class Part:
+class Candidate:
     """Something in the cloud that could bear a mark."""
 
     kind: str
@@ -218,31 +220,31 @@ class Part:
 
 
 @dataclass
-class Server:
+class DiscoveredServer:
     """A server of the state, as the cloud shows it."""
 
-    entry: Entry
-    own: Part
+    entry: StateEntry
+    own: Candidate
     settings: Body  # In the fleet file's spelling.
     group: str | None = None
-    parts: list[Part] = field(default_factory=list)
+    parts: list[Candidate] = field(default_factory=list)
     withheld: list[str] = field(default_factory=list)  # Settings that may hold secrets.
     unspoken: list[str] = field(default_factory=list)  # Arguments that the file has no word for.
 
 
 @dataclass
-class Survey:
+class Discovery:
     head: Body
-    servers: list[Server]
+    servers: list[DiscoveredServer]
     notes: list[str] = field(default_factory=list)
 
 
 @dataclass
-class Fronts:
+class DiscoveredBalancers:
     """The balancers of a state: their settings, and their parts under the drafted addresses."""
 
     settings: Body = field(default_factory=dict)
-    parts: list[tuple[Address, Part]] = field(default_factory=list)
+    parts: list[tuple[Address, Candidate]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -252,9 +254,9 @@ class Bridge(ABC, Generic[C]):
     provider: ClassVar[str]
     source: ClassVar[str]
     version: ClassVar[str]
-    forms: ClassVar[Mapping[str, Form]]  # By Address.kind.
+    forms: ClassVar[Mapping[str, TerraformMapping]]  # By Address.kind.
     # Types that only join two things, each with the attributes that name what it goes with.
-    joints: ClassVar[Mapping[str, tuple[str, ...]]]
+    attachments: ClassVar[Mapping[str, tuple[str, ...]]]
 
     @abstractmethod
     def imagine(self, export: Export[C]) -> None:
@@ -276,16 +278,18 @@ class Bridge(ABC, Generic[C]):
     def listener_port(self, listener: Address) -> Any: ...
 
     @abstractmethod
-    def head(self, servers: list[Entry]) -> Body:
+    def head(self, servers: list[StateEntry]) -> Body:
         """Return the region and project that a state's servers are in, as far as it tells."""
 
     @abstractmethod
-    async def survey(self, cloud: C, state: State) -> Survey:
+    async def survey(self, cloud: C, state: TerraformState) -> Discovery:
         """Read the state's servers from a cloud that has been observed. Skip those gone."""
 
-    async def fronts(self, cloud: C, state: State, nodes: Mapping[str, Server]) -> Fronts:
+    async def fronts(
+        self, cloud: C, state: TerraformState, nodes: Mapping[str, DiscoveredServer]
+    ) -> DiscoveredBalancers:
         """Read the balancers that lead to these nodes, under the names that the file has."""
-        return Fronts()
+        return DiscoveredBalancers()
 
 
 def bridge_for(cloud: str) -> Bridge[Any]:

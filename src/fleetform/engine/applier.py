@@ -7,13 +7,13 @@ from fleetform.engine import converge, gates
 from fleetform.engine.calls import CloudError, log
 from fleetform.engine.cloud import Cloud
 from fleetform.engine.order import Step
-from fleetform.engine.planner import DOOMED, is_rebuilt
+from fleetform.engine.planner import TAINTED, is_rebuilt
 from fleetform.engine.records import add_record, remove_records
 from fleetform.model.address import Address
 from fleetform.model.events import Event, Listener, Outcome, Phase
 from fleetform.model.plan import ROLL, Action, Plan
 from fleetform.model.problems import FleetError
-from fleetform.model.resource import Found, Machine, State
+from fleetform.model.resource import Machine, Observed, State
 from fleetform.model.values import digest
 
 
@@ -24,7 +24,7 @@ class Applier:
         # Each step's result is None, or the failure that stopped it.
         self.tasks: dict[Step, asyncio.Task[Step | None]] = {}
 
-    async def doom(self) -> None:
+    async def taint(self) -> None:
         """Write `--replace` into the marks, disks first, so that a later run carries it on."""
         chosen = [
             change.found
@@ -37,7 +37,7 @@ class Applier:
         ]
         for found in sorted(chosen, key=lambda found: isinstance(found.resource, Machine)):
             kind = self.cloud.kinds[found.address.kind]
-            await kind.write_mark(found, found.mark.noting(**{DOOMED: "yes"}))
+            await kind.write_mark(found, found.mark.noting(**{TAINTED: "yes"}))
 
     async def run(self, steps: list[Step]) -> None:
         """`steps` lists each one after those that it waits for."""
@@ -88,7 +88,7 @@ class Applier:
     async def _stage(self, verb: str, address: Address) -> None:
         cloud = self.cloud
         cloud.calls.fence()
-        server: Found[Machine] | None = cloud.live.get(Address(address.node, "server"))
+        server: Observed[Machine] | None = cloud.live.get(Address(address.node, "server"))
         identity = digest(server.id, "") if server else ""
         if verb == "finish":
             await remove_records(cloud, lambda mark: mark.address == address)

@@ -14,8 +14,9 @@ from fleetform.model.address import Address, Ref
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change, Diff, Observation, Record
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Found, Resource, State
-from fleetform.spec import Fleet, Node
+from fleetform.model.resource import Observed, Resource, State
+from fleetform.spec.fleet import Fleet
+from fleetform.spec.node import Node
 
 R = TypeVar("R", bound=Resource)
 
@@ -23,7 +24,7 @@ R = TypeVar("R", bound=Resource)
 @dataclass(frozen=True)
 class Update(Generic[R]):
     desired: R
-    found: Found[R]
+    found: Observed[R]
     diffs: Mapping[str, Diff]
     interim_mark: Mark
     mark: Mark
@@ -42,19 +43,19 @@ class Kind(ABC, Generic[R]):
         self._finder = Poller(self._by_address, calls.timing)
 
     @abstractmethod
-    async def poll(self, ids: Collection[str] | None) -> Mapping[str, Found[R]]:
+    async def poll(self, ids: Collection[str] | None) -> Mapping[str, Observed[R]]:
         """Return, by id, at least those of `ids` that exist; for None, all of the fleet's."""
 
     @abstractmethod
-    async def create(self, desired: R, mark: Mark) -> str | Found[R]:
+    async def create(self, desired: R, mark: Mark) -> str | Observed[R]:
         """Return the new resource's id or, to save a poll, the resource itself."""
 
     @abstractmethod
-    async def delete(self, found: Found[R]) -> None:
+    async def delete(self, found: Observed[R]) -> None:
         """Detach the resource, delete it, and return when it is gone. Safe to repeat."""
 
     @abstractmethod
-    async def write_mark(self, found: Found[R], mark: Mark | None) -> None:
+    async def write_mark(self, found: Observed[R], mark: Mark | None) -> None:
         """Replace the mark, or remove it, and change nothing else."""
 
     async def change(self, update: Update[R]) -> None:
@@ -77,17 +78,21 @@ class Kind(ABC, Generic[R]):
         """Return why deleting `change.found` would do harm. Makes no request."""
         return ()
 
-    def explain(self, desired: R, found: Found[R]) -> str:
+    def explain(self, desired: R, found: Observed[R]) -> str:
         """Return why a resource failed, and what may help."""
         return f"the cloud reports {found.status}{f': {found.fault}' if found.fault else ''}"
 
     async def wait(
-        self, id_: str, until: Callable[[Found[R]], bool], what: str, seconds: float | None = None
-    ) -> Found[R]:
+        self,
+        id_: str,
+        until: Callable[[Observed[R]], bool],
+        what: str,
+        seconds: float | None = None,
+    ) -> Observed[R]:
         """Return the resource once `until` holds, or once it has failed."""
         last_seen = time.monotonic()
 
-        def reached(found: Found[R] | None) -> bool:
+        def reached(found: Observed[R] | None) -> bool:
             nonlocal last_seen
             if found:
                 last_seen = time.monotonic()
@@ -99,29 +104,29 @@ class Kind(ABC, Generic[R]):
             return found
         raise CloudError(f"{id_} disappeared while we waited for it to {what}")
 
-    async def settled(self, id_: str) -> Found[R]:
+    async def settled(self, id_: str) -> Observed[R]:
         return await self.wait(id_, lambda found: found.state is State.READY, "be ready")
 
-    async def current(self, id_: str) -> Found[R] | None:
+    async def current(self, id_: str) -> Observed[R] | None:
         return await self._poller.wait(id_, lambda _: True, "be read")
 
-    async def search(self, address: Address) -> Found[R] | None:
+    async def search(self, address: Address) -> Observed[R] | None:
         """Look for what an unanswered create may have made, for as long as that may take."""
         deadline = time.monotonic() + self.timing.settle
 
-        def ended(found: Found[R] | None) -> bool:
+        def ended(found: Observed[R] | None) -> bool:
             return found is not None or time.monotonic() > deadline
 
         return await self._finder.wait(str(address), ended, "be listed")
 
-    async def _by_address(self, _: Collection[str]) -> dict[str, Found[R]]:
+    async def _by_address(self, _: Collection[str]) -> dict[str, Observed[R]]:
         listed = (await self.poll(None)).values()
         return {str(found.address): found for found in listed if found.state is not State.GOING}
 
     async def gone(self, id_: str) -> None:
         going = False
 
-        def reached(found: Found[R] | None) -> bool:
+        def reached(found: Observed[R] | None) -> bool:
             nonlocal going
             if found and going and found.state is State.FAILED:
                 raise CloudError(f"deletion ended in {found.status} {found.fault}".rstrip())
@@ -131,7 +136,7 @@ class Kind(ABC, Generic[R]):
         await self._poller.wait(id_, reached, "go")
 
 
-class Records(ABC):
+class LockStore(ABC):
     """Marks on empty objects that any member of the project can make. All calls are urgent."""
 
     # What one record takes of each quota.
@@ -158,7 +163,7 @@ class Cloud(ABC):
     """One run's connection to one cloud, for one fleet."""
 
     kinds: Mapping[str, Kind[Any]]  # By Address.kind.
-    records: Records
+    records: LockStore
     # Outputs that are null unless the user asks for secrets.
     secret_outputs: tuple[str, ...] = ()
 
@@ -167,7 +172,7 @@ class Cloud(ABC):
         self.owner = Owner(fleet.name, fleet.id or "")
         # Kept current by the engine, from planning on.
         self.nodes: Mapping[str, Node] = {}
-        self.live: dict[Address, Found[Any]] = {}
+        self.live: dict[Address, Observed[Any]] = {}
         # What the plan being applied deletes or replaces.
         self.removing: set[Address] = set()
         # The same by id, which tells a duplicate from the twin that stays.
@@ -211,7 +216,7 @@ class Cloud(ABC):
             raise CloudError(f"{ref} does not exist")
         return self.live[ref].id
 
-    def remember(self, address: Address, found: Found[Any] | None) -> None:
+    def remember(self, address: Address, found: Observed[Any] | None) -> None:
         if found:
             self.live[address] = found
         else:

@@ -7,7 +7,7 @@ from typing import Any
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Diff
-from fleetform.model.resource import Found, Resource, Rule, parts, rules
+from fleetform.model.resource import FieldRule, Observed, Resource, parts, rules
 from fleetform.model.values import ITEM_DIGEST, describe, digest, item_digest, slow_digest
 
 _SET = "yes"
@@ -27,7 +27,7 @@ class Owner:
     def bare_mark(self, address: Address, **notes: str) -> Mark:
         return Mark(self.fleet, self.id, address, {k: v for k, v in notes.items() if v})
 
-    def mark(self, desired: Resource, found: Found[Resource] | None = None) -> Mark:
+    def mark(self, desired: Resource, found: Observed[Resource] | None = None) -> Mark:
         """Return the mark that a resource bears once it is as desired."""
         notes = {}
         for name, rule in rules(type(desired)).items():
@@ -39,7 +39,7 @@ class Owner:
                 notes[name] = self._note(getattr(desired, name), rule)
         return self.bare_mark(desired.address, **notes)
 
-    def interim_mark(self, desired: Resource, found: Found[Resource]) -> Mark:
+    def interim_mark(self, desired: Resource, found: Observed[Resource]) -> Mark:
         """Return the mark for the time of an update: it lists both old and new items as ours."""
         notes = dict(found.mark.notes)
         for name, note in self.mark(desired, found).notes.items():
@@ -49,7 +49,7 @@ class Owner:
         return replace(found.mark, notes=notes)
 
     def differences(
-        self, desired: Resource, found: Found[Resource], remade: Collection[Address] = ()
+        self, desired: Resource, found: Observed[Resource], remade: Collection[Address] = ()
     ) -> list[Diff]:
         """Return what differs. A reference to something in `remade` always does."""
         diffs = []
@@ -74,7 +74,7 @@ class Owner:
                 diffs.append(Diff(name, rule, old, new))
         return diffs
 
-    def _note(self, value: Any, rule: Rule) -> str:
+    def _note(self, value: Any, rule: FieldRule) -> str:
         """Unset values leave no note, so a field added in a later release changes nothing."""
         if not value:
             return ""

@@ -6,7 +6,7 @@ from typing import Any
 
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.cloud import Cloud, Kind, Update
-from fleetform.model.resource import Disk, Found, Resource, State
+from fleetform.model.resource import Disk, Observed, Resource, State
 
 
 async def create(cloud: Cloud, desired: Resource) -> None:
@@ -23,13 +23,13 @@ async def create(cloud: Cloud, desired: Resource) -> None:
     await _converge(cloud, kind, replace(desired, ignored=frozenset()), made)
 
 
-async def update(cloud: Cloud, desired: Resource, found: Found[Resource]) -> None:
+async def update(cloud: Cloud, desired: Resource, found: Observed[Resource]) -> None:
     # The plan may be minutes old, and what others added since then must survive.
     kind = cloud.kinds[desired.address.kind]
     await _converge(cloud, kind, desired, await kind.settled(found.id))
 
 
-async def delete(cloud: Cloud, found: Found[Resource]) -> None:
+async def delete(cloud: Cloud, found: Observed[Resource]) -> None:
     timing = cloud.calls.timing
     for attempt in range(timing.attempts):
         try:
@@ -43,7 +43,7 @@ async def delete(cloud: Cloud, found: Found[Resource]) -> None:
         cloud.remember(found.address, None)
 
 
-async def _send_once(cloud: Cloud, kind: Kind[Any], desired: Resource) -> str | Found[Any]:
+async def _send_once(cloud: Cloud, kind: Kind[Any], desired: Resource) -> str | Observed[Any]:
     """Create; after a lost reply, look for the mark before sending the request again."""
     timing, mark = cloud.calls.timing, cloud.owner.mark(desired)
     attempt = 0
@@ -61,7 +61,7 @@ async def _send_once(cloud: Cloud, kind: Kind[Any], desired: Resource) -> str | 
                 raise
 
 
-async def _converge(cloud: Cloud, kind: Kind[Any], desired: Resource, found: Found[Any]) -> None:
+async def _converge(cloud: Cloud, kind: Kind[Any], desired: Resource, found: Observed[Any]) -> None:
     """Update until a fresh reading agrees with the file."""
     owner, timing = cloud.owner, cloud.calls.timing
     answered = unanswered = 0

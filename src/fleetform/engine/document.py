@@ -45,11 +45,11 @@ def document(plan: Plan, redact: Redact) -> dict[str, Any]:
 
 
 def checksum(plan: Plan) -> str:
-    # The essence holds secrets, so its digest must be slow to guess from.
-    return slow_digest(json.dumps(essence(plan), sort_keys=True, default=str), plan.fleet, 32)
+    # The fingerprint holds secrets, so its digest must be slow to guess from.
+    return slow_digest(json.dumps(fingerprint(plan), sort_keys=True, default=str), plan.fleet, 32)
 
 
-def essence(plan: Plan) -> list[Any]:
+def fingerprint(plan: Plan) -> list[Any]:
     """Return what approving a plan agrees to: what it does, to which resources, and where."""
     target = plan.observation.target
     lines: list[Any] = [target.cloud, target.project, target.region, target.sandbox]

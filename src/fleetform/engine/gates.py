@@ -13,7 +13,7 @@ from urllib.parse import quote
 from fleetform.engine.calls import CloudError
 from fleetform.engine.cloud import Cloud
 from fleetform.model.address import Address
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 
 _PROBE_SECONDS = 10
 

@@ -41,12 +41,12 @@ async def unlock(cloud: Cloud) -> list[Record]:
 
 
 @asynccontextmanager
-async def held(cloud: Cloud, patience: float, listener: Listener) -> AsyncIterator[None]:
+async def held(cloud: Cloud, timeout: float, listener: Listener) -> AsyncIterator[None]:
     lease = _Lease(cloud, listener)
     sign_of_life = presence.announce(lease.token)
     renewal = None
     try:
-        record = await lease.acquire(patience)
+        record = await lease.acquire(timeout)
         renewal = asyncio.create_task(lease.renew(record))
         cloud.calls.fence = lease.check
         if lease.took_over:
@@ -76,8 +76,8 @@ class _Lease:
         if time.time() > self.good_until:
             raise CloudError("the lease was lost or could not be renewed, so this run stopped")
 
-    async def acquire(self, patience: float) -> Record:
-        deadline, announced = time.monotonic() + patience, False
+    async def acquire(self, timeout: float) -> Record:
+        deadline, announced = time.monotonic() + timeout, False
         while True:
             if rivals := await self._living_rivals():
                 if time.monotonic() >= deadline:

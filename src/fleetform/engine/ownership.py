@@ -7,8 +7,8 @@ from fleetform.model.address import Address, natural
 from fleetform.model.marks import FORMAT
 from fleetform.model.plan import ROLL, Observation
 from fleetform.model.problems import FleetError, Problem
-from fleetform.model.resource import Found, Machine, Resource, State
-from fleetform.spec import Fleet
+from fleetform.model.resource import Machine, Observed, Resource, State
+from fleetform.spec.fleet import Fleet
 
 
 def check_identity(fleet: Fleet, seen: Observation) -> None:
@@ -69,8 +69,8 @@ def placed_zones(seen: Observation) -> dict[str, str]:
 
 
 def sort_out(
-    found: Iterable[Found[Resource]],
-) -> tuple[dict[Address, Found[Resource]], list[Found[Resource]]]:
+    found: Iterable[Observed[Resource]],
+) -> tuple[dict[Address, Observed[Resource]], list[Observed[Resource]]]:
     """Return one resource for each address, and the duplicates that lost replies left."""
     by_address = defaultdict(list)
     for each in found:
@@ -84,6 +84,6 @@ def sort_out(
     return kept, duplicates
 
 
-def _rank(found: Found[Resource]) -> tuple[object, ...]:
+def _rank(found: Observed[Resource]) -> tuple[object, ...]:
     broken = found.state is State.FAILED
     return found.state is State.GOING, not found.attached, broken, found.created, found.id

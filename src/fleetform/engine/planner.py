@@ -8,11 +8,11 @@ from fleetform.engine.compare import Owner
 from fleetform.engine.ownership import placed_zones, sort_out
 from fleetform.model.address import Address, Lookup, natural
 from fleetform.model.plan import Action, Change, Diff, Intent, Observation, Plan
-from fleetform.model.resource import Disk, Found, Machine, Resource, State, rules
-from fleetform.spec import Node
+from fleetform.model.resource import Disk, Machine, Observed, Resource, State, rules
+from fleetform.spec.node import Node
 
 # The note by which `--replace` outlives the run that asked for it.
-DOOMED = "doomed"
+TAINTED = "doomed"
 
 
 def make_plan(
@@ -69,7 +69,7 @@ def is_rebuilt(resource: Resource) -> bool:
 def _towards(
     owner: Owner,
     desired: Resource,
-    found: Found[Resource] | None,
+    found: Observed[Resource] | None,
     remade: Collection[Address],
     intent: Intent,
 ) -> Change | None:
@@ -84,7 +84,7 @@ def _towards(
         reason = f"it is in {found.status}{f': {found.fault}' if found.fault else ''}"
     elif forcing := [diff for diff in diffs if diff.rule.replaces]:
         reason = _changed(forcing)
-    elif DOOMED in found.mark.notes or (address.node in intent.replace and is_rebuilt(desired)):
+    elif TAINTED in found.mark.notes or (address.node in intent.replace and is_rebuilt(desired)):
         reason = "requested with --replace"
     else:
         action = Action.UPDATE
@@ -105,7 +105,7 @@ def _changed(diffs: Iterable[Diff]) -> str:
     return f"{', '.join(diff.name for diff in diffs)} changed"
 
 
-def _delete(found: Found[Resource], reason: str) -> Change:
+def _delete(found: Observed[Resource], reason: str) -> Change:
     return Change(action=Action.DELETE, address=found.address, found=found, reason=reason)
 
 
@@ -135,7 +135,7 @@ def _without_ignored(changes: list[Change], desired: Mapping[Address, Resource])
 
 def _stale_lookups(
     desired: Mapping[Address, Resource],
-    found: Mapping[Address, Found[Resource]],
+    found: Mapping[Address, Observed[Resource]],
     remade: Collection[Address],
 ) -> tuple[str, ...]:
     """Name the nodes that were built from an image since republished or deleted."""

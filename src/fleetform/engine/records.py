@@ -16,12 +16,12 @@ async def add_record(cloud: Cloud, mark: Mark) -> list[Record]:
     for _ in range(timing.attempts):
         try:
             await cloud.records.add(mark)
-            patience = 6 * timing.settle
+            timeout = 6 * timing.settle
         except CloudError as error:
             if error.failure is not Failure.UNSURE:
                 raise
-            patience = timing.settle
-        deadline = time.monotonic() + patience
+            timeout = timing.settle
+        deadline = time.monotonic() + timeout
         while True:
             if seen := [r for r in await cloud.records.fetch() if r.mark.address == mark.address]:
                 return seen

@@ -7,7 +7,7 @@ from dataclasses import replace
 from fleetform.model.address import Address, natural
 from fleetform.model.plan import ROLL, Action, Change, Plan, Roll
 from fleetform.model.resource import Machine, State
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 
 
 def add_rolls(plan: Plan, nodes: Mapping[str, Node]) -> Plan:

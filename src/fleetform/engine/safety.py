@@ -7,11 +7,11 @@ from fleetform.engine.cloud import Cloud
 from fleetform.model.address import natural
 from fleetform.model.plan import Action, Change, Plan
 from fleetform.model.problems import FleetError, Location, Problem
-from fleetform.model.resource import Found, Precious, Resource, State, rules, unresolved
-from fleetform.spec import Node
+from fleetform.model.resource import Observed, Protectable, Resource, State, rules, unresolved
+from fleetform.spec.node import Node
 
 
-def is_kept(found: Found[Resource]) -> bool:
+def is_kept(found: Observed[Resource]) -> bool:
     """Whether this is data that outlives its node."""
     return "keep" in found.mark.notes and not found.unused and found.state is not State.GOING
 
@@ -101,7 +101,7 @@ def _forbidden(change: Change, node: Node | None, delete_data: bool) -> Iterator
     if not (change.destroys and change.found):
         return
     what = f"The plan would {change.action} it ({change.reason})."
-    wanted = isinstance(change.desired, Precious) and change.desired.protect
+    wanted = isinstance(change.desired, Protectable) and change.desired.protect
     if wanted or "protect" in change.found.mark.notes:
         yield Problem(
             f"{change.address} is protected",

@@ -16,7 +16,7 @@ from fleetform.model.address import Address
 from fleetform.model.events import Listener, Outcome
 from fleetform.model.plan import LEASE, Action, Change, Intent, Observation, Plan, Quota
 from fleetform.model.problems import FleetError, Problem, suggest
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 
 
 async def observe(cloud: Cloud) -> Observation:
@@ -46,7 +46,7 @@ async def apply(
     cloud: Cloud,
     intent: Intent,
     approve: Callable[[Plan], None],
-    patience: float,
+    timeout: float,
     listener: Listener,
     outcome: Outcome,
 ) -> None:
@@ -54,13 +54,13 @@ async def apply(
 
     The caller owns `outcome`, which so survives an interruption.
     """
-    async with lease.held(cloud, patience, listener):
+    async with lease.held(cloud, timeout, listener):
         current = await plan(cloud, intent)
         approve(current)
         cloud.removing = {change.address for change in current.changes if change.removes}
         cloud.removals = {c.found.id: c for c in current.changes if c.removes and c.found}
         applier = Applier(cloud, current, listener, outcome)
-        await applier.doom()
+        await applier.taint()
         await applier.run(order(current))
         if cloud.calls.in_doubt:
             await _remove_duplicates(cloud, current, listener, outcome)

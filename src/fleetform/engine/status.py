@@ -10,7 +10,7 @@ from fleetform.engine.document import FORMAT_VERSION
 from fleetform.model.address import Address, natural
 from fleetform.model.plan import LEASE, ROLL, Intent, Observation, Plan
 from fleetform.model.problems import FleetError, Problem
-from fleetform.model.resource import Found, Machine, State
+from fleetform.model.resource import Machine, Observed, State
 
 
 async def status(cloud: Cloud) -> dict[str, Any]:
@@ -66,7 +66,7 @@ async def status(cloud: Cloud) -> dict[str, Any]:
 
 def _node(cloud: Cloud, key: str, outputs: dict[str, Any]) -> dict[str, Any]:
     node, redact = cloud.nodes.get(key), cloud.fleet.redact
-    server: Found[Machine] | None = cloud.live.get(Address(key, "server"))
+    server: Observed[Machine] | None = cloud.live.get(Address(key, "server"))
     known = server.resource if server else node
     assert known is not None
     nics = node.settings.nics if node else ()
@@ -86,7 +86,7 @@ def _node(cloud: Cloud, key: str, outputs: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _state(server: Found[Machine] | None) -> str:
+def _state(server: Observed[Machine] | None) -> str:
     if server is None:
         return "missing"
     if server.state is State.READY:

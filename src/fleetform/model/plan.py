@@ -7,7 +7,7 @@ from typing import Any
 
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Found, Precious, Resource, Rule, State
+from fleetform.model.resource import FieldRule, Observed, Protectable, Resource, State
 
 LEASE = "lease"
 ROLL = "roll"
@@ -37,7 +37,7 @@ class Observation:
     """Everything in the cloud that bears the fleet's name, whatever its id."""
 
     target: Target
-    found: list[Found[Resource]] = field(default_factory=list)
+    found: list[Observed[Resource]] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
     # A claim (see Resource.claims) -> the foreign resource that holds it, in words.
     taken: Mapping[str, str] = field(default_factory=dict)
@@ -68,7 +68,7 @@ class Diff:
     """One field's change. For a shared field, `new` includes what others added."""
 
     name: str
-    rule: Rule
+    rule: FieldRule
     old: Any
     new: Any
 
@@ -79,7 +79,7 @@ class Change:
     address: Address
     reason: str
     desired: Resource | None = None
-    found: Found[Resource] | None = None
+    found: Observed[Resource] | None = None
     diffs: tuple[Diff, ...] = ()
 
     @property
@@ -93,7 +93,7 @@ class Change:
         return (
             self.removes
             and found is not None
-            and isinstance(found.resource, Precious)
+            and isinstance(found.resource, Protectable)
             and not found.unused
             and found.state is not State.GOING
         )
@@ -133,10 +133,10 @@ class Plan:
     observation: Observation
     desired: Mapping[Address, Resource]
     # The one resource that stands for each address, duplicates aside.
-    found: Mapping[Address, Found[Resource]]
+    found: Mapping[Address, Observed[Resource]]
     changes: tuple[Change, ...]
     rolls: tuple[Roll, ...] = ()
-    retained: tuple[Found[Resource], ...] = ()
+    retained: tuple[Observed[Resource], ...] = ()
     quotas: tuple[Quota, ...] = ()
     notes: tuple[str, ...] = ()
 

@@ -1,7 +1,7 @@
 """Errors that a user can act on: the place, the cause and the fix."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 
@@ -23,6 +23,8 @@ class Problem:
     cause: str = ""
     fix: str = ""
     at: Location | None = None
+    # Before a problem in a setting has its place: the keys that lead to the value.
+    path: tuple[str | int, ...] = field(default=(), compare=False, repr=False)
 
     def __str__(self) -> str:
         head = f"{self.at}: {self.summary}" if self.at else self.summary
@@ -46,3 +48,9 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if not choices:
         return "There are none to choose from."
     return f"Choose from {', '.join(choices[:12])}{', ...' if len(choices) > 12 else '.'}"
+
+
+def some_of(words: Sequence[str], limit: int) -> str:
+    """Return the first few words, as in "a, b and 3 more"."""
+    more = f" and {len(words) - limit} more" if words[limit:] else ""
+    return ", ".join(words[:limit]) + more

@@ -13,7 +13,7 @@ Memory = Literal["text", "digest", "password"]
 
 
 @dataclass(frozen=True)
-class Rule:
+class FieldRule:
     """How one field is compared. A desired None leaves a readable field to the cloud."""
 
     replaces: bool
@@ -39,7 +39,7 @@ class _Options(TypedDict, total=False):
     refuse: Callable[[Any, Any], tuple[str, str] | None]
 
 
-def _field(default: Any, rule: Rule) -> Any:
+def _field(default: Any, rule: FieldRule) -> Any:
     if isinstance(default, dict):
         return field(default_factory=dict, metadata={"rule": rule})
     return field(default=default, metadata={"rule": rule})
@@ -47,12 +47,12 @@ def _field(default: Any, rule: Rule) -> Any:
 
 def updates(default: Any = MISSING, **options: Unpack[_Options]) -> Any:
     """Declare a field that changes in place."""
-    return _field(default, Rule(replaces=False, **options))
+    return _field(default, FieldRule(replaces=False, **options))
 
 
 def replaces(default: Any = MISSING, **options: Unpack[_Options]) -> Any:
     """Declare a field whose change needs a new resource."""
-    return _field(default, Rule(replaces=True, **options))
+    return _field(default, FieldRule(replaces=True, **options))
 
 
 def noted(default: Any = "", setting: str = "") -> Any:
@@ -100,14 +100,14 @@ class Resource:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Precious(Resource):
+class Protectable(Resource):
     """What `protect` guards, and what is destroyed only with consent."""
 
     protect: bool = noted(False)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Machine(Precious):
+class Machine(Protectable):
     """Every cloud's server. Its address is Address(node, "server")."""
 
     name: str = updates(setting="name")
@@ -125,7 +125,7 @@ class Machine(Precious):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Disk(Precious):
+class Disk(Protectable):
     # Made afresh when its node is replaced on request.
     boots: ClassVar[bool] = False
 
@@ -142,13 +142,13 @@ def cannot_shrink(old: int, new: int) -> tuple[str, str] | None:
     return f"It has {old} GiB, and a disk cannot shrink to {new}.", f"Set size to {old} or more."
 
 
-def rules(kind: type[Resource]) -> dict[str, Rule]:
+def rules(kind: type[Resource]) -> dict[str, FieldRule]:
     untyped: Any = kind  # mypy takes the class of a frozen dataclass for unhashable.
     return _rules(untyped)
 
 
 @cache
-def _rules(kind: Any) -> dict[str, Rule]:
+def _rules(kind: Any) -> dict[str, FieldRule]:
     return {each.name: each.metadata["rule"] for each in fields(kind) if "rule" in each.metadata}
 
 
@@ -178,7 +178,7 @@ R_co = TypeVar("R_co", bound=Resource, covariant=True)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Found(Generic[R_co]):
+class Observed(Generic[R_co]):
     """A resource of ours, as the cloud shows it."""
 
     resource: R_co

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from fleetform.clouds import PROVIDERS
 from fleetform.model.address import natural
 
 Doc = Mapping[str, Any]
 
-CLOUD_TITLES = {"openstack": "OpenStack", "aws": "AWS", "gcp": "Google Cloud"}
+CLOUD_TITLES = {name: provider.title for name, provider in PROVIDERS.items()}
 SIGNS = {"create": "+", "update": "~", "replace": "-/+", "delete": "-"}
 STYLES = {"create": "green", "update": "yellow", "replace": "magenta", "delete": "red"}
 

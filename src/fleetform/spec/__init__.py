@@ -9,12 +9,5 @@
     clashes, balancers checks that span nodes
 
 The result is a `fleet` of `node`s. `edit` changes a file, and `schema` describes one.
+Nothing here names a cloud: each one comes as a `dialect`.
 """
-
-from fleetform.spec.fleet import Fleet
-from fleetform.spec.loader import load
-from fleetform.spec.node import Node
-from fleetform.spec.settings.balancer import LoadBalancer
-from fleetform.spec.settings.layout import Group, Probe, Rollout
-
-__all__ = ["Fleet", "Group", "LoadBalancer", "Node", "Probe", "Rollout", "load"]

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from fleetform.model.problems import Problem
 from fleetform.spec.node import Node
 from fleetform.spec.report import Report
-from fleetform.spec.settings.base import Fault, KeyPath
+from fleetform.spec.settings.base import KeyPath
 
 # The kind of thing, where it must be unique, its value, and the setting that gives it.
 Claim = tuple[str, str | None, str, KeyPath]
@@ -26,7 +27,9 @@ def check_clashes(nodes: Iterable[Node], report: Report) -> None:
                 fix = "Set it for each node, under nodes."
                 if kind == "server name":
                     fix = "Put {{ node }} in the name."
-            report.fault(Fault(f"Repeated {kind} {value}", cause, fix, path), node.source, kind)
+            report.add_within(
+                Problem(f"Repeated {kind} {value}", cause, fix, path=path), node.source, kind
+            )
 
 
 def _claims(node: Node) -> Iterator[Claim]:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,17 +11,14 @@ from pathlib import Path
 from fleetform.model.problems import FleetError, Location, Problem, suggest
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.limits import MAX_NODES
-from fleetform.spec.loader import load, load_edited
+from fleetform.spec.loader import load
 from fleetform.spec.settings.layout import Group
 from fleetform.spec.source import read_source
 from fleetform.spec.splice import Document, Keys
 
 
-def scale(
-    paths: Sequence[str | Path], group: str, count: int, vars: Mapping[str, str] = {}
-) -> Path:
+def scale(fleet: Fleet, group: str, count: int, vars: Mapping[str, str] = {}) -> Path:
     """Set a group's count, in the last file that sets it. Return that file."""
-    fleet = load(paths, vars)
     if group not in fleet.groups:
         cause, fix = f"Fleet {fleet.name} has no such group.", suggest(group, fleet.groups)
         raise FleetError(Problem(f"Unknown group {group}", cause, fix, fleet.locate("groups")))
@@ -40,9 +37,8 @@ def scale(
     return edit.path
 
 
-def remove(paths: Sequence[str | Path], node: str, vars: Mapping[str, str] = {}) -> Path:
+def remove(fleet: Fleet, node: str, vars: Mapping[str, str] = {}) -> Path:
     """Take one node out and leave the others as they are. Return the file that was changed."""
-    fleet = load(paths, vars)
     if node not in fleet.members:
         cause, fix = f"Fleet {fleet.name} has no such node.", suggest(node, fleet.members)
         if node in fleet.groups:
@@ -141,7 +137,7 @@ class _Edit:
     def save(self, changed: dict[str, Group], without: str = "") -> Path:
         before, at = self._fleet, Location(str(self.path))
         try:
-            after = load_edited(before.paths, self._vars, {self.path: self.document.text})
+            after = load(before.dialects, before.paths, self._vars, {self.path: self.document.text})
             kept = before.nodes()
             nodes = after.nodes({key: node.zone for key, node in kept.items() if node.zone})
         except FleetError as error:

@@ -1,6 +1,6 @@
 """A loaded fleet file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,12 +8,13 @@ from typing import Any
 
 from fleetform.model.problems import Location
 from fleetform.spec.clashes import check_clashes
+from fleetform.spec.dialect import Dialect
 from fleetform.spec.members import Member, place
 from fleetform.spec.node import Node
 from fleetform.spec.report import Report
 from fleetform.spec.secrets import redactor
 from fleetform.spec.settings.balancer import LoadBalancer
-from fleetform.spec.settings.layout import Cloud, Group
+from fleetform.spec.settings.layout import Group
 from fleetform.spec.tree import Item
 
 
@@ -21,7 +22,7 @@ from fleetform.spec.tree import Item
 class Fleet:
     name: str
     id: str | None
-    cloud: Cloud
+    cloud: str
     profile: str | None
     region: str | None
     project: str | None
@@ -33,6 +34,10 @@ class Fleet:
     """Every `{env:}` value and `admin_pass`."""
     source: Item = field(repr=False)
     members: Mapping[str, Member] = field(repr=False)
+    idle_sources: frozenset[str] = field(repr=False)
+    """What the firewall rules of groups without nodes let in."""
+    dialects: Sequence[Dialect] = field(repr=False)
+    """The clouds that it was loaded with, for loading it again."""
     _built: dict[tuple[str, str | None], Node] = field(default_factory=dict, repr=False)
     _layouts: dict[tuple[str | None, ...], dict[str, Node]] = field(
         default_factory=dict, repr=False
@@ -106,6 +111,7 @@ class Fleet:
             zone=zone,
             rollout=member.shape.rollout,
             settings=settings,
+            overrides=member.shape.overrides,
             source=prepared.source,
             values=values,
             secrets=self.secrets,

@@ -10,7 +10,7 @@ from fleetform.model.problems import Location
 from fleetform.spec.settings.base import Model
 from fleetform.spec.tree import Item
 
-Found = Callable[[type[Model], tuple[str, ...], Location, Item], None]
+OnUnknown = Callable[[type[Model], tuple[str, ...], Location, Item], None]
 
 
 class Inner(NamedTuple):
@@ -34,7 +34,7 @@ def has_setting(model: type[Model] | None, path: tuple[str, ...]) -> bool:
     return inner is not None and (len(path) == 1 or has_setting(inner.model, path[1:]))
 
 
-def prune(model: type[Model], item: Item, found: Found, path: tuple[str, ...] = ()) -> Item:
+def prune(model: type[Model], item: Item, found: OnUnknown, path: tuple[str, ...] = ()) -> Item:
     """Pass each unknown key to `found`, and return the item without them.
 
     A near miss stands in for the key that it resembles, or that would be reported missing too.

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fleetform.model.problems import FleetError, Location, Problem, suggest
-from fleetform.spec.balancers import balancer_faults
+from fleetform.spec.balancers import balancer_problems
+from fleetform.spec.dialect import Dialect
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.members import Roster
 from fleetform.spec.node import Node
@@ -15,32 +16,26 @@ from fleetform.spec.overlay import combine
 from fleetform.spec.parse import parse
 from fleetform.spec.report import Report
 from fleetform.spec.settings.balancer import LoadBalancer
-from fleetform.spec.settings.base import Fault, Refusal, Unquoted, identifier, natural
-from fleetform.spec.settings.layout import CLOUDS, Head, settings_model
+from fleetform.spec.settings.base import Unquoted, ValidationError, identifier, natural
+from fleetform.spec.settings.layout import Head, head_model
 from fleetform.spec.source import read_source
 from fleetform.spec.tree import Item, layered
 
 SECTIONS = ("defaults", "groups", "nodes", "load_balancers")
-_NOT_ON = {
-    ("aws", "project"): "The credentials or the profile choose the account.",
-    ("gcp", "profile"): "It uses application default credentials.",
-}
 _FULLY_CHECKED = 100
 
 
-def load(paths: Sequence[str | Path], vars: Mapping[str, str] = {}) -> Fleet:
-    """Read, merge and check fleet files. Raises FleetError with all their problems."""
-    return load_edited(paths, vars, {})
-
-
-def load_edited(
-    paths: Sequence[str | Path], vars: Mapping[str, str], texts: Mapping[Path, str]
+def load(
+    dialects: Sequence[Dialect],
+    paths: Sequence[str | Path],
+    vars: Mapping[str, str],
+    texts: Mapping[Path, str],
 ) -> Fleet:
-    """Load the files as they would be if some of them had other text."""
+    """Read, merge and check fleet files. Those in `texts` are not read from the disk."""
     files = tuple(map(Path, paths))
     if not files:
         raise FleetError(Problem("No fleet file", "None was given.", "Name one with -f FILE."))
-    report, documents = Report(), []
+    report, documents = Report(dialects=dialects), []
     for path in files:
         try:
             text = texts[path] if path in texts else read_source(path).text
@@ -59,9 +54,11 @@ def load_edited(
 def _build(
     root: Item, paths: tuple[Path, ...], overrides: Mapping[str, str], report: Report
 ) -> Fleet | None:
-    head = report.validate(Head, root.only(Head.model_fields))
+    dialects = {dialect.name: dialect for dialect in report.dialects}
+    head = report.validate(head_model(tuple(dialects)), root.only(Head.model_fields))
     cloud = (root.get("cloud").text or "").strip().lower()
-    model = settings_model(cloud if cloud in CLOUDS else CLOUDS[0])
+    dialect = dialects.get(cloud, report.dialects[0])
+    model = dialect.settings
     known = [*Head.model_fields, *SECTIONS]
     for key in root.without(*known).map:
         if key in model.model_fields and key != "name":
@@ -69,11 +66,11 @@ def _build(
             report.add(f"{key} does not go here", cause, fix, root.keys[key].at)
         else:
             report.unknown_key(key, known, root.keys[key].at, "A fleet file")
-    if cloud not in CLOUDS:
+    if cloud not in dialects:
         return None
-    for (other, key), cause in _NOT_ON.items():
-        if other == cloud and root.get(key).value is not None:
-            report.add(f"{model.cloud_title} has no {key}", cause, "Remove it.", root.locate(key))
+    for key, cause in dialect.refused.items():
+        if root.get(key).value is not None:
+            report.add(f"{dialect.title} has no {key}", cause, "Remove it.", root.locate(key))
     if not report.problems and all(root.get(key).value is None for key in SECTIONS[1:]):
         cause = "It may be cut off, or be the base of an overlay that was not given."
         fix = "Add groups or nodes. For a fleet with no machines, write nodes: {}."
@@ -89,13 +86,15 @@ def _build(
         vars=_vars(root, overrides, report),
         paths=paths,
         groups=roster.groups,
-        load_balancers=_balancers(root.get("load_balancers"), report),
+        load_balancers=_balancers(root.get("load_balancers"), dialect.balancer, report),
         secrets=frozenset(report.secrets),
         source=root,
         members=roster.members,
+        idle_sources=frozenset(roster.idle_sources),
+        dialects=report.dialects,
     )
     nodes = fleet.expand({}, report)
-    _check_region(fleet, nodes, report)
+    _check_region(fleet, nodes, dialect.zone_outside_region, report)
     _check_user_data(fleet, nodes, report)
     _check_balancers(fleet, nodes, report)
     return fleet
@@ -121,27 +120,24 @@ def _mentions(item: Item, name: str) -> bool:
     return any(_mentions(child, name) for child in (*item.map.values(), *item.items))
 
 
-def _balancers(section: Item, report: Report) -> dict[str, LoadBalancer]:
+def _balancers(section: Item, model: type[LoadBalancer], report: Report) -> dict[str, LoadBalancer]:
     balancers = {}
     for name, item in report.entries(section, "load_balancers").items():
         at = section.keys[name].at
         try:
             identifier(name)
-        except Refusal as refusal:
-            report.fault(refusal.faults[0], Item(None, at))
+        except ValidationError as error:
+            report.add_within(error.problems[0], Item(None, at))
         given = layered(at, item) if item.map or item.value is None else item
-        if balancer := report.validate(LoadBalancer, given):
+        if balancer := report.validate(model, given):
             balancers[name] = balancer
     return balancers
 
 
-def _check_region(fleet: Fleet, nodes: Mapping[str, Node], report: Report) -> None:
-    """On AWS and Google Cloud, a zone's name starts with its region's."""
-    if not (region := fleet.region) or fleet.cloud == "openstack":
+def _check_region(fleet: Fleet, nodes: Mapping[str, Node], fix: str, report: Report) -> None:
+    """Only a cloud on which a zone's name starts with its region's has a `fix`."""
+    if not (fix and (region := fleet.region)):
         return
-    fix = "Change one of them."
-    if fleet.cloud == "gcp":
-        fix = "Remove `region` to let the fleet span several."
     for zone, node in {node.zone: node for node in nodes.values()}.items():
         if zone and not re.match(rf"{re.escape(region)}(?<=[0-9])(?![0-9])", zone):
             cause = "With `region`, all nodes stay in that region."
@@ -154,16 +150,18 @@ def _check_balancers(fleet: Fleet, nodes: Mapping[str, Node], report: Report) ->
     holders = {ip.address: key for key, ip in addresses if ip and ip.address}
     for name, balancer in fleet.load_balancers.items():
         item = layered(section.keys[name].at, section.get(name))
-        for fault in balancer_faults(balancer, fleet, nodes):
-            report.fault(fault, item)
+        for problem in balancer_problems(balancer, fleet, nodes):
+            report.add_within(problem, item)
         address = balancer.floating_ip and balancer.floating_ip.address
         if address and holders.setdefault(address, f"Balancer {name}") != f"Balancer {name}":
             cause, path = f"{holders[address]} has it too.", ("floating_ip", "address")
-            report.fault(Fault(f"Repeated floating IP {address}", cause, "Change one.", path), item)
+            report.add_within(
+                Problem(f"Repeated floating IP {address}", cause, "Change one.", path=path), item
+            )
 
 
 def _check_user_data(fleet: Fleet, nodes: Mapping[str, Node], report: Report) -> None:
-    """Render the user data with stand-in peers, to find its faults before anything is made."""
+    """Render the user data with stand-in peers, to find its problems before anything is made."""
     peers = cache(lambda: _stand_ins(fleet, nodes))
     alike: dict[tuple[Any, ...], list[Node]] = {}
     for node in nodes.values():

@@ -9,7 +9,7 @@ from fleetform.model.address import natural
 from fleetform.model.problems import Location, suggest
 from fleetform.spec.limits import MAX_NODES
 from fleetform.spec.report import Report
-from fleetform.spec.settings.base import Refusal, identifier
+from fleetform.spec.settings.base import ValidationError, identifier
 from fleetform.spec.settings.common import NodeSettings
 from fleetform.spec.settings.layout import Group, Rollout
 from fleetform.spec.shape import Shape
@@ -53,6 +53,7 @@ class Roster:
     def __init__(self, root: Item, model: type[NodeSettings], report: Report) -> None:
         self.groups: dict[str, Group] = {}
         self.members: dict[str, Member] = {}
+        self.idle_sources: set[str] = set()
         self._model, self._report = model, report
         self._defaults = defaults = root.get("defaults")
         report.entries(defaults, "defaults")
@@ -109,6 +110,8 @@ class Roster:
                 base.prepare(zone, self._report)
         elif not members:
             self._check_unused(base)
+            for rule in base.layers.get("allow").items:
+                self.idle_sources.update(each.text for each in rule.get("from").items if each.text)
         for index, (key, number) in enumerate(members.items()):
             where = item.locate("names", index) if group.names else at
             self._add(Member(key, name, number, shapes.pop(key, base), where))
@@ -151,7 +154,10 @@ class Roster:
         for key, items in layers.items():
             pinned = any(item.get("zone").value is not None for item in items)
             merged = layered(base.layers.at, base.layers, *items)
-            shapes[key] = Shape(self._model, merged, base.rollout, {} if pinned else base.zones)
+            own = frozenset(setting for item in items for setting in item.map)
+            shapes[key] = Shape(
+                self._model, merged, base.rollout, {} if pinned else base.zones, own
+            )
         return shapes
 
     def _add(self, member: Member) -> None:
@@ -171,9 +177,9 @@ class Roster:
     def _check_name(self, name: str, at: Location) -> None:
         try:
             identifier(name)
-        except Refusal as refusal:
-            fault = refusal.faults[0]
-            self._report.add(fault.summary, fault.cause, fault.fix, at, once="name")
+        except ValidationError as error:
+            problem = error.problems[0]
+            self._report.add(problem.summary, problem.cause, problem.fix, at, once="name")
 
 
 def numbered(group: str, typed: str) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 from fleetform.model.problems import Location
 from fleetform.spec.cloud_init import with_keys
 from fleetform.spec.report import Report
-from fleetform.spec.settings.base import KeyPath, Refusal, refuse
+from fleetform.spec.settings.base import KeyPath, ValidationError, refuse
 from fleetform.spec.settings.common import NodeSettings
 from fleetform.spec.settings.layout import Rollout
 from fleetform.spec.templates import Template, compiled
@@ -29,6 +29,8 @@ class Node:
     zone: str | None
     rollout: Rollout
     settings: NodeSettings
+    overrides: frozenset[str] = field(compare=False)
+    """The settings that it has for itself, under its group's `nodes`."""
     source: Item = field(repr=False, compare=False)
     """Its merged layers, which know where each value was typed."""
     values: Mapping[str, Any] = field(repr=False, compare=False)
@@ -82,11 +84,11 @@ class Node:
                     f"It has {size:,} bytes, and {self.settings.cloud_title} takes {limit:,}.",
                     "Shorten it, or have it download the rest.",
                 )
-        except Refusal as refusal:
+        except ValidationError as error:
             setting = "user_data" if self.settings.user_data else "ssh_keys"
             at = self.locate("user_data_template" if template else setting)
-            for fault in refusal.faults:
-                report.add(fault.summary, fault.cause, fault.fix, at, once="user data")
+            for problem in error.problems:
+                report.add(problem.summary, problem.cause, problem.fix, at, once="user data")
         return text
 
     @property

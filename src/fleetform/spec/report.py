@@ -1,18 +1,20 @@
 """Collects a file's problems, and turns pydantic's errors into ours."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from pydantic import ValidationError
+import pydantic
 from pydantic_core import ErrorDetails
 
 from fleetform.model.problems import FleetError, Location, Problem, suggest
+from fleetform.spec.dialect import Dialect
 from fleetform.spec.keys import fields, has_setting, prune
 from fleetform.spec.secrets import redactor
-from fleetform.spec.settings.base import Fault, KeyPath, Model, Refusal
+from fleetform.spec.settings.balancer import LoadBalancer
+from fleetform.spec.settings.base import KeyPath, Model, ValidationError
 from fleetform.spec.settings.common import NodeSettings
-from fleetform.spec.settings.layout import CLOUDS, Group, settings_model
+from fleetform.spec.settings.layout import Group
 from fleetform.spec.tree import Item
 
 M = TypeVar("M", bound=Model)
@@ -33,7 +35,8 @@ _EXPECTED = {
 class Report:
     """The problems found so far, each once."""
 
-    def __init__(self, secrets: Iterable[str] = ()) -> None:
+    def __init__(self, secrets: Iterable[str] = (), dialects: Sequence[Dialect] = ()) -> None:
+        self.dialects = dialects
         self.problems: list[Problem] = []
         self.secrets = set(secrets)
         self.unreadable: set[Location] = set()
@@ -47,12 +50,12 @@ class Report:
             self._seen.add(key)
             self.problems.append(Problem(summary, cause, fix, at))
 
-    def fault(self, fault: Fault, within: Item, once: Hashable = None) -> None:
-        parts = [fault.summary, fault.cause, fault.fix]
-        item, _ = within.find(fault.path)
+    def add_within(self, problem: Problem, within: Item, once: Hashable = None) -> None:
+        parts = [problem.summary, problem.cause, problem.fix]
+        item, _ = within.find(problem.path)
         if item.origin == "env" and item.text:
             parts = list(map(redactor([item.text, item.text.lower()], shortest=1), parts))
-        self.add(parts[0], parts[1], parts[2], within.locate(*fault.path), once)
+        self.add(parts[0], parts[1], parts[2], within.locate(*problem.path), once)
 
     def unknown_key(self, key: str, known: Iterable[str], at: Location, what: str) -> None:
         fix = suggest(key, known)
@@ -73,11 +76,11 @@ class Report:
         item = self.known_keys(model, item)
         try:
             return model.model_validate(item.data(), context={"zone": zone})
-        except ValidationError as failure:
+        except pydantic.ValidationError as failure:
             for error in failure.errors(include_url=False):
                 if not (partial and error["type"] in ("missing", "value_error")):
-                    for fault in _faults(error):
-                        self.fault(fault, item)
+                    for problem in _problems(error):
+                        self.add_within(problem, item)
             return None
 
     def known_keys(self, model: type[Model], item: Item) -> Item:
@@ -86,16 +89,16 @@ class Report:
         def found(holder: type[Model], path: tuple[str, ...], at: Location, value: Item) -> None:
             key = path[-1]
             on_node = issubclass(model, NodeSettings)
-            clouds = map(settings_model, CLOUDS if on_node else ())
-            others = [cloud.cloud_title for cloud in clouds if has_setting(cloud, path)]
+            models = self._on_each_cloud(model)
+            others = [title for each, title in models.items() if has_setting(each, path)]
             group_keys = [*Group.model_fields, "nodes"] if on_node and holder is model else []
             if key in holder.refused:
                 self.add(f"{key} is not supported", *holder.refused[key], at)
-            elif others and issubclass(model, NodeSettings):
+            elif others:
                 if value.value is None:  # An overlay for another cloud may clear it.
                     return
                 cause = f"It is a setting on {' and '.join(others)}."
-                self.add(f"{model.cloud_title} has no {key}", cause, "Remove it.", at)
+                self.add(f"{models[model]} has no {key}", cause, "Remove it.", at)
             elif key in group_keys:
                 self.add(f"{key} does not go here", "It is a group's setting.", "Move it.", at)
             else:
@@ -104,6 +107,14 @@ class Report:
             self.unreadable.update((at, value.at) if value.text else (at,))
 
         return prune(model, item, found)
+
+    def _on_each_cloud(self, model: type[Model]) -> dict[type[Model], str]:
+        """Return each cloud's counterpart of the model, with the cloud's title."""
+        if issubclass(model, NodeSettings):
+            return {dialect.settings: dialect.title for dialect in self.dialects}
+        if issubclass(model, LoadBalancer):
+            return {dialect.balancer: dialect.title for dialect in self.dialects}
+        return {}
 
     def raise_any(self, files: Iterable[str] = ()) -> None:
         if not self.problems:
@@ -127,22 +138,22 @@ class Report:
         )
 
 
-def _faults(error: ErrorDetails) -> Iterator[Fault]:
+def _problems(error: ErrorDetails) -> Iterator[Problem]:
     path, kind, given = error["loc"], error["type"], error["input"]
     context, label = error.get("ctx", {}), _label(error["loc"]) or "value"
-    if isinstance(refusal := context.get("error"), Refusal):
-        yield from (replace(fault, path=path + fault.path) for fault in refusal.faults)
+    if isinstance(ours := context.get("error"), ValidationError):
+        yield from (replace(problem, path=path + problem.path) for problem in ours.problems)
     elif kind == "missing":
-        yield Fault(f"Missing {label}", "It has no default.", f"Add {label}.", path)
+        yield Problem(f"Missing {label}", "It has no default.", f"Add {label}.", path=path)
     elif kind == "literal_error":
         choices = context["expected"].replace("'", "")
         fix = suggest(str(given), choices.replace(" or ", ", ").split(", "))
-        yield Fault(f"Invalid {label}", f"It must be {choices}.", fix, path)
+        yield Problem(f"Invalid {label}", f"It must be {choices}.", fix, path=path)
     elif expected := _EXPECTED.get(kind.partition("_")[0]):
-        yield Fault(f"Invalid {label}", f"It must be {expected[0]}.", expected[1], path)
+        yield Problem(f"Invalid {label}", f"It must be {expected[0]}.", expected[1], path=path)
     else:
         cause = error["msg"].replace("Input should", "It must") + "."
-        yield Fault(f"Invalid {label}", cause, "Change the value.", path)
+        yield Problem(f"Invalid {label}", cause, "Change the value.", path=path)
 
 
 def _label(path: KeyPath) -> str:

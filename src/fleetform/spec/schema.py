@@ -4,15 +4,17 @@ The models hold the long form of finished settings. A file holds what people typ
 settings, shorthands, other spellings, `null`, `{file:}` and `{env:}`. This widens one to the other.
 """
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
-from fleetform.spec.settings.balancer import LoadBalancer
+from fleetform.spec.dialect import Dialect
 from fleetform.spec.settings.base import Model
 from fleetform.spec.settings.common import ALIASES
-from fleetform.spec.settings.layout import CLOUDS, Group, Head, settings_model
+from fleetform.spec.settings.layout import Group, head_model
 
 Schema = dict[str, Any]
 
@@ -37,15 +39,18 @@ _SECTIONS = {
     "defaults": "Node settings for every node.",
     "groups": "Groups of like nodes, by name.",
     "nodes": "Single machines, by name.",
+    "load_balancers": "Load balancers, by name.",
 }
 
 
-def json_schema() -> Schema:
-    models: list[type[Model]] = [Head, Group, LoadBalancer, *map(settings_model, CLOUDS)]
+def json_schema(dialects: Sequence[Dialect]) -> Schema:
+    clouds = tuple(dialect.name for dialect in dialects)
+    models: list[type[Model]] = [head_model(clouds), Group]
+    models += (model for dialect in dialects for model in (dialect.settings, dialect.balancer))
     _, made = models_json_schema([(m, "validation") for m in models], schema_generator=_Generator)
     defs: Schema = {name: _widen(schema) for name, schema in made["$defs"].items()}
     head, group = defs.pop("Head"), defs.pop("Group")["properties"]
-    for cloud in CLOUDS:
+    for cloud in clouds:
         settings = defs[f"{cloud}__Settings"]["properties"]
         settings.update({alias: settings[name] for alias, name in ALIASES.items()})
         shared = {
@@ -60,12 +65,11 @@ def json_schema() -> Schema:
                 "defaults": {"anyOf": [{"$ref": f"#/$defs/{cloud}__Node"}, _NULL]},
                 "groups": _entries(f"{cloud}__Group"),
                 "nodes": _entries(f"{cloud}__Node"),
+                "load_balancers": _entries(f"{cloud}__LoadBalancer"),
             }
         }
     sections: Schema = {name: {"description": text} for name, text in _SECTIONS.items()}
-    sections["load_balancers"] = {"description": "Load balancers, by name."}
-    sections["load_balancers"] |= _entries("LoadBalancer")
-    files = {cloud: {"$ref": f"#/$defs/{cloud}__File"} for cloud in CLOUDS}
+    files = {cloud: {"$ref": f"#/$defs/{cloud}__File"} for cloud in clouds}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "fleetform fleet file",
@@ -83,7 +87,9 @@ class _Generator(GenerateJsonSchema):
     """Notes the shorthands and synonyms, which only the models know."""
 
     def normalize_name(self, name: str) -> str:
-        return super().normalize_name(name).removeprefix("fleetform__spec__settings__")
+        return re.sub(
+            r"fleetform__(spec|clouds)__|settings\w*?__", "", super().normalize_name(name)
+        )
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

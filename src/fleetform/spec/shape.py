@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fleetform.model.problems import suggest
+from fleetform.model.problems import Problem, suggest
 from fleetform.spec.report import Report
-from fleetform.spec.settings.base import Fault, KeyPath, Refusal, switch
+from fleetform.spec.settings.base import KeyPath, ValidationError, switch
 from fleetform.spec.settings.common import NodeSettings
 from fleetform.spec.settings.layout import Rollout
 from fleetform.spec.templates import Template, compiled, is_template
@@ -37,8 +37,10 @@ class Prepared:
                 seen = {**values, "network": network or ""}
             try:
                 text = template.render(seen)
-            except Refusal as refusal:
-                report.fault(replace(refusal.faults[0], path=path), self.source, once="template")
+            except ValidationError as error:
+                report.add_within(
+                    replace(error.problems[0], path=path), self.source, once="template"
+                )
                 failed = True
             else:
                 settings = settings and _with(settings, path, text)
@@ -46,8 +48,8 @@ class Prepared:
             return None
         if settings.floating_ip:
             settings = self._aim_floating_ip(settings, settings.floating_ip.nic, report)
-        for fault in settings.rendered_faults():
-            report.fault(fault, self.source, once=fault.path)
+        for problem in settings.rendered_problems():
+            report.add_within(problem, self.source, once=problem.path)
         return settings
 
     def _aim_floating_ip(self, settings: NodeSettings, nic: str, report: Report) -> NodeSettings:
@@ -57,8 +59,8 @@ class Prepared:
         names = [name for n in settings.nics for name in (n.key, getattr(n, "name", None)) if name]
         cause = f"The node has no NIC {nic}." if nic else "The node has no NICs."
         fix = suggest(nic, names) if names else "Add one under nics."
-        fault = Fault("The floating IP leads nowhere", cause, fix, ("floating_ip", "nic"))
-        report.fault(fault, self.source, once="nic")
+        problem = Problem("The floating IP leads nowhere", cause, fix, path=("floating_ip", "nic"))
+        report.add_within(problem, self.source, once="nic")
         return settings
 
 
@@ -71,6 +73,8 @@ class Shape:
     rollout: Rollout
     zones: Mapping[str, Item] = field(default_factory=dict)
     """The zones to choose from, unless the node's zone is fixed."""
+    overrides: frozenset[str] = frozenset()
+    """The settings that a node of a group has for itself."""
     _prepared: dict[str | None, Prepared] = field(default_factory=dict)
     _reported: Report | None = None
 
@@ -90,8 +94,8 @@ class Shape:
         for path, text in _template_texts(source):
             try:
                 template = compiled(text)
-            except Refusal as refusal:
-                report.fault(replace(refusal.faults[0], path=path), source)
+            except ValidationError as error:
+                report.add_within(replace(error.problems[0], path=path), source)
                 settings = None
             else:
                 if path != ("user_data_template",):

@@ -8,7 +8,7 @@ from jinja2 import TemplateSyntaxError, nodes
 from jinja2.exceptions import SecurityError
 from jinja2.meta import find_undeclared_variables
 
-from fleetform.spec.settings.base import KeyPath, Refusal, refuse
+from fleetform.spec.settings.base import KeyPath, ValidationError, refuse
 from fleetform.spec.template_sandbox import BUDGET, ENVIRONMENT, Budget, meter
 
 _DICT_METHODS = frozenset(dir(dict))
@@ -37,7 +37,7 @@ class Template:
             raise refuse("Invalid template", "It is too complex.", "Simplify it.") from None
 
     def render(self, values: Mapping[str, Any]) -> str:
-        """Render it, or raise a Refusal."""
+        """Render it, or raise a ValidationError."""
         if self._parts is not None:
             # Most names are like "{{ fleet }}-{{ node }}", for which Jinja is ten times slower.
             parts = [values.get(name) if name else text for text, name in self._parts]
@@ -46,7 +46,7 @@ class Template:
         BUDGET.set(Budget(tuple(values)))
         try:
             return self._compiled.render(values)
-        except Refusal:
+        except ValidationError:
             raise
         except SecurityError:
             cause = "Templates cannot change values or reach into Python."

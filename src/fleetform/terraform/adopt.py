@@ -8,17 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from fleetform.api import Connection
-from fleetform.clouds.terraform import Bridge, Entry, Part, Server, State, bridge_for
+from fleetform.clouds.terraform import (
+    Bridge,
+    Candidate,
+    DiscoveredServer,
+    StateEntry,
+    TerraformState,
+    bridge_for,
+)
 from fleetform.engine import lease, session
 from fleetform.engine.cloud import Cloud
+from fleetform.loading import load_edited
 from fleetform.model.address import Address
 from fleetform.model.events import Listener
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Intent, Plan
 from fleetform.model.problems import FleetError, Problem
-from fleetform.model.resource import Found, Resource, rules
-from fleetform.spec import Fleet
-from fleetform.spec.loader import load_edited
+from fleetform.model.resource import Observed, Resource, rules
+from fleetform.spec.fleet import Fleet
 from fleetform.terraform import draft, fleet_file
 from fleetform.terraform.marking import write_marks
 from fleetform.terraform.matching import match_parts, match_servers
@@ -38,13 +45,13 @@ _SERVERS = {
 class Adoption:
     """What would be marked, and what would follow."""
 
-    marks: Sequence[tuple[Found[Resource], Mark]]  # Those that are not written yet.
-    taken: Mapping[Entry, bool]  # For each resource of the state.
+    marks: Sequence[tuple[Observed[Resource], Mark]]  # Those that are not written yet.
+    taken: Mapping[StateEntry, bool]  # For each resource of the state.
     plan: Plan  # As it would be once the marks are written.
     notes: Sequence[str]
 
 
-def cloud_of(state: State, chosen: str | None) -> str:
+def cloud_of(state: TerraformState, chosen: str | None) -> str:
     clouds = sorted({_SERVERS[entry.type] for entry in state.entries if entry.type in _SERVERS})
     if chosen in clouds or (len(clouds) == 1 and not chosen):
         return chosen or clouds[0]
@@ -58,7 +65,7 @@ def cloud_of(state: State, chosen: str | None) -> str:
     raise FleetError(Problem("The state spans clouds", cause, "Choose one with --cloud."))
 
 
-def new_file(state: State, path: Path, name: str, cloud: str, connect: Connect) -> str:
+def new_file(state: TerraformState, path: Path, name: str, cloud: str, connect: Connect) -> str:
     """Return the text of a fleet file for the state's servers, as the cloud shows them."""
     bridge = bridge_for(cloud)
     entries = list(state.of(bridge.forms["server"].type).values())
@@ -86,19 +93,23 @@ def new_file(state: State, path: Path, name: str, cloud: str, connect: Connect) 
         return connection.run(work(connection.cloud))
 
 
-def prepare(connection: Connection, state: State) -> Adoption:
+def prepare(connection: Connection, state: TerraformState) -> Adoption:
     """Work out the marks. Writes nothing."""
     return connection.run(_prepare(connection.cloud, state))
 
 
 def carry_out(
-    connection: Connection, state: State, approved: Adoption, patience: float, listener: Listener
+    connection: Connection,
+    state: TerraformState,
+    approved: Adoption,
+    timeout: float,
+    listener: Listener,
 ) -> None:
     """Servers go last: until each is marked, `apply` finds its name taken, and refuses."""
     cloud = connection.cloud
 
     async def work() -> None:
-        async with lease.held(cloud, patience, listener):
+        async with lease.held(cloud, timeout, listener):
             marks = (await _prepare(cloud, state)).marks
             agreed = {found.id: mark for found, mark in approved.marks}
             if any(agreed.get(found.id) != mark for found, mark in marks):
@@ -111,14 +122,14 @@ def carry_out(
     connection.run(work())
 
 
-async def _prepare(cloud: Cloud, state: State) -> Adoption:
+async def _prepare(cloud: Cloud, state: TerraformState) -> Adoption:
     try:
         return await _rehearse(cloud, state)
     finally:
         cloud.assumed = {}
 
 
-async def _rehearse(cloud: Cloud, state: State) -> Adoption:
+async def _rehearse(cloud: Cloud, state: TerraformState) -> Adoption:
     """Look at the cloud as if ever more were marked: each sight settles what the next needs."""
     bridge, owner = bridge_for(cloud.fleet.cloud), cloud.owner
     await session.observe(cloud)
@@ -166,7 +177,7 @@ async def _rehearse(cloud: Cloud, state: State) -> Adoption:
     return Adoption(pending, _taken(bridge, state, claims, marks), plan, notes)
 
 
-def _mark(cloud: Cloud, desired: Resource, part: Part) -> Mark:
+def _mark(cloud: Cloud, desired: Resource, part: Candidate) -> Mark:
     """A full mark makes what the cloud cannot show count as matching.
 
     One that is there already only gains the secrets that the user has added to the file since,
@@ -182,8 +193,11 @@ def _mark(cloud: Cloud, desired: Resource, part: Part) -> Mark:
 
 
 def _taken(
-    bridge: Bridge[Any], state: State, claims: Mapping[Address, Part], marks: Mapping[str, Mark]
-) -> dict[Entry, bool]:
+    bridge: Bridge[Any],
+    state: TerraformState,
+    claims: Mapping[Address, Candidate],
+    marks: Mapping[str, Mark],
+) -> dict[StateEntry, bool]:
     adopted = {
         (bridge.forms[address.kind].type, part.state_id or part.id)
         for address, part in claims.items()
@@ -192,19 +206,21 @@ def _taken(
     ids = {id_ for _, id_ in adopted}
     return {
         entry: (entry.type, entry.id) in adopted
-        or any(str(entry.values.get(name)) in ids for name in bridge.joints.get(entry.type, ()))
+        or any(
+            str(entry.values.get(name)) in ids for name in bridge.attachments.get(entry.type, ())
+        )
         for entry in state.entries
     }
 
 
-def _require(servers: list[Server]) -> None:
+def _require(servers: list[DiscoveredServer]) -> None:
     if not servers:
         cause = "The credentials may lead to another project or region, or the state may be old."
         fix = "Use the credentials that Terraform uses, and a fresh state."
         raise FleetError(Problem("None of the state's servers is in the cloud", cause, fix))
 
 
-def _check_free(cloud: Cloud, claims: Mapping[Address, Part]) -> None:
+def _check_free(cloud: Cloud, claims: Mapping[Address, Candidate]) -> None:
     for address, part in claims.items():
         mark = part.mark
         if mark and (mark.fleet, mark.id, mark.address) != (
@@ -217,7 +233,7 @@ def _check_free(cloud: Cloud, claims: Mapping[Address, Part]) -> None:
             raise FleetError(Problem(f"Cannot adopt {address}", cause, fix))
 
 
-def _check_twins(held: Mapping[Address, str], claims: Mapping[Address, Part]) -> None:
+def _check_twins(held: Mapping[Address, str], claims: Mapping[Address, Candidate]) -> None:
     """Of two resources with one mark, the next `apply` would delete one."""
     for address, part in claims.items():
         if held.get(address, part.id) != part.id:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from fleetform.clouds.terraform import Attr, Bridge, Export, Item
+from fleetform.clouds.terraform import Attr, Bridge, Export, ExportedResource
 from fleetform.model.address import Address
 from fleetform.model.problems import FleetError, Problem
 from fleetform.terraform.expressions import Expressions, label_of
@@ -22,7 +22,12 @@ class Configuration:
     """`pins` has the earlier export's imports and ignored arguments, and gains this one's."""
 
     def __init__(
-        self, bridge: Bridge[Any], export: Export[Any], items: list[Item], pins: Pins, online: bool
+        self,
+        bridge: Bridge[Any],
+        export: Export[Any],
+        items: list[ExportedResource],
+        pins: Pins,
+        online: bool,
     ) -> None:
         self._bridge, self._export, self._pins = bridge, export, pins
         self._nodes = export.cloud.nodes
@@ -73,7 +78,7 @@ class Configuration:
         }
         return {name: document(blocks) for name, blocks in files.items() if blocks}
 
-    def _resource(self, name: str, items: list[Item]) -> Iterator[Block]:
+    def _resource(self, name: str, items: list[ExportedResource]) -> Iterator[Block]:
         type_, label = name.split(".")
         body: Entries
         if not items[0].address.node:
@@ -136,8 +141,8 @@ class Configuration:
         return any(map(self.expressions.holds_secret, (*public, *private)))
 
 
-def _by_resource(items: Iterable[Item]) -> Mapping[str, list[Item]]:
-    resources: dict[str, list[Item]] = defaultdict(list)
+def _by_resource(items: Iterable[ExportedResource]) -> Mapping[str, list[ExportedResource]]:
+    resources: dict[str, list[ExportedResource]] = defaultdict(list)
     for item in items:
         peers = resources[f"{item.type}.{label_of(item.address)}"]
         if peers and (other := peers[0].address).role != item.address.role:

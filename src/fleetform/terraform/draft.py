@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from fleetform.clouds.terraform import Entry, Server, State, unique, word
+from fleetform.clouds.terraform import DiscoveredServer, StateEntry, TerraformState, unique, word
 from fleetform.engine.cloud import Cloud
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 from fleetform.spec.secrets import redactor
-from fleetform.terraform.fleet_file import Machine
+from fleetform.terraform.fleet_file import DraftNode
 from fleetform.terraform.state import address_of
 
 _NUMBERED = re.compile(r"(.*?[^ _./-])[ _./-]+(0|[1-9][0-9]{0,8})")
@@ -19,9 +19,9 @@ _SECRET_KEY = re.compile(
 )
 
 
-def machines(servers: Sequence[Server], state: State) -> dict[str, Machine]:
+def machines(servers: Sequence[DiscoveredServer], state: TerraformState) -> dict[str, DraftNode]:
     """Return a machine for each server, by the server's id. Its comments name what is withheld."""
-    blocks: dict[str, list[Server]] = defaultdict(list)
+    blocks: dict[str, list[DiscoveredServer]] = defaultdict(list)
     for server in servers:
         blocks[address_of(server.entry, indexed=False)].append(server)
     redact = redactor(state.secrets)
@@ -39,12 +39,14 @@ def machines(servers: Sequence[Server], state: State) -> dict[str, Machine]:
             withheld = list(server.withheld)
             settings = _without_secrets(server.settings, redact, withheld)
             number = label if isinstance(label, int) else None
-            drafted[server.own.id] = Machine(key, settings, own, number, withheld)
+            drafted[server.own.id] = DraftNode(key, settings, own, number, withheld)
     return drafted
 
 
 def omissions(
-    servers: Iterable[Server], drafted: Mapping[str, Machine], cloud: Cloud | None = None
+    servers: Iterable[DiscoveredServer],
+    drafted: Mapping[str, DraftNode],
+    cloud: Cloud | None = None,
 ) -> Iterator[str]:
     """Say what a rebuilt node would lack. Given a cloud, only what its file does not have."""
     secret: dict[str, list[str]] = defaultdict(list)
@@ -80,7 +82,7 @@ def _some(nodes: list[str]) -> str:
     return ", ".join(nodes[:3]) + (f" and {len(nodes) - 3} more" if nodes[3:] else "")
 
 
-def _places(members: Sequence[Server]) -> Iterator[tuple[str | None, str | int]]:
+def _places(members: Sequence[DiscoveredServer]) -> Iterator[tuple[str | None, str | int]]:
     """Yield each server's group, and its number or else its name."""
     stem = word(_stem(members[0].entry))
     indexes = [_indexes(server.entry) for server in members]
@@ -97,11 +99,11 @@ def _places(members: Sequence[Server]) -> Iterator[tuple[str | None, str | int]]
             yield stem, word(text)
 
 
-def _indexes(entry: Entry) -> list[str | int]:
+def _indexes(entry: StateEntry) -> list[str | int]:
     return [key for _, key in (*entry.modules, ("", entry.index)) if key is not None]
 
 
-def _stem(entry: Entry) -> str:
+def _stem(entry: StateEntry) -> str:
     """A module's call says what its servers are for, unless the resource's own name does."""
     generic = re.fullmatch(
         r"this|main|default|((compute|ec2)_)?(instance|server|vm|node)s?", entry.name

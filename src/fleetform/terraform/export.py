@@ -13,7 +13,8 @@ from fleetform.engine import session
 from fleetform.model.plan import Observation, Target
 from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.model.resource import Resource, unresolved
-from fleetform.spec import Fleet, Node
+from fleetform.spec.fleet import Fleet
+from fleetform.spec.node import Node
 from fleetform.terraform import pins as folders
 from fleetform.terraform.configuration import Configuration
 from fleetform.terraform.pins import Pins

@@ -8,7 +8,7 @@ from typing import Any
 from fleetform.clouds.terraform import Attr, Blocks, Code, Data, Pinned, UserData
 from fleetform.model.address import Address
 from fleetform.model.values import digest
-from fleetform.spec import Fleet
+from fleetform.spec.fleet import Fleet
 from fleetform.spec.source import read_text
 from fleetform.terraform.hcl import Block, Raw, Text, inline, quoted
 

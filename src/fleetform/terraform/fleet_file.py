@@ -39,7 +39,7 @@ class Template(str):
 
 
 @dataclass(frozen=True)
-class Machine:
+class DraftNode:
     key: str
     """The node's name in the fleet. With a group and a number, it is GROUP-NUMBER."""
     settings: Mapping[str, Any] = field(repr=False)
@@ -51,7 +51,7 @@ class Machine:
 
 def write(
     head: Mapping[str, Any],
-    machines: Sequence[Machine],
+    machines: Sequence[DraftNode],
     load_balancers: Mapping[str, Any] = {},
     comments: Mapping[KeyPath, Sequence[str]] = {},
     uniform_groups: Mapping[str, Mapping[str, Any]] = {},
@@ -62,7 +62,7 @@ def write(
     whole, as `count`, perhaps `first_number` and `zones`, and the settings of all its nodes.
     """
     notes = defaultdict(list, {path: list(texts) for path, texts in comments.items()})
-    groups: dict[str, list[Machine]] = {m.group: [] for m in machines if m.group}
+    groups: dict[str, list[DraftNode]] = {m.group: [] for m in machines if m.group}
     for machine in sorted(machines, key=lambda machine: natural_order(machine.key)):
         groups.get(machine.group or "", []).append(machine)
     layouts = {name: _layout(name, members) for name, members in groups.items()}
@@ -113,7 +113,7 @@ def _plain(value: Any) -> Any:
 # What nodes share
 
 
-def _layout(group: str, members: Sequence[Machine]) -> Settings:
+def _layout(group: str, members: Sequence[DraftNode]) -> Settings:
     numbers = [m.number for m in members if m.number is not None and m.key == f"{group}-{m.number}"]
     if len(numbers) < len(members) or numbers[-1] - numbers[0] > len(numbers) + _MOST_RETIRED:
         return {"names": [member.key for member in members]}
@@ -191,7 +191,7 @@ def _identity(value: Any) -> str:
 
 
 def _templated(
-    fleet: str, machines: Sequence[Machine], layouts: Mapping[str, Settings]
+    fleet: str, machines: Sequence[DraftNode], layouts: Mapping[str, Settings]
 ) -> dict[str, Settings]:
     """Give each rendered text the form that most machines can share."""
     full = {m.key: {"name": Template(_DEFAULT_NAME), **_plain(m.settings)} for m in machines}

@@ -7,10 +7,10 @@ from typing import Any
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.cloud import Cloud
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Found
+from fleetform.model.resource import Observed
 
 
-async def write_marks(cloud: Cloud, marks: Iterable[tuple[Found[Any], Mark | None]]) -> None:
+async def write_marks(cloud: Cloud, marks: Iterable[tuple[Observed[Any], Mark | None]]) -> None:
     """Write them all, and raise the first failure, if any, once each has been tried."""
     jobs = (_write(cloud, found, mark) for found, mark in marks)
     for result in await asyncio.gather(*jobs, return_exceptions=True):
@@ -18,7 +18,7 @@ async def write_marks(cloud: Cloud, marks: Iterable[tuple[Found[Any], Mark | Non
             raise result
 
 
-async def _write(cloud: Cloud, found: Found[Any], mark: Mark | None) -> None:
+async def _write(cloud: Cloud, found: Observed[Any], mark: Mark | None) -> None:
     timing = cloud.calls.timing
     for attempt in range(timing.attempts):
         try:

@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from fleetform.clouds.terraform import Part, Server
+from fleetform.clouds.terraform import Candidate, DiscoveredServer
 from fleetform.model.address import Address
 from fleetform.model.resource import Resource
-from fleetform.spec import Fleet
+from fleetform.spec.fleet import Fleet
 
 
 def match_servers(
-    fleet: Fleet, servers: list[Server], drafted: Mapping[str, str]
-) -> dict[str, Server]:
+    fleet: Fleet, servers: list[DiscoveredServer], drafted: Mapping[str, str]
+) -> dict[str, DiscoveredServer]:
     """Return servers by node: by their marks, then their names, then their place in the state."""
     names = {node.name: key for key, node in fleet.nodes().items()}
-    matched: dict[str, Server] = {}
+    matched: dict[str, DiscoveredServer] = {}
     taken: set[str] = set()
     by_mark = [server.own.mark.address.node if server.own.mark else "" for server in servers]
     by_name = [names.get(server.settings.get("name", ""), "") for server in servers]
@@ -28,10 +28,10 @@ def match_servers(
 
 
 def match_parts(
-    desired: Iterable[Resource], parts: Iterable[tuple[str, Part]]
-) -> Iterator[tuple[Address, Part]]:
+    desired: Iterable[Resource], parts: Iterable[tuple[str, Candidate]]
+) -> Iterator[tuple[Address, Candidate]]:
     """Pair resources with the parts of their node, the best fits first."""
-    offered: dict[tuple[str, str], list[Part]] = defaultdict(list)
+    offered: dict[tuple[str, str], list[Candidate]] = defaultdict(list)
     for node, part in parts:
         offered[node, part.kind].append(part)
     pairs = [
@@ -48,7 +48,7 @@ def match_parts(
             yield resource.address, part
 
 
-def _fit(resource: Resource, part: Part) -> tuple[bool, int, bool]:
+def _fit(resource: Resource, part: Candidate) -> tuple[bool, int, bool]:
     marked = part.mark is not None and part.mark.address == resource.address
     return marked, _agreement(resource, part.hints), part.key == resource.address.key
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from fleetform.model.problems import FleetError, Location, Problem
-from fleetform.spec import Fleet
+from fleetform.spec.fleet import Fleet
 from fleetform.spec.source import read_text
 
 FILE = "fleetform-pins.json"

@@ -9,7 +9,7 @@ from fleetform.engine import lease, session
 from fleetform.engine.records import remove_records
 from fleetform.model.events import Listener
 from fleetform.model.plan import ROLL, Observation
-from fleetform.model.resource import Found
+from fleetform.model.resource import Observed
 from fleetform.terraform.marking import write_marks
 
 
@@ -17,7 +17,7 @@ def marked(connection: Connection) -> Observation:
     return connection.run(session.observe(connection.cloud))
 
 
-def remarks(connection: Connection, found: Iterable[Found[Any]]) -> list[str]:
+def remarks(connection: Connection, found: Iterable[Observed[Any]]) -> list[str]:
     """Say what the cloud does not let us unmark."""
     forms = bridge_for(connection.fleet.cloud).forms
     return list(dict.fromkeys(filter(None, (forms[each.address.kind].stays for each in found))))

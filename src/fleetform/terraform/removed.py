@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleetform.clouds.terraform import Entry
+from fleetform.clouds.terraform import StateEntry
 from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.spec.source import read_text
 from fleetform.terraform.fleet_file import comment_lines
@@ -21,8 +21,8 @@ _SPLIT = (
 )
 
 
-def text(taken: Mapping[Entry, bool]) -> str:
-    resources: dict[str, list[Entry]] = defaultdict(list)
+def text(taken: Mapping[StateEntry, bool]) -> str:
+    resources: dict[str, list[StateEntry]] = defaultdict(list)
     for entry in taken:
         resources[address_of(entry, indexed=False)].append(entry)
     keep = Block("lifecycle", [("destroy", False)])
@@ -35,7 +35,7 @@ def text(taken: Mapping[Entry, bool]) -> str:
     return _FIRST_LINE + (blocks and "\n") + blocks + comment
 
 
-def by_hand(taken: Mapping[Entry, bool]) -> list[str]:
+def by_hand(taken: Mapping[StateEntry, bool]) -> list[str]:
     """Return the adopted instances of resources that Terraform keeps a part of."""
     kept = {address_of(entry, indexed=False) for entry, ours in taken.items() if not ours}
     return [address_of(e) for e, ours in taken.items() if ours and address_of(e, False) in kept]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fleetform.clouds.terraform import Entry, State
+from fleetform.clouds.terraform import StateEntry, TerraformState
 from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.spec.source import read_text
 
@@ -18,10 +18,12 @@ _SECRET_NAME = re.compile(
     r"admin_pass|.*(password|secret|token|private_key|private_key_pem)|bcrypt_hash"
 )
 
-Found = Iterator[tuple[Entry | None, list[Any]]]  # An entry, if managed, and what is sensitive.
+Found = Iterator[
+    tuple[StateEntry | None, list[Any]]
+]  # An entry, if managed, and what is sensitive.
 
 
-def read(path: Path) -> State:
+def read(path: Path) -> TerraformState:
     def refusal(summary: str, cause: str, fix: str = _PULL, *place: int) -> FleetError:
         return FleetError(Problem(summary, cause, fix, Location(str(path), *place)))
 
@@ -51,10 +53,12 @@ def read(path: Path) -> State:
     except (AttributeError, KeyError, IndexError, TypeError, ValueError, RecursionError):
         raise refusal("The state is damaged", "A resource in it lacks its usual fields.") from None
     entries = tuple(entry for entry, _ in found if entry and entry.id)
-    return State(entries, frozenset(text for _, hidden in found for text in _texts(hidden) if text))
+    return TerraformState(
+        entries, frozenset(text for _, hidden in found for text in _texts(hidden) if text)
+    )
 
 
-def address_of(entry: Entry, indexed: bool = True) -> str:
+def address_of(entry: StateEntry, indexed: bool = True) -> str:
     def index(value: str | int | None) -> str:
         return f"[{json.dumps(value, ensure_ascii=False)}]" if indexed and value is not None else ""
 
@@ -62,7 +66,7 @@ def address_of(entry: Entry, indexed: bool = True) -> str:
     return f"{calls}{entry.type}.{entry.name}{index(entry.index)}"
 
 
-def _stored(resources: list[Any]) -> Found:
+def _stored(resources: list[Any]) -> Observed:
     for resource in resources:
         for instance in resource["instances"]:
             values, hidden = instance["attributes"], []
@@ -77,7 +81,7 @@ def _stored(resources: list[Any]) -> Found:
             yield entry if current else None, [hidden, *_named_secrets(values)]
 
 
-def _shown(module: dict[str, Any]) -> Found:
+def _shown(module: dict[str, Any]) -> Observed:
     for resource in module.get("resources", ()):
         values = resource["values"]
         current = resource["mode"] == "managed" and "deposed_key" not in resource
@@ -88,14 +92,14 @@ def _shown(module: dict[str, Any]) -> Found:
         yield from _shown(child)
 
 
-def _entry(module: str, resource: dict[str, Any], index: Any, values: dict[str, Any]) -> Entry:
+def _entry(module: str, resource: dict[str, Any], index: Any, values: dict[str, Any]) -> StateEntry:
     calls = tuple((name, json.loads(key) if key else None) for name, key in _CALL.findall(module))
     words = (resource["type"], resource["name"], *(name for name, _ in calls))
     if not all(re.fullmatch(r"[\w-]+", word) for word in words):
         raise ValueError
     if not isinstance(index, str | int | None):
         raise TypeError
-    return Entry(calls, resource["type"], resource["name"], index, values)
+    return StateEntry(calls, resource["type"], resource["name"], index, values)
 
 
 def _inside(value: Any, key: Any) -> Any:

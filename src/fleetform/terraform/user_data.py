@@ -11,7 +11,7 @@ from typing import Any
 from fleetform.clouds.terraform import Bridge, Export, UserData
 from fleetform.model.address import Address
 from fleetform.model.problems import FleetError, Problem
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 from fleetform.spec.report import Report
 from fleetform.terraform.expressions import Secret, label_of
 from fleetform.terraform.hcl import Text

@@ -89,12 +89,12 @@ class Api:
             try:
                 return await self.calls.write(self.request(action, params), repeatable=repeatable)
             except CloudError as error:
-                patience = 0.0
+                timeout = 0.0
                 if error.code in BUSY and error.code not in done:
-                    patience = 30 * timing.settle
+                    timeout = 30 * timing.settle
                 elif error.failure is Failure.MISSING and lags:
-                    patience = 3 * timing.settle
-                if time.monotonic() - began >= patience:
+                    timeout = 3 * timing.settle
+                if time.monotonic() - began >= timeout:
                     raise
             await asyncio.sleep(min(timing.pause(attempt), 4 * timing.poll_limit))
             attempt += 1

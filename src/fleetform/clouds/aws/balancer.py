@@ -13,7 +13,7 @@ from fleetform.model.address import Lookup, Ref
 from fleetform.model.marks import Mark, to_tags
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Found, Resource, State, replaces, updates
+from fleetform.model.resource import Observed, Resource, State, replaces, updates
 
 CROSS_ZONE = "load_balancing.cross_zone.enabled"
 STATES = {"provisioning": State.BUSY, "failed": State.FAILED}
@@ -59,7 +59,7 @@ class Balancers(ElbKind[Balancer]):
             action = "elb:DescribeLoadBalancerAttributes"
             doc |= await self.optional(action, LoadBalancerArn=doc[self.id_key])
 
-    def read(self, doc: Doc, mark: Mark) -> Found[Balancer]:
+    def read(self, doc: Doc, mark: Mark) -> Observed[Balancer]:
         subnets = (zone["SubnetId"] for zone in doc.get("AvailabilityZones", []))
         held = (Lookup(each["AllocationId"], each["IpAddress"]) for each in held_addresses(doc))
         balancer = Balancer(
@@ -116,7 +116,7 @@ class Balancers(ElbKind[Balancer]):
                 FOREIGN_FIX,
             )
 
-    async def delete(self, found: Found[Balancer]) -> None:
+    async def delete(self, found: Observed[Balancer]) -> None:
         """Listeners go with their balancer, and others may have added some since the plan."""
         listed = await self.cloud.listeners.of(found.id)
         if ports := [d["Port"] for d in listed if d["ListenerArn"] not in self.cloud.addresses]:

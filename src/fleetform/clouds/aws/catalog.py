@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from typing import cast
 
 from fleetform.clouds.aws.api import Api, Doc
+from fleetform.clouds.aws.settings import Image, Settings
 from fleetform.clouds.aws.tags import split, tags_of
 from fleetform.clouds.shared import Index, failed, together
 from fleetform.model.address import Address, Lookup
 from fleetform.model.problems import Location, suggest
-from fleetform.spec import Fleet, Node
-from fleetform.spec.settings.aws import Image, Settings
+from fleetform.spec.fleet import Fleet
+from fleetform.spec.node import Node
 
 
 def settings_of(node: Node) -> Settings:

@@ -26,8 +26,9 @@ from fleetform.engine.calls import Calls
 from fleetform.engine.cloud import Cloud
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.plan import Observation
-from fleetform.model.resource import Found, Resource
-from fleetform.spec import Fleet, Node
+from fleetform.model.resource import Observed, Resource
+from fleetform.spec.fleet import Fleet
+from fleetform.spec.node import Node
 
 
 def connect(fleet: Fleet, calls: Calls, sandbox: str | None) -> "Aws":
@@ -67,7 +68,7 @@ class Aws(Cloud):
     async def free_quota(self, names: Collection[str]) -> tuple[Mapping[str, int], list[str]]:
         return await quotas.free_quota(self, names)
 
-    def remember(self, address: Address, found: Found[Any] | None) -> None:
+    def remember(self, address: Address, found: Observed[Any] | None) -> None:
         super().remember(address, found)
         if found and address.kind == "floating_ip":
             self.catalog.elastic_ips[found.raw["PublicIp"]] = found.raw

@@ -14,13 +14,13 @@ from fleetform.clouds.aws.launch import root_of
 from fleetform.clouds.aws.layout import Site, site_of
 from fleetform.clouds.aws.nic import Nic
 from fleetform.clouds.aws.placement import Placement
+from fleetform.clouds.aws.settings import Volume as VolumeSettings
 from fleetform.clouds.aws.volume import Volume
 from fleetform.clouds.shared import basics, failed, machine_basics
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Resource
-from fleetform.spec import Node
-from fleetform.spec.settings.aws import Volume as VolumeSettings
+from fleetform.spec.node import Node
 
 if TYPE_CHECKING:
     from fleetform.clouds.aws.cloud import Aws

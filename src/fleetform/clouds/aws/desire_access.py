@@ -14,7 +14,7 @@ from fleetform.clouds.aws.pool import GUARD_PREFIX
 from fleetform.clouds.aws.security_group import Permit, SecurityGroup, span
 from fleetform.clouds.firewall import idle_sources, rules_address
 from fleetform.model.address import Address, Ref
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 
 if TYPE_CHECKING:
     from fleetform.clouds.aws.cloud import Aws

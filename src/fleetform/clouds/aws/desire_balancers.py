@@ -16,7 +16,7 @@ from fleetform.clouds.ports import assign_ports
 from fleetform.model.address import Address, Lookup
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Resource
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 from fleetform.spec.settings.balancer import PerNode, Service
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.marks import Mark, to_tags
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Location, Problem
-from fleetform.model.resource import Found, Resource, noted, replaces, updates
+from fleetform.model.resource import Observed, Resource, noted, replaces, updates
 
 if TYPE_CHECKING:
     from fleetform.clouds.aws.cloud import Aws
@@ -60,7 +60,7 @@ class ElasticIps(Ec2Kind[ElasticIp]):
     action, key = "ec2:DescribeAddresses", "Addresses"
     id_key, id_filter = "AllocationId", "allocation-id"
 
-    def read(self, doc: Doc, mark: Mark) -> Found[ElasticIp]:
+    def read(self, doc: Doc, mark: Mark) -> Observed[ElasticIp]:
         nic = doc.get("NetworkInterfaceId")
         address = ElasticIp(
             address=mark.address,
@@ -111,7 +111,7 @@ class ElasticIps(Ec2Kind[ElasticIp]):
         if association := doc.get("AssociationId"):
             await self.api.remove("ec2:DisassociateAddress", AssociationId=association)
 
-    async def delete(self, found: Found[ElasticIp]) -> None:
+    async def delete(self, found: Observed[ElasticIp]) -> None:
         now = await self.current(found.id) or found
         borrowed = "borrowed" in found.mark.notes
         if not borrowed or isinstance(now.resource.nic, Address):

@@ -12,7 +12,7 @@ from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.cloud import Kind, R, Update
 from fleetform.model.address import Address
 from fleetform.model.marks import TAG_PREFIX, Mark, to_tags
-from fleetform.model.resource import Found, State
+from fleetform.model.resource import Observed, State
 from fleetform.model.values import digest
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Tagged(Kind[R]):
         """Return at least those of `ids` that exist, marked or not; for None, the fleet's."""
 
     @abstractmethod
-    def read(self, doc: Doc, mark: Mark) -> Found[R]: ...
+    def read(self, doc: Doc, mark: Mark) -> Observed[R]: ...
 
     @abstractmethod
     async def retag(self, id_: str, put: Mapping[str, str], drop: Collection[str]) -> None: ...
@@ -51,22 +51,22 @@ class Tagged(Kind[R]):
         self.cloud.addresses.update((doc[self.id_key], mark.address) for doc, mark in ours)
         return ours
 
-    async def read_all(self, ours: list[tuple[Doc, Mark]]) -> list[Found[R]]:
+    async def read_all(self, ours: list[tuple[Doc, Mark]]) -> list[Observed[R]]:
         await self.complete([doc for doc, _ in ours])
         return [self.read(doc, mark) for doc, mark in ours]
 
-    async def poll(self, ids: Collection[str] | None) -> Mapping[str, Found[R]]:
+    async def poll(self, ids: Collection[str] | None) -> Mapping[str, Observed[R]]:
         docs = (doc for doc in await self.fetch(ids) if ids is None or doc[self.id_key] in ids)
         return {found.id: found for found in await self.read_all(self.among(docs))}
 
-    def found(self, resource: R, doc: Doc, mark: Mark, **more: Any) -> Found[R]:
+    def found(self, resource: R, doc: Doc, mark: Mark, **more: Any) -> Observed[R]:
         more.setdefault("state", State.READY)
-        return Found(resource=resource, id=doc[self.id_key], mark=mark, raw=doc, **more)
+        return Observed(resource=resource, id=doc[self.id_key], mark=mark, raw=doc, **more)
 
     async def update(self, update: Update[R]) -> None:
         """Listings show a change late. Give them a while, or the engine would make it again."""
 
-        def shown(found: Found[R]) -> bool:
+        def shown(found: Observed[R]) -> bool:
             diffs = self.cloud.owner.differences(update.desired, found)
             return found.mark == update.mark and all(diff.rule.replaces for diff in diffs)
 
@@ -74,7 +74,7 @@ class Tagged(Kind[R]):
         with suppress(CloudError):
             await self.wait(update.found.id, shown, "show the change", 3 * self.timing.settle)
 
-    async def write_mark(self, found: Found[R], mark: Mark | None) -> None:
+    async def write_mark(self, found: Observed[R], mark: Mark | None) -> None:
         new = to_tags(mark)
         old = {*to_tags(found.mark), *tags_of(found.raw or {})}
         stale = sorted(key for key in old - new.keys() if key.startswith(TAG_PREFIX))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from fleetform.clouds.aws.catalog import settings_of
 from fleetform.clouds.shared import failed
 from fleetform.model.address import Address, Lookup
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 
 if TYPE_CHECKING:
     from fleetform.clouds.aws.cloud import Aws

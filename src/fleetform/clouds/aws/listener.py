@@ -9,7 +9,7 @@ from fleetform.clouds.aws.tags import split, tag_list
 from fleetform.engine.cloud import Update
 from fleetform.model.address import Ref
 from fleetform.model.marks import Mark, to_tags
-from fleetform.model.resource import Found, Resource, replaces, updates
+from fleetform.model.resource import Observed, Resource, replaces, updates
 
 IDLE_TIMEOUT = "tcp.idle_timeout.seconds"
 USUAL_IDLE_TIMEOUT = 350
@@ -64,7 +64,7 @@ class Listeners(ElbKind[Listener]):
                 action = "elb:DescribeListenerAttributes"
                 doc |= await self.optional(action, ListenerArn=doc[self.id_key])
 
-    def read(self, doc: Doc, mark: Mark) -> Found[Listener]:
+    def read(self, doc: Doc, mark: Mark) -> Observed[Listener]:
         pool = next((each.get("TargetGroupArn") for each in doc.get("DefaultActions", [])), None)
         attributes = {each["Key"]: each["Value"] for each in doc.get("Attributes", [])}
         listener = Listener(
@@ -94,5 +94,5 @@ class Listeners(ElbKind[Listener]):
         action, attributes = "elb:ModifyListenerAttributes", tag_list({IDLE_TIMEOUT: seconds})
         await self.api.write(action, ListenerArn=update.found.id, Attributes=attributes)
 
-    async def delete(self, found: Found[Listener]) -> None:
+    async def delete(self, found: Observed[Listener]) -> None:
         await self.api.remove("elb:DeleteListener", ListenerArn=found.id)

@@ -8,7 +8,7 @@ from fleetform.clouds.shared import together
 from fleetform.engine.cloud import Kind
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Found, Resource, State, replaces
+from fleetform.model.resource import Observed, Resource, State, replaces
 
 if TYPE_CHECKING:
     from fleetform.clouds.aws.cloud import Aws
@@ -37,7 +37,7 @@ class Members(Kind[Target]):
         super().__init__(cloud.calls)
         self.cloud, self.api = cloud, cloud.api
 
-    async def poll(self, ids: Collection[str] | None) -> Mapping[str, Found[Target]]:
+    async def poll(self, ids: Collection[str] | None) -> Mapping[str, Observed[Target]]:
         arns = ids and {id_.split()[0] for id_ in ids}
         live = (
             f
@@ -46,7 +46,7 @@ class Members(Kind[Target]):
         )
         return {found.id: found for found in await self.among(live)}
 
-    async def among(self, found: Iterable[Found[Any]]) -> list[Found[Target]]:
+    async def among(self, found: Iterable[Observed[Any]]) -> list[Observed[Target]]:
         """Return the members of these pools. AWS has no call that reads several pools."""
         pools, nics = {}, {}
         for each in found:
@@ -65,7 +65,7 @@ class Members(Kind[Target]):
                     sort = Target if pool.address.node else Member
                     status = doc["TargetHealth"]["State"]
                     members.append(
-                        Found(
+                        Observed(
                             resource=sort(address=address, pool=pool.address, nic=nic, port=port),
                             id=f"{arn} {ip} {port}",
                             mark=Mark(pool.mark.fleet, pool.mark.id, address),
@@ -82,12 +82,12 @@ class Members(Kind[Target]):
         await self.api.write("elb:RegisterTargets", TargetGroupArn=arn, Targets=targets)
         return f"{arn} {ip} {desired.port}"
 
-    async def delete(self, found: Found[Target]) -> None:
+    async def delete(self, found: Observed[Target]) -> None:
         """Return once the connections have drained, which takes the pool's deregistration delay."""
         arn, ip, port = found.id.split()
         action, targets = "elb:DeregisterTargets", [{"Id": ip, "Port": int(port)}]
         await self.api.remove(action, "InvalidTarget", TargetGroupArn=arn, Targets=targets)
         await self.gone(found.id)
 
-    async def write_mark(self, found: Found[Target], mark: Mark | None) -> None:
+    async def write_mark(self, found: Observed[Target], mark: Mark | None) -> None:
         """The marks of its pool and its interface speak for it."""

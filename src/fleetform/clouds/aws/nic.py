@@ -9,7 +9,7 @@ from fleetform.engine.calls import CloudError
 from fleetform.engine.cloud import Update
 from fleetform.model.address import Lookup, Ref
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Found, Resource, State, noted, replaces, updates
+from fleetform.model.resource import Observed, Resource, State, noted, replaces, updates
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,7 @@ class Nics(Ec2Kind[Nic]):
     action, key = "ec2:DescribeNetworkInterfaces", "NetworkInterfaces"
     id_key, id_filter = "NetworkInterfaceId", "network-interface-id"
 
-    def read(self, doc: Doc, mark: Mark) -> Found[Nic]:
+    def read(self, doc: Doc, mark: Mark) -> Observed[Nic]:
         nic = Nic(
             address=mark.address,
             subnet=self.cloud.catalog.subnet_by_id(doc["SubnetId"]),
@@ -55,7 +55,7 @@ class Nics(Ec2Kind[Nic]):
         attached = bool(instance_of(doc))
         return self.found(nic, doc, mark, state=state, status=doc["Status"], attached=attached)
 
-    async def create(self, desired: Nic, mark: Mark) -> Found[Nic]:
+    async def create(self, desired: Nic, mark: Mark) -> Observed[Nic]:
         tags = specification(
             "network-interface", mark, {"Name": desired.name} if desired.name else {}
         )
@@ -92,7 +92,7 @@ class Nics(Ec2Kind[Nic]):
         await self.api.remove(action, AttachmentId=attachment["AttachmentId"])
         await self.wait(id_, lambda found: not found.attached, "be detached")
 
-    async def delete(self, found: Found[Nic]) -> None:
+    async def delete(self, found: Observed[Nic]) -> None:
         # What the plan saw attached has mostly been let go since.
         doc = (found.attached and (await self.current(found.id) or found).raw) or found.raw
         if (instance := instance_of(doc)) and doc["Attachment"]["DeviceIndex"]:

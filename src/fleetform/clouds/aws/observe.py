@@ -21,8 +21,8 @@ from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.ownership import placed_zones
 from fleetform.model.address import natural
 from fleetform.model.plan import Observation, Target
-from fleetform.model.resource import Found, Machine
-from fleetform.spec import Node
+from fleetform.model.resource import Machine, Observed
+from fleetform.spec.node import Node
 
 if TYPE_CHECKING:
     from fleetform.clouds.aws.cloud import Aws
@@ -51,7 +51,7 @@ async def observe(cloud: "Aws") -> Observation:
             listed[name] = await kinds[name].fetch(None)
             ours[name] = kinds[name].among(listed[name])
 
-    found: list[Found[Any]] = []
+    found: list[Observed[Any]] = []
     for name, pairs in ours.items():
         found += await kinds[name].read_all(pairs)
     found += await cloud.members.among(found)

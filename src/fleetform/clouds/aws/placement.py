@@ -9,7 +9,7 @@ from fleetform.clouds.aws.kind import Ec2Kind
 from fleetform.clouds.aws.tags import FLEET_FILTER, specification
 from fleetform.engine.calls import CloudError
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Found, Resource, State, replaces
+from fleetform.model.resource import Observed, Resource, State, replaces
 
 STATES = {"pending": State.BUSY, "deleting": State.GOING}
 
@@ -43,7 +43,7 @@ class Placements(Ec2Kind[Placement]):
     def mark_of(self, doc: Doc) -> Mark | None:
         return None if doc["State"] == "deleted" else super().mark_of(doc)
 
-    def read(self, doc: Doc, mark: Mark) -> Found[Placement]:
+    def read(self, doc: Doc, mark: Mark) -> Observed[Placement]:
         self.cloud.addresses[doc["GroupName"]] = mark.address  # Instances know it by name.
         group = Placement(address=mark.address, policy=doc["Strategy"])
         state = STATES.get(doc["State"], State.READY)
@@ -58,6 +58,6 @@ class Placements(Ec2Kind[Placement]):
         )
         return str(reply["PlacementGroup"]["GroupId"])
 
-    async def delete(self, found: Found[Placement]) -> None:
+    async def delete(self, found: Observed[Placement]) -> None:
         await self.api.remove("ec2:DeletePlacementGroup", GroupName=found.raw["GroupName"])
         await self.gone(found.id)

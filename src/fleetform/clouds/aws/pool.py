@@ -9,7 +9,7 @@ from fleetform.clouds.aws.tags import tag_list
 from fleetform.engine.cloud import Update
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark, to_tags
-from fleetform.model.resource import Found, Resource, noted, replaces, updates
+from fleetform.model.resource import Observed, Resource, noted, replaces, updates
 
 GUARD_PREFIX = "balancer/"
 
@@ -44,7 +44,7 @@ class Pools(ElbKind[Pool]):
         self.in_region = len(listed)
         return await self.with_tags([d for d in listed if d.get("Protocol") in ("TCP", "UDP")], ids)
 
-    def read(self, doc: Doc, mark: Mark) -> Found[Pool]:
+    def read(self, doc: Doc, mark: Mark) -> Observed[Pool]:
         port, http = doc.get("HealthCheckPort", ""), doc.get("HealthCheckProtocol") != "TCP"
         pool = Pool(
             address=mark.address,
@@ -76,7 +76,7 @@ class Pools(ElbKind[Pool]):
                 "elb:ModifyTargetGroup", TargetGroupArn=arn, **_health(update.desired)
             )
 
-    async def delete(self, found: Found[Pool]) -> None:
+    async def delete(self, found: Observed[Pool]) -> None:
         await self.api.remove("elb:DeleteTargetGroup", TargetGroupArn=found.id)
 
 

@@ -1,4 +1,4 @@
-"""Records are tags on key pairs, whose names are unique in a region and which cost nothing."""
+"""LockStore are tags on key pairs, whose names are unique in a region and which cost nothing."""
 
 import base64
 import hashlib
@@ -7,7 +7,7 @@ import struct
 from fleetform.clouds.aws.api import Api, Doc
 from fleetform.clouds.aws.tags import FLEET_FILTER, specification, split, tag_list, unique_name
 from fleetform.engine.calls import CloudError, Failure
-from fleetform.engine.cloud import Records
+from fleetform.engine.cloud import LockStore
 from fleetform.model.marks import Mark, to_tags
 from fleetform.model.plan import LEASE, ROLL, Record
 
@@ -18,7 +18,7 @@ PUBLIC_KEY = b"ssh-ed25519 " + base64.b64encode(
 )
 
 
-class KeyPairRecords(Records):
+class KeyPairRecords(LockStore):
     def __init__(self, api: Api, fleet: str) -> None:
         self._api, self._fleet = api, fleet
 

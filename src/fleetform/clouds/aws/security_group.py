@@ -10,7 +10,7 @@ from fleetform.clouds.aws.tags import specification
 from fleetform.engine.cloud import Update
 from fleetform.model.address import Ref
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Found, Resource, updates
+from fleetform.model.resource import Observed, Resource, updates
 
 
 class Permit(NamedTuple):
@@ -37,7 +37,7 @@ class SecurityGroups(Ec2Kind[SecurityGroup]):
     action, key = "ec2:DescribeSecurityGroups", "SecurityGroups"
     id_key, id_filter = "GroupId", "group-id"
 
-    def read(self, doc: Doc, mark: Mark) -> Found[SecurityGroup]:
+    def read(self, doc: Doc, mark: Mark) -> Observed[SecurityGroup]:
         rules = frozenset(p for each in doc.get("IpPermissions", []) for p in self._permits(each))
         return self.found(SecurityGroup(address=mark.address, rules=rules), doc, mark)
 
@@ -92,5 +92,5 @@ class SecurityGroups(Ec2Kind[SecurityGroup]):
             permissions.append(permission)
         return permissions
 
-    async def delete(self, found: Found[SecurityGroup]) -> None:
+    async def delete(self, found: Observed[SecurityGroup]) -> None:
         await self.api.remove("ec2:DeleteSecurityGroup", GroupId=found.id)

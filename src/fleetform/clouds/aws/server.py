@@ -16,7 +16,7 @@ from fleetform.engine.cloud import Update
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Found, State
+from fleetform.model.resource import Observed, State
 from fleetform.model.values import item_digest
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Servers(Ec2Kind[Instance]):
                 reply = await self.api.read("ec2:DescribeVolumes", VolumeIds=[id_])
                 doc["RootVolume"] = reply["Volumes"][0]
 
-    def read(self, doc: Doc, mark: Mark) -> Found[Instance]:
+    def read(self, doc: Doc, mark: Mark) -> Observed[Instance]:
         status = doc["State"]["Name"]
         failed = doc["InstanceId"] in self._launching and status in ("shutting-down", "terminated")
         resource = instance.read(self.cloud, doc, mark)
@@ -80,7 +80,7 @@ class Servers(Ec2Kind[Instance]):
         if found and kept and not found.attached:
             yield copied(change.address, (found.id, kept.id), "fleetform: tags")
 
-    async def create(self, desired: Instance, mark: Mark) -> Found[Instance]:
+    async def create(self, desired: Instance, mark: Mark) -> Observed[Instance]:
         if desired.ephemeral_ip:
             await self._assign_public_ip(self.cloud.id_of(desired.nics[0]), True)
         id_ = await launch(self.cloud, desired, mark)
@@ -141,7 +141,7 @@ class Servers(Ec2Kind[Instance]):
             put["Name"] = update.desired.name
         await self.retag(update.found.id, put, drop)
 
-    async def _change_profile(self, found: Found[Instance], desired: Instance) -> None:
+    async def _change_profile(self, found: Observed[Instance], desired: Instance) -> None:
         action, key = "ec2:DescribeIamInstanceProfileAssociations", "IamInstanceProfileAssociations"
         listed = await self.api.where(action, key, "instance-id", [found.id])
         old = next((a["AssociationId"] for a in listed if a["State"].startswith("assoc")), None)
@@ -160,7 +160,7 @@ class Servers(Ec2Kind[Instance]):
         # A launch can ask for one only on an interface that it makes itself.
         await self.cloud.nics.modify(nic, AssociatePublicIpAddress=wanted)
 
-    async def _power(self, id_: str, *, on: bool) -> Found[Instance]:
+    async def _power(self, id_: str, *, on: bool) -> Observed[Instance]:
         await self.api.write("ec2:StartInstances" if on else "ec2:StopInstances", InstanceIds=[id_])
         goal = "running" if on else "stopped"
         return await self.wait(id_, lambda found: found.status == goal, f"be {goal}")
@@ -198,7 +198,7 @@ class Servers(Ec2Kind[Instance]):
             action, volume = "ec2:AttachVolume", cloud.id_of(ref)
             await self.api.create(action, InstanceId=id_, VolumeId=volume, Device=device)
 
-        def attached(found: Found[Instance]) -> bool:
+        def attached(found: Observed[Instance]) -> bool:
             has = found.resource
             busy = any(ebs.get("Status") == "attaching" for ebs in disks(found.raw).values())
             return nics <= has.hot_nics and volumes.keys() <= has.volumes.keys() and not busy
@@ -206,7 +206,7 @@ class Servers(Ec2Kind[Instance]):
         if nics or volumes:
             await self.wait(id_, attached, "show what was attached")
 
-    async def delete(self, found: Found[Instance]) -> None:
+    async def delete(self, found: Observed[Instance]) -> None:
         """EC2 shuts the guest down before it detaches anything, so no volume is pulled away."""
         now = await self.current(found.id) or found
         if now.state is not State.GOING:
@@ -215,7 +215,7 @@ class Servers(Ec2Kind[Instance]):
         await self.gone(found.id)
         self.ended.add(found.id)
 
-    async def _spare_parts(self, found: Found[Instance]) -> None:
+    async def _spare_parts(self, found: Observed[Instance]) -> None:
         """An instance that others launched may be set to take its node's parts along."""
         doc, ours = found.raw, self.cloud.addresses
         for nic in interfaces(doc):

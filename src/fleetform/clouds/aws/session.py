@@ -14,7 +14,7 @@ from botocore.configprovider import (  # type: ignore[import-untyped]
 )
 
 from fleetform.engine.calls import Timing
-from fleetform.spec import Fleet
+from fleetform.spec.fleet import Fleet
 
 # From the prefix of an action to boto3's name for the service.
 SERVICES = {"ec2": "ec2", "elb": "elbv2", "sts": "sts", "servicequotas": "service-quotas"}

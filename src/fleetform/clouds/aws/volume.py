@@ -12,7 +12,7 @@ from fleetform.engine.cloud import Update
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change, Diff
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Disk, Found, State, cannot_shrink, noted, replaces, updates
+from fleetform.model.resource import Disk, Observed, State, cannot_shrink, noted, replaces, updates
 
 # From our fields to EC2's, for what ModifyVolume changes.
 ELASTIC = {"size": "Size", "type": "VolumeType", "iops": "Iops", "throughput": "Throughput"}
@@ -46,7 +46,7 @@ class Volumes(Ec2Kind[Volume]):
     def mark_of(self, doc: Doc) -> Mark | None:
         return None if doc["State"] == "deleted" else super().mark_of(doc)
 
-    def read(self, doc: Doc, mark: Mark) -> Found[Volume]:
+    def read(self, doc: Doc, mark: Mark) -> Observed[Volume]:
         volume = Volume(
             address=mark.address,
             zone=doc["AvailabilityZone"],
@@ -110,7 +110,7 @@ class Volumes(Ec2Kind[Volume]):
             "ec2:DetachVolume", "IncorrectState", VolumeId=id_, InstanceId=instance
         )
 
-    async def delete(self, found: Found[Volume]) -> None:
+    async def delete(self, found: Observed[Volume]) -> None:
         now = await self.current(found.id)
         for instance in holders(now.raw) if now else ():
             if instance not in self.cloud.addresses:

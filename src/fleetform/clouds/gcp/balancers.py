@@ -23,7 +23,7 @@ from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.cloud import Kind, Update
 from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Found
+from fleetform.model.resource import Observed
 
 if TYPE_CHECKING:
     from fleetform.clouds.gcp.cloud import Google
@@ -152,7 +152,7 @@ class Members(Kind[Member]):
         super().__init__(cloud.calls)
         self.cloud, self.api = cloud, cloud.api
 
-    async def among(self, found: Iterable[Found[Any]]) -> list[Found[Member]]:
+    async def among(self, found: Iterable[Observed[Any]]) -> list[Observed[Member]]:
         """Return the members that join these servers to these endpoint groups."""
         everything = list(found)
         servers = [each for each in everything if each.address.kind == "server"]
@@ -175,24 +175,24 @@ class Members(Kind[Member]):
                     members.append(self._found(group, server))
         return members
 
-    def _found(self, group: Found[Any], server: Found[Any]) -> Found[Member]:
+    def _found(self, group: Observed[Any], server: Observed[Any]) -> Observed[Member]:
         address = Address(server.address.node, "member", group.address.key)
         member = (Member if group.address.node else PoolMember)(
             address=address, group=group.address, server=server.address, instance=server.raw["name"]
         )
         mark = Mark(group.mark.fleet, group.mark.id, address)
-        return Found(resource=member, id=f"{group.id}/{server.id}", mark=mark, raw=group.raw)
+        return Observed(resource=member, id=f"{group.id}/{server.id}", mark=mark, raw=group.raw)
 
     async def _endpoints(self, group: Doc) -> list[Doc]:
         path = f"{path_of(group['selfLink'])}/listNetworkEndpoints"
         return [item["networkEndpoint"] for item in await self.api.pages(path, method="POST")]
 
-    async def poll(self, ids: Collection[str] | None) -> Mapping[str, Found[Member]]:
+    async def poll(self, ids: Collection[str] | None) -> Mapping[str, Observed[Member]]:
         groups = await self.cloud.kinds[EndpointGroups.name].poll(None)
         servers = [each for each in self.cloud.live.values() if each.address.kind == "server"]
         return {member.id: member for member in await self.among([*groups.values(), *servers])}
 
-    async def create(self, desired: Member, mark: Mark) -> Found[Member]:
+    async def create(self, desired: Member, mark: Mark) -> Observed[Member]:
         path, server = self.cloud.path(desired.group), self.cloud.live[desired.server]
         group = self.cloud.live[desired.group]
         endpoint = {
@@ -205,7 +205,7 @@ class Members(Kind[Member]):
         )
         return self._found(group, server)
 
-    async def delete(self, found: Found[Member]) -> None:
+    async def delete(self, found: Observed[Member]) -> None:
         if not (endpoints := await self._attached(found)):
             return
         path = f"{path_of(found.raw['selfLink'])}/detachNetworkEndpoints"
@@ -216,7 +216,7 @@ class Members(Kind[Member]):
             if await self._attached(found):
                 raise
 
-    async def _attached(self, found: Found[Member]) -> list[Doc]:
+    async def _attached(self, found: Observed[Member]) -> list[Doc]:
         try:
             endpoints = await self._endpoints(found.raw)
         except CloudError as error:
@@ -225,5 +225,5 @@ class Members(Kind[Member]):
             return []
         return [e for e in endpoints if name_of(e.get("instance", "")) == found.resource.instance]
 
-    async def write_mark(self, found: Found[Member], mark: Mark | None) -> None:
+    async def write_mark(self, found: Observed[Member], mark: Mark | None) -> None:
         """An endpoint has nowhere to hold one."""

@@ -11,7 +11,7 @@ from fleetform.clouds.shared import failed, together
 from fleetform.engine.calls import CloudError
 from fleetform.model.address import Lookup
 from fleetform.model.problems import suggest
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 
 
 class Catalog:

@@ -20,8 +20,9 @@ from fleetform.engine.cloud import Cloud
 from fleetform.engine.ownership import placed_zones
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.plan import Observation, Target
-from fleetform.model.resource import Found, Resource
-from fleetform.spec import Fleet, Node
+from fleetform.model.resource import Observed, Resource
+from fleetform.spec.fleet import Fleet
+from fleetform.spec.node import Node
 
 # Each is read after the kinds that it refers to.
 KINDS: tuple[type[ComputeKind[Any]], ...] = (
@@ -96,7 +97,7 @@ class Google(Cloud):
         taken = dict(self._taken(listed[Servers.listing]))
         return Observation(self._target(nodes.values()), found, records, taken)
 
-    def _with_cpus(self, found: Found[Any]) -> Found[Any]:
+    def _with_cpus(self, found: Observed[Any]) -> Observed[Any]:
         """Shared-core machine types do not have their count of vCPUs in their names."""
         if found.address.kind != "server":
             return found
@@ -150,9 +151,9 @@ class Google(Cloud):
             used[ours].update(groups, proxies.get(doc["selfLink"], []))
         return used[False] - used[True]
 
-    def _read(self, listed: dict[str, list[Doc]]) -> list[Found[Any]]:
+    def _read(self, listed: dict[str, list[Doc]]) -> list[Observed[Any]]:
         self.addresses, released = {}, self._released(listed)
-        found: list[Found[Any]] = []
+        found: list[Observed[Any]] = []
         for kind in self._marked.values():
             docs = (doc for doc in listed[kind.listing] if doc["selfLink"] not in released)
             found += filter(None, map(kind.found, docs))

@@ -21,12 +21,12 @@ from fleetform.clouds.gcp.resources import (
     Uses,
     Volume,
 )
+from fleetform.clouds.gcp.settings import Settings
 from fleetform.clouds.shared import basics, failed, machine_basics
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Resource
-from fleetform.spec import Node
-from fleetform.spec.settings.gcp import Settings
+from fleetform.spec.node import Node
 
 if TYPE_CHECKING:
     from fleetform.clouds.gcp.cloud import Google

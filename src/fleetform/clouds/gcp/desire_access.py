@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, cast
 from fleetform.clouds.firewall import idle_sources
 from fleetform.clouds.gcp.names import tag_for
 from fleetform.clouds.gcp.resources import Firewall
+from fleetform.clouds.gcp.settings import Settings
 from fleetform.clouds.shared import failed
 from fleetform.model.address import Address, Lookup
 from fleetform.model.problems import Problem, suggest
 from fleetform.model.values import digest
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 from fleetform.spec.settings.common import Rule
-from fleetform.spec.settings.gcp import Settings
 
 if TYPE_CHECKING:
     from fleetform.clouds.gcp.cloud import Google

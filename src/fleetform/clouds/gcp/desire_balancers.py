@@ -20,8 +20,8 @@ from fleetform.clouds.shared import failed
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import Problem
 from fleetform.model.resource import Resource
-from fleetform.spec import LoadBalancer, Node
-from fleetform.spec.settings.balancer import Entry, PerNode, Service
+from fleetform.spec.node import Node
+from fleetform.spec.settings.balancer import Entry, LoadBalancer, PerNode, Service
 
 if TYPE_CHECKING:
     from fleetform.clouds.gcp.cloud import Google

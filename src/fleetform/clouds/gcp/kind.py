@@ -19,7 +19,7 @@ from fleetform.engine.calls import CloudError
 from fleetform.engine.cloud import Kind, R
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark, from_text, to_text
-from fleetform.model.resource import Found, State
+from fleetform.model.resource import Observed, State
 
 if TYPE_CHECKING:
     from fleetform.clouds.gcp.cloud import Google
@@ -66,7 +66,7 @@ class ComputeKind(Kind[R]):
         """By id, which outlasts a renaming and never reaches a successor of the same name."""
         return f"{path_of(doc['selfLink']).rpartition('/')[0]}/{doc['id']}"
 
-    def found(self, doc: Doc) -> Found[R] | None:
+    def found(self, doc: Doc) -> Observed[R] | None:
         """Return the resource if it is the fleet's."""
         mark = self.cloud.assumed.get(doc["id"]) or self.mark_of(doc)
         if not mark or (mark.fleet, mark.address.kind) != (self.cloud.fleet.name, self.name):
@@ -78,7 +78,7 @@ class ComputeKind(Kind[R]):
         if operation := self.cloud.pending.get(doc["id"]):
             status = f"in the middle of {operation['operationType']}"
             state = State.GOING if operation["operationType"] == "delete" else State.BUSY
-        return Found(
+        return Observed(
             resource=self.read(doc, mark.address),
             id=doc["id"],
             mark=mark,
@@ -90,7 +90,7 @@ class ComputeKind(Kind[R]):
             raw=doc,
         )
 
-    async def poll(self, ids: Collection[str] | None) -> Mapping[str, Found[R]]:
+    async def poll(self, ids: Collection[str] | None) -> Mapping[str, Observed[R]]:
         if ids is None or not self.cloud.pending.keys().isdisjoint(ids):
             await self.cloud.read_pending()
         docs: dict[str, Doc | None] = {}
@@ -102,7 +102,7 @@ class ComputeKind(Kind[R]):
         wanted = (docs[id_] for id_ in (docs if ids is None else ids))
         return {found.id: found for doc in wanted if doc and (found := self.found(doc))}
 
-    async def create(self, desired: R, mark: Mark) -> str | Found[R]:
+    async def create(self, desired: R, mark: Mark) -> str | Observed[R]:
         body = {"name": name_for(self.cloud.owner, desired.address), **self.body(desired)}
         collection = f"{self.api.project}/{self.scope(desired)}/{self.collection}"
         try:
@@ -120,17 +120,17 @@ class ComputeKind(Kind[R]):
             )
         return found
 
-    async def delete(self, found: Found[R]) -> None:
+    async def delete(self, found: Observed[R]) -> None:
         if operation := self.cloud.pending.get(found.id):
             await self.api.ended(operation)
         await self.let_go(found)
         await self.api.delete(self.path(found.raw))
         self.cloud.addresses.pop(path_of(found.raw["selfLink"]), None)
 
-    async def let_go(self, found: Found[R]) -> None:
+    async def let_go(self, found: Observed[R]) -> None:
         """Undo what stands in the way of a deletion, or would be lost in it."""
 
-    async def write_mark(self, found: Found[R], mark: Mark | None) -> None:
+    async def write_mark(self, found: Observed[R], mark: Mark | None) -> None:
         def body(doc: Doc) -> Doc:
             text = to_text(mark, from_text(doc.get("description"))[1])
             return {"description": text} | {key: doc[key] for key in ("fingerprint",) if key in doc}
@@ -148,7 +148,7 @@ class LabelledKind(ComputeKind[R]):
         labels = doc.get("labels", {})
         return None if RELEASED in labels else from_labels(labels) or super().mark_of(doc)
 
-    async def write_mark(self, found: Found[R], mark: Mark | None) -> None:
+    async def write_mark(self, found: Observed[R], mark: Mark | None) -> None:
         def body(doc: Doc) -> Doc:
             released = {RELEASED: "yes"} if from_text(doc.get("description"))[0] else {}
             labels = other_labels(doc.get("labels", {})) | (to_labels(mark) if mark else released)
@@ -163,6 +163,6 @@ class FixedKind(ComputeKind[R]):
     It stops being ours when what it belongs to does, so releasing it takes no call.
     """
 
-    async def write_mark(self, found: Found[R], mark: Mark | None) -> None:
+    async def write_mark(self, found: Observed[R], mark: Mark | None) -> None:
         if mark and mark != self.mark_of(found.raw):
             raise CloudError(f"Google Cloud cannot mark existing {self.collection}")

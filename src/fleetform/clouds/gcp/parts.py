@@ -19,7 +19,7 @@ from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Found
+from fleetform.model.resource import Observed
 
 # The most that Google offers. More instances than this share domains.
 AVAILABILITY_DOMAINS = 8
@@ -65,7 +65,7 @@ class Volumes(LabelledKind[Volume]):
             body = {"sizeGb": str(update.desired.size)}
             await self.api.write("POST", f"{self.path(update.found.raw)}/resize", body)
 
-    async def let_go(self, found: Found[Volume]) -> None:
+    async def let_go(self, found: Observed[Volume]) -> None:
         doc = await self.api.find(self.path(found.raw)) or {}
         for user in map(path_of, doc.get("users", [])):
             if user in self.cloud.addresses and (instance := await self.api.find(user)):
@@ -75,13 +75,13 @@ class Volumes(LabelledKind[Volume]):
 class Reservations(LabelledKind[R]):
     listing = "aggregated/addresses"
 
-    def found(self, doc: Doc) -> Found[R] | None:
+    def found(self, doc: Doc) -> Observed[R] | None:
         self.cloud.catalog.note_reservation(doc)
         # Three kinds share one collection.
         sort = PrivateIps if "subnetwork" in doc else FloatingIps if "region" in doc else Balancers
         return super().found(doc) if sort.name == self.name else None
 
-    async def delete(self, found: Found[R]) -> None:
+    async def delete(self, found: Observed[R]) -> None:
         await super().delete(found)
         self.cloud.catalog.forget_reservation(found.raw)
 

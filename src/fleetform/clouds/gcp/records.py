@@ -3,13 +3,13 @@
 from fleetform.clouds.gcp.api import CONFLICT, Api
 from fleetform.clouds.gcp.names import Doc, slug
 from fleetform.engine.calls import CloudError
-from fleetform.engine.cloud import Records
+from fleetform.engine.cloud import LockStore
 from fleetform.model.marks import Mark, from_text, to_text
 from fleetform.model.plan import LEASE, ROLL, Record
 from fleetform.model.values import digest
 
 
-class HealthCheckRecords(Records):
+class HealthCheckRecords(LockStore):
     usage = {"HEALTH_CHECKS": 1}  # noqa: RUF012
 
     def __init__(self, api: Api, fleet: str) -> None:

@@ -14,7 +14,7 @@ from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change, Diff
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Found
+from fleetform.model.resource import Observed
 
 NEEDS_STOP = {"name", "flavor", "service_account"}
 
@@ -57,14 +57,14 @@ class Servers(ComputeKind[Server]):
                 cause, fix = "A device is named after its volume.", "Give one a device of its own."
                 yield Problem(f"Two volumes are the device {device}", cause, fix, locate("volumes"))
 
-    async def write_mark(self, found: Found[Server], mark: Mark | None) -> None:
+    async def write_mark(self, found: Observed[Server], mark: Mark | None) -> None:
         def edit(doc: Doc, metadata: dict[str, str]) -> dict[str, str]:
             metadata.pop(MARK, None)
             return metadata | ({MARK: instance.mark_text(mark, doc)} if mark else {})
 
         await self._edit_metadata(found.raw, edit)
 
-    async def let_go(self, found: Found[Server]) -> None:
+    async def let_go(self, found: Observed[Server]) -> None:
         """Other software may have tied a data disk's life to the instance's."""
         doc = await self.api.find(self.path(found.raw)) or {}
         for disk in instance.data_disks(doc):

@@ -13,7 +13,7 @@ from google.auth.transport.requests import AuthorizedSession, Request
 from fleetform.clouds.gcp.names import Doc
 from fleetform.engine.calls import CloudError, Failure, Timing, failure_of, seconds_in
 from fleetform.model.problems import FleetError, Problem
-from fleetform.spec import Fleet
+from fleetform.spec.fleet import Fleet
 
 ENDPOINT = "https://compute.googleapis.com/compute/v1/"
 ENDPOINT_SETTING = "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE"

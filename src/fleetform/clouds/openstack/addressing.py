@@ -8,10 +8,10 @@ from typing import NamedTuple
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.kind import given
 from fleetform.clouds.openstack.service import Json
+from fleetform.clouds.openstack.settings_nic import Nic
 from fleetform.model.address import Lookup
 from fleetform.model.problems import Location, Problem
-from fleetform.spec import Node
-from fleetform.spec.settings.openstack_nic import Nic
+from fleetform.spec.node import Node
 
 _network = lru_cache(maxsize=1024)(ipaddress.ip_network)
 

@@ -16,7 +16,7 @@ from yaml import YAMLError
 
 from fleetform.engine.calls import Timing
 from fleetform.model.problems import FleetError, Problem
-from fleetform.spec import Fleet
+from fleetform.spec.fleet import Fleet
 
 HOW_TO_SIGN_IN = (
     "Source your openrc file, or name an entry of clouds.yaml with OS_CLOUD or `profile`. "

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 from fleetform.clouds.openstack.service import Json, Service
+from fleetform.clouds.openstack.settings import Settings
 from fleetform.clouds.shared import Index, together
 from fleetform.engine.calls import CloudError
-from fleetform.spec import Node
-from fleetform.spec.settings.openstack import Settings
+from fleetform.spec.node import Node
 
 if TYPE_CHECKING:
     from fleetform.clouds.openstack.cloud import OpenStack
@@ -22,7 +22,7 @@ def settings_of(node: Node) -> Settings:
     return cast(Settings, node.settings)
 
 
-class Shelf(Index):
+class DocumentIndex(Index):
     """An index that also keeps the cloud's documents."""
 
     def __init__(
@@ -34,21 +34,21 @@ class Shelf(Index):
 
 @dataclass(frozen=True)
 class Catalog:
-    flavors: Shelf
-    images: Shelf
-    key_pairs: Shelf
-    zones: Shelf
-    networks: Shelf
-    subnets: Shelf
-    subnets_of: dict[str, Shelf]
-    security_groups: Shelf
-    qos_policies: Shelf
-    server_groups: Shelf
-    volumes: Shelf
-    volume_types: Shelf
-    volume_zones: Shelf
-    snapshots: Shelf
-    backups: Shelf
+    flavors: DocumentIndex
+    images: DocumentIndex
+    key_pairs: DocumentIndex
+    zones: DocumentIndex
+    networks: DocumentIndex
+    subnets: DocumentIndex
+    subnets_of: dict[str, DocumentIndex]
+    security_groups: DocumentIndex
+    qos_policies: DocumentIndex
+    server_groups: DocumentIndex
+    volumes: DocumentIndex
+    volume_types: DocumentIndex
+    volume_zones: DocumentIndex
+    snapshots: DocumentIndex
+    backups: DocumentIndex
 
 
 def listings(cloud: "OpenStack") -> dict[str, Awaitable[list[Json]]]:
@@ -80,8 +80,8 @@ def listings(cloud: "OpenStack") -> dict[str, Awaitable[list[Json]]]:
 
 
 def make_catalog(lists: dict[str, list[Json]]) -> Catalog:
-    def shelf(name: str, sort: str, **keys: str) -> Shelf:
-        return Shelf(sort, lists.get(name, ()), **keys)
+    def shelf(name: str, sort: str, **keys: str) -> DocumentIndex:
+        return DocumentIndex(sort, lists.get(name, ()), **keys)
 
     by_network = defaultdict(list)
     for subnet in lists["subnets"]:
@@ -90,11 +90,13 @@ def make_catalog(lists: dict[str, list[Json]]) -> Catalog:
     return Catalog(
         flavors=shelf("flavors", "flavor"),
         images=shelf("images", "image"),
-        key_pairs=Shelf("key pair", keys, id_="name"),
+        key_pairs=DocumentIndex("key pair", keys, id_="name"),
         zones=shelf("zones", "zone", id_="zoneName"),
         networks=shelf("networks", "network"),
         subnets=shelf("subnets", "subnet"),
-        subnets_of={n["id"]: Shelf("subnet", by_network[n["id"]]) for n in lists["networks"]},
+        subnets_of={
+            n["id"]: DocumentIndex("subnet", by_network[n["id"]]) for n in lists["networks"]
+        },
         security_groups=shelf("security_group", "security group"),
         qos_policies=shelf("qos_policies", "QoS policy"),
         server_groups=shelf("server_group", "server group"),

@@ -25,7 +25,8 @@ from fleetform.model.address import Address, Ref
 from fleetform.model.plan import Observation, Target
 from fleetform.model.problems import FleetError, Location, Problem, suggest
 from fleetform.model.resource import Resource
-from fleetform.spec import Fleet, Node
+from fleetform.spec.fleet import Fleet
+from fleetform.spec.node import Node
 
 # Roles that OpenStack's own policies never take for an administrator's.
 _ORDINARY = re.compile(r"_?member_?|manager|reader|creator|load-balancer_.*|heat_.*|swiftoperator")

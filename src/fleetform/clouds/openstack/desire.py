@@ -14,7 +14,7 @@ from fleetform.clouds.openstack.volume.resource import desire_boot_volume, desir
 from fleetform.model.address import Address, Ref
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Resource
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 
 if TYPE_CHECKING:
     from fleetform.clouds.openstack.cloud import OpenStack

@@ -20,8 +20,9 @@ from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Found, Resource, noted, replaces, updates
-from fleetform.spec import Fleet, Node
+from fleetform.model.resource import Observed, Resource, noted, replaces, updates
+from fleetform.spec.fleet import Fleet
+from fleetform.spec.node import Node
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,7 +132,7 @@ class FloatingIps(ApiKind[FloatingIp]):
         if not self.mark_of(raw):
             self._lent[raw["port_id"]][raw["id"]] = raw["floating_ip_address"]
 
-    def read(self, raw: Json, mark: Mark) -> Found[FloatingIp]:
+    def read(self, raw: Json, mark: Mark) -> Observed[FloatingIp]:
         resource = FloatingIp(
             address=mark.address,
             network=self.cloud.catalog.networks.by_id(raw["floating_network_id"]),
@@ -141,7 +142,7 @@ class FloatingIps(ApiKind[FloatingIp]):
             dns_name=raw.get("dns_name") or None,
             dns_domain=raw.get("dns_domain") or None,
         )
-        return Found(
+        return Observed(
             resource=resource,
             id=raw["id"],
             mark=mark,
@@ -154,7 +155,7 @@ class FloatingIps(ApiKind[FloatingIp]):
         elsewhere = raw["port_id"] and isinstance(self.cloud.port_ref(raw["port_id"]), Lookup)
         return [f"the floating IP {raw['floating_ip_address']}"] if elsewhere else []
 
-    async def create(self, desired: FloatingIp, mark: Mark) -> Found[FloatingIp]:
+    async def create(self, desired: FloatingIp, mark: Mark) -> Observed[FloatingIp]:
         assert desired.network and desired.port
         port_id = self.cloud.port_id(desired.port)
         body = {
@@ -183,14 +184,14 @@ class FloatingIps(ApiKind[FloatingIp]):
         if desired.port and update.diffs.keys() & {"port", "fixed_ip"}:
             await self.point(id_, self.cloud.port_id(desired.port), desired.fixed_ip)
 
-    async def delete(self, found: Found[FloatingIp]) -> None:
+    async def delete(self, found: Observed[FloatingIp]) -> None:
         if "held" not in found.mark.notes:
             return await super().delete(found)
         if await self.fetch_one(found.id):
             await self.put(found.id, {"description": found.resource.description, "port_id": None})
         return self.forget(found.id)
 
-    async def write_mark(self, found: Found[FloatingIp], mark: Mark | None) -> None:
+    async def write_mark(self, found: Observed[FloatingIp], mark: Mark | None) -> None:
         text = marks.to_text(mark, marks.from_text(found.raw["description"])[1])
         await self.put(found.id, {"description": text, **_association(found.raw)})
 

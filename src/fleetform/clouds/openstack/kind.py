@@ -14,7 +14,7 @@ from fleetform.model.address import Lookup, Ref
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Found
+from fleetform.model.resource import Observed
 
 if TYPE_CHECKING:
     from fleetform.clouds.openstack.cloud import OpenStack
@@ -37,12 +37,12 @@ class ApiKind(Kind[R]):
         self.cloud, self.service = cloud, service
         # The latest sight of everything in the project, ours or not, by id.
         self.raw: dict[str, Json] = {}
-        self.ours: dict[str, Found[R]] = {}
-        self.by_node: dict[str, dict[str, Found[R]]] = defaultdict(dict)
+        self.ours: dict[str, Observed[R]] = {}
+        self.by_node: dict[str, dict[str, Observed[R]]] = defaultdict(dict)
         self._watcher = Poller(self._fetch, self.timing)
 
     @abstractmethod
-    def read(self, raw: Json, mark: Mark) -> Found[R]:
+    def read(self, raw: Json, mark: Mark) -> Observed[R]:
         """Interpret one of ours."""
 
     def foreign_claims(self, raw: Json) -> Iterable[str]:
@@ -55,7 +55,7 @@ class ApiKind(Kind[R]):
     async def list_all(self) -> list[Json]:
         return await self._list(project_id=self.cloud.project_id)
 
-    def absorb(self, raws: Iterable[Json], *, whole: bool = False) -> dict[str, Found[R]]:
+    def absorb(self, raws: Iterable[Json], *, whole: bool = False) -> dict[str, Observed[R]]:
         """Take in what the cloud said, and return the part that is ours."""
         if whole:
             raws = list(raws)
@@ -78,7 +78,7 @@ class ApiKind(Kind[R]):
     def ref(self, id_: str) -> Ref:
         return self.ours[id_].address if id_ in self.ours else Lookup(id_)
 
-    async def poll(self, ids: Collection[str] | None) -> Mapping[str, Found[R]]:
+    async def poll(self, ids: Collection[str] | None) -> Mapping[str, Observed[R]]:
         raws = await self._fetch(ids)
         return {id_: self.ours[id_] for id_ in raws if id_ in self.ours}
 
@@ -89,7 +89,7 @@ class ApiKind(Kind[R]):
     async def fetch_one(self, id_: str) -> Json | None:
         return await self.service.find(f"{self.path}/{id_}", self.singular, version=self.version)
 
-    async def post(self, body: Json, **extra: Any) -> Found[R]:
+    async def post(self, body: Json, **extra: Any) -> Observed[R]:
         """Create, where the reply shows the whole resource."""
         raw = (await self.service.post(self.path, {self.singular: body}, **extra))[self.singular]
         return self.absorb([raw])[raw["id"]]
@@ -97,11 +97,11 @@ class ApiKind(Kind[R]):
     async def put(self, id_: str, body: Json) -> None:
         await self.service.put(f"{self.path}/{id_}", {self.singular: body})
 
-    async def delete(self, found: Found[R]) -> None:
+    async def delete(self, found: Observed[R]) -> None:
         await self.service.delete(f"{self.path}/{found.id}")
         self.forget(found.id)
 
-    async def write_mark(self, found: Found[R], mark: Mark | None) -> None:
+    async def write_mark(self, found: Observed[R], mark: Mark | None) -> None:
         rest = marks.from_text(found.raw.get(self.marked_field))[1]
         await self.put(found.id, {self.marked_field: marks.to_text(mark, rest)})
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from fleetform.clouds.openstack.addressing import FixedIp, FixedIps, held_ips
 from fleetform.clouds.openstack.catalog import settings_of
 from fleetform.clouds.openstack.service import Json
+from fleetform.clouds.openstack.settings_nic import Nic
 from fleetform.model.address import Address
-from fleetform.spec import Node
-from fleetform.spec.settings.openstack_nic import Nic
+from fleetform.spec.node import Node
 
 if TYPE_CHECKING:
     from fleetform.clouds.openstack.cloud import OpenStack

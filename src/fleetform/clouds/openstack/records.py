@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from fleetform.clouds.openstack.service import Json
-from fleetform.engine.cloud import Records
+from fleetform.engine.cloud import LockStore
 from fleetform.model import marks
 from fleetform.model.marks import Mark
 from fleetform.model.plan import LEASE, ROLL, Record
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _PATH = "/security-groups"
 
 
-class GroupRecords(Records):
+class GroupRecords(LockStore):
     def __init__(self, cloud: "OpenStack") -> None:
         self.cloud, self.name = cloud, f"fleetform-{cloud.fleet.name}-run"
         self.usage = {"security groups": 1}

@@ -15,8 +15,8 @@ from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.marks import Mark
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Found, Resource, updates
-from fleetform.spec import Node
+from fleetform.model.resource import Observed, Resource, updates
+from fleetform.spec.node import Node
 
 KIND = "security_group"
 _OUR_RULE = "fleetform"
@@ -100,7 +100,7 @@ class SecurityGroups(ApiKind[SecurityGroup]):
             return mark.address
         return self.cloud.catalog.security_groups.by_id(id_)
 
-    def read(self, raw: Json, mark: Mark) -> Found[SecurityGroup]:
+    def read(self, raw: Json, mark: Mark) -> Observed[SecurityGroup]:
         group = SecurityGroup(
             address=mark.address,
             name=raw["name"],
@@ -108,7 +108,7 @@ class SecurityGroups(ApiKind[SecurityGroup]):
             egress=bool(_default_egress(raw)),
         )
         in_use = self.cloud.groups_in_use
-        return Found(
+        return Observed(
             resource=group,
             id=raw["id"],
             mark=mark,
@@ -117,7 +117,7 @@ class SecurityGroups(ApiKind[SecurityGroup]):
             raw=raw,
         )
 
-    async def create(self, desired: SecurityGroup, mark: Mark) -> Found[SecurityGroup]:
+    async def create(self, desired: SecurityGroup, mark: Mark) -> Observed[SecurityGroup]:
         return await self.post({"name": desired.name, "description": marks.to_text(mark)})
 
     async def change(self, update: Update[SecurityGroup]) -> None:

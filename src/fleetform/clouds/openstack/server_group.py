@@ -13,8 +13,8 @@ from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Found, Resource, State, replaces
-from fleetform.spec import Node
+from fleetform.model.resource import Observed, Resource, State, replaces
+from fleetform.spec.node import Node
 
 KIND = "server_group"
 _SOFT_POLICIES = 15
@@ -53,17 +53,17 @@ class ServerGroups(ApiKind[ServerGroup]):
                 return list(groups.values())
             groups |= {raw["id"]: raw for raw in page}
 
-    def read(self, raw: Json, mark: Mark) -> Found[ServerGroup]:
+    def read(self, raw: Json, mark: Mark) -> Observed[ServerGroup]:
         group = ServerGroup(address=mark.address, policy=raw["policies"][0])
-        return Found(
+        return Observed(
             resource=group, id=raw["id"], mark=mark, attached=bool(raw["members"]), raw=raw
         )
 
-    async def create(self, desired: ServerGroup, mark: Mark) -> Found[ServerGroup]:
+    async def create(self, desired: ServerGroup, mark: Mark) -> Observed[ServerGroup]:
         body = {"name": marks.to_text(mark), "policies": [desired.policy]}
         return await self.post(body, version=self.version)
 
-    async def write_mark(self, found: Found[ServerGroup], mark: Mark | None) -> None:
+    async def write_mark(self, found: Observed[ServerGroup], mark: Mark | None) -> None:
         raise CloudError("Nova cannot rename a server group, so its mark cannot change")
 
     def check(self, change: Change) -> Iterator[Problem]:
@@ -73,7 +73,7 @@ class ServerGroups(ApiKind[ServerGroup]):
             cause = f"It needs Nova 2.{_SOFT_POLICIES}, and this is 2.{self.service.newest}."
             yield Problem(f"This cloud has no {change.desired.policy}", cause, "Use a hard policy.")
 
-    async def delete(self, found: Found[ServerGroup]) -> None:
+    async def delete(self, found: Observed[ServerGroup]) -> None:
         """Nova would delete a group with members, and they could never join another."""
         raw = await self.fetch_one(found.id)
         if raw and any(map(self._is_foreign, raw["members"])):

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
+from fleetform.clouds.openstack.settings import Settings, Volume
 from fleetform.sandbox.openstack import seed
 from fleetform.sandbox.openstack.cinder.copies import add_copy
 from fleetform.sandbox.openstack.cinder.volumes import add_volume
 from fleetform.sandbox.openstack.cloud import Cloud
 from fleetform.sandbox.openstack.stock_networks import NetworkStock
 from fleetform.spec.fleet import Fleet
-from fleetform.spec.settings.openstack import Settings, Volume
 
 Adder = Callable[[Cloud, str], object]
 

@@ -1,15 +1,17 @@
 """Load balancers."""
 
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, WithJsonSchema
 
+from fleetform.model.problems import Problem
+from fleetform.model.reference import Reference
 from fleetform.spec.settings.base import (
     Cidr,
-    Fault,
     Identifier,
     IpAddress,
+    KeyPath,
     Many,
     Model,
     OrFalse,
@@ -21,6 +23,8 @@ from fleetform.spec.settings.base import (
 )
 
 _ONE_OR_SEVERAL: dict[str, Any] = {"type": ["string", "number", "array", "object"]}
+# Gives the nodes that a list of groups and nodes stands for.
+Targets = Callable[[tuple[str, ...]], list[str]]
 
 
 class Health(Model):
@@ -39,13 +43,13 @@ class Health(Model):
             return {"port": value["tcp"], **value, "tcp": True}
         return value
 
-    def faults(self) -> Iterator[Fault]:
+    def problems(self) -> Iterator[Problem]:
         if bool(self.http) == self.tcp:
             fix = "Write {http: /PATH}, {tcp: true} or {tcp: PORT}."
-            yield Fault("Unclear health check", "It is either http or tcp.", fix)
+            yield Problem("Unclear health check", "It is either http or tcp.", fix)
         elif self.http and not self.http.startswith("/"):
             cause = "It is a path on each target."
-            yield Fault("Invalid health path", cause, "Start it with '/'.", ("http",))
+            yield Problem("Invalid health path", cause, "Start it with '/'.", path=("http",))
 
 
 class Entry(Model):
@@ -110,6 +114,11 @@ class BalancerIp(Model):
 class LoadBalancer(Model):
     """A load balancer. Once loaded, each entry holds its `allow` and its `last_port`."""
 
+    # What this cloud's balancers can do. Each cloud has a subclass.
+    protocols: ClassVar[tuple[str, ...]] = ("tcp",)
+    several_subnets: ClassVar[bool] = False
+    external_networks: ClassVar[bool] = False
+
     network: Word | None = None
     """The network that it is on."""
     subnet: Annotated[Word | None, WithJsonSchema(_ONE_OR_SEVERAL)] = None
@@ -125,6 +134,29 @@ class LoadBalancer(Model):
     services: dict[Identifier, Service] = Field(default_factory=dict)
     """Entries that share one port among their targets, by name."""
 
+    def entries(self) -> Iterator[tuple[KeyPath, PerNode | Service]]:
+        yield from ((("per_node", name), entry) for name, entry in self.per_node.items())
+        yield from ((("services", name), entry) for name, entry in self.services.items())
+
+    def references(self) -> Iterator[Reference]:
+        """Yield what these settings name in the cloud."""
+        return iter(())
+
+    def cloud_problems(self, targets: Targets) -> Iterator[Problem]:
+        """Yield what this cloud's balancers cannot do."""
+        if len(self.subnets) > 1 and not self.several_subnets:
+            cause = "On this cloud a balancer is in one."
+            yield Problem("Too many subnets", cause, "Name one.", path=("subnets",))
+        if self.floating_ip and self.floating_ip.network and not self.external_networks:
+            cause = "Only OpenStack takes addresses from a named network."
+            fix = "Write floating_ip: true."
+            yield Problem("Invalid floating_ip", cause, fix, path=("floating_ip",))
+        for path, entry in self.entries():
+            if entry.protocol not in self.protocols:
+                cause = f"On this cloud a balancer forwards {' or '.join(self.protocols)}."
+                summary = f"Cannot forward {entry.protocol}"
+                yield Problem(summary, cause, "Use tcp.", path=(*path, "protocol"))
+
     def open_ports(self, entry: str) -> Iterator[int]:
         """Yield the ports that a `per_node` entry may hand out, lowest first."""
         taken = {service.port for service in self.services.values()}
@@ -139,10 +171,10 @@ class LoadBalancer(Model):
             return {**rest, "subnets": list(given.values()) if isinstance(given, dict) else given}
         return value
 
-    def faults(self) -> Iterator[Fault]:
+    def problems(self) -> Iterator[Problem]:
         if self.subnet and self.subnets:
             cause = "subnet is short for one entry of subnets."
-            yield Fault("Both subnet and subnets", cause, "Keep one.", ("subnets",))
+            yield Problem("Both subnet and subnets", cause, "Keep one.", path=("subnets",))
 
     def implied(self) -> dict[str, Any]:
         subnets = (self.subnet,) if self.subnet else self.subnets

@@ -3,7 +3,6 @@
 import ipaddress
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
@@ -16,31 +15,23 @@ from pydantic import (
     model_validator,
 )
 
+from fleetform.model.problems import Problem
+
 T = TypeVar("T")
 KeyPath = tuple[str | int, ...]
 _SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-@dataclass(frozen=True)
-class Fault:
-    """A problem that has no place in a file yet. `path` starts at the value being checked."""
+class ValidationError(ValueError):
+    """Carries problems out through pydantic."""
 
-    summary: str
-    cause: str = ""
-    fix: str = ""
-    path: KeyPath = ()
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("; ".join(problem.summary for problem in problems))
+        self.problems = problems
 
 
-class Refusal(ValueError):
-    """Carries faults out through pydantic."""
-
-    def __init__(self, *faults: Fault) -> None:
-        super().__init__("; ".join(fault.summary for fault in faults))
-        self.faults = faults
-
-
-def refuse(summary: str, cause: str = "", fix: str = "") -> Refusal:
-    return Refusal(Fault(summary, cause, fix))
+def refuse(summary: str, cause: str = "", fix: str = "") -> ValidationError:
+    return ValidationError(Problem(summary, cause, fix))
 
 
 class Model(BaseModel):
@@ -65,7 +56,7 @@ class Model(BaseModel):
         """Spell out a shorthand."""
         return {cls.shorthand: value} if cls.shorthand and isinstance(value, str) else value
 
-    def faults(self) -> Iterator[Fault]:
+    def problems(self) -> Iterator[Problem]:
         """Check fields against each other."""
         return iter(())
 
@@ -80,8 +71,8 @@ class Model(BaseModel):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if faults := tuple(self.faults()):
-            raise Refusal(*faults)
+        if problems := tuple(self.problems()):
+            raise ValidationError(*problems)
         self.__dict__.update(self.implied())
         return self
 

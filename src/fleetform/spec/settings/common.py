@@ -6,9 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from fleetform.model.problems import suggest
+from fleetform.model.problems import Problem, suggest
+from fleetform.model.reference import Reference
 from fleetform.spec.settings.base import (
-    Fault,
     Gibibytes,
     Identifier,
     IpAddress,
@@ -96,16 +96,16 @@ class Rule(Model):
     def names(self) -> tuple[str, ...]:
         return tuple(s for s in self.sources if not re.fullmatch(r"[0-9a-f:.]+/[0-9]+", s))
 
-    def faults(self) -> Iterator[Fault]:
+    def problems(self) -> Iterator[Problem]:
         if self.protocol in ("tcp", "udp") and self.port is None:
             cause = f"A {self.protocol} rule opens a port or a range."
-            yield Fault("Missing port", cause, "Add port, or 1-65535 for every port.")
+            yield Problem("Missing port", cause, "Add port, or 1-65535 for every port.")
         if self.protocol in ("icmp", "all") and self.port is not None:
             cause = f"Protocol {self.protocol} has no ports."
-            yield Fault("Unexpected port", cause, "Remove port.", ("port",))
+            yield Problem("Unexpected port", cause, "Remove port.", path=("port",))
         if not self.sources:
             fix = "Name a CIDR or a group; 0.0.0.0/0 is everyone."
-            yield Fault("The rule has no source", "It would let nobody in.", fix, ("from",))
+            yield Problem("The rule has no source", "It would let nobody in.", fix, path=("from",))
 
 
 class Nic(Model):
@@ -134,9 +134,9 @@ class Nic(Model):
             key = "per-zone"  # The same in every zone, and when the map gains a zone.
         return {**value, "key": key} if isinstance(key, str) and key.strip() else value
 
-    def faults(self) -> Iterator[Fault]:
+    def problems(self) -> Iterator[Problem]:
         if not self.network and not self.subnet:
-            yield Fault("The NIC is on no network", "It names neither.", "Add network or subnet.")
+            yield Problem("The NIC is on no network", "It names neither.", "Add network or subnet.")
 
 
 class PortNic(Nic):
@@ -180,15 +180,19 @@ class DataVolume(Volume):
         """Whether the cloud can tell the size from what the volume is made of."""
         return False
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
         if self.id:
             for name in sorted(self.model_fields_set - self.attachment_fields):
                 cause = "A volume given by id is attached as it is."
-                yield Fault(f"An existing volume takes no {name}", cause, "Remove one.", (name,))
+                yield Problem(
+                    f"An existing volume takes no {name}", cause, "Remove one.", path=(name,)
+                )
         elif self.size is None and not self.has_source:
             cause = "A data volume is either made or already there."
-            yield Fault("The volume has no size", cause, "Add size, or the id of an existing one.")
+            yield Problem(
+                "The volume has no size", cause, "Add size, or the id of an existing one."
+            )
 
 
 class FloatingIp(Model):
@@ -222,10 +226,10 @@ class PublicIp(FloatingIp):
             "Write true, ephemeral, or {address: IP} for one that you hold.",
         )
 
-    def faults(self) -> Iterator[Fault]:
+    def problems(self) -> Iterator[Problem]:
         if self.ephemeral and self.address:
             cause = "An address that you hold is static."
-            yield Fault("Both ephemeral and address", cause, "Remove one.", ("address",))
+            yield Problem("Both ephemeral and address", cause, "Remove one.", path=("address",))
 
 
 class ServerGroup(Model):
@@ -288,41 +292,45 @@ class NodeSettings(Model):
     generation: Annotated[int, Field(ge=0)] = 0
     """Raise this number to replace the node."""
 
-    def faults(self) -> Iterator[Fault]:
+    def problems(self) -> Iterator[Problem]:
         if self.user_data is not None and self.user_data_template is not None:
-            yield Fault(
+            yield Problem(
                 "Both user_data and user_data_template",
                 "A node has one user data.",
                 "Remove one, or clear an inherited one with null.",
-                ("user_data_template",),
+                path=("user_data_template",),
             )
         known = type(self).model_fields.keys() - {"ignore_changes", "nic_defaults", "protect"}
         for index, name in enumerate(self.ignore_changes):
             if ALIASES.get(name, name) not in known:
                 cause = "ignore_changes takes the names of top-level node settings."
                 path = ("ignore_changes", index)
-                yield Fault(f"Cannot ignore {name}", cause, suggest(name, known), path)
-        yield from self.network_faults()
+                yield Problem(f"Cannot ignore {name}", cause, suggest(name, known), path=path)
+        yield from self.network_problems()
         keys = [nic.key for nic in self.nics]
         for index, key in enumerate(keys):
             if key in keys[:index]:
                 cause = "A NIC is known by its key, which by default is its network or subnet."
                 fix = "Give one of them a key of its own."
-                yield Fault(f"Two NICs have the key {key}", cause, fix, ("nics", index))
+                yield Problem(f"Two NICs have the key {key}", cause, fix, path=("nics", index))
 
-    def network_faults(self) -> Iterator[Fault]:
+    def network_problems(self) -> Iterator[Problem]:
         if not self.nics:
             fix = "Add nics: [{network: NAME}] or [{subnet: NAME}]."
-            yield Fault("The node has no nics", "A server needs a network.", fix, ("nics",))
+            yield Problem("The node has no nics", "A server needs a network.", fix, path=("nics",))
 
-    def rendered_faults(self) -> Iterator[Fault]:
+    def rendered_problems(self) -> Iterator[Problem]:
         """Check what templates gave. This runs for each node, so it stays cheap."""
         if not 0 < len(self.name.strip()) <= 255 or not self.name.isprintable():
             cause = "A name is one line of 1 to 255 characters."
-            yield Fault("Invalid server name", cause, "Change the name template.", ("name",))
+            yield Problem("Invalid server name", cause, "Change the name template.", path=("name",))
 
     def implied(self) -> dict[str, Any]:
         return {"ignore_changes": tuple(ALIASES.get(name, name) for name in self.ignore_changes)}
+
+    def references(self) -> Iterator[Reference]:
+        """Yield what these settings name in the cloud, the names in `allow` aside."""
+        return iter(())
 
     def nic_key(self, reference: str) -> str | None:
         """Find a NIC by its key, its name or its position; the first if `reference` is empty."""
@@ -332,10 +340,12 @@ class NodeSettings(Model):
         return {**by_index, **by_name, **by_key}.get(reference or "0")
 
 
-def length_faults(setting: str, values: dict[str, str], key: int, value: int) -> Iterator[Fault]:
+def length_problems(
+    setting: str, values: dict[str, str], key: int, value: int
+) -> Iterator[Problem]:
     for name, text in values.items():
         if not 0 < len(name) <= key or len(text) > value:
             cause = f"Keys take 1 to {key} characters, and values up to {value}."
-            yield Fault(
-                f"An entry of {setting} does not fit", cause, "Shorten it.", (setting, name)
+            yield Problem(
+                f"An entry of {setting} does not fit", cause, "Shorten it.", path=(setting, name)
             )

@@ -1,15 +1,15 @@
 """The parts of a fleet file that are the same on every cloud: its head, groups and rollouts."""
 
 from collections.abc import Iterator
-from importlib import import_module
+from functools import cache
 from itertools import count, islice
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import Discriminator, Field, Tag, create_model
 
+from fleetform.model.problems import Problem
 from fleetform.spec.limits import MAX_NODES
 from fleetform.spec.settings.base import (
-    Fault,
     FreeForm,
     Identifier,
     Many,
@@ -19,15 +19,6 @@ from fleetform.spec.settings.base import (
     Word,
     spelled,
 )
-from fleetform.spec.settings.common import NodeSettings
-
-Cloud = Literal["openstack", "aws", "gcp"]
-CLOUDS: tuple[Cloud, ...] = get_args(Cloud)
-
-
-def settings_model(cloud: str) -> type[NodeSettings]:
-    model: type[NodeSettings] = import_module(f"fleetform.spec.settings.{cloud}").Settings
-    return model
 
 
 class Probe(Model):
@@ -38,13 +29,15 @@ class Probe(Model):
     http: Word | None = None
     """A URL that must answer with success. It may hold {ip}, {name} and {node}."""
 
-    def faults(self) -> Iterator[Fault]:
+    def problems(self) -> Iterator[Problem]:
         if bool(self.tcp) == bool(self.http):
             fix = "Write a command, {tcp: PORT} or {http: URL}."
-            yield Fault("Unclear ready check", "It is either tcp or http.", fix)
+            yield Problem("Unclear ready check", "It is either tcp or http.", fix)
         elif self.http and not self.http.startswith(("http://", "https://")):
             fix = 'Write it like "http://{ip}:8080/healthz".'
-            yield Fault("Invalid URL", "It must start with http:// or https://.", fix, ("http",))
+            yield Problem(
+                "Invalid URL", "It must start with http:// or https://.", fix, path=("http",)
+            )
 
 
 Ready = Annotated[
@@ -90,19 +83,21 @@ class Group(Model):
         numbered = ((f"{group}-{number}", number) for number in count(self.first_number))
         return dict(islice((pair for pair in numbered if pair[0] not in retired), self.count))
 
-    def faults(self) -> Iterator[Fault]:
+    def problems(self) -> Iterator[Problem]:
         if self.names is None and "count" not in self.model_fields_set:
-            yield Fault("The group has no size", "It needs count or names.", "Add count: N.")
+            yield Problem("The group has no size", "It needs count or names.", "Add count: N.")
         for name in ("count", "first_number", "retired") if self.names is not None else ():
             if name in self.model_fields_set:
                 cause = "A group's nodes are either numbered or named."
-                yield Fault(f"Both names and {name}", cause, "Remove one.", (name,))
+                yield Problem(f"Both names and {name}", cause, "Remove one.", path=(name,))
         for name in ("names", "zones"):
             first: dict[str, int] = {}
             for index, entry in enumerate(getattr(self, name) or ()):
                 if first.setdefault(entry, index) != index:
                     cause = f"It is already in {name}."
-                    yield Fault(f"{entry} is listed twice", cause, "Remove one.", (name, index))
+                    yield Problem(
+                        f"{entry} is listed twice", cause, "Remove one.", path=(name, index)
+                    )
 
     def implied(self) -> dict[str, Any]:
         return {} if self.names is None else {"count": len(self.names)}
@@ -113,7 +108,7 @@ class Head(Model):
 
     fleet: Identifier
     """The fleet's name."""
-    cloud: Annotated[Cloud, spelled()]
+    cloud: str
     """Where the fleet runs."""
     id: Identifier | None = None
     """A random value, written by `init`, that tells two fleets of one name apart."""
@@ -125,3 +120,12 @@ class Head(Model):
     """The project to work in."""
     vars: FreeForm = Field(default_factory=dict)
     """Values for templates. `--var NAME=VALUE` overrides them."""
+
+
+@cache
+def head_model(clouds: tuple[str, ...]) -> type[Head]:
+    """Return the model of the top of a file, in which `cloud` is one of these."""
+    literal: Any = Literal
+    described = Field(description=Head.model_fields["cloud"].description)
+    cloud = Annotated[literal[clouds], spelled()], described
+    return create_model("Head", __base__=Head, __doc__=Head.__doc__, cloud=cloud)

@@ -6,8 +6,8 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from fleetform.loading import load_edited
 from fleetform.model.problems import FleetError, Location, Problem
-from fleetform.spec.loader import load_edited
 from fleetform.terraform.convert.settings import GAPS
 from fleetform.terraform.fleet_file import comment_lines
 

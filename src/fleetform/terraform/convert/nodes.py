@@ -15,7 +15,7 @@ from fleetform.terraform.convert.secrets import Secrets
 from fleetform.terraform.convert.settings import finish
 from fleetform.terraform.convert.shapes import Entry, Scope
 from fleetform.terraform.convert.spellings import node_target
-from fleetform.terraform.fleet_file import Machine, Template, escaped
+from fleetform.terraform.fleet_file import DraftNode, Template, escaped
 
 MAX_CHARACTERS = 8 * 1024 * 1024
 """Of all nodes' settings together, with what they share counted for each."""
@@ -31,7 +31,7 @@ class Builder:
     notes: Notes
     secrets: Secrets
     head: Flat = field(default_factory=dict)
-    machines: list[Machine] = field(default_factory=list)
+    machines: list[DraftNode] = field(default_factory=list)
     groups: dict[str, Flat] = field(default_factory=dict)
     _scopes: dict[Scope, Flat] = field(default_factory=dict)
     _taken: set[str] = field(default_factory=set)
@@ -106,7 +106,7 @@ class Builder:
         if role and role not in self._roles:
             self._roles[role] = self._claim(role, entry.at)
         self._count(1, entry.at)
-        self.machines.append(Machine(key, self._settings(flat, entry), self._roles.get(role)))
+        self.machines.append(DraftNode(key, self._settings(flat, entry), self._roles.get(role)))
 
     def _add_group(self, entry: Entry, flat: Flat, name: str, hostname: str, role: str) -> None:
         given = flat.pop("@count")
@@ -144,7 +144,7 @@ class Builder:
             turns = dealt | ({"zone": zones} if zones else {})
             own = {key: values[index % len(values)] for key, values in turns.items()}
             settings = self._settings(flat | own, entry)
-            self.machines.append(Machine(f"{group}-{index + 1}", settings, group, index + 1))
+            self.machines.append(DraftNode(f"{group}-{index + 1}", settings, group, index + 1))
 
     def _settings(self, flat: Flat, entry: Entry) -> Flat:
         self._characters += len(repr(flat))

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Any, get_args, get_origin
 
+from fleetform.clouds import PROVIDERS
 from fleetform.model.problems import suggest
 from fleetform.spec import keys
 from fleetform.spec.settings.base import Model, natural
-from fleetform.spec.settings.layout import settings_model
 from fleetform.spec.tree import Item
 from fleetform.terraform.convert import instance_module, spellings
 from fleetform.terraform.convert.document import Field, fields_of
@@ -32,7 +32,7 @@ _ONLY_ON |= {"@pool": "openstack", "@nic.mac": "openstack"}
 class Placer:
     def __init__(self, cloud: str, notes: Notes, secrets: Secrets, in_module: bool) -> None:
         self.cloud, self.notes, self.secrets, self.in_module = cloud, notes, secrets, in_module
-        self.model = settings_model(cloud)
+        self.model = PROVIDERS[cloud].settings
 
     def place(self, fields: Sequence[Field], scope: str = "") -> Flat:
         flat: Flat = {}

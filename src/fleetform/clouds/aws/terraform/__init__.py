@@ -4,16 +4,25 @@ from typing import Any, ClassVar
 
 from fleetform.clouds.aws.cloud import Aws
 from fleetform.clouds.aws.terraform import forms, lookups, offline, survey
-from fleetform.clouds.terraform import Attr, Body, Bridge, Entry, Export, State, Survey, block
+from fleetform.clouds.terraform import (
+    Attr,
+    Body,
+    Bridge,
+    Discovery,
+    Export,
+    StateEntry,
+    TerraformState,
+    block,
+)
 from fleetform.model.address import Address
 from fleetform.model.marks import TAG_PREFIX
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 
 
 class AwsBridge(Bridge[Aws]):
     provider, source, version = "aws", "hashicorp/aws", "~> 6.10"
     forms = forms.FORMS
-    joints: ClassVar = {
+    attachments: ClassVar = {
         "aws_volume_attachment": ("instance_id",),
         "aws_network_interface_attachment": ("network_interface_id",),
         "aws_network_interface_sg_attachment": ("network_interface_id",),
@@ -47,11 +56,11 @@ class AwsBridge(Bridge[Aws]):
     def listener_port(self, listener: Address) -> Any:
         return Attr(listener, "port")
 
-    def head(self, servers: list[Entry]) -> Body:
+    def head(self, servers: list[StateEntry]) -> Body:
         arn = str(servers[0].values.get("arn")).split(":")
         return {"region": servers[0].values.get("region") or (arn[3] if arn[3:] else None)}
 
-    async def survey(self, cloud: Aws, state: State) -> Survey:
+    async def survey(self, cloud: Aws, state: TerraformState) -> Discovery:
         return await survey.survey(cloud, state)
 
 

@@ -22,15 +22,15 @@ from fleetform.clouds.terraform import (
     Attr,
     Blocks,
     Body,
-    Form,
-    Item,
+    ExportedResource,
     Pinned,
+    TerraformMapping,
     UserData,
     block,
     keys_of,
 )
 from fleetform.model.address import Address, Lookup
-from fleetform.model.resource import Found
+from fleetform.model.resource import Observed
 
 
 def _name_tag(export: Job, resource: Any, usual: str) -> dict[str, str] | None:
@@ -39,7 +39,7 @@ def _name_tag(export: Job, resource: Any, usual: str) -> dict[str, str] | None:
     return {"Name": name} if name else None
 
 
-def _foreign_tags(export: Job, found: Found[Any]) -> list[str]:
+def _foreign_tags(export: Job, found: Observed[Any]) -> list[str]:
     own = {"Name", *getattr(export.desired[found.address], "metadata", ())}
     return keys_of("tags", (k for k in split(found.raw)[1] if k not in own and k[:4] != "aws:"))
 
@@ -48,7 +48,7 @@ def _groups(export: Job, resource: Nic | Balancer, vpc: str) -> list[Any]:
     """Terraform manages the set as a whole, so it must list what other software added."""
     own = resource.security_groups
 
-    def added(found: Found[Any]) -> list[str]:
+    def added(found: Observed[Any]) -> list[str]:
         return sorted(export.cloud.id_of(ref) for ref in found.resource.security_groups - own)
 
     others = export.pin(resource.address, "security groups", added) or []
@@ -60,7 +60,7 @@ def _nic(export: Job, nic: Nic) -> Body | None:
         return None
     ip = lookups.fixed_ip(export, nic.address)
 
-    def further(found: Found[Nic]) -> bool:
+    def further(found: Observed[Nic]) -> bool:
         return len(found.raw.get("PrivateIpAddresses", ())) > 1
 
     several = export.pin(nic.address, "several", further)
@@ -72,7 +72,7 @@ def _nic(export: Job, nic: Nic) -> Body | None:
     }
 
 
-def _nic_differs(export: Job, found: Found[Nic]) -> Iterator[str]:
+def _nic_differs(export: Job, found: Observed[Nic]) -> Iterator[str]:
     yield from _foreign_tags(export, found)
     if found.resource.description != export.desired[found.address].description:
         yield "description"
@@ -120,7 +120,7 @@ def _server(export: Job, server: Instance) -> Body:
     }
 
 
-def _server_differs(export: Job, found: Found[Instance]) -> Iterator[str]:
+def _server_differs(export: Job, found: Observed[Instance]) -> Iterator[str]:
     yield from _foreign_tags(export, found)
     wanted = export.desired[found.address]
     # Its peers may have changed since it booted, or other software launched it.
@@ -133,7 +133,7 @@ def _server_differs(export: Job, found: Found[Instance]) -> Iterator[str]:
         yield "source_dest_check"
 
 
-def _attachments(export: Job, server: Instance) -> Iterator[Item]:
+def _attachments(export: Job, server: Instance) -> Iterator[ExportedResource]:
     cloud, node = export.cloud, export.node(server)
     found, own = cloud.live.get(server.address), {"instance_id": Attr(server.address)}
     held = {
@@ -148,33 +148,35 @@ def _attachments(export: Job, server: Instance) -> Iterator[Item]:
     free = (index for index in range(1, 2 * len(nics) + 1) if index not in indexes.values())
     for nic in nics:
         export.keep(nic, "index", index := indexes[nic] or next(free))
-        yield Item(
+        yield ExportedResource(
             "aws_network_interface_attachment",
             nic._replace(kind="plug"),
             own | {"network_interface_id": Attr(nic), "device_index": index},
             held.get(nic, {}).get("AttachmentId", ""),
         )
     volumes = settings_of(node).volumes
-    joints = {key: Address(node.key, "attachment", key) for key in volumes}
+    attachments = {key: Address(node.key, "attachment", key) for key in volumes}
     devices = {
-        key: device if found else volumes[key].device or export.recall(joints[key], "device")
+        key: device if found else volumes[key].device or export.recall(attachments[key], "device")
         for key, device in zip(volumes, server.volumes.values(), strict=True)
     }
     spare = (device for device in server.volumes.values() if device not in devices.values())
     for key, volume in zip(volumes, server.volumes, strict=True):
-        export.keep(joints[key], "device", device := devices[key] or next(spare))
+        export.keep(attachments[key], "device", device := devices[key] or next(spare))
         there = found and found.resource.volumes.get(volume) == device
         volume_id = Attr(volume) if isinstance(volume, Address) else str(volume)
-        yield Item(
+        yield ExportedResource(
             "aws_volume_attachment",
-            joints[key],
+            attachments[key],
             own | {"volume_id": volume_id, "device_name": device},
             f"{device}:{cloud.id_of(volume)}:{found.id}" if found and there else "",
         )
     if not server.running:
         stopped = found.id if found and not found.resource.running else ""
         power = Address(node.key, "power")
-        yield Item("aws_ec2_instance_state", power, own | {"state": "stopped"}, stopped, ["force"])
+        yield ExportedResource(
+            "aws_ec2_instance_state", power, own | {"state": "stopped"}, stopped, ["force"]
+        )
 
 
 def _volume(export: Job, volume: Volume) -> Body:
@@ -204,11 +206,11 @@ def _is_own(export: Job, ip: ElasticIp) -> bool:
     return False
 
 
-def _association(export: Job, ip: ElasticIp) -> Iterator[Item]:
+def _association(export: Job, ip: ElasticIp) -> Iterator[ExportedResource]:
     found = export.cloud.live.get(ip.address)
     held = lookups.allocation_id(ip.ip) if ip.ip and not _is_own(export, ip) else Attr(ip.address)
     assert isinstance(ip.nic, Address)
-    yield Item(
+    yield ExportedResource(
         "aws_eip_association",
         ip.address._replace(kind="association"),
         {"allocation_id": held, "network_interface_id": Attr(ip.nic)},
@@ -250,7 +252,7 @@ def _span(protocol: str, ports: str) -> Body:
     return {"protocol": protocol, "from_port": numbers[0], "to_port": numbers[-1]}
 
 
-def _group_differs(export: Job, found: Found[SecurityGroup]) -> Iterator[str]:
+def _group_differs(export: Job, found: Observed[SecurityGroup]) -> Iterator[str]:
     yield from _foreign_tags(export, found)
     if found.resource.rules != export.desired[found.address].rules:
         yield "ingress"
@@ -273,14 +275,14 @@ def _balancer(export: Job, balancer: Balancer) -> Body:
     }
 
 
-def _balancer_differs(export: Job, found: Found[Balancer]) -> Iterator[str]:
+def _balancer_differs(export: Job, found: Observed[Balancer]) -> Iterator[str]:
     yield from _foreign_tags(export, found)
     # An endpoint that does not show it, such as moto, leaves the provider to assume a change.
     if all(each["Key"] != "dns_record.client_routing_policy" for each in found.raw["Attributes"]):
         yield from ("dns_record_client_routing_policy", "enable_zonal_shift")
 
 
-def _thresholds(found: Found[Pool]) -> list[int]:
+def _thresholds(found: Observed[Pool]) -> list[int]:
     return [found.raw[f"{word}ThresholdCount"] for word in ("Healthy", "Unhealthy")]
 
 
@@ -318,7 +320,7 @@ def _member(export: Job, member: Target) -> Body:
 
 
 FORMS = {
-    "server": Form(
+    "server": TerraformMapping(
         "aws_instance",
         {"instance_profile": "iam_instance_profile"},
         _server,
@@ -326,38 +328,42 @@ FORMS = {
         differs=_server_differs,
         beside=_attachments,
     ),
-    "nic": Form(
+    "nic": TerraformMapping(
         "aws_network_interface", {"description": "description"}, _nic, differs=_nic_differs
     ),
-    "volume": Form(
+    "volume": TerraformMapping(
         "aws_ebs_volume",
         {name: name for name in ("size", "type", "iops", "throughput", "encrypted")},
         _volume,
         differs=_foreign_tags,
     ),
-    "floating_ip": Form("aws_eip", rest=_elastic_ip, differs=_foreign_tags, beside=_association),
-    "security_group": Form("aws_security_group", rest=_security_group, differs=_group_differs),
-    "server_group": Form(
+    "floating_ip": TerraformMapping(
+        "aws_eip", rest=_elastic_ip, differs=_foreign_tags, beside=_association
+    ),
+    "security_group": TerraformMapping(
+        "aws_security_group", rest=_security_group, differs=_group_differs
+    ),
+    "server_group": TerraformMapping(
         "aws_placement_group",
         {"policy": "strategy"},
         lambda export, group: {"name": _cloud_name(export, group, "GroupName")},
         differs=_foreign_tags,
         import_id=lambda export, found: found.raw["GroupName"],
     ),
-    "load_balancer": Form(
+    "load_balancer": TerraformMapping(
         "aws_lb",
         {"cross_zone": "enable_cross_zone_load_balancing"},
         _balancer,
         differs=_balancer_differs,
     ),
-    "pool": Form("aws_lb_target_group", rest=_pool, differs=_foreign_tags),
-    "listener": Form(
+    "pool": TerraformMapping("aws_lb_target_group", rest=_pool, differs=_foreign_tags),
+    "listener": TerraformMapping(
         "aws_lb_listener",
         {"balancer": "load_balancer_arn", "idle_timeout": "tcp_idle_timeout_seconds"},
         _listener,
         differs=_foreign_tags,
     ),
-    "member": Form(
+    "member": TerraformMapping(
         "aws_lb_target_group_attachment",
         {"pool": "target_group_arn", "port": "port"},
         _member,

@@ -8,7 +8,7 @@ from fleetform.clouds.aws.terraform.lookups import UNKNOWN, Job, subnets_key
 from fleetform.clouds.shared import Index
 from fleetform.model.address import Address, Lookup
 from fleetform.model.problems import Location
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 
 
 class Imagined(Catalog):

@@ -10,7 +10,16 @@ from fleetform.clouds.aws.instance import disks, interfaces, is_spot, root_volum
 from fleetform.clouds.aws.launch import ENDED
 from fleetform.clouds.aws.tags import split
 from fleetform.clouds.aws.terraform.forms import FORMS
-from fleetform.clouds.terraform import Body, Entry, Part, Server, State, Survey, unique, word
+from fleetform.clouds.terraform import (
+    Body,
+    Candidate,
+    DiscoveredServer,
+    Discovery,
+    StateEntry,
+    TerraformState,
+    unique,
+    word,
+)
 from fleetform.model.address import Lookup
 
 _UNSPOKEN = (
@@ -19,7 +28,7 @@ _UNSPOKEN = (
 )
 
 
-async def survey(cloud: Aws, state: State) -> Survey:
+async def survey(cloud: Aws, state: TerraformState) -> Discovery:
     entries = state.of(FORMS["server"].type)
     listed = await cloud.servers.where("instance-id", entries)
     docs = {doc["InstanceId"]: doc for doc in listed if doc["State"]["Name"] not in ENDED}
@@ -43,20 +52,20 @@ async def survey(cloud: Aws, state: State) -> Survey:
             "Balancers are left to Terraform. Their targets do not follow a rebuild."
         )
     profile = None if cloud.sandbox else os.environ.get("AWS_PROFILE")
-    return Survey({"profile": profile}, servers, reader.notes)
+    return Discovery({"profile": profile}, servers, reader.notes)
 
 
-def _part(kind: str, key: str, id_: str, doc: Doc, **traits: Any) -> Part:
-    return Part(kind, key, id_, split(doc)[0], **traits)
+def _part(kind: str, key: str, id_: str, doc: Doc, **traits: Any) -> Candidate:
+    return Candidate(kind, key, id_, split(doc)[0], **traits)
 
 
 class _Reader:
-    def __init__(self, cloud: Aws, state: State, parts: dict[str, Doc]) -> None:
+    def __init__(self, cloud: Aws, state: TerraformState, parts: dict[str, Doc]) -> None:
         self.catalog, self.state, self.parts = cloud.catalog, state, parts
         self.notes: list[str] = []
         self._public = {d.get("NetworkInterfaceId"): d for d in self.catalog.elastic_ips.values()}
 
-    def server(self, entry: Entry, doc: Doc) -> Server:
+    def server(self, entry: StateEntry, doc: Doc) -> DiscoveredServer:
         tags, given, options = split(doc)[1], entry.values, doc.get("MetadataOptions", {})
         listed = {*(given.get("tags_all") or ()), *(given.get("tags") or ())} - {"Name"}
         hops = options.get("HttpPutResponseHopLimit", 1)
@@ -79,7 +88,7 @@ class _Reader:
             "spot": is_spot(doc) or None,
             "imds": imds if imds["hop_limit"] else imds["tokens"],
         }
-        server = Server(entry, _part("server", "", entry.id, doc), settings)
+        server = DiscoveredServer(entry, _part("server", "", entry.id, doc), settings)
         if given.get("user_data") or given.get("user_data_base64"):
             server.withheld.append("user_data")
         server.unspoken = [name for name in _UNSPOKEN if given.get(name)]
@@ -87,7 +96,7 @@ class _Reader:
         self._volumes(server, doc)
         return server
 
-    def _nics(self, server: Server, instance: Doc) -> None:
+    def _nics(self, server: DiscoveredServer, instance: Doc) -> None:
         nics: list[Body] = []
         keys: list[str] = []
         at_boot = [
@@ -133,7 +142,7 @@ class _Reader:
         if instance.get("PublicIpAddress") and len(nics) == 1:
             server.settings.setdefault("floating_ip", "ephemeral")
 
-    def _volumes(self, server: Server, instance: Doc) -> None:
+    def _volumes(self, server: DiscoveredServer, instance: Doc) -> None:
         volumes: Body = {}
         inline = [
             each.get("volume_id") for each in server.entry.values.get("ebs_block_device") or ()

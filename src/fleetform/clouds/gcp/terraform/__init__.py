@@ -4,15 +4,24 @@ from typing import Any, ClassVar
 
 from fleetform.clouds.gcp.cloud import Google
 from fleetform.clouds.gcp.terraform import balancers, forms, lookups, offline, survey
-from fleetform.clouds.terraform import Attr, Body, Bridge, Code, Entry, Export, State, Survey
+from fleetform.clouds.terraform import (
+    Attr,
+    Body,
+    Bridge,
+    Code,
+    Discovery,
+    Export,
+    StateEntry,
+    TerraformState,
+)
 from fleetform.model.address import Address
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 
 
 class GoogleBridge(Bridge[Google]):
     provider, source, version = "google", "hashicorp/google", "~> 7.0"
     forms = forms.FORMS | balancers.FORMS
-    joints: ClassVar = {"google_compute_attached_disk": ("instance",)}
+    attachments: ClassVar = {"google_compute_attached_disk": ("instance",)}
 
     def imagine(self, export: Export[Google]) -> None:
         offline.imagine(export)
@@ -39,10 +48,10 @@ class GoogleBridge(Bridge[Google]):
     def listener_port(self, listener: Address) -> Any:
         return Code('tonumber(split("-", {})[0])', Attr(listener, "port_range"))
 
-    def head(self, servers: list[Entry]) -> Body:
+    def head(self, servers: list[StateEntry]) -> Body:
         return {"project": servers[0].values.get("project") or None}
 
-    async def survey(self, cloud: Google, state: State) -> Survey:
+    async def survey(self, cloud: Google, state: TerraformState) -> Discovery:
         return await survey.survey(cloud, state)
 
 

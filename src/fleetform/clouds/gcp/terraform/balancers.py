@@ -5,9 +5,9 @@ from fleetform.clouds.gcp.resources import Backend, EndpointGroup, HealthCheck, 
 from fleetform.clouds.gcp.terraform import lookups
 from fleetform.clouds.gcp.terraform.forms import STAYS, form, reserved
 from fleetform.clouds.gcp.terraform.lookups import Job
-from fleetform.clouds.terraform import Attr, Blocks, Body, Form, Pinned, block
+from fleetform.clouds.terraform import Attr, Blocks, Body, Pinned, TerraformMapping, block
 from fleetform.model.address import Address
-from fleetform.model.resource import Found
+from fleetform.model.resource import Observed
 
 
 def _health_check(export: Job, check: HealthCheck) -> Body:
@@ -38,7 +38,7 @@ def _member(export: Job, member: Member) -> Body:
     }
 
 
-def _member_id(export: Job, found: Found[Member]) -> str:
+def _member_id(export: Job, found: Observed[Member]) -> str:
     group = export.desired[found.resource.group]
     ip = export.cloud.ip_in_use(found.address.node, group.subnet)
     return f"{lookups.path(export, found)}/{found.resource.instance}/{ip}/{group.port}"
@@ -61,7 +61,7 @@ def _backend(export: Job, backend: Backend) -> Body:
     }
 
 
-def _draining(found: Found[Backend]) -> int:
+def _draining(found: Observed[Backend]) -> int:
     """The provider's default is not Compute's."""
     return int(found.raw.get("connectionDraining", {}).get("drainingTimeoutSec", 0))
 
@@ -81,7 +81,9 @@ FORMS = {
     "endpoint_group": form(
         "network_endpoint_group", {"zone": "zone", "port": "default_port"}, _endpoint_group
     ),
-    "member": Form("google_compute_network_endpoint", rest=_member, import_id=_member_id),
+    "member": TerraformMapping(
+        "google_compute_network_endpoint", rest=_member, import_id=_member_id
+    ),
     "backend": form("backend_service", {"idle_timeout": "timeout_sec"}, _backend),
     "proxy": form("target_tcp_proxy", {"backend": "backend_service"}, lambda export, proxy: {}),
     "listener": form("global_forwarding_rule", {"proxy": "target"}, _listener),

@@ -6,12 +6,21 @@ from typing import Any, cast
 from fleetform.clouds.gcp.instance import SSH_KEYS, USER_DATA, data_disks, metadata_of
 from fleetform.clouds.gcp.parts import AVAILABILITY_DOMAINS
 from fleetform.clouds.gcp.resources import Firewall, PrivateIp, Server, Volume
+from fleetform.clouds.gcp.settings import Settings
 from fleetform.clouds.gcp.terraform import lookups
 from fleetform.clouds.gcp.terraform.lookups import Job
-from fleetform.clouds.terraform import Attr, Blocks, Body, Form, Pinned, UserData, block, keys_of
+from fleetform.clouds.terraform import (
+    Attr,
+    Blocks,
+    Body,
+    Pinned,
+    TerraformMapping,
+    UserData,
+    block,
+    keys_of,
+)
 from fleetform.model.address import Address
-from fleetform.model.resource import Found
-from fleetform.spec.settings.gcp import Settings
+from fleetform.model.resource import Observed
 
 STAYS = (
     "Google Cloud cannot edit the description of an address, a forwarding rule, a proxy, an "
@@ -25,17 +34,17 @@ _SPOT = {
 }
 
 
-def form(type_: str, same: dict[str, str], rest: Any, **more: Any) -> Form:
+def form(type_: str, same: dict[str, str], rest: Any, **more: Any) -> TerraformMapping:
     """Most kinds have a name that we made up, and their mark in their description."""
 
     def named(export: Job, resource: Any) -> Body | None:
         body = rest(export, resource)
         return None if body is None else {"name": lookups.name(export, resource), **body}
 
-    def differs(export: Job, found: Found[Any]) -> list[str]:
+    def differs(export: Job, found: Observed[Any]) -> list[str]:
         return ["description"] if found.raw.get("description") else []
 
-    return Form(
+    return TerraformMapping(
         f"google_compute_{type_}", same, named, differs=differs, import_id=lookups.path, **more
     )
 
@@ -120,7 +129,7 @@ def _devices(export: Job, server: Server) -> dict[Any, str]:
     }
 
 
-def _server_differs(export: Job, found: Found[Server]) -> Iterator[str]:
+def _server_differs(export: Job, found: Observed[Server]) -> Iterator[str]:
     wanted = export.desired[found.address]
     own, held = _metadata(export, wanted), metadata_of(found.raw)
     if USER_DATA in own and not (node := export.node(wanted)).reads_peers:
@@ -166,7 +175,7 @@ def _firewall(export: Job, rule: Firewall) -> Body:
 _REGION = {"region": "region"}
 
 FORMS = {
-    "server": Form(
+    "server": TerraformMapping(
         "google_compute_instance",
         {"labels": "labels"},
         _server,

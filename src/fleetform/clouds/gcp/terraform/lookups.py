@@ -7,8 +7,8 @@ from fleetform.clouds.gcp.cloud import Google
 from fleetform.clouds.gcp.names import name_for, name_of, path_of, region_of
 from fleetform.clouds.terraform import Attr, Code, Data, Export
 from fleetform.model.address import Address, Lookup, Ref
-from fleetform.model.resource import Found
-from fleetform.spec import Node
+from fleetform.model.resource import Observed
+from fleetform.spec.node import Node
 
 Job = Export[Google]
 
@@ -61,7 +61,7 @@ def name(export: Job, resource: Any) -> str:
     return str(held or name_for(export.cloud.owner, resource.address))
 
 
-def path(export: Job, found: Found[Any]) -> str:
+def path(export: Job, found: Observed[Any]) -> str:
     return path_of(found.raw["selfLink"])
 
 

@@ -4,10 +4,10 @@ from typing import cast
 
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.names import name_of, path_of, region_of
+from fleetform.clouds.gcp.settings import Settings
 from fleetform.clouds.gcp.terraform.lookups import UNKNOWN, Job, place_key
 from fleetform.model.address import Address, Lookup
-from fleetform.spec import Node
-from fleetform.spec.settings.gcp import Settings
+from fleetform.spec.node import Node
 
 
 def imagine(export: Job) -> None:

@@ -12,12 +12,12 @@ from fleetform.clouds.gcp.terraform.forms import FORMS
 from fleetform.clouds.gcp.terraform.lookups import short
 from fleetform.clouds.terraform import (
     Body,
-    Entry,
+    Candidate,
+    DiscoveredServer,
+    Discovery,
     Export,
-    Part,
-    Server,
-    State,
-    Survey,
+    StateEntry,
+    TerraformState,
     unique,
     word,
 )
@@ -30,7 +30,7 @@ _UNSPOKEN = (
 _KEY_LINE = re.compile(r"([A-Za-z0-9_.-]{1,63}):((?:ssh|ecdsa|sk)-\S+\s+\S.*)")
 
 
-async def survey(cloud: Google, state: State) -> Survey:
+async def survey(cloud: Google, state: TerraformState) -> Discovery:
     project = cloud.api.project
     docs = {doc["id"]: doc for doc in await cloud.api.pages(f"{project}/{cloud.servers.listing}")}
     reader = _Reader(cloud, state, await cloud.api.pages(f"{project}/aggregated/subnetworks"))
@@ -40,23 +40,23 @@ async def survey(cloud: Google, state: State) -> Survey:
     notes = []
     if any("forwarding_rule" in entry.type for entry in state.entries):
         notes.append("Balancers are left to Terraform. Their backends do not follow a rebuild.")
-    return Survey({}, servers, notes)
+    return Discovery({}, servers, notes)
 
 
 class _Reader:
-    def __init__(self, cloud: Google, state: State, subnets: list[Doc]) -> None:
+    def __init__(self, cloud: Google, state: TerraformState, subnets: list[Doc]) -> None:
         self.cloud, self.state, self._names = cloud, state, Export(cloud, {})
         self._choices = Counter(
             (path_of(doc["network"]), name_of(doc["region"])) for doc in subnets
         )
 
-    def _part(self, kind: str, key: str, doc: Doc, **traits: Any) -> Part:
+    def _part(self, kind: str, key: str, doc: Doc, **traits: Any) -> Candidate:
         collection = self.cloud.kinds[kind]
         assert isinstance(collection, ComputeKind)
         path = path_of(doc["selfLink"])
-        return Part(kind, key, doc["id"], collection.mark_of(doc), state_id=path, **traits)
+        return Candidate(kind, key, doc["id"], collection.mark_of(doc), state_id=path, **traits)
 
-    def server(self, entry: Entry, doc: Doc) -> Server:
+    def server(self, entry: StateEntry, doc: Doc) -> DiscoveredServer:
         seen, given = instance.read(self.cloud, doc, Address("", "server")), entry.values
         listed, account = given.get("metadata") or {}, seen.service_account
         keys = defaultdict(list)
@@ -83,7 +83,7 @@ class _Reader:
             "spot": seen.spot or None,
             "power_state": None if seen.running else "stopped",
         }
-        server = Server(entry, self._part("server", "", doc), settings)
+        server = DiscoveredServer(entry, self._part("server", "", doc), settings)
         if instance.USER_DATA in listed:
             server.withheld.append("user_data")
         if given.get("metadata_startup_script"):
@@ -103,7 +103,7 @@ class _Reader:
     def _is_in_state(self, kind: str, doc: Doc | None) -> bool:
         return doc is not None and path_of(doc["selfLink"]) in self.state.of(FORMS[kind].type)
 
-    def _addresses(self, server: Server, doc: Doc, public: Any) -> None:
+    def _addresses(self, server: DiscoveredServer, doc: Doc, public: Any) -> None:
         """A reservation of a private address stays with Terraform, and the node borrows it."""
         if not public:
             return
@@ -118,7 +118,7 @@ class _Reader:
             wanted["address"] = ip
         server.settings["floating_ip"] = True if wanted == {"nic": None} else wanted
 
-    def _volumes(self, server: Server, doc: Doc) -> None:
+    def _volumes(self, server: DiscoveredServer, doc: Doc) -> None:
         volumes: Body = {}
         for attached in instance.data_disks(doc):
             path = path_of(attached["source"])

@@ -21,7 +21,7 @@ from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Found, State
+from fleetform.model.resource import Observed, State
 
 if TYPE_CHECKING:
     from fleetform.clouds.openstack.cloud import OpenStack
@@ -42,7 +42,7 @@ class Balancers(ApiKind[Balancer]):
         self._cascades: dict[str, Batcher[None, None]] = {}
         self._freed: dict[Address, Json] = {}
 
-    def read(self, raw: Json, mark: Mark) -> Found[Balancer]:
+    def read(self, raw: Json, mark: Mark) -> Observed[Balancer]:
         catalog, port = self.cloud.catalog, raw["vip_port_id"]
         balancer = Balancer(
             address=mark.address,
@@ -58,7 +58,7 @@ class Balancers(ApiKind[Balancer]):
             (f.address for f in self.ours.values() if f.raw["vip_port_id"] == port_id), None
         )
 
-    def explain(self, desired: Balancer, found: Found[Balancer]) -> str:
+    def explain(self, desired: Balancer, found: Observed[Balancer]) -> str:
         return _in_error(found.id)
 
     async def create(self, desired: Balancer, mark: Mark) -> str:
@@ -100,7 +100,7 @@ class Balancers(ApiKind[Balancer]):
             await self._usable(id_)
             return result
 
-    async def delete(self, found: Found[Balancer]) -> None:
+    async def delete(self, found: Observed[Balancer]) -> None:
         await self.cascade(found.id)
 
     async def cascade(self, id_: str) -> None:

@@ -22,7 +22,7 @@ from fleetform.clouds.ports import assign_ports
 from fleetform.model.address import Address, Lookup
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Resource
-from fleetform.spec import Fleet
+from fleetform.spec.fleet import Fleet
 from fleetform.spec.settings.balancer import PerNode, Service
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from fleetform.engine.cloud import Update
 from fleetform.model import marks
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Found, State
+from fleetform.model.resource import Observed, State
 
 if TYPE_CHECKING:
     from fleetform.clouds.openstack.cloud import OpenStack
@@ -62,7 +62,7 @@ class Members(PoolPart[Member]):
     def pool_of(self, raw: Json) -> str:
         return str(raw["pool_id"])
 
-    def read(self, raw: Json, mark: Mark) -> Found[Member]:
+    def read(self, raw: Json, mark: Mark) -> Observed[Member]:
         pool, ip = self.cloud.balancing.pools.ref(raw["pool_id"]), raw["address"]
         holders = (
             port.address
@@ -99,7 +99,7 @@ class Members(PoolPart[Member]):
         changed = "health_port" in update.diffs
         return {"monitor_port": update.desired.health_port} if changed else {}
 
-    async def create(self, desired: Member, mark: Mark) -> Found[Member]:
+    async def create(self, desired: Member, mark: Mark) -> Observed[Member]:
         pool, body = self.cloud.id_of(desired.pool), given(self.body(desired, mark))
         if made := await self.cloud.balancing.tree.made(desired.address):
             if self.raw[made]["address"] == body["address"]:

@@ -6,7 +6,7 @@ from fleetform.clouds.openstack.service import Json, Service
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.cloud import R
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Found, State
+from fleetform.model.resource import Observed, State
 
 _STATES = {
     "ACTIVE": State.READY,
@@ -43,8 +43,8 @@ def state_of(raw: Json) -> State:
     return _STATES.get(raw["provisioning_status"], State.BUSY)
 
 
-def found(resource: R, raw: Json, mark: Mark, *, attached: bool = False) -> Found[R]:
-    return Found(
+def found(resource: R, raw: Json, mark: Mark, *, attached: bool = False) -> Observed[R]:
+    return Observed(
         resource=resource,
         id=raw["id"],
         mark=mark,

@@ -21,7 +21,7 @@ from fleetform.clouds.openstack.service import Json
 from fleetform.engine.cloud import Update
 from fleetform.model import marks
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Found
+from fleetform.model.resource import Observed
 
 if TYPE_CHECKING:
     from fleetform.clouds.openstack.cloud import OpenStack
@@ -57,7 +57,7 @@ class Part(ApiKind[P]):
         others = (raw for id_, raw in self.raw.items() if id_ not in self.ours)
         return [raw for raw in others if self.balancer_of(raw) == balancer_id]
 
-    async def poll(self, ids: Collection[str] | None) -> Mapping[str, Found[P]]:
+    async def poll(self, ids: Collection[str] | None) -> Mapping[str, Observed[P]]:
         seen = await super().poll(ids)
         if ids is not None:
             return seen
@@ -65,7 +65,7 @@ class Part(ApiKind[P]):
         live = {f.id for address, f in self.cloud.live.items() if address.kind == "load_balancer"}
         return {id_: each for id_, each in seen.items() if self.balancer_of(each.raw) in live}
 
-    async def create(self, desired: P, mark: Mark) -> str | Found[P]:
+    async def create(self, desired: P, mark: Mark) -> str | Observed[P]:
         if made := await self.cloud.balancing.tree.made(desired.address):
             return made
         body = {self.singular: given(self.body(desired, mark) | self.links(desired))}
@@ -83,13 +83,13 @@ class Part(ApiKind[P]):
     async def put(self, id_: str, body: Json) -> None:
         await self._write(id_, "PUT", {self.singular: body})
 
-    async def delete(self, found: Found[P]) -> None:
+    async def delete(self, found: Observed[P]) -> None:
         if (balancer := self.balancer_of(found.raw)) in self.cloud.removals:
             await self.cloud.balancing.balancers.cascade(balancer)
         elif found.id in self.raw:
             await self.delete_alone(found)
 
-    async def delete_alone(self, found: Found[P]) -> None:
+    async def delete_alone(self, found: Observed[P]) -> None:
         """Delete a part of a balancer that stays."""
         await self.remove(found.id)
 
@@ -113,7 +113,7 @@ class Part(ApiKind[P]):
 class Pools(Part[Pool]):
     kinds, path, singular = ("pool",), "/lbaas/pools", "pool"
 
-    def read(self, raw: Json, mark: Mark) -> Found[Pool]:
+    def read(self, raw: Json, mark: Mark) -> Observed[Pool]:
         balancer = self.cloud.balancing.balancers.ref(self.balancer_of(raw))
         pool = Pool(
             address=mark.address, name=raw["name"], balancer=balancer, protocol=raw["protocol"]
@@ -132,7 +132,7 @@ class Pools(Part[Pool]):
 class Listeners(Part[Listener]):
     kinds, path, singular = ("listener",), "/lbaas/listeners", "listener"
 
-    def read(self, raw: Json, mark: Mark) -> Found[Listener]:
+    def read(self, raw: Json, mark: Mark) -> Observed[Listener]:
         parts, pool = self.cloud.balancing, raw["default_pool_id"]
         idle = min(raw.get(f"timeout_{side}_data") or 0 for side in ("client", "member"))
         listener = Listener(
@@ -176,12 +176,12 @@ class Listeners(Part[Listener]):
             body["default_pool_id"] = self.cloud.id_of(desired.pool)
         return body
 
-    async def create(self, desired: Listener, mark: Mark) -> str | Found[Listener]:
+    async def create(self, desired: Listener, mark: Mark) -> str | Observed[Listener]:
         made = await super().create(desired, mark)
         await parking.clear(self.cloud, desired.address)
         return made
 
-    async def delete_alone(self, found: Found[Listener]) -> None:
+    async def delete_alone(self, found: Observed[Listener]) -> None:
         change = self.cloud.removals.get(found.id)
         if change and isinstance(change.desired, Listener) and found.address.node:
             await parking.park(self.cloud, found.address, change.desired.port)
@@ -208,7 +208,7 @@ class PoolPart(Part[P]):
         pool = pools.raw.get(self.pool_of(raw))
         return pools.balancer_of(pool) if pool else ""
 
-    async def delete(self, found: Found[P]) -> None:
+    async def delete(self, found: Observed[P]) -> None:
         pools, pool = self.cloud.balancing.pools, self.pool_of(found.raw)
         if pool not in pools.raw:
             self.forget(found.id)
@@ -225,7 +225,7 @@ class HealthChecks(PoolPart[HealthCheck]):
     def pool_of(self, raw: Json) -> str:
         return str(raw["pools"][0]["id"]) if raw["pools"] else ""
 
-    def read(self, raw: Json, mark: Mark) -> Found[HealthCheck]:
+    def read(self, raw: Json, mark: Mark) -> Observed[HealthCheck]:
         check = HealthCheck(
             address=mark.address,
             pool=self.cloud.balancing.pools.ref(self.pool_of(raw)),

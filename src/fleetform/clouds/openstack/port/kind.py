@@ -18,7 +18,7 @@ from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Found
+from fleetform.model.resource import Observed
 
 if TYPE_CHECKING:
     from fleetform.clouds.openstack.cloud import OpenStack
@@ -44,14 +44,14 @@ class Ports(ApiKind[Port]):
         self._lanes = cycle([Batcher(self._post_all, limit=_BULK) for _ in range(_LANES)])
         self._freed: dict[tuple[Address, Lookup], FixedIps] = {}
 
-    def read(self, raw: Json, mark: Mark) -> Found[Port]:
+    def read(self, raw: Json, mark: Mark) -> Observed[Port]:
         return read_port(self.cloud, raw, mark)
 
     def foreign_claims(self, raw: Json) -> Iterable[str]:
         ips = [each["ip_address"] for each in raw["fixed_ips"]]
         return address_claims(Lookup(raw["network_id"]), ips, raw["mac_address"])
 
-    async def create(self, desired: Port, mark: Mark) -> Found[Port]:
+    async def create(self, desired: Port, mark: Mark) -> Observed[Port]:
         body = self._body(desired, {k: value for k, value in vars(desired).items() if value}, None)
         body |= {
             "network_id": desired.network.id,
@@ -70,7 +70,7 @@ class Ports(ApiKind[Port]):
                 body["fixed_ips"] = list(map(self._again, held.request(held)))
         return await next(self._lanes).submit(given(body) | desired.value_specs)
 
-    async def _post_all(self, bodies: list[Json]) -> list[Found[Port] | CloudError]:
+    async def _post_all(self, bodies: list[Json]) -> list[Observed[Port] | CloudError]:
         if len(bodies) > 1:
             try:
                 raws = (await self.service.post(self.path, {"ports": bodies}))["ports"]
@@ -82,7 +82,7 @@ class Ports(ApiKind[Port]):
                     raise
         return await asyncio.gather(*map(self._post_one, bodies))
 
-    async def _post_one(self, body: Json) -> Found[Port] | CloudError:
+    async def _post_one(self, body: Json) -> Observed[Port] | CloudError:
         try:
             return await self.post(body)
         except CloudError as error:
@@ -111,7 +111,7 @@ class Ports(ApiKind[Port]):
                 for address in desired.borrowed_ips:
                     await self.cloud.floating_ips.point(address.id, found.id, desired.borrowed_to)
 
-    async def delete(self, found: Found[Port]) -> None:
+    async def delete(self, found: Observed[Port]) -> None:
         last_seen_on = self.raw.get(found.id, {}).get("device_id")
         in_use = last_seen_on and last_seen_on not in self.cloud.servers.deleted
         if in_use and (raw := await self.fetch_one(found.id)) and (device := raw["device_id"]):
@@ -151,7 +151,7 @@ class Ports(ApiKind[Port]):
             )
 
     async def _readdress(
-        self, desired: Port, ips: FixedIps, found: Found[Port], body: Json
+        self, desired: Port, ips: FixedIps, found: Observed[Port], body: Json
     ) -> None:
         """Neutron keeps an address while a floating IP leads to it, so those step aside."""
         floating = self.cloud.floating_ips

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 from fleetform.clouds.openstack.addressing import FixedIps, held_ips, resolve
 from fleetform.clouds.openstack.catalog import settings_of
 from fleetform.clouds.openstack.service import Json
+from fleetform.clouds.openstack.settings_nic import Binding, Nic
 from fleetform.clouds.shared import basics
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.marks import Mark
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Found, Resource, noted, replaces, updates
-from fleetform.spec import Node
-from fleetform.spec.settings.openstack_nic import Binding, Nic
+from fleetform.model.resource import Observed, Resource, noted, replaces, updates
+from fleetform.spec.node import Node
 
 if TYPE_CHECKING:
     from fleetform.clouds.openstack.cloud import OpenStack
@@ -144,7 +144,7 @@ def desire_port(cloud: "OpenStack", node: Node, index: int, own_groups: frozense
     )
 
 
-def read_port(cloud: "OpenStack", raw: Json, mark: Mark) -> Found[Port]:
+def read_port(cloud: "OpenStack", raw: Json, mark: Mark) -> Observed[Port]:
     catalog, security, qos = (
         cloud.catalog,
         raw.get("port_security_enabled"),
@@ -174,7 +174,7 @@ def read_port(cloud: "OpenStack", raw: Json, mark: Mark) -> Found[Port]:
         profile=raw.get("binding:profile") or {},
         borrowed_ips=cloud.floating_ips.lent_to(raw["id"]),
     )
-    return Found(
+    return Observed(
         resource=port,
         id=raw["id"],
         mark=mark,

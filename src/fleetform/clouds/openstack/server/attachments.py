@@ -9,7 +9,7 @@ from fleetform.clouds.openstack.server.resource import Server, attached_volumes,
 from fleetform.clouds.openstack.service import Json
 from fleetform.engine.calls import CloudError
 from fleetform.model.address import Lookup
-from fleetform.model.resource import Found
+from fleetform.model.resource import Observed
 
 if TYPE_CHECKING:
     from fleetform.clouds.openstack.cloud import OpenStack
@@ -94,11 +94,11 @@ class Attachments:
             if holder and not self._wants(holder, volume):
                 await self.detach_volume(holder.id, volume)
 
-    def _wants(self, server: Found[Server], volume: str) -> bool:
+    def _wants(self, server: Observed[Server], volume: str) -> bool:
         node = self.cloud.nodes.get(server.address.node)
         return node is not None and Lookup(volume) in volume_refs(self.cloud, node)
 
-    async def spare(self, found: Found[Server]) -> None:
+    async def spare(self, found: Observed[Server]) -> None:
         """Keep Nova from deleting, with an adopted server, what the plan keeps."""
         cloud = self.cloud
         for id_, attachment in attached_volumes(found.raw).items():

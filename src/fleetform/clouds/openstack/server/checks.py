@@ -9,7 +9,7 @@ from fleetform.clouds.openstack.server.resource import Server
 from fleetform.model.address import Lookup
 from fleetform.model.problems import Problem
 from fleetform.model.values import item_digest
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 
 if TYPE_CHECKING:
     from fleetform.clouds.openstack.cloud import OpenStack

@@ -19,7 +19,7 @@ from fleetform.model.address import Address, Ref
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Found, State
+from fleetform.model.resource import Observed, State
 
 if TYPE_CHECKING:
     from fleetform.clouds.openstack.cloud import OpenStack
@@ -48,7 +48,7 @@ class Servers(ApiKind[Server]):
     def mark_of(self, raw: Json) -> Mark | None:
         return self.cloud.assumed.get(raw["id"]) or marks.from_tags(raw["metadata"])[0]
 
-    def read(self, raw: Json, mark: Mark) -> Found[Server]:
+    def read(self, raw: Json, mark: Mark) -> Observed[Server]:
         return read_server(self.cloud, raw, mark)
 
     def foreign_claims(self, raw: Json) -> Iterable[str]:
@@ -60,7 +60,7 @@ class Servers(ApiKind[Server]):
         if change.action is not Action.UPDATE:
             yield from checks.unbootable(self.cloud, change.desired)
 
-    def explain(self, desired: Server, found: Found[Server]) -> str:
+    def explain(self, desired: Server, found: Observed[Server]) -> str:
         reason = super().explain(desired, found)
         if "valid host" in found.fault and self._hard_policy(desired) == "anti-affinity":
             reason += "; anti-affinity needs a host for each node, and soft-anti-affinity does not"
@@ -124,7 +124,7 @@ class Servers(ApiKind[Server]):
         if "flavor" in diffs:
             await power.resize(self, found, desired.flavor, confirm=self._confirms(found))
 
-    async def write_mark(self, found: Found[Server], mark: Mark | None) -> None:
+    async def write_mark(self, found: Observed[Server], mark: Mark | None) -> None:
         found = self.ours.get(found.id, found)
         held = found.raw["metadata"]
         old = {key: value for key, value in held.items() if key.startswith(marks.TAG_PREFIX)}
@@ -135,7 +135,7 @@ class Servers(ApiKind[Server]):
         if shelved:
             await self.send(found, {"shelve": None})
 
-    async def delete(self, found: Found[Server]) -> None:
+    async def delete(self, found: Observed[Server]) -> None:
         notes, path = self._deletion_notes(found), f"/servers/{found.id}"
         if found.state is State.READY and found.resource.power_state != SHELVED:
             # The file systems on volumes that outlive the server must be closed.
@@ -161,14 +161,14 @@ class Servers(ApiKind[Server]):
         self.forget(found.id)
         self.deleted.add(found.id)
 
-    async def send(self, found: Found[Server], action: Json) -> None:
+    async def send(self, found: Observed[Server], action: Json) -> None:
         await self.service.post(f"/servers/{found.id}/action", action)
 
-    async def act(self, found: Found[Server], action: Json) -> Found[Server]:
+    async def act(self, found: Observed[Server], action: Json) -> Observed[Server]:
         await self.send(found, action)
         return await self.settled(found.id)
 
-    async def _change_ports(self, desired: Server, found: Found[Server]) -> None:
+    async def _change_ports(self, desired: Server, found: Observed[Server]) -> None:
         node = desired.address.node
         for port in list(self.cloud.ports.by_node[node].values()):
             if port.address in found.resource.ports - desired.ports:
@@ -185,7 +185,7 @@ class Servers(ApiKind[Server]):
             if port and self.cloud.ports.raw[port].get("dns_name") != name:
                 await self.cloud.ports.amend(port, {"dns_name": name})
 
-    async def _change_volumes(self, found: Found[Server], wanted: frozenset[Ref]) -> None:
+    async def _change_volumes(self, found: Observed[Server], wanted: frozenset[Ref]) -> None:
         for ref in found.resource.volumes - wanted:
             if not isinstance(ref, Address) or ref in self.cloud.live:
                 await self.attachments.detach_volume(found.id, self.cloud.id_of(ref))
@@ -204,7 +204,7 @@ class Servers(ApiKind[Server]):
         for key in sorted(old.keys() - new.keys(), key=lambda key: not key.endswith(":format")):
             await self.service.delete(f"{path}/{quote(key, safe='')}")
 
-    def _deletion_notes(self, found: Found[Server]) -> Mapping[str, object]:
+    def _deletion_notes(self, found: Observed[Server]) -> Mapping[str, object]:
         """The file says how to delete a server; the mark, once the file has dropped its node."""
         if not (node := self.cloud.nodes.get(found.address.node)):
             return found.mark.notes
@@ -216,7 +216,7 @@ class Servers(ApiKind[Server]):
         }
         return {name: value for name, value in notes.items() if value}
 
-    def _confirms(self, found: Found[Server]) -> bool:
+    def _confirms(self, found: Observed[Server]) -> bool:
         options = settings_of(self.cloud.nodes[found.address.node]).vendor_options
         return not options.ignore_resize_confirmation
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from fleetform.clouds.openstack.server.resource import SHELVED, Server
 from fleetform.engine.calls import CloudError
 from fleetform.model.address import Address, Lookup
-from fleetform.model.resource import Found, State
+from fleetform.model.resource import Observed, State
 
 if TYPE_CHECKING:
     from fleetform.clouds.openstack.cloud import OpenStack
@@ -20,7 +20,7 @@ def is_shelved(cloud: "OpenStack", node: str) -> bool:
     return server is not None and server.resource.power_state == SHELVED
 
 
-async def set_power(servers: "Servers", found: Found[Server], wanted: str) -> Found[Server]:
+async def set_power(servers: "Servers", found: Observed[Server], wanted: str) -> Observed[Server]:
     """Every way between two states leads through active, but for that to the shelf."""
     for _ in range(4):
         state = found.resource.power_state
@@ -39,8 +39,8 @@ async def set_power(servers: "Servers", found: Found[Server], wanted: str) -> Fo
 
 
 async def resize(
-    servers: "Servers", found: Found[Server], flavor: Lookup, *, confirm: bool
-) -> Found[Server]:
+    servers: "Servers", found: Observed[Server], flavor: Lookup, *, confirm: bool
+) -> Observed[Server]:
     found = await servers.act(found, {"resize": {"flavorRef": flavor.id}})
     found = await finish_resize(servers, found, confirm=confirm)
     if not flavor.matches(found.resource.flavor):
@@ -54,8 +54,8 @@ async def resize(
 
 
 async def finish_resize(
-    servers: "Servers", found: Found[Server], *, confirm: bool
-) -> Found[Server]:
+    servers: "Servers", found: Observed[Server], *, confirm: bool
+) -> Observed[Server]:
     if found.status != "VERIFY_RESIZE":
         return found
     if confirm:

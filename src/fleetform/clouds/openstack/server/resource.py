@@ -11,8 +11,8 @@ from fleetform.clouds.shared import machine_basics
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Found, Machine, State, noted, replaces, updates
-from fleetform.spec import Node
+from fleetform.model.resource import Machine, Observed, State, noted, replaces, updates
+from fleetform.spec.node import Node
 
 if TYPE_CHECKING:
     from fleetform.clouds.openstack.cloud import OpenStack
@@ -150,7 +150,7 @@ def volume_refs(cloud: "OpenStack", node: Node) -> dict[Ref, str | None]:
     return refs
 
 
-def read_server(cloud: "OpenStack", raw: Json, mark: Mark) -> Found[Server]:
+def read_server(cloud: "OpenStack", raw: Json, mark: Mark) -> Observed[Server]:
     catalog, node, status = cloud.catalog, mark.address.node, raw["status"]
     flavor = raw["flavor"]
     if "original_name" in flavor:
@@ -190,7 +190,7 @@ def read_server(cloud: "OpenStack", raw: Json, mark: Mark) -> Found[Server]:
         state = State.GOING
     elif status != "ERROR" and (status in _BUSY or (task and status != "MIGRATING")):
         state = State.BUSY
-    return Found(
+    return Observed(
         resource=server,
         id=raw["id"],
         mark=mark,

@@ -9,21 +9,21 @@ from fleetform.clouds.terraform import (
     Attr,
     Body,
     Bridge,
-    Entry,
+    DiscoveredBalancers,
+    DiscoveredServer,
+    Discovery,
     Export,
-    Fronts,
-    Server,
-    State,
-    Survey,
+    StateEntry,
+    TerraformState,
 )
 from fleetform.model.address import Address
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 
 
 class OpenStackBridge(Bridge[OpenStack]):
     provider, source, version = "openstack", "terraform-provider-openstack/openstack", ">= 1.31"
     forms = forms.FORMS | balancers.FORMS
-    joints: ClassVar = {
+    attachments: ClassVar = {
         "openstack_compute_interface_attach_v2": ("instance_id",),
         "openstack_compute_volume_attach_v2": ("instance_id",),
         "openstack_compute_floatingip_associate_v2": ("instance_id",),
@@ -57,13 +57,15 @@ class OpenStackBridge(Bridge[OpenStack]):
     def listener_port(self, listener: Address) -> Any:
         return Attr(listener, "protocol_port")
 
-    def head(self, servers: list[Entry]) -> Body:
+    def head(self, servers: list[StateEntry]) -> Body:
         return {"region": servers[0].values.get("region") or None}
 
-    async def survey(self, cloud: OpenStack, state: State) -> Survey:
+    async def survey(self, cloud: OpenStack, state: TerraformState) -> Discovery:
         return await survey.survey(cloud, state)
 
-    async def fronts(self, cloud: OpenStack, state: State, nodes: Mapping[str, Server]) -> Fronts:
+    async def fronts(
+        self, cloud: OpenStack, state: TerraformState, nodes: Mapping[str, DiscoveredServer]
+    ) -> DiscoveredBalancers:
         return await fronts.read(cloud, state, nodes)
 
 

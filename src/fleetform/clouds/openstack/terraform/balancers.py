@@ -6,9 +6,9 @@ from fleetform.clouds.openstack.balancer.resources import Balancer, HealthCheck,
 from fleetform.clouds.openstack.catalog import settings_of
 from fleetform.clouds.openstack.terraform import lookups
 from fleetform.clouds.openstack.terraform.lookups import Job
-from fleetform.clouds.terraform import Attr, Body, Form, Pinned
+from fleetform.clouds.terraform import Attr, Body, Pinned, TerraformMapping
 from fleetform.model.address import Address
-from fleetform.model.resource import Found
+from fleetform.model.resource import Observed
 
 
 def _named(export: Job, part: Any) -> Body:
@@ -57,7 +57,7 @@ def _member(export: Job, member: Member) -> Body:
     }
 
 
-def _member_id(export: Job, found: Found[Member]) -> str:
+def _member_id(export: Job, found: Observed[Member]) -> str:
     return f"{found.raw['pool_id']}/{found.id}"
 
 
@@ -77,29 +77,29 @@ def _vip(balancer: Address) -> Attr:
 
 
 FORMS = {
-    "load_balancer": Form(
+    "load_balancer": TerraformMapping(
         "openstack_lb_loadbalancer_v2",
         rest=_balancer,
         differs=_marked("description"),
         beside=lambda export, balancer: lookups.loans(export, balancer, _vip(balancer.address)),
     ),
-    "listener": Form(
+    "listener": TerraformMapping(
         "openstack_lb_listener_v2",
         {"balancer": "loadbalancer_id", "protocol": "protocol"},
         _listener,
         differs=_marked("description"),
     ),
-    "pool": Form(
+    "pool": TerraformMapping(
         "openstack_lb_pool_v2", {"protocol": "protocol"}, _pool, differs=_marked("description")
     ),
-    "member": Form(
+    "member": TerraformMapping(
         "openstack_lb_member_v2",
         {"pool": "pool_id", "target_port": "protocol_port", "health_port": "monitor_port"},
         _member,
         differs=_marked("name"),
         import_id=_member_id,
     ),
-    "health_check": Form(
+    "health_check": TerraformMapping(
         "openstack_lb_monitor_v2",
         {"pool": "pool_id", "protocol": "type", "path": "url_path"},
         _monitor,

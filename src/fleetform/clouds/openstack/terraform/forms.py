@@ -20,16 +20,16 @@ from fleetform.clouds.terraform import (
     Blocks,
     Body,
     Data,
-    Form,
-    Item,
+    ExportedResource,
     Pinned,
+    TerraformMapping,
     UserData,
     block,
     keys_of,
 )
 from fleetform.model.address import Address
 from fleetform.model.problems import FleetError, Problem
-from fleetform.model.resource import Found
+from fleetform.model.resource import Observed
 
 
 def _hints(model: Any, **more: Any) -> Blocks:
@@ -51,7 +51,7 @@ def _with_others(export: Job, resource: Any, name: str) -> list[str] | None:
     return sorted({*own, *(others or ())}) or None
 
 
-def _foreign_keys(export: Job, found: Found[Any]) -> list[str]:
+def _foreign_keys(export: Job, found: Observed[Any]) -> list[str]:
     own = export.desired[found.address].metadata
     return keys_of("metadata", found.raw["metadata"].keys() - own.keys())
 
@@ -94,11 +94,11 @@ def _server(export: Job, server: Server) -> Body:
     }
 
 
-def _built_from(found: Found[Server]) -> str | None:
+def _built_from(found: Observed[Server]) -> str | None:
     return found.resource.image.id if found.resource.image else None
 
 
-def _server_differs(export: Job, found: Found[Server]) -> Iterator[str]:
+def _server_differs(export: Job, found: Observed[Server]) -> Iterator[str]:
     yield from _foreign_keys(export, found)
     # An import sets these by guessing, or leaves out their defaults.
     yield from ("network", "force_delete", "stop_before_destroy", "timeouts")
@@ -106,11 +106,11 @@ def _server_differs(export: Job, found: Found[Server]) -> Iterator[str]:
         yield "block_device"
 
 
-def _attachments(export: Job, server: Server) -> Iterator[Item]:
+def _attachments(export: Job, server: Server) -> Iterator[ExportedResource]:
     cloud, node = export.cloud, export.node(server)
     found, own = cloud.live.get(server.address), {"instance_id": Attr(server.address)}
     for port in sorted(server.ports - server.boot_ports):
-        yield Item(
+        yield ExportedResource(
             "openstack_compute_interface_attach_v2",
             port._replace(kind="plug"),
             own | {"port_id": Attr(port)},
@@ -121,7 +121,7 @@ def _attachments(export: Job, server: Server) -> Iterator[Item]:
     for key, (volume, device) in zip(settings_of(node).volumes, refs, strict=True):
         there = found and volume in found.resource.volumes
         # Nova takes a device's name as a wish, and then reports its own choice.
-        yield Item(
+        yield ExportedResource(
             "openstack_compute_volume_attach_v2",
             Address(node.key, "attachment", key),
             own | {"volume_id": id_of("volume", volume), "device": device},
@@ -134,7 +134,7 @@ def _port(export: Job, port: Port) -> Body:
     nic = next(n for n in settings_of(export.node(port)).nics if n.key == port.address.key)
     asked = [(entry.subnet, entry.ip) for entry in nic.fixed_ips]
 
-    def held(found: Found[Port]) -> list[Any]:
+    def held(found: Observed[Port]) -> list[Any]:
         answers = port.ips.among(held_ips(found.raw)) if port.ips else []
         return [[each.subnet.id, each.ip] for each in answers if each and each.subnet]
 
@@ -171,7 +171,7 @@ def _port(export: Job, port: Port) -> Body:
     }
 
 
-def _port_differs(export: Job, found: Found[Port]) -> Iterator[str]:
+def _port_differs(export: Job, found: Observed[Port]) -> Iterator[str]:
     yield "description"
     wanted, held = export.desired[found.address], found.resource
     if held.address_pairs != wanted.address_pairs:
@@ -221,7 +221,7 @@ def _deleted_source(volume: Volume) -> bool:
     return any(source and source.problem for source in sources)
 
 
-def _volume_differs(export: Job, found: Found[Volume]) -> Iterator[str]:
+def _volume_differs(export: Job, found: Observed[Volume]) -> Iterator[str]:
     wanted = export.desired[found.address]
     yield "description"
     if wanted.metadata:
@@ -250,7 +250,7 @@ def _floating_ip(export: Job, floating: FloatingIp) -> Body:
     }
 
 
-def _rules(export: Job, group: SecurityGroup) -> Iterator[Item]:
+def _rules(export: Job, group: SecurityGroup) -> Iterator[ExportedResource]:
     found = export.cloud.live.get(group.address)
     held = export.cloud.security_groups.ingress(found.raw, ours=True) if found else {}
     for rule in sorted(group.rules, key=lambda rule: [str(part) for part in rule]):
@@ -274,7 +274,9 @@ def _rules(export: Job, group: SecurityGroup) -> Iterator[Item]:
             "remote_group_id": None if isinstance(source, str) else id_of("security_group", source),
         }
         address = Address(group.address.node, "rule", key)
-        yield Item("openstack_networking_secgroup_rule_v2", address, body, held.get(rule, ""))
+        yield ExportedResource(
+            "openstack_networking_secgroup_rule_v2", address, body, held.get(rule, "")
+        )
 
 
 def _server_group(export: Job, group: ServerGroup) -> Body:
@@ -282,7 +284,7 @@ def _server_group(export: Job, group: ServerGroup) -> Body:
     return {"name": "-".join(filter(None, words)), "policies": [group.policy]}
 
 
-_VOLUME = Form(
+_VOLUME = TerraformMapping(
     "openstack_blockstorage_volume_v3",
     {
         "description": "description",
@@ -299,7 +301,7 @@ _VOLUME = Form(
 )
 
 FORMS = {
-    "server": Form(
+    "server": TerraformMapping(
         "openstack_compute_instance_v2",
         {
             "metadata": "metadata",
@@ -319,7 +321,7 @@ FORMS = {
         differs=_server_differs,
         beside=_attachments,
     ),
-    "port": Form(
+    "port": TerraformMapping(
         "openstack_networking_port_v2",
         {"name": "name", "description": "description"},
         _port,
@@ -334,21 +336,21 @@ FORMS = {
     ),
     "boot_volume": _VOLUME,
     "volume": _VOLUME,
-    "floating_ip": Form(
+    "floating_ip": TerraformMapping(
         "openstack_networking_floatingip_v2",
         {name: name for name in ("description", "fixed_ip", "dns_name", "dns_domain")},
         _floating_ip,
         lost=("subnet_id", "subnet_ids"),
         differs=lambda export, found: ["description"],
     ),
-    "security_group": Form(
+    "security_group": TerraformMapping(
         "openstack_networking_secgroup_v2",
         {"name": "name"},
         lambda export, group: {"delete_default_rules": group.egress is False or None},
         lost=("delete_default_rules",),
         beside=_rules,
     ),
-    "server_group": Form(
+    "server_group": TerraformMapping(
         "openstack_compute_servergroup_v2",
         rest=_server_group,
         differs=lambda export, found: ["name"],

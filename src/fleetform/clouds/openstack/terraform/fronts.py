@@ -12,7 +12,15 @@ from fleetform.clouds.openstack.service import Json
 from fleetform.clouds.openstack.terraform import balancers, forms
 from fleetform.clouds.openstack.terraform.survey import name_in, part
 from fleetform.clouds.shared import together
-from fleetform.clouds.terraform import Body, Entry, Fronts, Server, State, unique, word
+from fleetform.clouds.terraform import (
+    Body,
+    DiscoveredBalancers,
+    DiscoveredServer,
+    StateEntry,
+    TerraformState,
+    unique,
+    word,
+)
 from fleetform.model.address import Address
 
 _USUAL_IDLE = 50
@@ -27,7 +35,7 @@ class _UnfitError(Exception):
 class _Way:
     """A listener, and all that is behind it."""
 
-    entry: Entry
+    entry: StateEntry
     listener: Json
     pool: Json
     monitor: Json | None
@@ -39,8 +47,10 @@ class _Way:
         return int(self.listener["protocol_port"])
 
 
-async def read(cloud: OpenStack, state: State, nodes: Mapping[str, Server]) -> Fronts:
-    fronts, parts = Fronts(), cloud.balancing
+async def read(
+    cloud: OpenStack, state: TerraformState, nodes: Mapping[str, DiscoveredServer]
+) -> DiscoveredBalancers:
+    fronts, parts = DiscoveredBalancers(), cloud.balancing
     entries = state.of(balancers.FORMS["load_balancer"].type)
     if not (present := [id_ for id_ in entries if id_ in parts.balancers.raw]):
         return fronts
@@ -71,7 +81,12 @@ async def read(cloud: OpenStack, state: State, nodes: Mapping[str, Server]) -> F
 
 class _Balancer:
     def __init__(
-        self, cloud: OpenStack, state: State, nodes: Mapping[str, Server], raw: Json, name: str
+        self,
+        cloud: OpenStack,
+        state: TerraformState,
+        nodes: Mapping[str, DiscoveredServer],
+        raw: Json,
+        name: str,
     ) -> None:
         self.cloud, self.state, self.nodes, self.raw, self.name = cloud, state, nodes, raw, name
         self.wanted = cloud.fleet.load_balancers.get(name)

@@ -6,10 +6,10 @@ from typing import Any
 
 from fleetform.clouds.openstack.catalog import settings_of
 from fleetform.clouds.openstack.cloud import OpenStack
-from fleetform.clouds.terraform import Attr, Data, Export, Item
+from fleetform.clouds.terraform import Attr, Data, Export, ExportedResource
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import FleetError, Problem
-from fleetform.spec import Node
+from fleetform.spec.node import Node
 
 Job = Export[OpenStack]
 
@@ -78,11 +78,13 @@ def private_ips(export: Job, node: Node) -> list[Any]:
     return [first_ip(export, port.address) for port in ports if port.ips and port.ips.entries]
 
 
-def loans(export: Job, holder: Any, port_id: Attr, fixed_ip: str | None = None) -> Iterator[Item]:
+def loans(
+    export: Job, holder: Any, port_id: Attr, fixed_ip: str | None = None
+) -> Iterator[ExportedResource]:
     """Point the floating IPs that a port or a balancer borrows."""
     found = export.cloud.live.get(holder.address)
     for address in holder.borrowed_ips:
-        yield Item(
+        yield ExportedResource(
             "openstack_networking_floatingip_associate_v2",
             holder.address._replace(kind="borrowed_ip"),
             {"floating_ip": str(address), "port_id": port_id, "fixed_ip": fixed_ip},

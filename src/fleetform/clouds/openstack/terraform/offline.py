@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from fleetform.clouds.openstack.catalog import Shelf, make_catalog, settings_of
+from fleetform.clouds.openstack.catalog import DocumentIndex, make_catalog, settings_of
 from fleetform.clouds.openstack.service import Json
 from fleetform.clouds.openstack.terraform.lookups import Job
 from fleetform.model import marks
@@ -71,7 +71,7 @@ def imagine(export: Job) -> None:
 
     lists = defaultdict(list, {listing: list(each.values()) for listing, each in docs.items()})
     alone = (subnet for subnet in lists["subnets"] if subnet["network_id"].startswith("/"))
-    cloud.catalog = replace(make_catalog(lists), subnets=Shelf("subnet", alone))
+    cloud.catalog = replace(make_catalog(lists), subnets=DocumentIndex("subnet", alone))
     cloud.octavia.present = True
     cloud.security_groups.take_stock([docs["security_group"]["default"]])
     cloud.floating_ips.take_stock(lists["floating"])

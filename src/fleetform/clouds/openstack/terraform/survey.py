@@ -5,14 +5,23 @@ from collections.abc import Iterator
 from typing import Any
 
 from fleetform.clouds.openstack.addressing import held_ips
-from fleetform.clouds.openstack.catalog import Shelf
+from fleetform.clouds.openstack.catalog import DocumentIndex
 from fleetform.clouds.openstack.cloud import OpenStack
 from fleetform.clouds.openstack.kind import ApiKind
 from fleetform.clouds.openstack.server.resource import attached_volumes
 from fleetform.clouds.openstack.service import Json
 from fleetform.clouds.openstack.terraform.forms import FORMS
 from fleetform.clouds.shared import Index
-from fleetform.clouds.terraform import Body, Entry, Part, Server, State, Survey, unique, word
+from fleetform.clouds.terraform import (
+    Body,
+    Candidate,
+    DiscoveredServer,
+    Discovery,
+    StateEntry,
+    TerraformState,
+    unique,
+    word,
+)
 from fleetform.model import marks
 from fleetform.model.address import Lookup
 
@@ -26,24 +35,26 @@ def name_in(index: Index, id_: str) -> str:
     return name if index.is_unique(name) else id_
 
 
-def part(kind: ApiKind[Any], name: str, key: str, raw: Json, **traits: Any) -> Part:
-    return Part(name, key, raw["id"], kind.mark_of(raw), **traits)
+def part(kind: ApiKind[Any], name: str, key: str, raw: Json, **traits: Any) -> Candidate:
+    return Candidate(name, key, raw["id"], kind.mark_of(raw), **traits)
 
 
 def own_text(raw: Json) -> str | None:
     return marks.from_text(raw.get("description"))[1] or None
 
 
-async def survey(cloud: OpenStack, state: State) -> Survey:
-    reader = _Reader(cloud, state, Shelf("image", await cloud.glance.list("/images", "images")))
+async def survey(cloud: OpenStack, state: TerraformState) -> Discovery:
+    reader = _Reader(
+        cloud, state, DocumentIndex("image", await cloud.glance.list("/images", "images"))
+    )
     entries = state.of(FORMS["server"].type)
     servers = [reader.server(entry) for id_, entry in entries.items() if id_ in cloud.servers.raw]
     profile = os.environ.get("OS_CLOUD") if not (await cloud.open()).sandbox else None
-    return Survey({"profile": profile}, servers, reader.notes)
+    return Discovery({"profile": profile}, servers, reader.notes)
 
 
 class _Reader:
-    def __init__(self, cloud: OpenStack, state: State, images: Shelf) -> None:
+    def __init__(self, cloud: OpenStack, state: TerraformState, images: DocumentIndex) -> None:
         self.cloud, self.catalog, self.state, self.images = cloud, cloud.catalog, state, images
         self.notes: list[str] = []
         self._groups = {
@@ -58,7 +69,7 @@ class _Reader:
         plugs = state.of("openstack_compute_interface_attach_v2").values()
         self._plugged = [entry.values.get("port_id") for entry in plugs]
 
-    def server(self, entry: Entry) -> Server:
+    def server(self, entry: StateEntry) -> DiscoveredServer:
         raw, given = self.cloud.servers.raw[entry.id], entry.values
         flavor = raw["flavor"].get("original_name") or raw["flavor"]["id"]
         hints = _set(_first(given, "scheduler_hints"))
@@ -90,13 +101,13 @@ class _Reader:
             "stop_before_destroy": given.get("stop_before_destroy") or None,
             "vendor_options": _set(_first(given, "vendor_options")) or None,
         }
-        server = Server(entry, part(self.cloud.servers, "server", "", raw), settings)
+        server = DiscoveredServer(entry, part(self.cloud.servers, "server", "", raw), settings)
         server.withheld = [setting for name, setting in _SECRET.items() if given.get(name)]
         self._nics(server)
         self._volumes(server, raw)
         return server
 
-    def _nics(self, server: Server) -> None:
+    def _nics(self, server: DiscoveredServer) -> None:
         networks = server.entry.values.get("network") or ()
         at_boot = [each.get("port") or each.get("mac") for each in networks]
         nics: list[Body] = []
@@ -128,7 +139,7 @@ class _Reader:
     def _nic(self, raw: Json) -> Body:
         catalog, entry = self.catalog, self._port_entries.get(raw["id"])
         given = entry.values if entry else {}
-        subnets = catalog.subnets_of.get(raw["network_id"]) or Shelf("subnet", ())
+        subnets = catalog.subnets_of.get(raw["network_id"]) or DocumentIndex("subnet", ())
         several = len(subnets.raw) > 1
         ips = [
             {"subnet": name_in(subnets, subnet.id) if several and subnet else None, "ip": ip}
@@ -173,7 +184,7 @@ class _Reader:
             "tags": sorted(set(raw.get("tags") or ()) & set(given.get("tags") or ())) or None,
         }
 
-    def _floating_ip(self, server: Server, raw: Json, nic: str | None) -> None:
+    def _floating_ip(self, server: DiscoveredServer, raw: Json, nic: str | None) -> None:
         wanted: Body = {"address": raw["floating_ip_address"]}
         if raw["id"] in self.state.of(FORMS["floating_ip"].type):
             server.parts.append(part(self.cloud.floating_ips, "floating_ip", "", raw))
@@ -183,7 +194,7 @@ class _Reader:
         wanted = _set(wanted | {"nic": nic})
         server.settings["floating_ip"] = wanted["network"] if [*wanted] == ["network"] else wanted
 
-    def _volumes(self, server: Server, raw: Json) -> None:
+    def _volumes(self, server: DiscoveredServer, raw: Json) -> None:
         volumes: Body = {}
         for index, (disk, doomed) in enumerate(self._disks(server, raw)):
             entry = self._volume_entries.get(disk["id"])
@@ -216,7 +227,7 @@ class _Reader:
                 server.parts.append(part(self.cloud.volumes, "volume", key, disk, hints=hints))
         server.settings["volumes"] = volumes or None
 
-    def _disks(self, server: Server, raw: Json) -> Iterator[tuple[Json, bool]]:
+    def _disks(self, server: DiscoveredServer, raw: Json) -> Iterator[tuple[Json, bool]]:
         """Yield the volumes, the one to boot from first, and whether each dies with the server."""
         known, attached = self.cloud.volumes.raw, attached_volumes(raw)
         devices = server.entry.values.get("block_device") or ()
@@ -229,7 +240,7 @@ class _Reader:
         for id_ in sorted(attached.keys() & known.keys(), key=place):
             yield known[id_], bool(attached[id_].get("delete_on_termination"))
 
-    def _source(self, server: Server, disk: Json, entry: Entry | None) -> Body:
+    def _source(self, server: DiscoveredServer, disk: Json, entry: StateEntry | None) -> Body:
         for setting, name in (("snapshot", "snapshot_id"), ("source_volume", "source_volid")):
             if disk.get(name):
                 return {setting: disk[name]}

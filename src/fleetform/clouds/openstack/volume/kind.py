@@ -16,7 +16,7 @@ from fleetform.model.address import Lookup
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Found
+from fleetform.model.resource import Observed
 
 # A request that is sent again follows the first one well within this time.
 _TWIN_GAP = timedelta(minutes=15)
@@ -28,7 +28,7 @@ class Volumes(ApiKind[Volume]):
     async def list_all(self) -> list[Json]:
         return await self._list() if self.service.present else []
 
-    def read(self, raw: Json, mark: Mark) -> Found[Volume]:
+    def read(self, raw: Json, mark: Mark) -> Observed[Volume]:
         return read_volume(self.cloud, raw, mark)
 
     def check(self, change: Change) -> Iterator[Problem]:
@@ -99,7 +99,7 @@ class Volumes(ApiKind[Volume]):
             if found.resource.size != desired.size:
                 raise CloudError(f"Cinder did not extend it, and it is now {found.status}")
 
-    async def delete(self, found: Found[Volume]) -> None:
+    async def delete(self, found: Observed[Volume]) -> None:
         raw: Json | None = self.raw.get(found.id, found.raw)
         if raw and raw["status"] not in ("available", "deleting", *FAILED):
             raw = await self.watch(
@@ -120,6 +120,6 @@ class Volumes(ApiKind[Volume]):
         await self.gone(found.id)
         self.forget(found.id)
 
-    async def _act(self, id_: str, action: Json) -> Found[Volume]:
+    async def _act(self, id_: str, action: Json) -> Observed[Volume]:
         await self.service.post(f"/volumes/{id_}/action", action, version=checks.ONLINE_EXTEND)
         return await self.settled(id_)

@@ -10,8 +10,8 @@ from fleetform.clouds.shared import basics
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Disk, Found, State, cannot_shrink, replaces, updates
-from fleetform.spec import Node
+from fleetform.model.resource import Disk, Observed, State, cannot_shrink, replaces, updates
+from fleetform.spec.node import Node
 from fleetform.spec.settings import openstack as spec
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ def path_of(address: Address) -> tuple[str, ...]:
     return ("volumes", address.key) if address.key else ("boot_volume",)
 
 
-def read_volume(cloud: "OpenStack", raw: Json, mark: Mark) -> Found[Volume]:
+def read_volume(cloud: "OpenStack", raw: Json, mark: Mark) -> Observed[Volume]:
     catalog, status = cloud.catalog, raw["status"]
     image = (raw.get("volume_image_metadata") or {}).get("image_id")
     snapshot, original = raw.get("snapshot_id"), raw.get("source_volid")
@@ -116,7 +116,7 @@ def read_volume(cloud: "OpenStack", raw: Json, mark: Mark) -> Found[Volume]:
         state = State.GOING
     elif status in FAILED and not raw["attachments"]:  # A disk in use is never written off.
         state = State.FAILED
-    return Found(
+    return Observed(
         resource=volume,
         id=raw["id"],
         mark=mark,

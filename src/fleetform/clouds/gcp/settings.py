@@ -6,8 +6,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from fleetform.spec.settings import common
-from fleetform.spec.settings.base import Fault, Identifier, Many, Model, OrFalse, Word, refuse
+from fleetform.model.problems import Problem
+from fleetform.spec.settings import balancer, common
+from fleetform.spec.settings.base import Identifier, Many, Model, OrFalse, Word, refuse
 
 _NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 _NAME_RULE = "Google Cloud takes up to 63 lower-case letters, digits and '-', from a letter on."
@@ -59,11 +60,11 @@ def _zone(value: str) -> str:
 class DataVolume(common.DataVolume):
     """A persistent disk, which outlives its node and returns to it."""
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
         if self.device and not _NAME.fullmatch(self.device):
             fix = "Write a name such as data, which Linux shows as /dev/disk/by-id/google-data."
-            yield Fault(f"Invalid device {self.device}", _NAME_RULE, fix, ("device",))
+            yield Problem(f"Invalid device {self.device}", _NAME_RULE, fix, path=("device",))
 
 
 class ServiceAccount(Model):
@@ -107,29 +108,31 @@ class Settings(common.NodeSettings):
     spot: bool = False
     """Run on spare capacity, which Google may take back."""
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
         for key in self.metadata:
             if key in _OWN_METADATA:
-                yield Fault(f"Metadata {key} is reserved", *_OWN_METADATA[key], ("metadata", key))
+                yield Problem(f"Metadata {key} is reserved", *_OWN_METADATA[key], ("metadata", key))
             elif not re.fullmatch(r"[-\w]*", key, re.ASCII):
                 cause = "Keys take letters, digits, '-' and '_'."
-                yield Fault(f"Invalid metadata key {key}", cause, "Change it.", ("metadata", key))
+                yield Problem(
+                    f"Invalid metadata key {key}", cause, "Change it.", path=("metadata", key)
+                )
         for setting, entries in ("labels", self.labels), ("tags", self.tags):
             if len(entries) > 64:
-                yield Fault(
-                    f"Too many {setting}", "An instance takes 64.", "Drop some.", (setting,)
+                yield Problem(
+                    f"Too many {setting}", "An instance takes 64.", "Drop some.", path=(setting,)
                 )
         if "zone" in self.ignore_changes:
             cause = "A node's addresses, disks and balancer entries all follow from its zone."
             fix = "Give the node its present zone, or list zones on its group."
-            yield Fault("Cannot ignore zone", cause, fix, ("ignore_changes",))
+            yield Problem("Cannot ignore zone", cause, fix, path=("ignore_changes",))
         if self.local_ssds not in (counts := self._ssd_counts()):
-            yield Fault(
+            yield Problem(
                 f"{self.flavor} cannot have {self.local_ssds} local SSDs",
                 f"It takes {', '.join(map(str, counts))}.",
                 "Change the count or the flavor.",
-                ("local_ssds",),
+                path=("local_ssds",),
             )
 
     def _ssd_counts(self) -> list[int]:
@@ -139,21 +142,37 @@ class Settings(common.NodeSettings):
         fewest = max((count for size, count in steps.items() if cpus >= size), default=0)
         return [n for n in _LOCAL_SSDS.get(series, (self.local_ssds,)) if not n or n >= fewest]
 
-    def rendered_faults(self) -> Iterator[Fault]:
+    def rendered_problems(self) -> Iterator[Problem]:
         if not _NAME.fullmatch(self.name):
             fix = "Change the name template, or the names that go into it."
-            yield Fault(f"Invalid instance name {self.name}", _NAME_RULE, fix, ("name",))
+            yield Problem(f"Invalid instance name {self.name}", _NAME_RULE, fix, path=("name",))
         for index, tag in enumerate(self.tags):
             if not _NAME.fullmatch(tag):
-                yield Fault(f"Invalid network tag {tag}", _NAME_RULE, "Change it.", ("tags", index))
+                yield Problem(
+                    f"Invalid network tag {tag}", _NAME_RULE, "Change it.", path=("tags", index)
+                )
         for key, value in self.labels.items():
             fits = re.fullmatch(r"[^\W\d_][\w-]{0,62}=[\w-]{0,63}", f"{key}={value}")
             if not fits or key + value != (key + value).lower():
-                yield Fault(
+                yield Problem(
                     f"Invalid label {key}",
                     "Keys and values take up to 63 lower-case letters, digits, '_' and '-'. "
                     "Keys start with a letter.",
                     "Change it, or use metadata.",
-                    ("labels", key),
+                    path=("labels", key),
                 )
-        yield from common.length_faults("metadata", self.metadata, 128, 256 * 1024)
+        yield from common.length_problems("metadata", self.metadata, 128, 256 * 1024)
+
+
+class LoadBalancer(balancer.LoadBalancer):
+    """A global proxy Network Load Balancer."""
+
+    def cloud_problems(self, targets: balancer.Targets) -> Iterator[Problem]:
+        if not self.floating_ip:
+            cause = "On Google Cloud, fleetform makes public balancers only."
+            yield Problem("The balancer needs floating_ip", cause, "Add floating_ip: true.")
+        if self.allow or any(entry.allow for _, entry in self.entries()):
+            cause = "Google's proxies take every connection, and hide its source from firewalls."
+            fix = "Remove allow, and attach a Cloud Armor policy to the backend services."
+            yield Problem("A balancer takes no allow on Google Cloud", cause, fix, path=("allow",))
+        yield from super().cloud_problems(targets)

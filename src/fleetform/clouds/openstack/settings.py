@@ -7,10 +7,11 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from fleetform.clouds.openstack.settings_nic import Nic
 from fleetform.model.marks import TAG_PREFIX
-from fleetform.spec.settings import common
+from fleetform.model.problems import Problem
+from fleetform.spec.settings import balancer, common
 from fleetform.spec.settings.base import (
-    Fault,
     FreeForm,
     Identifier,
     IpAddress,
@@ -23,7 +24,6 @@ from fleetform.spec.settings.base import (
     spelled,
     switch,
 )
-from fleetform.spec.settings.openstack_nic import Nic
 
 DEFAULT_ROOT_SIZE = 20
 _METADATA_KEY = re.compile(r"[A-Za-z0-9_:. -]*")
@@ -82,15 +82,17 @@ class Volume(common.Volume):
     def has_source(self) -> bool:
         return bool(self.sources)
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
-        yield from common.length_faults("metadata", self.metadata, 255, 255)
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        yield from common.length_problems("metadata", self.metadata, 255, 255)
         if self.consistency_group and not self.type:
             cause, path = "Cinder checks it against the group's types.", ("consistency_group",)
-            yield Fault("consistency_group needs a type", cause, "Add type.", path)
+            yield Problem("consistency_group needs a type", cause, "Add type.", path=path)
         if len(self.sources) > 1:
             cause = f"It has {' and '.join(self.sources)}."
-            yield Fault("The volume has several sources", cause, "Keep one.", (self.sources[1],))
+            yield Problem(
+                "The volume has several sources", cause, "Keep one.", path=(self.sources[1],)
+            )
 
 
 class BootVolume(Volume):
@@ -138,17 +140,19 @@ class FloatingIp(common.FloatingIp):
             raise refuse("floating_ip needs a network", cause, "Write floating_ip: NETWORK.")
         return super().long_form(value)
 
-    def faults(self) -> Iterator[Fault]:
+    def problems(self) -> Iterator[Problem]:
         if not self.network and not self.address:
             cause = "It names neither a network nor an address that you hold."
-            yield Fault("floating_ip needs a network", cause, "Add network or address.")
+            yield Problem("floating_ip needs a network", cause, "Add network or address.")
         if self.dns_domain and not self.dns_domain.endswith("."):
             cause, fix = "Neutron wants a full domain.", f"Write {self.dns_domain}."
-            yield Fault("dns_domain lacks its final dot", cause, fix, ("dns_domain",))
+            yield Problem("dns_domain lacks its final dot", cause, fix, path=("dns_domain",))
         for name in ("subnets", "description", "dns_name", "dns_domain") if self.address else ():
             if getattr(self, name):
                 cause = "An address that you already hold is borrowed as it is."
-                yield Fault(f"A borrowed address takes no {name}", cause, "Remove one.", (name,))
+                yield Problem(
+                    f"A borrowed address takes no {name}", cause, "Remove one.", path=(name,)
+                )
 
 
 class ServerGroup(common.ServerGroup):
@@ -253,71 +257,102 @@ class Settings(common.NodeSettings):
     vendor_options: VendorOptions = Field(default_factory=VendorOptions)
     """Allowances for clouds that behave in their own way."""
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
         sources = self.boot_volume.sources if self.boot_volume else []
         if self.image and sources:
-            yield Fault(
+            yield Problem(
                 "The root disk has two sources",
                 f"Both image and boot_volume.{sources[0]} are set.",
                 "Remove one, or clear an inherited image with image: null.",
-                ("boot_volume", sources[0]),
+                path=("boot_volume", sources[0]),
             )
         if not self.image and not sources:
             fix = "Set image, or snapshot, source_volume or backup under boot_volume."
-            yield Fault("Missing image", "The node has nothing to boot from.", fix, ("image",))
+            yield Problem(
+                "Missing image", "The node has nothing to boot from.", fix, path=("image",)
+            )
         for first, second, cause in (
             ("personalities", "hypervisor_hostname", "No version of Nova's API takes both."),
             ("zone", "zone_hints", "Both say where the server goes."),
         ):
             if getattr(self, first) and getattr(self, second):
-                yield Fault(f"Both {first} and {second}", cause, "Remove one.", (second,))
+                yield Problem(f"Both {first} and {second}", cause, "Remove one.", path=(second,))
         if self.server_group and self.scheduler_hints and self.scheduler_hints.group:
             cause, path = "A server is in one server group.", ("scheduler_hints", "group")
-            yield Fault("Both server_group and scheduler_hints.group", cause, "Remove one.", path)
+            yield Problem(
+                "Both server_group and scheduler_hints.group", cause, "Remove one.", path=path
+            )
 
-    def network_faults(self) -> Iterator[Fault]:
+    def network_problems(self) -> Iterator[Problem]:
         at_boot = any(not nic.hotplug for nic in self.nics)
         if self.network_mode and at_boot:
             cause = "network_mode stands in for the NICs that a server boots with."
             fix = "Remove it, or set hotplug: true on each NIC."
-            yield Fault("Both network_mode and boot NICs", cause, fix, ("network_mode",))
+            yield Problem("Both network_mode and boot NICs", cause, fix, path=("network_mode",))
         if not self.network_mode and not self.nics:
             cause = "Nova would guess a network, and make a port that the fleet does not own."
             fix = "Add nics: [{network: NAME}], or set network_mode to auto or none."
-            yield Fault("The node has no nics", cause, fix, ("nics",))
+            yield Problem("The node has no nics", cause, fix, path=("nics",))
         if self.network_mode == "auto" and self.security_groups and not self.nics:
             cause = "They go on the fleet's own ports, and network_mode: auto makes none."
             fix = "Name the network under nics, or clear them with security_groups: null."
-            yield Fault("security_groups have no NIC", cause, fix, ("security_groups",))
+            yield Problem("security_groups have no NIC", cause, fix, path=("security_groups",))
         if self.allow and not any(nic.takes_security_groups for nic in self.nics):
             cause = "The rules go on NICs that have port security, an address and security groups."
             fix = "Add such a NIC, or clear the rules with allow: null."
-            yield Fault("allow has no NIC to guard", cause, fix, ("allow",))
+            yield Problem("allow has no NIC to guard", cause, fix, path=("allow",))
 
-    def rendered_faults(self) -> Iterator[Fault]:
-        yield from super().rendered_faults()
-        yield from common.length_faults("metadata", self.metadata, 255, 255)
+    def rendered_problems(self) -> Iterator[Problem]:
+        yield from super().rendered_problems()
+        yield from common.length_problems("metadata", self.metadata, 255, 255)
         for key in self.metadata:
             if not _METADATA_KEY.fullmatch(key) or key.startswith(TAG_PREFIX):
                 cause = f"Nova takes letters, digits and '-_:. ', and {TAG_PREFIX} is for marks."
-                yield Fault(f"Invalid metadata key {key}", cause, "Rename it.", ("metadata", key))
+                yield Problem(
+                    f"Invalid metadata key {key}", cause, "Rename it.", path=("metadata", key)
+                )
         if len(self.tags) > 50:
-            yield Fault("Too many tags", "Nova takes 50.", "Use metadata for some.", ("tags",))
+            yield Problem(
+                "Too many tags", "Nova takes 50.", "Use metadata for some.", path=("tags",)
+            )
         for index, nic in enumerate(self.nics):
-            for fault in nic.rendered_faults():
-                yield replace(fault, path=("nics", index, *fault.path))
+            for problem in nic.rendered_problems():
+                yield replace(problem, path=("nics", index, *problem.path))
         for index, tag in enumerate(self.tags):
             if not 0 < len(tag) <= 60 or "," in tag or "/" in tag:
                 cause = "Nova takes tags of 1 to 60 characters, without ',' or '/'."
-                yield Fault("Invalid tag", cause, "Change it, or use metadata.", ("tags", index))
+                yield Problem(
+                    "Invalid tag", cause, "Change it, or use metadata.", path=("tags", index)
+                )
         if (floating := self.floating_ip) is None:
             return
         for nic in (nic for nic in self.nics if nic.key == floating.nic):
             if nic.no_fixed_ip:
                 cause, fix = f"NIC {nic.key} has no_fixed_ip.", "Choose another with nic."
-                yield Fault("The floating IP leads nowhere", cause, fix, ("floating_ip", "nic"))
+                yield Problem(
+                    "The floating IP leads nowhere", cause, fix, path=("floating_ip", "nic")
+                )
             elif floating.fixed_ip and floating.fixed_ip not in nic.addresses:
                 cause = f"NIC {nic.key} is not given {floating.fixed_ip}."
                 fix = "Use one of the addresses in its ip or fixed_ips."
-                yield Fault("fixed_ip is not on the NIC", cause, fix, ("floating_ip", "fixed_ip"))
+                yield Problem(
+                    "fixed_ip is not on the NIC", cause, fix, path=("floating_ip", "fixed_ip")
+                )
+
+
+class LoadBalancer(balancer.LoadBalancer):
+    """An Octavia load balancer."""
+
+    protocols = ("tcp", "udp", "http")
+    external_networks = True
+
+    def cloud_problems(self, targets: balancer.Targets) -> Iterator[Problem]:
+        if not self.network and not self.subnet:
+            fix = "Add network or subnet."
+            yield Problem("The balancer is on no network", "It names neither.", fix)
+        if (floating := self.floating_ip) and not floating.network and not floating.address:
+            cause = "OpenStack takes floating IPs from an external network."
+            fix = "Write floating_ip: NETWORK."
+            yield Problem("floating_ip needs a network", cause, fix, path=("floating_ip",))
+        yield from super().cloud_problems(targets)

@@ -6,10 +6,10 @@ from typing import ClassVar
 import openstack
 
 from fleetform import Timing
-from tests.worlds import openstack as sandbox
+from tests.backends import openstack as sandbox
 
 
-class World(sandbox.World):
+class Backend(sandbox.Backend):
     head: ClassVar = {"profile": "lab"}
     timing = Timing(wait=400, poll=0.5, poll_limit=1.5, settle=2)
     sandbox = None

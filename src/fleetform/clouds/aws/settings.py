@@ -7,13 +7,14 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from fleetform.model.marks import TAG_PREFIX
-from fleetform.model.problems import suggest
-from fleetform.spec.settings import common
-from fleetform.spec.settings.base import Fault, Identifier, Many, Model, OrFalse, Word, spelled
+from fleetform.model.problems import Problem, suggest
+from fleetform.spec.settings import balancer, common
+from fleetform.spec.settings.base import Identifier, Many, Model, OrFalse, Word, spelled
 
 VOLUME_TYPES = ("gp2", "gp3", "io1", "io2", "sc1", "st1", "standard")
 # EC2 takes 50 tags. The others are the name and the owner mark.
 MOST_TAGS = 34
+MAX_LISTENERS = 50
 
 
 class Image(Model):
@@ -28,26 +29,26 @@ class Image(Model):
     owner: Word | None = None
     """The account that publishes it: an id, `self` or `amazon`."""
 
-    def faults(self) -> Iterator[Fault]:
+    def problems(self) -> Iterator[Problem]:
         fix = "Write image: ami-ID, or image: {name: NAME, owner: ACCOUNT}."
         if bool(self.id) == bool(self.name) or (self.id and self.owner):
-            yield Fault("Unclear image", "An AMI is given by id, or by name and owner.", fix)
+            yield Problem("Unclear image", "An AMI is given by id, or by name and owner.", fix)
         elif self.id and not re.fullmatch(r"ami-[0-9a-z]+", self.id):
-            yield Fault("Invalid AMI id", f"{self.id} does not look like ami-12c6146b.", fix)
+            yield Problem("Invalid AMI id", f"{self.id} does not look like ami-12c6146b.", fix)
         elif self.name and not self.owner:
-            yield Fault("The image has no owner", "Anyone can publish an AMI of that name.", fix)
+            yield Problem("The image has no owner", "Anyone can publish an AMI of that name.", fix)
 
 
 class Nic(common.PortNic):
     """An elastic network interface. Its `network` is a VPC; subnets go by id or Name tag."""
 
-    def faults(self) -> Iterator[Fault]:
+    def problems(self) -> Iterator[Problem]:
         if not self.subnet:
             cause = "On AWS an interface is made in a subnet."
-            yield Fault("The NIC has no subnet", cause, "Add subnet, by id or Name tag.")
+            yield Problem("The NIC has no subnet", cause, "Add subnet, by id or Name tag.")
         if ":" in (self.ip or ""):
             cause = "An interface's own address is an IPv4 address."
-            yield Fault("Cannot fix an IPv6 address", cause, "Remove ip.", ("ip",))
+            yield Problem("Cannot fix an IPv6 address", cause, "Remove ip.", path=("ip",))
 
 
 class Volume(common.Volume):
@@ -60,20 +61,24 @@ class Volume(common.Volume):
     encrypted: bool | None = None
     """Encrypt the volume. An account may encrypt it even if this is false."""
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
         if self.type and self.type not in VOLUME_TYPES:
             fix = suggest(self.type, VOLUME_TYPES)
-            yield Fault(f"Unknown volume type {self.type}", "EBS has no such type.", fix, ("type",))
+            yield Problem(
+                f"Unknown volume type {self.type}", "EBS has no such type.", fix, path=("type",)
+            )
         elif self.iops and self.type not in ("gp3", "io1", "io2"):
             cause = "Only gp3, io1 and io2 have provisioned IOPS."
-            yield Fault("iops needs a type that has them", cause, "Set type: gp3.", ("iops",))
+            yield Problem(
+                "iops needs a type that has them", cause, "Set type: gp3.", path=("iops",)
+            )
         elif self.throughput and self.type != "gp3":
             cause, path = "Only gp3 has provisioned throughput.", ("throughput",)
-            yield Fault("throughput needs the type gp3", cause, "Set type: gp3.", path)
+            yield Problem("throughput needs the type gp3", cause, "Set type: gp3.", path=path)
         elif self.type in ("io1", "io2") and not self.iops:
             cause = f"{self.type} has no default."
-            yield Fault("The volume has no iops", cause, "Add iops.", ("type",))
+            yield Problem("The volume has no iops", cause, "Add iops.", path=("type",))
 
 
 class DataVolume(Volume, common.DataVolume):
@@ -128,38 +133,72 @@ class Settings(common.NodeSettings):
     imds: Imds = Field(default_factory=Imds)
     """The instance metadata service: `tokens` and `hop_limit`. By default only IMDSv2."""
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
         if self.spot and self.power_state == "stopped":
             cause, fix = "It runs until it is terminated.", "Remove spot or power_state."
-            yield Fault("A spot instance cannot be stopped", cause, fix, ("power_state",))
+            yield Problem("A spot instance cannot be stopped", cause, fix, path=("power_state",))
         if len(self.metadata) > MOST_TAGS:
             cause = f"EC2 has room for {MOST_TAGS} beside the name and the owner mark."
-            yield Fault("Too many entries in metadata", cause, "Remove some.", ("metadata",))
+            yield Problem("Too many entries in metadata", cause, "Remove some.", path=("metadata",))
         if self.boot_volume and self.boot_volume.type in ("sc1", "st1"):
             cause, path = "EC2 does not boot from that type.", ("boot_volume", "type")
-            yield Fault(
-                f"The boot volume cannot be {self.boot_volume.type}", cause, "Use gp3.", path
+            yield Problem(
+                f"The boot volume cannot be {self.boot_volume.type}", cause, "Use gp3.", path=path
             )
 
-    def network_faults(self) -> Iterator[Fault]:
-        yield from super().network_faults()
+    def network_problems(self) -> Iterator[Problem]:
+        yield from super().network_problems()
         if self.nics and self.nics[0].hotplug:
             cause, path = "It is the primary interface.", ("nics", 0, "hotplug")
-            yield Fault("The first NIC cannot be hot-plugged", cause, "Remove hotplug.", path)
+            yield Problem(
+                "The first NIC cannot be hot-plugged", cause, "Remove hotplug.", path=path
+            )
 
-    def rendered_faults(self) -> Iterator[Fault]:
-        yield from super().rendered_faults()
-        yield from common.length_faults("metadata", self.metadata, 127, 256)
+    def rendered_problems(self) -> Iterator[Problem]:
+        yield from super().rendered_problems()
+        yield from common.length_problems("metadata", self.metadata, 127, 256)
         public, first = self.floating_ip, self.nics[0].key if self.nics else ""
         if public and public.ephemeral and (public.nic != first or len(self.nics) > 1):
             cause = "AWS gives one only to an instance with a single interface."
             fix = "Write floating_ip: true for an Elastic IP."
-            yield Fault("An ephemeral address needs a lone NIC", cause, fix, ("floating_ip",))
+            yield Problem(
+                "An ephemeral address needs a lone NIC", cause, fix, path=("floating_ip",)
+            )
         for key in self.metadata:
             if key.lower().startswith(("aws:", TAG_PREFIX)):
                 cause = f"AWS keeps the prefix aws: for itself, and owner marks use {TAG_PREFIX}."
-                yield Fault(f"Reserved tag {key}", cause, "Rename it.", ("metadata", key))
+                yield Problem(f"Reserved tag {key}", cause, "Rename it.", path=("metadata", key))
             elif key == "Name":
                 cause = "The Name tag holds the node's name."
-                yield Fault("Reserved tag Name", cause, "Set name instead.", ("metadata", key))
+                yield Problem(
+                    "Reserved tag Name", cause, "Set name instead.", path=("metadata", key)
+                )
+
+
+class LoadBalancer(balancer.LoadBalancer):
+    """A Network Load Balancer."""
+
+    protocols = ("tcp", "udp")
+    several_subnets = True
+
+    def cloud_problems(self, targets: balancer.Targets) -> Iterator[Problem]:
+        yield from super().cloud_problems(targets)
+        if not self.subnets:
+            cause = "On AWS a balancer is in a subnet of each zone that it serves."
+            yield Problem("The balancer has no subnet", cause, "Add subnet.")
+        for path, entry in self.entries():
+            fits = 60 <= round(entry.idle_timeout or 0) <= 6000
+            if entry.idle_timeout and not (fits and entry.protocol == "tcp"):
+                cause, fix = "AWS takes 60s to 100m, and for tcp only.", "Change or remove it."
+                yield Problem("Invalid idle_timeout", cause, fix, path=(*path, "idle_timeout"))
+        listeners = len(self.services)
+        listeners += sum(len(targets(entry.targets)) for entry in self.per_node.values())
+        if listeners > MAX_LISTENERS:
+            yield Problem(
+                "Too many listeners",
+                f"The balancer needs {listeners}, one for each service and each per_node target. "
+                f"AWS allows {MAX_LISTENERS}.",
+                f"Split it into {-(-listeners // MAX_LISTENERS)} balancers, each with some of the "
+                f"groups as targets. Split a group of more than {MAX_LISTENERS} first.",
+            )

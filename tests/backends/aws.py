@@ -8,7 +8,7 @@ from typing import ClassVar
 import boto3
 from botocore.config import Config
 
-from tests.worlds import base
+from tests.backends import base
 
 REGION = "us-east-1"
 
@@ -31,7 +31,7 @@ def listed(client, operation, path):
     return list(client.get_paginator(operation).paginate().search(path))
 
 
-class World(base.World):
+class Backend(base.Backend):
     cloud = "aws"
     head: ClassVar = {"region": REGION}
 
@@ -93,7 +93,7 @@ class World(base.World):
             metadata={key: value for key, value in tags(doc).items() if key != "Name"},
         )
 
-    def census(self, fleet):
+    def resource_counts(self, fleet):
         ec2, elb = self.ec2, self.elb
         instances = listed(ec2, "describe_instances", "Reservations[].Instances[]")
         groups = listed(ec2, "describe_security_groups", "SecurityGroups[]")

@@ -7,9 +7,9 @@ from collections import Counter
 from typing import ClassVar
 
 from fleetform.sandbox.gcp.stock import STOCK
+from tests.backends import base
 from tests.gcp.client import Google
 from tests.gcp.discovery import Judge
-from tests.worlds import base
 
 EVERYWHERE = ("instances", "disks", "addresses", "resourcePolicies", "networkEndpointGroups")
 GLOBAL = (
@@ -29,7 +29,7 @@ def metadata_of(doc):
     return {item["key"]: item["value"] for item in doc["metadata"].get("items", [])}
 
 
-class World(base.World):
+class Backend(base.Backend):
     cloud = "gcp"
     flavors = ("n1-standard-2", "n1-standard-4")
     images = ("debian-cloud/debian-12", "ubuntu-os-cloud/ubuntu-2204-lts")
@@ -90,7 +90,7 @@ class World(base.World):
             for name, doc in self.instances().items()
         }
 
-    def census(self, fleet):
+    def resource_counts(self, fleet):
         methods = {name: f"{name}.aggregatedList" for name in EVERYWHERE}
         methods |= {name: f"{name}.list" for name in GLOBAL}
         return Counter(

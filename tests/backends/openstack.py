@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import openstack
 
-from tests.worlds import base
+from tests.backends import base
 
 
 def until(condition, seconds=120):
@@ -20,7 +20,7 @@ def until(condition, seconds=120):
     return result
 
 
-class World(base.World):
+class Backend(base.Backend):
     cloud = "openstack"
     flavors = ("m1.small", "m1.large")
     images = ("ubuntu-22.04", "ipxe")
@@ -72,7 +72,7 @@ class World(base.World):
             )
         return servers
 
-    def census(self, fleet):
+    def resource_counts(self, fleet):
         sdk = self.sdk
         collections = [
             (sdk.compute, "/servers/detail", "servers"),

@@ -1,4 +1,4 @@
-"""What the shared tests need of a cloud. A world reads through a client of its own."""
+"""What the shared tests need of a cloud. A backend reads through a client of its own."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ QUICK = Timing(request=20, wait=30, backoff=0.005, poll=0.005, poll_limit=0.05, 
 class Server:
     id: str
     zone: str
-    flavor: str  # As in World.flavors.
+    flavor: str  # As in Backend.flavors.
     running: bool
     ips: tuple[str, ...]  # The private ones, sorted.
     floating_ips: tuple[str, ...]
@@ -22,7 +22,7 @@ class Server:
     metadata: dict[str, str]  # Marks may be in it.
 
 
-class World(ABC):
+class Backend(ABC):
     cloud: str
     timing = QUICK
     head: ClassVar[dict] = {}  # Further top-level keys, such as the region.
@@ -54,7 +54,7 @@ class World(ABC):
         """Return a Server by cloud name for each that exists. Fail if two have one name."""
 
     @abstractmethod
-    def census(self, fleet):
+    def resource_counts(self, fleet):
         """Return a Counter, by sort, of everything that a run may have made, marked or not.
 
         It includes records, and leaves out what the sandbox was stocked with.

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
+from fleetform.model.problems import Problem
 from fleetform.spec.settings import common
 from fleetform.spec.settings.base import (
-    Fault,
     FreeForm,
     IpAddress,
     Mac,
@@ -49,9 +49,9 @@ class FixedIp(Model):
     ip: IpAddress | None = None
     """The address. By default Neutron chooses."""
 
-    def faults(self) -> Iterator[Fault]:
+    def problems(self) -> Iterator[Problem]:
         if not self.subnet and not self.ip:
-            yield Fault("Empty entry in fixed_ips", "It asks for nothing.", "Add subnet or ip.")
+            yield Problem("Empty entry in fixed_ips", "It asks for nothing.", "Add subnet or ip.")
 
 
 class AddressPair(Model):
@@ -125,40 +125,40 @@ class Nic(common.PortNic):
     def takes_security_groups(self) -> bool:
         return not (self.port_security is False or self.no_security_groups or self.no_fixed_ip)
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
         for name in ("subnet", "ip", "fixed_ips") if self.no_fixed_ip else ():
             if getattr(self, name):
                 cause = "no_fixed_ip makes a port without an address."
-                yield Fault(f"Both no_fixed_ip and {name}", cause, "Remove one.", (name,))
+                yield Problem(f"Both no_fixed_ip and {name}", cause, "Remove one.", path=(name,))
         if self.ip and self.fixed_ips:
             cause = "ip is short for one entry of fixed_ips."
-            yield Fault("Both ip and fixed_ips", cause, "Move it into fixed_ips.", ("ip",))
+            yield Problem("Both ip and fixed_ips", cause, "Move it into fixed_ips.", path=("ip",))
         if self.security_groups and not self.takes_security_groups:
-            yield Fault(
+            yield Problem(
                 "This NIC cannot have security_groups",
                 "They do not go with port_security: false, no_fixed_ip or no_security_groups.",
                 "Remove one or the other.",
-                ("security_groups",),
+                path=("security_groups",),
             )
         if self.allowed_address_pairs and self.port_security is False:
             cause, path = "Without it, every address passes.", ("allowed_address_pairs",)
-            yield Fault("Address pairs need port security", cause, "Remove the pairs.", path)
+            yield Problem("Address pairs need port security", cause, "Remove the pairs.", path=path)
         for name in sorted(self.value_specs.keys() & _OWN_FIELDS):
             cause, fix = "fleetform sets that field itself.", "Use the NIC's own setting for it."
-            yield Fault(f"value_specs cannot set {name}", cause, fix, ("value_specs", name))
+            yield Problem(f"value_specs cannot set {name}", cause, fix, path=("value_specs", name))
 
-    def rendered_faults(self) -> Iterator[Fault]:
+    def rendered_problems(self) -> Iterator[Problem]:
         if self.dns_name and not _DNS_NAME.fullmatch(self.dns_name):
             cause = f"{self.dns_name} is not made of labels of letters, digits and inner hyphens."
-            yield Fault("Invalid dns_name", cause, "Change it.", ("dns_name",))
+            yield Problem("Invalid dns_name", cause, "Change it.", path=("dns_name",))
         if len(self.name or "") > 255:
-            yield Fault(
-                "Invalid port name", "Neutron takes 255 characters.", "Shorten it.", ("name",)
+            yield Problem(
+                "Invalid port name", "Neutron takes 255 characters.", "Shorten it.", path=("name",)
             )
         if len(self.tags) > 50 or not all(0 < len(tag) <= 255 for tag in self.tags):
             cause = "Neutron takes up to 50 tags of 1 to 255 characters."
-            yield Fault("Invalid tags", cause, "Change them.", ("tags",))
+            yield Problem("Invalid tags", cause, "Change them.", path=("tags",))
 
     def implied(self) -> dict[str, Any]:
         entries = self.fixed_ips

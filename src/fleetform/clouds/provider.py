@@ -1,0 +1,45 @@
+"""One cloud's entry in the list of clouds. Its SDK is imported only when the cloud is used."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fleetform.model.problems import FleetError, Problem
+from fleetform.spec.dialect import Dialect
+
+if TYPE_CHECKING:
+    from fleetform.clouds.terraform import Bridge
+    from fleetform.engine.driver import Driver
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provider(Dialect):
+    # For the file that `init` writes: the line that says where to work, and the node settings.
+    starter_place: str
+    starter_defaults: tuple[str, ...]
+    # The Terraform type of its servers, by which a state names its cloud.
+    server_type: str
+
+    @property
+    def driver(self) -> "type[Driver[Any, Any]]":
+        driver: type[Driver[Any, Any]] = self._module("driver").DRIVER
+        return driver
+
+    @property
+    def terraform(self) -> "Bridge[Any, Any]":
+        bridge: Bridge[Any, Any] = self._module("terraform").BRIDGE
+        return bridge
+
+    def _module(self, name: str) -> Any:
+        try:
+            return import_module(f"{self.package}.{name}")
+        except ModuleNotFoundError as error:
+            if (error.name or "").startswith("fleetform"):
+                raise
+            raise FleetError(
+                Problem(
+                    f"Support for {self.name} is not installed",
+                    f"Python cannot find {error.name}.",
+                    f"Install fleetform again with its extra: pip install '.[{self.name}]'",
+                )
+            ) from None
