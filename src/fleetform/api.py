@@ -8,18 +8,25 @@ from collections.abc import Callable, Collection, Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from fleetform import clouds
-from fleetform.engine import lease, safety, saved, session
+from fleetform.clouds import PROVIDERS
+from fleetform.engine import saved, session
+from fleetform.engine.apply import lease
 from fleetform.engine.calls import Calls, CloudError, Timing
-from fleetform.engine.document import checksum, document, fingerprint
+from fleetform.engine.driver import AnyDriver
+from fleetform.engine.observe import observe
+from fleetform.engine.outputs import outputs
+from fleetform.engine.plan import safety
+from fleetform.engine.plan.document import checksum, document, fingerprint
+from fleetform.engine.plan.plan import Plan
 from fleetform.engine.status import status
 from fleetform.model.events import Listener, Outcome
-from fleetform.model.plan import LEASE, Intent, Plan
+from fleetform.model.plan import LEASE, Intent
 from fleetform.model.problems import FleetError, Problem
 from fleetform.spec.fleet import Fleet
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -31,7 +38,7 @@ class Connection:
     ) -> None:
         """`sandbox` is the URL of a sandbox to use in place of the real cloud."""
         self.fleet = fleet
-        self.cloud = clouds.connect(fleet, Calls(timing or Timing()), sandbox)
+        self._driver = PROVIDERS[fleet.cloud].driver(fleet, Calls(timing or Timing()), sandbox)
         self._runner = asyncio.Runner()
 
     def __enter__(self) -> Self:
@@ -39,14 +46,14 @@ class Connection:
 
     def __exit__(self, *_: object) -> None:
         self._runner.close()
-        self.cloud.calls.close()
-        self.cloud.close()
+        self._driver.calls.close()
+        self._driver.close()
 
     def plan(
         self, *, destroy: bool = False, delete_data: bool = False, replace: Collection[str] = ()
     ) -> Plan:
         """Return what would change. Writes nothing."""
-        return self.run(session.plan(self.cloud, Intent(destroy, delete_data, frozenset(replace))))
+        return self.perform(session.plan, Intent(destroy, delete_data, frozenset(replace)))
 
     def document(self, plan: Plan) -> dict[str, Any]:
         """Return the plan as JSON data without secrets, as `plan --json` prints it."""
@@ -58,7 +65,7 @@ class Connection:
     def load_plan(self, path: str | Path) -> Plan:
         """Plan again as the saved plan was made, and refuse if the changes now differ."""
         earlier = saved.read(Path(path))
-        current = self.run(session.plan(self.cloud, earlier.intent))
+        current = self.perform(session.plan, earlier.intent)
         if checksum(current) != earlier.checksum:
             raise FleetError(saved.outdated(earlier.changes, self.document(current)["changes"]))
         return current
@@ -94,11 +101,11 @@ class Connection:
                 on_replan(current)
             self.check(current, allow_destroy=allow_destroy, ignore_quota=ignore_quota)
 
-        async def work() -> None:
+        async def work(driver: AnyDriver) -> None:
             try:
                 with _stopping_on_signals(listener):
                     await session.apply(
-                        self.cloud, plan.intent, approve, lock_timeout, listener, outcome
+                        driver, plan.intent, approve, lock_timeout, listener, outcome
                     )
             except asyncio.CancelledError:
                 outcome.interrupted = True
@@ -106,27 +113,31 @@ class Connection:
         outcome = Outcome()
         self.check(plan, allow_destroy=allow_destroy, ignore_quota=ignore_quota)
         # A dead run's lease is an orphan too, so it is worth a run with nothing else to do.
-        if plan.changes or plan.observation.recorded(LEASE):
-            self.run(work())
+        if plan.changes or plan.snapshot.recorded(LEASE):
+            self.perform(work)
         return outcome
 
     def outputs(self, *, show_secrets: bool = False) -> dict[str, Any]:
         """Return what is there now, as `output --json` prints it."""
-        self.run(session.observe(self.cloud))
-        return session.outputs(self.cloud, show_secrets)
+        return outputs(self._driver, self.perform(observe), show_secrets)
 
     def status(self) -> dict[str, Any]:
         """Return each node's state and drift, as `status --json` prints it."""
-        return self.run(status(self.cloud))
+        return self.perform(status)
 
     def unlock(self) -> list[str]:
         """Free the lease, and return who held it."""
-        return [lease.holder(record) for record in self.run(lease.unlock(self.cloud))]
+        return [lease.holder(record) for record in self.perform(lease.unlock)]
 
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
-        """Run a coroutine that uses `self.cloud`. Not part of the stable API."""
+    def perform(
+        self,
+        operation: Callable[Concatenate[AnyDriver, P], Coroutine[Any, Any, T]],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Run an operation of the engine on this cloud. Not part of the stable API."""
         try:
-            return self._runner.run(work)
+            return self._runner.run(operation(self._driver, *args, **kwargs))
         except CloudError as error:
             problems = [Problem("The cloud did not do as asked", f"{error}.", error.fix)]
         except FleetError as error:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fleetform import FleetError
 from fleetform.clouds.gcp import names
-from fleetform.engine.compare import Owner
+from fleetform.engine.owner import Owner
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.sandbox.gcp import rules

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import pytest
 
 from fleetform import Connection, FleetError
-from fleetform.engine import presence
+from fleetform.engine.apply import presence
 from fleetform.sandbox import Fault
 from tests.support.crash import crashing
 

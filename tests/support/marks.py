@@ -12,5 +12,5 @@ def put_on(connection, marks):
 
 def release(site):
     with site.connect() as connection:
-        for found in connection.plan().observation.found:
+        for found in connection.plan().snapshot.observed:
             connection.run(connection.cloud.kinds[found.address.kind].write_mark(found, None))

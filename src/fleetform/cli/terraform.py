@@ -85,7 +85,7 @@ def adopt(
         if text is not None and not write_new(path, text):
             raise FleetError(Problem(f"{path} has appeared meanwhile", fix="Run adopt again."))
         replace_file(removed_file, removed.text(adoption.taken))
-        if adoption.marks or adoption.plan.observation.records:
+        if adoption.marks or adoption.plan.snapshot.records:
             adopting.carry_out(connection, held, adoption, lock_timeout or 0, _remark)
     written = f"{path} and {removed_file}" if text else removed_file
     terminal.say(f"Marked {counted(len(adoption.marks), 'resource')}. Wrote {written}.", "bold")
@@ -148,11 +148,11 @@ def release(options: Options, yes: Yes = False, lock_timeout: LockTimeout = None
     with connected(options) as connection:
         name, seen = connection.fleet.name, releasing.marked(connection)
         _heading(f"Release fleet {name}", seen.target)
-        if not (seen.found or seen.records):
+        if not (seen.observed or seen.records):
             return terminal.say("Nothing bears its marks.")
         terminal.say("These will lose their marks, and stay as they are:")
-        _resources(seen.found)
-        _notes(releasing.remarks(connection, seen.found))
+        _resources(seen.observed)
+        _notes(releasing.remarks(connection, seen.observed))
         if not yes:
             _ask(f"Release fleet {name}?")
         releasing.release(connection, lock_timeout or 0, _remark)
@@ -164,7 +164,7 @@ def _show(connection: "Connection", adoption: "Adoption") -> None:
     from fleetform.terraform.state import address_of
 
     plan = adoption.plan
-    _heading(f"Adopt into fleet {plan.fleet}", plan.observation.target)
+    _heading(f"Adopt into fleet {plan.fleet}", plan.snapshot.target)
     terminal.say("These will be marked:" if adoption.marks else "All is marked already.")
     _resources(found for found, _ in adoption.marks)
     if left := [address_of(entry) for entry, ours in adoption.taken.items() if not ours]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from fleetform.engine.cloud import Cloud
+from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Lookup
 from fleetform.model.plan import Change
 from fleetform.model.problems import Location, Problem, suggest
@@ -48,6 +48,8 @@ def machine_basics(node: Node) -> dict[str, Any]:
         "group": node.group or "",
         "generation": settings.generation or 0,
         "protect": bool(settings.protect),
+        "render_user_data": node.user_data,
+        "reads_peers": node.reads_peers,
     }
 
 
@@ -56,9 +58,9 @@ def failed(text: str, summary: str, cause: str, fix: str, at: Location) -> Looku
     return Lookup("", text, Problem(summary, cause, fix, at))
 
 
-def kept_twin(cloud: Cloud, change: Change) -> Observed[Any] | None:
+def kept_twin(view: View[Any], change: Change) -> Observed[Any] | None:
     """If a change deletes one of two resources with the same mark, return the other."""
-    kept = cloud.live.get(change.address)
+    kept = view.live.get(change.address)
     if kept and change.found and change.found.id != kept.id:
         return kept if change.found.state is not State.GOING else None
     return None

@@ -1,22 +1,25 @@
-"""The words in which a cloud says how its kinds look in Terraform. A plan never imports this."""
+"""How a cloud describes its kinds to `export`, and what it gives `adopt`."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib import import_module
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic
 
-from fleetform.engine.cloud import Cloud
+from fleetform.engine.driver import AnyDriver
+from fleetform.engine.listing import MutableListing
+from fleetform.engine.run import ClientT
+from fleetform.engine.snapshot import CatalogT, View
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Resource
+from fleetform.model.reference import Reference
+from fleetform.model.resource import Resource, rules
 from fleetform.model.values import digest
+from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
 
 Body = dict[str, Any]
-C = TypeVar("C", bound=Cloud)
 
 
 # Values, beside plain data. None leaves an argument out.
@@ -86,7 +89,7 @@ class TerraformMapping:
     """One kind in Terraform. `export` writes this type, and `adopt` looks for it."""
 
     type: str
-    # From field to argument, for the values that pass as they are.
+    # For inherited fields, what `terraform=` is in a field's own rule: the argument that it is.
     same: Mapping[str, str] = field(default_factory=dict)
     # The other arguments, or None to leave the resource out.
     rest: Callable[[Any, Any], Body | None] = lambda export, resource: {}
@@ -97,9 +100,8 @@ class TerraformMapping:
     # What Terraform keeps as resources of their own, such as attachments.
     beside: Callable[[Any, Any], Iterable[ExportedResource]] = lambda export, resource: ()
     import_id: Callable[[Any, Any], str] = lambda export, found: found.id
-    # What `release` must say of a mark that stays, and whether it cannot even be overruled.
+    # What `release` must say of a mark that stays.
     stays: str = ""
-    fixed: bool = False
 
     def items(self, export: "Export[Any]", resource: Resource) -> Iterator[ExportedResource]:
         if (rest := self.rest(export, resource)) is not None:
@@ -107,16 +109,28 @@ class TerraformMapping:
         yield from self.beside(export, resource)
 
     def _item(self, export: "Export[Any]", resource: Resource, rest: Body) -> ExportedResource:
-        same = {name: _plain(getattr(resource, own)) for own, name in self.same.items()}
+        declared = {own: rule.terraform for own, rule in rules(type(resource)).items()}
+        same: Body = {}
+        for own, path in {**declared, **self.same}.items():
+            if path:
+                _put(same, path.split("."), _plain(getattr(resource, own)))
         # A reader looks for the name first.
         body = {"name": None} | same | rest
-        if not (found := export.cloud.live.get(resource.address)):
+        if not (found := export.view.live.get(resource.address)):
             return ExportedResource(self.type, resource.address, body)
         lost = (name for name in self.lost if _is_set(body.get(name)))
         ignore = (*lost, *self.differs(export, found))
         return ExportedResource(
             self.type, resource.address, body, self.import_id(export, found), ignore
         )
+
+
+def _put(body: Body, path: list[str], value: Any) -> None:
+    """In an argument's path, each word but the last names a nested block."""
+    if len(path) == 1:
+        body[path[0]] = value
+    elif value is not None:
+        _put(body.setdefault(path[0], Blocks([{}]))[0], path[1:], value)
 
 
 def _is_set(value: Any) -> bool:
@@ -137,13 +151,25 @@ def keys_of(argument: str, keys: Iterable[str]) -> list[str]:
 
 
 @dataclass
-class Export(Generic[C]):
-    """One export. Offline, `cloud.live` is empty and the earlier pins stand in for it."""
+class Choices:
+    """What the cloud chose, such as a zone or an address, kept from one export to the next."""
 
-    cloud: C
     earlier: Mapping[str, Any]
-    desired: Mapping[Address, Any] = field(default_factory=dict)
-    pins: dict[str, Any] = field(default_factory=dict)
+    pins: dict[str, Any]
+
+    def keep(self, address: Address, name: str, value: Any) -> None:
+        self.pins[f"{address} {name}"] = ["", value]
+
+    def recall(self, address: Address, name: str) -> Any:
+        return self.earlier.get(f"{address} {name}", ("", None))[1]
+
+
+@dataclass
+class Export(Choices, Generic[CatalogT]):
+    """One export. Offline, `view.live` is empty and the earlier pins stand in for it."""
+
+    view: View[CatalogT]
+    desired: Mapping[Address, Any]
 
     def pin(self, address: Address, name: str, read: Callable[[Any], Any], asked: Any = "") -> Any:
         """Return what the cloud chose, as read from the Observed or else from the last export.
@@ -151,7 +177,7 @@ class Export(Generic[C]):
         The pin lapses when the file changes what it `asked` for.
         """
         key, question = f"{address} {name}", digest(asked, "pin", 6)
-        if found := self.cloud.live.get(address):
+        if found := self.view.live.get(address):
             value = read(found)
         else:
             was, value = self.earlier.get(key, ("", None))
@@ -160,14 +186,8 @@ class Export(Generic[C]):
             self.pins[key] = [question, value]
         return value or None
 
-    def keep(self, address: Address, name: str, value: Any) -> None:
-        self.pins[f"{address} {name}"] = ["", value]
-
-    def recall(self, address: Address, name: str) -> Any:
-        return self.earlier.get(f"{address} {name}", ("", None))[1]
-
     def node(self, resource: Resource) -> Node:
-        return self.cloud.nodes[resource.address.node]
+        return self.view.nodes[resource.address.node]
 
 
 # What `adopt` reads, and what a cloud makes of it.
@@ -248,31 +268,40 @@ class DiscoveredBalancers:
     notes: list[str] = field(default_factory=list)
 
 
-class Bridge(ABC, Generic[C]):
-    """What one cloud's `terraform` package offers, as BRIDGE."""
+class Bridge(ABC, Generic[ClientT, CatalogT]):
+    """What one cloud's module `terraform` offers, as BRIDGE."""
 
     provider: ClassVar[str]
     source: ClassVar[str]
     version: ClassVar[str]
-    forms: ClassVar[Mapping[str, TerraformMapping]]  # By Address.kind.
+    driver: ClassVar[type[AnyDriver]]
+    mappings: ClassVar[Mapping[str, TerraformMapping]]  # By Address.kind.
     # Types that only join two things, each with the attributes that name what it goes with.
     attachments: ClassVar[Mapping[str, tuple[str, ...]]]
 
     @abstractmethod
-    def imagine(self, export: Export[C]) -> None:
-        """Give the cloud a catalog in which all that the file names exists. Makes no request."""
+    def offline_catalog(
+        self, references: Sequence[Reference], view: View[None], choices: Choices
+    ) -> CatalogT:
+        """Return a catalog in which all that the file names exists."""
+
+    def offline_listing(
+        self, fleet: Fleet, nodes: Mapping[str, Node], choices: Choices, listing: MutableListing
+    ) -> None:
+        """Add documents for what `build` looks for in the listing, such as a borrowed address."""
+        return
 
     @abstractmethod
-    def provider_settings(self, export: Export[C]) -> Body: ...
+    def provider_settings(self, export: Export[CatalogT]) -> Body: ...
 
     @abstractmethod
-    def private_ips(self, export: Export[C], node: Node) -> list[Any]: ...
+    def private_ips(self, export: Export[CatalogT], node: Node) -> list[Any]: ...
 
     @abstractmethod
-    def floating_ips(self, export: Export[C], node: Node) -> list[Any]: ...
+    def floating_ips(self, export: Export[CatalogT], node: Node) -> list[Any]: ...
 
     @abstractmethod
-    def balancer_address(self, export: Export[C], name: str) -> Any: ...
+    def balancer_address(self, export: Export[CatalogT], name: str) -> Any: ...
 
     @abstractmethod
     def listener_port(self, listener: Address) -> Any: ...
@@ -282,19 +311,20 @@ class Bridge(ABC, Generic[C]):
         """Return the region and project that a state's servers are in, as far as it tells."""
 
     @abstractmethod
-    async def survey(self, cloud: C, state: TerraformState) -> Discovery:
-        """Read the state's servers from a cloud that has been observed. Skip those gone."""
+    async def discover(
+        self, client: ClientT, view: View[CatalogT], state: TerraformState
+    ) -> Discovery:
+        """Read the state's servers from the cloud. Skip those that are gone."""
 
-    async def fronts(
-        self, cloud: C, state: TerraformState, nodes: Mapping[str, DiscoveredServer]
+    async def load_balancers(
+        self,
+        client: ClientT,
+        view: View[CatalogT],
+        state: TerraformState,
+        nodes: Mapping[str, DiscoveredServer],
     ) -> DiscoveredBalancers:
         """Read the balancers that lead to these nodes, under the names that the file has."""
         return DiscoveredBalancers()
-
-
-def bridge_for(cloud: str) -> Bridge[Any]:
-    bridge: Bridge[Any] = import_module(f"fleetform.clouds.{cloud}.terraform").BRIDGE
-    return bridge
 
 
 def word(text: str) -> str:

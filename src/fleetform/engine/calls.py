@@ -1,20 +1,30 @@
-"""The one door to a cloud: bounded concurrency, retries, throttling and the lease's fence."""
+"""Sends every request to a cloud, with bounded concurrency, retries and the lease's fence."""
 
 import asyncio
 import logging
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 log = logging.getLogger("fleetform")
+
+
+class Clock:
+    """The lease's time. The wall clock, unlike the monotonic one, runs while a laptop sleeps."""
+
+    def now(self) -> float:
+        return time.time()
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,7 @@ class Timing:
     poll_limit: float = 3  # The longest.
     settle: float = 10  # How long a write without a reply may take to show in listings.
     lease: float = 120
+    clock: Clock = field(default=Clock(), compare=False, repr=False)
 
     def pause(self, attempt: int) -> float:
         return float(min(30, self.backoff * 2**attempt)) * random.uniform(0.5, 1)
@@ -67,9 +78,27 @@ def failure_of(status: int) -> Failure:
     return known.get(status, Failure.FINAL)
 
 
+@contextmanager
+def ignore_missing() -> Iterator[None]:
+    """Leave the block quietly if the cloud says that there is no such thing."""
+    try:
+        yield
+    except CloudError as error:
+        if error.failure is not Failure.MISSING:
+            raise
+
+
 def seconds_in(retry_after: str | None) -> float:
     """Read a Retry-After header. Its date form falls back on the usual pause."""
     return float(retry_after) if retry_after and retry_after.isdecimal() else 0
+
+
+@dataclass
+class Fence:
+    """Guards the writes of one holder of the lease."""
+
+    check: Callable[[], None] = lambda: None  # Raises once it may no longer write.
+    in_doubt: bool = False  # A write went unanswered, and so may yet leave a duplicate.
 
 
 class Calls:
@@ -77,10 +106,7 @@ class Calls:
 
     def __init__(self, timing: Timing) -> None:
         self.timing = timing
-        # Raises when this run may no longer write.
-        self.fence: Callable[[], None] = lambda: None
-        # Whether a write went unanswered, and so may yet leave a duplicate.
-        self.in_doubt = False
+        self._fence = Fence()
         self._slots = asyncio.Semaphore(timing.parallelism)
         self._calm_until = 0.0
         self._spacing = 0.0
@@ -97,6 +123,14 @@ class Calls:
         Urgent calls are the lease's own: they pass the queue and the fence.
         """
         return await self._retrying(call, repeatable=repeatable, fenced=not urgent, urgent=urgent)
+
+    @contextmanager
+    def fenced(self, fence: Fence) -> Iterator[None]:
+        earlier, self._fence = self._fence, fence
+        try:
+            yield
+        finally:
+            self._fence = earlier
 
     async def drain(self) -> None:
         """Let the calls of cancelled steps end."""
@@ -117,11 +151,11 @@ class Calls:
                     if not urgent:
                         await self._pace()
                     if fenced:
-                        self.fence()
+                        self._fence.check()
                     result = await self._on_thread(call)
             except CloudError as error:
                 unsure = error.failure is Failure.UNSURE and not repeatable
-                self.in_doubt |= unsure
+                self._fence.in_doubt |= unsure
                 attempt += 1
                 final = error.failure in (Failure.FINAL, Failure.MISSING)
                 if final or unsure or attempt >= self.timing.attempts:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fleetform.engine.document import FORMAT_VERSION, checksum
-from fleetform.model.plan import Intent, Plan
-from fleetform.model.problems import FleetError, Location, Problem
+from fleetform.engine.plan.document import FORMAT_VERSION, checksum
+from fleetform.engine.plan.plan import Plan
+from fleetform.model.plan import Intent
+from fleetform.model.problems import FleetError, Location, Problem, some_of
 
 Changes = list[dict[str, Any]]
 _AGAIN = "Make a new one with `fleetform plan --out FILE`."
@@ -57,7 +58,7 @@ def outdated(approved: Changes, current: Changes) -> Problem:
     differing = [address for address in before | after if before.get(address) != after.get(address)]
     return Problem(
         "The plan is no longer what was approved",
-        f"It differs at {', '.join(differing[:6])}{', ...' if differing[6:] else ''}."
+        f"It differs at {some_of(differing, 6)}."
         if differing
         else "A hidden value, an image or the account differs.",
         "Plan again, and approve that. Nothing was changed.",

@@ -4,26 +4,33 @@ from collections import defaultdict
 from dataclasses import asdict
 from typing import Any
 
-from fleetform.engine import lease, safety, session
-from fleetform.engine.cloud import Cloud
-from fleetform.engine.document import FORMAT_VERSION
+from fleetform.engine import session
+from fleetform.engine.apply import lease
+from fleetform.engine.calls import Clock
+from fleetform.engine.driver import AnyDriver
+from fleetform.engine.observe import observe
+from fleetform.engine.outputs import outputs as outputs_of
+from fleetform.engine.plan import safety
+from fleetform.engine.plan.document import FORMAT_VERSION
+from fleetform.engine.plan.plan import Plan
+from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address, natural
-from fleetform.model.plan import LEASE, ROLL, Intent, Observation, Plan
+from fleetform.model.plan import LEASE, ROLL, Intent
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Machine, Observed, State
 
 
-async def status(cloud: Cloud) -> dict[str, Any]:
+async def status(driver: AnyDriver) -> dict[str, Any]:
     """Where the plan is refused, `drift` is null and `problems` says why."""
     plan: Plan | None = None
     refusals: tuple[Problem, ...] = ()
+    seen = await observe(driver)
     try:
-        plan = await session.plan(cloud, Intent())
-        seen = plan.observation
+        plan = await session.plan(driver, Intent(), seen)
     except FleetError as error:
-        refusals, seen = error.problems, await session.observe(cloud)
+        refusals = error.problems
 
-    redact, outputs = cloud.fleet.redact, session.outputs(cloud)
+    redact, outputs = seen.fleet.redact, outputs_of(driver, seen)
     drift: dict[str, list[dict[str, str]]] = defaultdict(list)
     for change in plan.changes if plan else ():
         drift[change.address.node].append(
@@ -34,19 +41,19 @@ async def status(cloud: Cloud) -> dict[str, Any]:
                 "reason": redact(change.reason),
             }
         )
-    servers = {address.node for address in cloud.live if address.kind == "server"}
+    servers = {address.node for address in seen.live if address.kind == "server"}
     return {
         "format_version": FORMAT_VERSION,
-        "fleet": cloud.fleet.name,
+        "fleet": seen.fleet.name,
         "target": asdict(seen.target),
         "nodes": {
-            key: _node(cloud, key, outputs["nodes"].get(key, {}))
+            key: _node(seen, key, outputs["nodes"].get(key, {}))
             | {"drift": drift[key] if plan else None}
-            for key in sorted(servers | cloud.nodes.keys(), key=natural)
+            for key in sorted(servers | seen.nodes.keys(), key=natural)
         },
         "load_balancers": {
-            name: _balancer(cloud, name, outputs["load_balancers"].get(name, {}))
-            for name in cloud.fleet.load_balancers
+            name: _balancer(seen, name, outputs["load_balancers"].get(name, {}))
+            for name in seen.fleet.load_balancers
         },
         # What belongs to no node above: shared things, and what a removed node left behind.
         "drift": None
@@ -54,19 +61,19 @@ async def status(cloud: Cloud) -> dict[str, Any]:
         else [
             change
             for key, changes in drift.items()
-            if key not in servers and key not in cloud.nodes
+            if key not in servers and key not in seen.nodes
             for change in changes
         ],
-        "retained": _retained(cloud, plan, servers),
+        "retained": _retained(seen, plan, servers),
         "rolling": sorted({r.mark.address.node for r in seen.recorded(ROLL)}, key=natural),
-        "lease": _lease(seen),
+        "lease": _lease(seen, driver.calls.timing.clock),
         "problems": [redact(str(problem)) for problem in refusals],
     }
 
 
-def _node(cloud: Cloud, key: str, outputs: dict[str, Any]) -> dict[str, Any]:
-    node, redact = cloud.nodes.get(key), cloud.fleet.redact
-    server: Observed[Machine] | None = cloud.live.get(Address(key, "server"))
+def _node(seen: Snapshot[Any], key: str, outputs: dict[str, Any]) -> dict[str, Any]:
+    node, redact = seen.nodes.get(key), seen.fleet.redact
+    server: Observed[Machine] | None = seen.live.get(Address(key, "server"))
     known = server.resource if server else node
     assert known is not None
     nics = node.settings.nics if node else ()
@@ -94,30 +101,30 @@ def _state(server: Observed[Machine] | None) -> str:
     return "deleting" if server.state is State.GOING else server.state.value
 
 
-def _balancer(cloud: Cloud, name: str, outputs: dict[str, Any]) -> dict[str, Any]:
-    balancer, address = cloud.fleet.load_balancers[name], outputs.get("address")
+def _balancer(seen: Snapshot[Any], name: str, outputs: dict[str, Any]) -> dict[str, Any]:
+    balancer, address = seen.fleet.load_balancers[name], outputs.get("address")
     return {
-        "address": address and cloud.fleet.redact(address),
+        "address": address and seen.fleet.redact(address),
         "per_node": {
-            key: {"nodes": cloud.fleet.targets(entry.targets)}
+            key: {"nodes": seen.fleet.targets(entry.targets)}
             for key, entry in balancer.per_node.items()
         },
         "services": {
-            key: {"nodes": cloud.fleet.targets(entry.targets), "port": entry.port}
+            key: {"nodes": seen.fleet.targets(entry.targets), "port": entry.port}
             for key, entry in balancer.services.items()
         },
     }
 
 
-def _retained(cloud: Cloud, plan: Plan | None, servers: set[str]) -> list[dict[str, Any]]:
+def _retained(seen: Snapshot[Any], plan: Plan | None, servers: set[str]) -> list[dict[str, Any]]:
     """Return the data volumes that no server uses: dropped from the file, or between servers."""
     kept = {found.address: found for found in (plan.retained if plan else ())}
-    for address, found in cloud.live.items():
+    for address, found in seen.live.items():
         if safety.is_kept(found) and address.node not in servers:
             kept[address] = found
     return [
         {
-            "address": cloud.fleet.redact(str(address)),
+            "address": seen.fleet.redact(str(address)),
             "node": address.node or None,
             "id": kept[address].id,
         }
@@ -125,11 +132,11 @@ def _retained(cloud: Cloud, plan: Plan | None, servers: set[str]) -> list[dict[s
     ]
 
 
-def _lease(seen: Observation) -> dict[str, Any] | None:
-    if not (records := sorted(seen.recorded(LEASE), key=lease.is_dead)):
+def _lease(seen: Snapshot[Any], clock: Clock) -> dict[str, Any] | None:
+    if not (records := sorted(seen.recorded(LEASE), key=lambda each: lease.is_dead(each, clock))):
         return None
     return {
         "holder": lease.holder(records[0]),
-        "seconds_left": max(0, round(lease.seconds_left(records[0]))),
-        "stale": lease.is_dead(records[0]),
+        "seconds_left": max(0, round(lease.seconds_left(records[0], clock))),
+        "stale": lease.is_dead(records[0], clock),
     }

@@ -1,7 +1,6 @@
-"""The plan is a value: what was seen, and what would change."""
+"""The values that a plan is made of: where it works, what was asked for, and each change."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
@@ -30,21 +29,6 @@ class Record:
 
     id: str
     mark: Mark
-
-
-@dataclass(frozen=True)
-class Observation:
-    """Everything in the cloud that bears the fleet's name, whatever its id."""
-
-    target: Target
-    found: list[Observed[Resource]] = field(default_factory=list)
-    records: list[Record] = field(default_factory=list)
-    # A claim (see Resource.claims) -> the foreign resource that holds it, in words.
-    taken: Mapping[str, str] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-
-    def recorded(self, kind: str) -> list[Record]:
-        return [record for record in self.records if record.mark.address.kind == kind]
 
 
 @dataclass(frozen=True)
@@ -104,18 +88,6 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Roll:
-    """The order in which a group's nodes go down. Named nodes form the group ""."""
-
-    group: str
-    batches: tuple[tuple[str, ...], ...]
-    # Nodes without a working server, which must come up before any other goes down.
-    absent: tuple[str, ...] = ()
-    # The first batch holds the nodes that an earlier run, or a fault, left down.
-    first_is_down: bool = False
-
-
-@dataclass(frozen=True)
 class Quota:
     name: str
     needed: int
@@ -124,33 +96,3 @@ class Quota:
     @property
     def short(self) -> bool:
         return self.needed > self.free
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    fleet: str
-    intent: Intent
-    observation: Observation
-    desired: Mapping[Address, Resource]
-    # The one resource that stands for each address, duplicates aside.
-    found: Mapping[Address, Observed[Resource]]
-    changes: tuple[Change, ...]
-    rolls: tuple[Roll, ...] = ()
-    retained: tuple[Observed[Resource], ...] = ()
-    quotas: tuple[Quota, ...] = ()
-    notes: tuple[str, ...] = ()
-
-    @property
-    def is_empty(self) -> bool:
-        return not self.changes
-
-    @property
-    def is_new(self) -> bool:
-        return not self.observation.found
-
-    @property
-    def summary(self) -> dict[str, int]:
-        counts = dict.fromkeys(map(str, Action), 0)
-        for change in self.changes:
-            counts[change.action] += 1
-        return counts

@@ -10,6 +10,7 @@ from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import Mark
 
 Memory = Literal["text", "digest", "password"]
+Peers = Callable[[], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,13 @@ class FieldRule:
     """How one field is compared. A desired None leaves a readable field to the cloud."""
 
     replaces: bool
-    # The node setting behind the field, for `ignore_changes` and for locating errors.
+    # The node setting behind the field, such as "imds.hop_limit". It locates errors, and its first
+    # word is the one that `ignore_changes` takes.
     setting: str = ""
+    # For a value that passes through unchanged, its paths in the cloud's documents and requests,
+    # and in the Terraform resource. See clouds/passthrough.py.
+    api: str = ""
+    terraform: str = ""
     # An update that takes the node down, and so goes through the roll.
     disrupts: bool = False
     # Other software may add to this set or map, or set this value; we manage only our part.
@@ -29,9 +35,14 @@ class FieldRule:
     # Given the old and new values, says why the change is impossible, and what to do.
     refuse: Callable[[Any, Any], tuple[str, str] | None] | None = None
 
+    def is_ignored(self, ignored: frozenset[str]) -> bool:
+        return bool(ignored) and self.setting.partition(".")[0] in ignored
+
 
 class _Options(TypedDict, total=False):
     setting: str
+    api: str
+    terraform: str
     disrupts: bool
     shared: bool
     remembered: Memory
@@ -73,6 +84,8 @@ class Resource:
     ignored: frozenset[str] = frozenset()
     # Creation waits until these have been created, or have failed. Share one tuple among many.
     after: tuple[Address, ...] = ()
+    # It is made or changed only once these have been, although it does not refer to them.
+    waits_for: tuple[Address, ...] = ()
     # Missing from an adopted node, which does without it until its server is next built.
     deferred: bool = False
     # The zone that the node was dealt, for when its server is not there to say.
@@ -89,6 +102,10 @@ class Resource:
     def usage(self) -> Mapping[str, int]:
         """Return what this resource takes of each quota."""
         return {}
+
+    def shown_to_peers(self) -> bool:
+        """Whether `user_data_template` can read an address that this resource is given."""
+        return False
 
     def references(self) -> set[Address]:
         return {
@@ -116,6 +133,12 @@ class Machine(Protectable):
     generation: int = replaces(0, remembered="text", setting="generation")
     # Whether it is meant to run, or runs. Only running nodes pass through the roll's gates.
     running: bool = True
+    # Renders its user data, given a function that returns its peers' addresses.
+    render_user_data: Callable[[Peers], str | None] = field(
+        default=lambda peers: None, compare=False, repr=False
+    )
+    # Its user data reads those, so it boots once all that is `shown_to_peers` exists.
+    reads_peers: bool = False
 
     def loss(self) -> str:
         return "its root disk"
@@ -190,6 +213,7 @@ class Observed(Generic[R_co]):
     created: str = ""  # Sorts by age.
     attached: bool = False  # Of duplicates, the attached one stays.
     unused: bool = False  # Never ran, so deleting it loses nothing.
+    container: str = ""  # The id of a resource whose deletion takes this one with it.
     raw: Any = field(default=None, repr=False, compare=False)
 
     @property

@@ -70,6 +70,10 @@ class Fleet:
         """The groups and named nodes, which balancers and firewall rules may name."""
         return frozenset({*self.source.get("groups").map, *self.source.get("nodes").map})
 
+    def has(self, name: str) -> bool:
+        """Whether this is the name of a group or of any node."""
+        return name in self.target_names or name in self.members
+
     def expand(self, placed: Mapping[str, str], report: Report) -> dict[str, Node]:
         zones = place(self.members, placed) if self._is_spread or not self._layouts else {}
         layout = tuple(zones.values()) if self._is_spread else ()

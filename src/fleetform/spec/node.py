@@ -1,11 +1,12 @@
 """One machine of the fleet, with its settings merged and rendered."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from fleetform.model.problems import Location
+from fleetform.model.resource import Peers
 from fleetform.spec.cloud_init import with_keys
 from fleetform.spec.report import Report
 from fleetform.spec.settings.base import KeyPath, ValidationError, refuse
@@ -15,7 +16,6 @@ from fleetform.spec.templates import Template, compiled
 from fleetform.spec.tree import Item
 
 PEERS = frozenset({"nodes", "groups", "load_balancers"})
-Peers = Callable[[], Mapping[str, Any]]
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,44 +8,43 @@ from pathlib import Path
 from typing import Any
 
 from fleetform.api import Connection
+from fleetform.clouds import PROVIDERS
 from fleetform.clouds.terraform import (
     Bridge,
     Candidate,
     DiscoveredServer,
     StateEntry,
     TerraformState,
-    bridge_for,
 )
-from fleetform.engine import lease, session
-from fleetform.engine.cloud import Cloud
+from fleetform.engine import session
+from fleetform.engine.apply.marking import Marks, write_marks
+from fleetform.engine.driver import AnyDriver
+from fleetform.engine.observe import observe
+from fleetform.engine.owner import Owner
+from fleetform.engine.plan.plan import Plan
+from fleetform.engine.snapshot import Snapshot
 from fleetform.loading import load_edited
 from fleetform.model.address import Address
 from fleetform.model.events import Listener
 from fleetform.model.marks import Mark
-from fleetform.model.plan import Intent, Plan
+from fleetform.model.plan import Intent
 from fleetform.model.problems import FleetError, Problem
-from fleetform.model.resource import Observed, Resource, rules
+from fleetform.model.resource import Resource, rules
 from fleetform.spec.fleet import Fleet
 from fleetform.terraform import draft, fleet_file
-from fleetform.terraform.marking import write_marks
 from fleetform.terraform.matching import match_parts, match_servers
 from fleetform.terraform.state import address_of
 
 Connect = Callable[[Fleet], AbstractContextManager[Connection]]
 
-# Known here so that a state can name its cloud before any cloud's SDK is loaded.
-_SERVERS = {
-    "openstack_compute_instance_v2": "openstack",
-    "aws_instance": "aws",
-    "google_compute_instance": "gcp",
-}
+_SERVERS = {provider.server_type: name for name, provider in PROVIDERS.items()}
 
 
 @dataclass(frozen=True)
 class Adoption:
     """What would be marked, and what would follow."""
 
-    marks: Sequence[tuple[Observed[Resource], Mark]]  # Those that are not written yet.
+    marks: Marks  # Those that are not written yet.
     taken: Mapping[StateEntry, bool]  # For each resource of the state.
     plan: Plan  # As it would be once the marks are written.
     notes: Sequence[str]
@@ -67,35 +66,35 @@ def cloud_of(state: TerraformState, chosen: str | None) -> str:
 
 def new_file(state: TerraformState, path: Path, name: str, cloud: str, connect: Connect) -> str:
     """Return the text of a fleet file for the state's servers, as the cloud shows them."""
-    bridge = bridge_for(cloud)
-    entries = list(state.of(bridge.forms["server"].type).values())
+    bridge = PROVIDERS[cloud].terraform
+    entries = list(state.of(bridge.mappings["server"].type).values())
     head = {"fleet": name, "id": secrets.token_hex(6), "cloud": cloud, **bridge.head(entries)}
     empty = load_edited([path], {}, {path: fleet_file.write(head, [])})
 
-    async def work(cloud: Cloud) -> str:
-        await cloud.observe()
-        survey = await bridge.survey(cloud, state)
-        _require(survey.servers)
-        machines = draft.machines(survey.servers, state)
+    async def work(driver: AnyDriver) -> str:
+        seen = await observe(driver, any_id=True)
+        discovery = await bridge.discover(driver.client, seen, state)
+        _require(discovery.servers)
+        machines = draft.machines(discovery.servers, state)
         nodes = {
             machines[server.own.id].key: replace(server, group=machines[server.own.id].group)
-            for server in survey.servers
+            for server in discovery.servers
         }
-        fronts = await bridge.fronts(cloud, state, nodes)
+        balancers = await bridge.load_balancers(driver.client, seen, state, nodes)
         # If the file of an earlier run was lost, its marks still know the fleet's id.
-        marks = (server.own.mark for server in survey.servers)
+        marks = (server.own.mark for server in discovery.servers)
         head["id"] = next((m.id or None for m in marks if m and m.fleet == name), head["id"])
-        comments = [*draft.omissions(survey.servers, machines)]
+        comments = [*draft.omissions(discovery.servers, machines)]
         quiet = [replace(machine, comments=()) for machine in machines.values()]
-        return fleet_file.write(head | survey.head, quiet, fronts.settings, {(): comments})
+        return fleet_file.write(head | discovery.head, quiet, balancers.settings, {(): comments})
 
     with connect(empty) as connection:
-        return connection.run(work(connection.cloud))
+        return connection.perform(work)
 
 
 def prepare(connection: Connection, state: TerraformState) -> Adoption:
     """Work out the marks. Writes nothing."""
-    return connection.run(_prepare(connection.cloud, state))
+    return connection.perform(_prepare, state)
 
 
 def carry_out(
@@ -105,85 +104,81 @@ def carry_out(
     timeout: float,
     listener: Listener,
 ) -> None:
-    """Servers go last: until each is marked, `apply` finds its name taken, and refuses."""
-    cloud = connection.cloud
-
-    async def work() -> None:
-        async with lease.held(cloud, timeout, listener):
-            marks = (await _prepare(cloud, state)).marks
+    async def work(driver: AnyDriver) -> None:
+        async def prepare_again() -> tuple[Snapshot[Any], Marks]:
+            current = await _prepare(driver, state)
             agreed = {found.id: mark for found, mark in approved.marks}
-            if any(agreed.get(found.id) != mark for found, mark in marks):
+            if any(agreed.get(found.id) != mark for found, mark in current.marks):
                 cause = "What is to be marked is no longer what was shown."
                 raise FleetError(Problem("The cloud has changed", cause, "Run adopt again."))
-            for servers in (False, True):
-                chosen = (pair for pair in marks if (pair[1].address.kind == "server") == servers)
-                await write_marks(cloud, chosen)
+            return current.plan.snapshot, current.marks
 
-    connection.run(work())
+        await write_marks(driver, prepare_again, timeout, listener)
 
-
-async def _prepare(cloud: Cloud, state: TerraformState) -> Adoption:
-    try:
-        return await _rehearse(cloud, state)
-    finally:
-        cloud.assumed = {}
+    connection.perform(work)
 
 
-async def _rehearse(cloud: Cloud, state: TerraformState) -> Adoption:
-    """Look at the cloud as if ever more were marked: each sight settles what the next needs."""
-    bridge, owner = bridge_for(cloud.fleet.cloud), cloud.owner
-    await session.observe(cloud)
-    survey = await bridge.survey(cloud, state)
-    _require(survey.servers)
-    machines = draft.machines(survey.servers, state)
-    servers = match_servers(cloud.fleet, survey.servers, {i: m.key for i, m in machines.items()})
+async def _prepare(driver: AnyDriver, state: TerraformState) -> Adoption:
+    """Discover the resources to adopt.
+
+    The cloud is observed again as if the servers were marked, and then their parts, because what
+    the file wants of a node depends on what that node has.
+    """
+    first = await observe(driver)
+    fleet, owner, bridge = first.fleet, first.owner, PROVIDERS[first.fleet.cloud].terraform
+    discovery = await bridge.discover(driver.client, first, state)
+    _require(discovery.servers)
+    machines = draft.machines(discovery.servers, state)
+    servers = match_servers(fleet, discovery.servers, {i: m.key for i, m in machines.items()})
     if not servers:
         names = ", ".join(sorted(machine.key for machine in machines.values())[:5])
         cause = f"None has the name of one of its servers, or is called as they would be: {names}."
         fix = "Set each node's name, or give -f a new path to have a file written."
-        at = cloud.fleet.locate("fleet")
+        at = fleet.locate("fleet")
         raise FleetError(Problem("No node of the file is in the state", cause, fix, at))
-    members = cloud.fleet.members
+    members = fleet.members
     servers = {key: replace(server, group=members[key].group) for key, server in servers.items()}
-    fronts = await bridge.fronts(cloud, state, servers)
+    balancers = await bridge.load_balancers(driver.client, first, state, servers)
 
     async def wanted() -> dict[Address, Resource]:
-        _check_free(cloud, claims)
-        cloud.assumed = {part.id: part.mark or owner.bare_mark(a) for a, part in claims.items()}
-        seen = await session.observe(cloud)
-        return {each.address: each for each in cloud.desire(cloud.nodes, seen)}
+        _check_free(owner, claims)
+        assumed = {part.id: part.mark or owner.bare_mark(a) for a, part in claims.items()}
+        return {each.address: each for each in driver.build(await observe(driver, assumed))}
 
-    held = {address: found.id for address, found in cloud.live.items()}
+    held = {address: found.id for address, found in first.live.items()}
     claims = {Address(key, "server"): server.own for key, server in servers.items()}
     desired = await wanted()
     parts = ((key, part) for key, server in servers.items() for part in server.parts)
     claims |= match_parts(desired.values(), parts)
-    claims |= {address: part for address, part in fronts.parts if address in desired}
+    claims |= {address: part for address, part in balancers.parts if address in desired}
     _check_twins(held, claims)
     desired = await wanted()
     marks = {
-        part.id: _mark(cloud, desired[address], part)
+        part.id: _mark(owner, desired[address], part)
         for address, part in claims.items()
         if address in desired
     }
-    cloud.assumed = marks
-    plan = await session.plan(cloud, Intent())
+    plan = await session.plan(driver, Intent(), await observe(driver, marks))
     borne = {part.id: part.mark for part in claims.values()}
     pending = [(f, marks[f.id]) for f in plan.found.values() if marks.get(f.id) != borne.get(f.id)]
-    seen = {server.entry for server in survey.servers}
-    gone = (e for e in state.of(bridge.forms["server"].type).values() if e not in seen)
+    seen = {server.entry for server in discovery.servers}
+    gone = (e for e in state.of(bridge.mappings["server"].type).values() if e not in seen)
     notes = [f"{address_of(entry)} is not in this project and region." for entry in gone]
-    notes += [*survey.notes, *fronts.notes, *draft.omissions(servers.values(), machines, cloud)]
+    notes += [
+        *discovery.notes,
+        *balancers.notes,
+        *draft.omissions(servers.values(), machines, plan.snapshot.nodes),
+    ]
     return Adoption(pending, _taken(bridge, state, claims, marks), plan, notes)
 
 
-def _mark(cloud: Cloud, desired: Resource, part: Candidate) -> Mark:
+def _mark(owner: Owner, desired: Resource, part: Candidate) -> Mark:
     """A full mark makes what the cloud cannot show count as matching.
 
     One that is there already only gains the secrets that the user has added to the file since,
     so that a second `adopt` hides no other change from the plan.
     """
-    full = cloud.owner.mark(desired)
+    full = owner.mark(desired)
     if part.mark is None:
         return full
     kind: Any = type(desired)
@@ -193,13 +188,13 @@ def _mark(cloud: Cloud, desired: Resource, part: Candidate) -> Mark:
 
 
 def _taken(
-    bridge: Bridge[Any],
+    bridge: Bridge[Any, Any],
     state: TerraformState,
     claims: Mapping[Address, Candidate],
     marks: Mapping[str, Mark],
 ) -> dict[StateEntry, bool]:
     adopted = {
-        (bridge.forms[address.kind].type, part.state_id or part.id)
+        (bridge.mappings[address.kind].type, part.state_id or part.id)
         for address, part in claims.items()
         if part.id in marks
     }
@@ -220,12 +215,12 @@ def _require(servers: list[DiscoveredServer]) -> None:
         raise FleetError(Problem("None of the state's servers is in the cloud", cause, fix))
 
 
-def _check_free(cloud: Cloud, claims: Mapping[Address, Candidate]) -> None:
+def _check_free(owner: Owner, claims: Mapping[Address, Candidate]) -> None:
     for address, part in claims.items():
         mark = part.mark
         if mark and (mark.fleet, mark.id, mark.address) != (
-            cloud.owner.fleet,
-            cloud.owner.id,
+            owner.fleet,
+            owner.id,
             address,
         ):
             cause = f"{part.id} is {mark.address} of fleet {mark.fleet}."

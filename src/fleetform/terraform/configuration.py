@@ -23,17 +23,17 @@ class Configuration:
 
     def __init__(
         self,
-        bridge: Bridge[Any],
+        bridge: Bridge[Any, Any],
         export: Export[Any],
         items: list[ExportedResource],
         pins: Pins,
         online: bool,
     ) -> None:
         self._bridge, self._export, self._pins = bridge, export, pins
-        self._nodes = export.cloud.nodes
+        self._nodes = export.view.nodes
         self.user_datas = UserDatas(bridge, export, online)
         types = {item.address: item.type for item in items}
-        self.expressions = Expressions(export.cloud.fleet, types, self.user_datas)
+        self.expressions = Expressions(export.view.fleet, types, self.user_datas)
         self._table: dict[str, dict[str, Any]] = {
             key: {"group": node.group} for key, node in self._nodes.items()
         }
@@ -103,7 +103,7 @@ class Configuration:
         yield Block(f'resource "{type_}" "{label}"', body)
 
     def _outputs(self) -> Iterator[Block]:
-        bridge, export, fleet = self._bridge, self._export, self._export.cloud.fleet
+        bridge, export, fleet = self._bridge, self._export, self._export.view.fleet
         ports: dict[str, dict[str, Any]] = defaultdict(dict)
         for address in export.desired:
             if address.kind == "listener" and address.node:
@@ -135,8 +135,9 @@ class Configuration:
 
     def _has_secret_address(self) -> bool:
         settings = [node.settings for node in self._nodes.values()]
-        holders = (*settings, *self._export.cloud.fleet.load_balancers.values())
-        public = (each.floating_ip.address or "" for each in holders if each.floating_ip)
+        balancers = self._export.view.fleet.load_balancers.values()
+        given = [each.floating_ip for each in settings] + [each.floating_ip for each in balancers]
+        public = (each.address or "" for each in given if each)
         private = (ip for each in settings for nic in each.nics for ip in nic.addresses)
         return any(map(self.expressions.holds_secret, (*public, *private)))
 

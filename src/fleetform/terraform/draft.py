@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fleetform.clouds.terraform import DiscoveredServer, StateEntry, TerraformState, unique, word
-from fleetform.engine.cloud import Cloud
+from fleetform.model.problems import some_of
 from fleetform.spec.node import Node
 from fleetform.spec.secrets import redactor
 from fleetform.terraform.fleet_file import DraftNode
@@ -46,28 +46,28 @@ def machines(servers: Sequence[DiscoveredServer], state: TerraformState) -> dict
 def omissions(
     servers: Iterable[DiscoveredServer],
     drafted: Mapping[str, DraftNode],
-    cloud: Cloud | None = None,
+    nodes: Mapping[str, Node] = {},
 ) -> Iterator[str]:
-    """Say what a rebuilt node would lack. Given a cloud, only what its file does not have."""
+    """Say what a rebuilt node would lack. Given the file's nodes, only what they do not have."""
     secret: dict[str, list[str]] = defaultdict(list)
     unspoken: dict[str, list[str]] = defaultdict(list)
     for server in servers:
         machine = drafted[server.own.id]
-        node = cloud.nodes.get(machine.key) if cloud else None
+        node = nodes.get(machine.key)
         for name in machine.comments:
             if not (node and _has(node, name)):
                 secret[name].append(machine.key)
         for name in server.unspoken:
             unspoken[name].append(machine.key)
-    for name, nodes in secret.items():
-        yield f"{name} of {_some(nodes)} may be secret, and was not copied."
+    for name, keys in secret.items():
+        yield f"{name} of {some_of(keys, 3)} may be secret, and was not copied."
     if secret:
         yield (
             "A rebuilt node lacks what was not copied. Add it as {file: PATH} or {env: NAME},\n"
             "and run adopt again before apply: it then counts as matching."
         )
-    for name, nodes in unspoken.items():
-        yield f"A fleet file has no {name}: {_some(nodes)} will lose it if rebuilt."
+    for name, keys in unspoken.items():
+        yield f"A fleet file has no {name}: {some_of(keys, 3)} will lose it if rebuilt."
 
 
 def _has(node: Node, name: str) -> bool:
@@ -76,10 +76,6 @@ def _has(node: Node, name: str) -> bool:
         node.user_data_identity if name == "user_data" else getattr(node.settings, setting, None)
     )
     return bool(value and (not key or key in value))
-
-
-def _some(nodes: list[str]) -> str:
-    return ", ".join(nodes[:3]) + (f" and {len(nodes) - 3} more" if nodes[3:] else "")
 
 
 def _places(members: Sequence[DiscoveredServer]) -> Iterator[tuple[str | None, str | int]]:

@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from fleetform.api import Connection
-from fleetform.clouds.ports import assign_ports
-from fleetform.clouds.terraform import Export, bridge_for
-from fleetform.engine import session
-from fleetform.model.plan import Observation, Target
+from fleetform.clouds import PROVIDERS
+from fleetform.clouds.terraform import Choices, Export
+from fleetform.engine.listing import MutableListing
+from fleetform.engine.observe import observe, parse_all
+from fleetform.engine.snapshot import Findings, Snapshot, View
+from fleetform.model.address import Address
+from fleetform.model.plan import Target
 from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.model.resource import Resource, unresolved
 from fleetform.spec.fleet import Fleet
@@ -18,9 +21,7 @@ from fleetform.spec.node import Node
 from fleetform.terraform import pins as folders
 from fleetform.terraform.configuration import Configuration
 from fleetform.terraform.pins import Pins
-
-# Offline, a driver is built as for a sandbox, so that it reads no credentials. It sends nothing.
-_NOWHERE = "http://127.0.0.1:0"
+from fleetform.topology.references import references
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Exported:
 def export(connection: Connection, folder: Path, force: bool = False) -> Exported:
     """Write the fleet, with an import for each resource that exists."""
     pins = folders.read(folder, connection.fleet)
-    if pins.files and not connection.run(session.observe(connection.cloud)).found:
+    if pins.files and not connection.perform(observe).observed:
         raise FleetError(
             Problem(
                 f"The cloud has no marks of fleet {connection.fleet.name}",
@@ -51,7 +52,7 @@ def export(connection: Connection, folder: Path, force: bool = False) -> Exporte
             "The cloud differs from the file. Terraform will not see what an import cannot read, "
             "nor delete what the file has dropped: run `fleetform apply` first, and export again."
         )
-    job = Export(connection.cloud, pins.chosen, plan.desired)
+    job = Export(pins.chosen, {}, plan.snapshot, plan.desired)
     exported = _write(job, folder, pins, force, online=True)
     return replace(exported, notes=notes + exported.notes)
 
@@ -59,60 +60,54 @@ def export(connection: Connection, folder: Path, force: bool = False) -> Exporte
 def export_offline(fleet: Fleet, folder: Path, force: bool = False) -> Exported:
     """Write the fleet with no cloud, keeping what the folder's last export pinned."""
     pins = folders.read(folder, fleet)
-    with Connection(_with_ports(fleet, pins), sandbox=_NOWHERE) as connection:
-        cloud = connection.cloud
-        cloud.nodes = cloud.fleet.nodes(pins.zones)
-        job = Export(cloud, pins.chosen)
-        bridge_for(fleet.cloud).imagine(job)
-        nothing = Observation(Target(fleet.cloud, "", "", ""))
-        job.desired = {each.address: each for each in cloud.desire(cloud.nodes, nothing)}
-        values = (getattr(r, name) for r in job.desired.values() for name in vars(r))
-        if problems := [each.problem for v in values for each in unresolved(v) if each.problem]:
-            raise FleetError(*problems)
-        cloud.live = {}  # What was imagined there is nothing to import.
-        return _write(job, folder, pins, force, online=False)
+    bridge, choices = PROVIDERS[fleet.cloud].terraform, Choices(pins.chosen, {})
+    snapshot = _offline_snapshot(fleet, pins, choices)
+    desired = {each.address: each for each in bridge.driver.build(snapshot)}
+    values = (getattr(r, name) for r in desired.values() for name in vars(r))
+    if problems := [each.problem for v in values for each in unresolved(v) if each.problem]:
+        raise FleetError(*problems)
+    # What the snapshot was given is nothing to import.
+    job = Export(choices.earlier, choices.pins, replace(snapshot, live={}), desired)
+    return _write(job, folder, pins, force, online=False)
 
 
-def _with_ports(fleet: Fleet, pins: Pins) -> Fleet:
-    """Return the fleet as if its file pinned every node's port."""
-    balancers = {}
-    for name, balancer in fleet.load_balancers.items():
-        held = {
-            (key.removeprefix(f"{name}/"), node): port
-            for key, ports in pins.ports.items()
-            for node, port in ports.items()
-            if key.startswith(f"{name}/")
-        }
-        ports = assign_ports(fleet, name, held)
-        entries = {
-            label: entry.model_copy(
-                update={
-                    "ports": {node: port for (own, node), port in ports.items() if own == label}
-                }
-            )
-            for label, entry in balancer.per_node.items()
-        }
-        balancers[name] = balancer.model_copy(update={"per_node": entries})
-    return replace(fleet, load_balancers=balancers)
+def _offline_snapshot(fleet: Fleet, pins: Pins, choices: Choices) -> Snapshot[Any]:
+    """Return a cloud that has all that the file names, and the last export's zones and ports."""
+    bridge, nodes = PROVIDERS[fleet.cloud].terraform, fleet.nodes(pins.zones)
+    listing = MutableListing(fleet.name)
+    bridge.offline_listing(fleet, nodes, choices, listing)
+    bare = View(fleet=fleet, nodes=nodes, listing=listing, catalog=None)
+    catalog = bridge.offline_catalog(references(fleet, nodes), bare, choices)
+    ports = {
+        Address(node, "listener", key): port
+        for key, ports in pins.ports.items()
+        for node, port in ports.items()
+    }
+    findings = Findings(Target(fleet.cloud, "", "", ""), reserved_ports=ports)
+    snapshot = Snapshot(
+        fleet=fleet, nodes=nodes, listing=listing, catalog=catalog, findings=findings
+    )
+    live = {found.address: found for found in parse_all(bridge.driver.kinds, snapshot)}
+    return replace(snapshot, live=live)
 
 
 def _write(job: Export[Any], folder: Path, pins: Pins, force: bool, online: bool) -> Exported:
-    bridge = bridge_for(job.cloud.fleet.cloud)
+    bridge = PROVIDERS[job.view.fleet.cloud].terraform
     items = [
         item
         for address, resource in job.desired.items()
-        for item in bridge.forms[address.kind].items(job, resource)
+        for item in bridge.mappings[address.kind].items(job, resource)
     ]
     configuration = Configuration(bridge, job, items, pins, online)
     files = configuration.files()
-    pins.zones = {key: node.zone for key, node in job.cloud.nodes.items() if node.zone}
-    pins.ports, redact = _ports(job.desired.values()), job.cloud.fleet.redact
+    pins.zones = {key: node.zone for key, node in job.view.nodes.items() if node.zone}
+    pins.ports, redact = _ports(job.desired.values()), job.view.fleet.redact
     # A pin that holds a secret, as a name may, has it from the file, and the file still does.
     texts = {key: json.dumps([key, pin], ensure_ascii=False) for key, pin in job.pins.items()}
     pins.chosen = {key: tuple(job.pins[key]) for key, t in texts.items() if redact(t) == t}
     folders.write(folder, files, pins, force)
     variables = sorted(configuration.expressions.variables)
-    notes = [*configuration.user_datas.notes, *_left_behind(job.cloud.nodes.values())]
+    notes = [*configuration.user_datas.notes, *_left_behind(job.view.nodes.values())]
     return Exported(list(files), len(items), len(pins.imports), variables, notes)
 
 

@@ -18,9 +18,7 @@ _SECRET_NAME = re.compile(
     r"admin_pass|.*(password|secret|token|private_key|private_key_pem)|bcrypt_hash"
 )
 
-Found = Iterator[
-    tuple[StateEntry | None, list[Any]]
-]  # An entry, if managed, and what is sensitive.
+Read = Iterator[tuple[StateEntry | None, list[Any]]]  # An entry, if managed, and what is sensitive.
 
 
 def read(path: Path) -> TerraformState:
@@ -66,7 +64,7 @@ def address_of(entry: StateEntry, indexed: bool = True) -> str:
     return f"{calls}{entry.type}.{entry.name}{index(entry.index)}"
 
 
-def _stored(resources: list[Any]) -> Observed:
+def _stored(resources: list[Any]) -> Read:
     for resource in resources:
         for instance in resource["instances"]:
             values, hidden = instance["attributes"], []
@@ -81,7 +79,7 @@ def _stored(resources: list[Any]) -> Observed:
             yield entry if current else None, [hidden, *_named_secrets(values)]
 
 
-def _shown(module: dict[str, Any]) -> Observed:
+def _shown(module: dict[str, Any]) -> Read:
     for resource in module.get("resources", ()):
         values = resource["values"]
         current = resource["mode"] == "managed" and "deposed_key" not in resource

@@ -1,7 +1,6 @@
 """User data in an export: a peer's address becomes a reference to it."""
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -9,9 +8,11 @@ from ipaddress import IPv4Address
 from typing import Any
 
 from fleetform.clouds.terraform import Bridge, Export, UserData
+from fleetform.engine import outputs
 from fleetform.model.address import Address
 from fleetform.model.problems import FleetError, Problem
 from fleetform.spec.node import Node
+from fleetform.spec.peers import peer_values
 from fleetform.spec.report import Report
 from fleetform.terraform.expressions import Secret, label_of
 from fleetform.terraform.hcl import Text
@@ -22,7 +23,7 @@ _ADDRESS = re.compile(r"((?:241\.111|252\.222)\.[0-9]{1,3}\.[0-9]{1,3})")
 
 
 class UserDatas:
-    def __init__(self, bridge: Bridge[Any], export: Export[Any], online: bool) -> None:
+    def __init__(self, bridge: Bridge[Any, Any], export: Export[Any], online: bool) -> None:
         self._bridge, self._export, self._online = bridge, export, online
         self._texts: dict[str, Any] = {}
         self.notes: list[str] = []
@@ -58,7 +59,7 @@ class UserDatas:
             return value
 
         def peers() -> Mapping[str, Any]:
-            return self._worlds[0][0]
+            return self._stand_ins[0][0]
 
         settings = node.settings
         texts = {name: getattr(settings, name) for name in ("user_data", "user_data_template")}
@@ -68,18 +69,22 @@ class UserDatas:
         return bool(blanked(node.user_data(peers)) != plain.checked_user_data(peers, Report()))
 
     @cached_property
-    def _worlds(self) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-        return [self._world(*each) for each in _STAND_INS]
+    def _stand_ins(self) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+        return [self._stand_in_peers(*each) for each in _STAND_INS]
+
+    @cached_property
+    def _real_peers(self) -> dict[str, Any]:
+        return outputs.peers(self._bridge.driver, self._export.view)
 
     def _with_references(self, node: Node) -> Any:
         renderings = []
-        for peers, meanings in self._worlds:
+        for peers, meanings in self._stand_ins:
             pieces = _ADDRESS.split(node.user_data(peers.copy) or "")
             renderings.append(Text(meanings.get(piece) or piece for piece in pieces))
         if renderings[0] == renderings[1]:
             return renderings[0]
         if self._online:
-            return node.user_data(self._export.cloud.peers)
+            return node.user_data(lambda: self._real_peers)
         raise FleetError(
             Problem(
                 "This user data cannot be exported offline",
@@ -89,23 +94,20 @@ class UserDatas:
             )
         )
 
-    def _world(self, first: IPv4Address, step: int) -> tuple[dict[str, Any], dict[str, Any]]:
-        bridge, export, fleet = self._bridge, self._export, self._export.cloud.fleet
+    def _stand_in_peers(
+        self, first: IPv4Address, step: int
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        bridge, export, fleet = self._bridge, self._export, self._export.view.fleet
         meanings: dict[str, Any] = {}
 
         def stand_in(value: Any) -> str:
             meanings[address := str(first + step * len(meanings))] = value
             return address
 
-        nodes, groups = {}, defaultdict(list)
-        for key, node in export.cloud.nodes.items():
-            ips = [stand_in(ip) for ip in bridge.private_ips(export, node)]
-            peer: dict[str, Any] = {"node": key, "name": node.name, "group": node.group}
-            nodes[key] = peer | {"zone": node.zone, "ips": ips} | ({"ip": ips[0]} if ips else {})
-            groups[node.group].append(nodes[key])
-        balancers = {
-            name: {"address": stand_in(bridge.balancer_address(export, name))}
-            for name in fleet.load_balancers
-        }
-        members = {name: groups[name] for name in fleet.groups}
-        return {"nodes": nodes, "groups": members, "load_balancers": balancers}, meanings
+        peers = peer_values(
+            fleet,
+            export.view.nodes,
+            lambda node: [stand_in(ip) for ip in bridge.private_ips(export, node)],
+            lambda name: {"address": stand_in(bridge.balancer_address(export, name))},
+        )
+        return peers, meanings

@@ -18,7 +18,7 @@ from fleetform.clouds.aws.tags import split, tags_of
 from fleetform.clouds.aws.volume import holders
 from fleetform.clouds.shared import together
 from fleetform.engine.calls import CloudError, Failure
-from fleetform.engine.ownership import placed_zones
+from fleetform.engine.plan.ownership import placed_zones
 from fleetform.model.address import natural
 from fleetform.model.plan import Observation, Target
 from fleetform.model.resource import Machine, Observed

@@ -17,7 +17,7 @@ from fleetform.clouds.ports import node_ports
 from fleetform.clouds.shared import together
 from fleetform.engine.calls import Calls, CloudError
 from fleetform.engine.cloud import Cloud
-from fleetform.engine.ownership import placed_zones
+from fleetform.engine.plan.ownership import placed_zones
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.plan import Observation, Target
 from fleetform.model.resource import Observed, Resource

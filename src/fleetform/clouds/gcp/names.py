@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from fleetform.engine.compare import Owner
+from fleetform.engine.owner import Owner
 from fleetform.model.address import Address
 from fleetform.model.marks import TAG_PREFIX, Mark, from_tags, to_tags
 from fleetform.model.values import digest

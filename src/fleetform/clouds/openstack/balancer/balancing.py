@@ -11,7 +11,7 @@ from fleetform.clouds.openstack.kind import ApiKind
 from fleetform.clouds.openstack.service import Json
 from fleetform.clouds.shared import together
 from fleetform.engine.calls import CloudError
-from fleetform.engine.ownership import sort_out
+from fleetform.engine.plan.ownership import sort_out
 from fleetform.model.address import Address
 
 if TYPE_CHECKING:

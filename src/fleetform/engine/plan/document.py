@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
+from fleetform.engine.plan.plan import Plan
 from fleetform.model.address import Lookup
-from fleetform.model.plan import Action, Change, Diff, Plan
+from fleetform.model.plan import Action, Change, Diff
 from fleetform.model.resource import parts, rules
 from fleetform.model.values import describe, plain, slow_digest
 from fleetform.spec.secrets import HIDDEN
@@ -22,7 +23,7 @@ def document(plan: Plan, redact: Redact) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "fleet": plan.fleet,
-        "target": asdict(plan.observation.target),
+        "target": asdict(plan.snapshot.target),
         "new_fleet": plan.is_new,
         "destroy": plan.intent.destroy,
         "changes": [_change(change, redact) for change in plan.changes],
@@ -51,7 +52,7 @@ def checksum(plan: Plan) -> str:
 
 def fingerprint(plan: Plan) -> list[Any]:
     """Return what approving a plan agrees to: what it does, to which resources, and where."""
-    target = plan.observation.target
+    target = plan.snapshot.target
     lines: list[Any] = [target.cloud, target.project, target.region, target.sandbox]
     for change in plan.changes:
         if change.action is Action.UPDATE and change.found and not change.diffs:

@@ -1,4 +1,4 @@
-"""Compare one desired resource with what was found, by the rules of its fields."""
+"""Makes a fleet's marks, and compares a desired resource with an observed one and its mark."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -33,7 +33,7 @@ class Owner:
         for name, rule in rules(type(desired)).items():
             if not (rule.remembered or rule.shared):
                 continue
-            if found and rule.setting in desired.ignored:
+            if found and rule.is_ignored(desired.ignored):
                 notes[name] = found.mark.notes.get(name, "")
             else:
                 notes[name] = self._note(getattr(desired, name), rule)
@@ -59,7 +59,7 @@ class Owner:
                 if rule.shared:
                     new = self._merge(new, old, found.mark.notes.get(name, ""))
                 diffs.append(Diff(name, rule, Remade(tuple(gone)), new))
-            elif rule.setting in desired.ignored:
+            elif rule.is_ignored(desired.ignored):
                 continue
             elif rule.remembered:
                 note = found.mark.notes.get(name, "")

@@ -10,10 +10,11 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from fleetform.engine import presence
-from fleetform.engine.calls import CloudError, Failure
-from fleetform.engine.cloud import Cloud
-from fleetform.engine.records import add_record, remove_records
+from fleetform.engine.apply import presence
+from fleetform.engine.apply.records import add_record, remove_records
+from fleetform.engine.calls import Clock, CloudError, Failure, Fence
+from fleetform.engine.driver import AnyDriver
+from fleetform.engine.owner import Owner
 from fleetform.model.address import Address
 from fleetform.model.events import Listener
 from fleetform.model.marks import Mark
@@ -27,37 +28,38 @@ def holder(record: Record) -> str:
     return record.mark.notes.get("holder", "an unknown run")
 
 
-def seconds_left(record: Record) -> float:
+def seconds_left(record: Record, clock: Clock) -> float:
     until = record.mark.notes.get("until", "")
-    return int(until) - time.time() if until.isdecimal() else 0
+    return int(until) - clock.now() if until.isdecimal() else 0
 
 
-def is_dead(record: Record) -> bool:
-    return seconds_left(record) <= 0 or presence.died_here(_token(record.mark))
+def is_dead(record: Record, clock: Clock) -> bool:
+    return seconds_left(record, clock) <= 0 or presence.died_here(_token(record.mark))
 
 
-async def unlock(cloud: Cloud) -> list[Record]:
-    return await remove_records(cloud, lambda mark: mark.address == ADDRESS)
+async def unlock(driver: AnyDriver) -> list[Record]:
+    return await remove_records(driver, lambda mark: mark.address == ADDRESS)
 
 
 @asynccontextmanager
-async def held(cloud: Cloud, timeout: float, listener: Listener) -> AsyncIterator[None]:
-    lease = _Lease(cloud, listener)
+async def held(driver: AnyDriver, timeout: float, listener: Listener) -> AsyncIterator[Fence]:
+    """Hold the lease, waiting up to `timeout` seconds for it. Writes meanwhile pass its fence."""
+    lease = _Lease(driver, listener)
     sign_of_life = presence.announce(lease.token)
     renewal = None
     try:
         record = await lease.acquire(timeout)
         renewal = asyncio.create_task(lease.renew(record))
-        cloud.calls.fence = lease.check
         if lease.took_over:
-            cloud.calls.in_doubt = True
-            await asyncio.sleep(cloud.calls.timing.settle)
-        yield
+            await asyncio.sleep(driver.calls.timing.settle)
+        fence = Fence(lease.check, in_doubt=lease.took_over)
+        with driver.calls.fenced(fence):
+            yield fence
     finally:
         try:
             if renewal:
                 renewal.cancel()
-            await cloud.calls.drain()
+            await driver.calls.drain()
             await lease.release()
         finally:
             if sign_of_life:
@@ -65,15 +67,15 @@ async def held(cloud: Cloud, timeout: float, listener: Listener) -> AsyncIterato
 
 
 class _Lease:
-    def __init__(self, cloud: Cloud, listener: Listener) -> None:
-        self.cloud, self.listener, self.timing = cloud, listener, cloud.calls.timing
+    def __init__(self, driver: AnyDriver, listener: Listener) -> None:
+        self.driver, self.listener, self.timing = driver, listener, driver.calls.timing
+        self.clock = self.timing.clock
         self.token = secrets.token_hex(8)
         self.claimed = self.took_over = False
         self.good_until = 0.0
 
     def check(self) -> None:
-        # The wall clock, unlike the monotonic one, also runs while a laptop sleeps.
-        if time.time() > self.good_until:
+        if self.clock.now() > self.good_until:
             raise CloudError("the lease was lost or could not be renewed, so this run stopped")
 
     async def acquire(self, timeout: float) -> Record:
@@ -87,22 +89,22 @@ class _Lease:
                     announced = True
                 await asyncio.sleep(self.timing.poll_limit * random.uniform(0.3, 1))
                 continue
-            began, self.claimed = time.time(), True
-            claims = await add_record(self.cloud, self._mark())
+            began, self.claimed = self.clock.now(), True
+            claims = await add_record(self.driver, self._mark())
             if all(self._is_ours(claim.mark) for claim in claims):
                 self._extend(began)
                 return claims[0]
-            await remove_records(self.cloud, self._is_ours)
+            await remove_records(self.driver, self._is_ours)
             await asyncio.sleep(random.uniform(0, 4 * self.timing.backoff))
 
     async def renew(self, record: Record) -> None:
         while True:
-            await asyncio.sleep(self.timing.lease / 8)
-            began = time.time()
+            await self.clock.sleep(self.timing.lease / 8)
+            began = self.clock.now()
             if began > self.good_until:
                 return  # Another run may have come and gone, and our plan is stale.
             try:
-                await self.cloud.records.rewrite(record, self._mark())
+                await self.driver.locks.rewrite(record, self._mark())
                 self._extend(began)
             except CloudError as error:
                 if error.failure is Failure.MISSING:
@@ -112,7 +114,7 @@ class _Lease:
     async def release(self) -> None:
         try:
             if self.claimed:
-                await remove_records(self.cloud, self._is_ours)
+                await remove_records(self.driver, self._is_ours)
         except CloudError as error:
             self.listener(f"The lease could not be freed ({error}). The next run takes it over.")
         else:
@@ -120,14 +122,14 @@ class _Lease:
 
     async def _living_rivals(self) -> list[Record]:
         rivals = []
-        for record in await self.cloud.records.fetch():
+        for record in await self.driver.locks.fetch():
             if record.mark.address != ADDRESS:
                 continue
             if self._is_ours(record.mark):
-                await self.cloud.records.remove(record)
-            elif is_dead(record):
+                await self.driver.locks.remove(record)
+            elif is_dead(record, self.clock):
                 self.listener(f"Taking over the lease of {holder(record)}, which has stopped.")
-                await self.cloud.records.remove(record)
+                await self.driver.locks.remove(record)
                 presence.forget(_token(record.mark))
                 self.took_over = True
             else:
@@ -145,18 +147,18 @@ class _Lease:
         user = "someone"
         with suppress(OSError, KeyError):
             user = getpass.getuser()
-        return self.cloud.owner.bare_mark(
+        return Owner(self.driver.fleet.name, self.driver.fleet.id or "").bare_mark(
             ADDRESS,
             token=self.token,
             holder=f"{user[:20]}@{socket.gethostname()[:30]}:{os.getpid()}",
-            until=str(int(time.time() + self.timing.lease) + 1),
+            until=str(int(self.clock.now() + self.timing.lease) + 1),
         )
 
     def _held_by(self, rival: Record) -> Problem:
         return Problem(
-            f"Another run is changing fleet {self.cloud.fleet.name}",
-            f"{holder(rival)} holds the lease, which lapses in {seconds_left(rival):.0f} s "
-            "unless it is renewed.",
+            f"Another run is changing fleet {self.driver.fleet.name}",
+            f"{holder(rival)} holds the lease, which lapses in "
+            f"{seconds_left(rival, self.clock):.0f} s unless it is renewed.",
             "Wait for it with --lock-timeout 10m. If it is dead, `fleetform unlock` frees it.",
         )
 

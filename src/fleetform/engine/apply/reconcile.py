@@ -5,47 +5,40 @@ from dataclasses import replace
 from typing import Any
 
 from fleetform.engine.calls import CloudError, Failure
-from fleetform.engine.cloud import Cloud, Kind, Update
+from fleetform.engine.kind import AnyKind, Update
 from fleetform.model.resource import Disk, Observed, Resource, State
 
 
-async def create(cloud: Cloud, desired: Resource) -> None:
-    kind = cloud.kinds[desired.address.kind]
-    made = await _send_once(cloud, kind, desired)
+async def create(kind: AnyKind, desired: Resource) -> None:
+    made = kind.run.made_early.pop(desired.address, None) or await _send_once(kind, desired)
     if isinstance(made, str):
         made = await kind.settled(made)
     elif made.state is State.BUSY:
         made = await kind.settled(made.id)
     if made.state is State.FAILED and isinstance(desired, Disk):
         # Only now is it certain to be empty; a later run would have to ask for consent.
-        await delete(cloud, made)
+        await delete(kind, made)
     # `ignore_changes` spares what exists. A new resource gets all that the file says.
-    await _converge(cloud, kind, replace(desired, ignored=frozenset()), made)
+    await _converge(kind, replace(desired, ignored=frozenset()), made)
 
 
-async def update(cloud: Cloud, desired: Resource, found: Observed[Resource]) -> None:
+async def update(kind: AnyKind, desired: Resource, found: Observed[Resource]) -> None:
     # The plan may be minutes old, and what others added since then must survive.
-    kind = cloud.kinds[desired.address.kind]
-    await _converge(cloud, kind, desired, await kind.settled(found.id))
+    await _converge(kind, desired, await kind.settled(found.id))
 
 
-async def delete(cloud: Cloud, found: Observed[Resource]) -> None:
-    timing = cloud.calls.timing
-    for attempt in range(timing.attempts):
-        try:
-            await cloud.kinds[found.address.kind].delete(found)
-            break
-        except CloudError as error:
-            if error.failure is not Failure.UNSURE or attempt == timing.attempts - 1:
-                raise
-            await asyncio.sleep(timing.pause(attempt))
-    if (live := cloud.live.get(found.address)) and live.id == found.id:
-        cloud.remember(found.address, None)
+async def delete(kind: AnyKind, found: Observed[Resource]) -> None:
+    run = kind.run
+    if found.container not in run.deletions:
+        await run.repeat(lambda: kind.delete(found))
+        run.listing.remove(kind, found.id)
+    if (live := run.live.get(found.address)) and live.id == found.id:
+        run.set_live(found.address, None)
 
 
-async def _send_once(cloud: Cloud, kind: Kind[Any], desired: Resource) -> str | Observed[Any]:
+async def _send_once(kind: AnyKind, desired: Resource) -> str | Observed[Any]:
     """Create; after a lost reply, look for the mark before sending the request again."""
-    timing, mark = cloud.calls.timing, cloud.owner.mark(desired)
+    timing, mark = kind.timing, kind.run.owner.mark(desired)
     attempt = 0
     while True:
         try:
@@ -61,14 +54,14 @@ async def _send_once(cloud: Cloud, kind: Kind[Any], desired: Resource) -> str | 
                 raise
 
 
-async def _converge(cloud: Cloud, kind: Kind[Any], desired: Resource, found: Observed[Any]) -> None:
+async def _converge(kind: AnyKind, desired: Resource, found: Observed[Any]) -> None:
     """Update until a fresh reading agrees with the file."""
-    owner, timing = cloud.owner, cloud.calls.timing
+    owner, timing = kind.run.owner, kind.timing
     answered = unanswered = 0
     while True:
         if found.state is State.FAILED:
             raise CloudError(kind.explain(desired, found))
-        cloud.remember(desired.address, found)
+        kind.run.set_live(desired.address, found)
         diffs = {d.name: d for d in owner.differences(desired, found) if not d.rule.replaces}
         mark = owner.mark(desired, found)
         if not diffs and mark == found.mark:

@@ -10,10 +10,12 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from fleetform.engine.calls import CloudError
-from fleetform.engine.cloud import Cloud
+from fleetform.engine.calls import CloudError, Timing
+from fleetform.engine.driver import AnyDriver
+from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
 from fleetform.spec.node import Node
+from fleetform.spec.settings.layout import Rollout
 
 _PROBE_SECONDS = 10
 
@@ -22,22 +24,22 @@ class GateError(CloudError):
     """A gate did not pass."""
 
 
-async def before(cloud: Cloud, node: Node) -> None:
-    if command := node.rollout.before:
+async def before(rollout: Rollout, values: dict[str, str]) -> None:
+    if command := rollout.before:
         try:
-            await asyncio.wait_for(_run(command, _values(cloud, node)), node.rollout.timeout)
+            await asyncio.wait_for(_run(command, values), rollout.timeout)
         except TimeoutError:
-            raise GateError(f"`before` did not end in {node.rollout.timeout:g} s") from None
+            raise GateError(f"`before` did not end in {rollout.timeout:g} s") from None
 
 
-async def ready(cloud: Cloud, node: Node) -> None:
+async def ready(rollout: Rollout, values: dict[str, str], timing: Timing) -> None:
     """Repeat the node's check until it passes, or its time is up."""
-    if node.rollout.ready is None:
+    if rollout.ready is None:
         return None
-    check = _check(node.rollout.ready, _values(cloud, node))
-    timing, began, last = cloud.calls.timing, time.monotonic(), "the check did not end"
+    check = _check(rollout.ready, values)
+    began, last = time.monotonic(), "the check did not end"
     with suppress(TimeoutError):
-        async with asyncio.timeout(node.rollout.timeout):
+        async with asyncio.timeout(rollout.timeout):
             while True:
                 try:
                     return await check()
@@ -45,14 +47,18 @@ async def ready(cloud: Cloud, node: Node) -> None:
                     last = str(error)
                 age = time.monotonic() - began
                 await asyncio.sleep(min(timing.poll_limit, max(timing.poll, age / 4)))
-    raise GateError(f"not ready after {node.rollout.timeout:g} s: {last}")
+    raise GateError(f"not ready after {rollout.timeout:g} s: {last}")
 
 
-def _values(cloud: Cloud, node: Node) -> dict[str, str]:
-    private, public = cloud.private_ips(node), cloud.node_outputs(node)["floating_ips"]
-    server = cloud.live.get(Address(node.key, "server"))
+def node_values(driver: AnyDriver, view: View[Any], node: Node) -> dict[str, str]:
+    """Return what a check is told about its node."""
+    private, public = (
+        driver.private_ips(view, node),
+        driver.node_outputs(view, node)["floating_ips"],
+    )
+    server = view.live.get(Address(node.key, "server"))
     return {
-        "fleet": cloud.fleet.name,
+        "fleet": view.fleet.name,
         "group": node.group or "",
         "node": node.key,
         "name": node.name,

@@ -2,38 +2,29 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
-from fleetform.engine import rolls, safety
-from fleetform.engine.compare import Owner
-from fleetform.engine.ownership import placed_zones, sort_out
+from fleetform.engine.owner import Owner
+from fleetform.engine.plan import safety
+from fleetform.engine.plan.ownership import sort_out
+from fleetform.engine.plan.plan import Plan
+from fleetform.engine.plan.rollout import add_rolls
+from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address, Lookup, natural
-from fleetform.model.plan import Action, Change, Diff, Intent, Observation, Plan
+from fleetform.model.plan import Action, Change, Diff, Intent
+from fleetform.model.problems import some_of
 from fleetform.model.resource import Disk, Machine, Observed, Resource, State, rules
-from fleetform.spec.node import Node
 
 # The note by which `--replace` outlives the run that asked for it.
 TAINTED = "doomed"
 
 
-def make_plan(
-    owner: Owner,
-    nodes: Mapping[str, Node],
-    resources: Iterable[Resource],
-    seen: Observation,
-    intent: Intent,
-) -> Plan:
-    """Return the changes. `resources` lists each one after those that it refers to."""
-    desired = {resource.address: resource for resource in resources}
-    found, duplicates = sort_out(seen.found)
-    zones = placed_zones(seen)
-    changes, retained = [], []
-    remade: set[Address] = set()
-
-    for address, resource in desired.items():
-        if change := _towards(owner, resource, found.get(address), remade, intent):
-            if change.action is Action.REPLACE:
-                remade.add(address)
-            changes.append(_keeping_zone(change, zones))
+def make_plan(snapshot: Snapshot[Any], resources: Iterable[Resource], intent: Intent) -> Plan:
+    """Return the changes that lead from the snapshot to these resources, and their rolls."""
+    desired, found = {resource.address: resource for resource in resources}, snapshot.live
+    towards = _all_towards(snapshot, desired, intent)
+    remade = {change.address for change in towards if change.action is Action.REPLACE}
+    changes, retained = [_keeping_zone(change, snapshot.zones) for change in towards], []
     for address, each in found.items():
         if address in desired:
             continue
@@ -42,28 +33,43 @@ def make_plan(
         else:
             changes.append(_delete(each, "destroy" if intent.destroy else "not in the file"))
     changes = _without_ignored(changes, desired)
-    for each in duplicates:
+    for each in sort_out(snapshot.observed)[1]:
         # A spare disk was never attached, or it would be the one that stays.
         spare = isinstance(each.resource, Disk) and not each.attached
         changes.append(_delete(replace(each, unused=each.unused or spare), "a duplicate"))
 
     plan = Plan(
-        fleet=owner.fleet,
-        observation=seen,
+        snapshot=snapshot,
         desired=desired,
-        found=found,
         changes=tuple(changes),
         retained=tuple(sorted(retained, key=lambda each: natural(str(each.address)))),
-        notes=seen.notes + _stale_lookups(desired, found, remade),
+        notes=snapshot.findings.notes + _stale_lookups(desired, found, remade),
         intent=intent,
     )
-    plan = rolls.add_rolls(plan, nodes)
+    plan = add_rolls(plan)
     return replace(plan, changes=tuple(sorted(plan.changes, key=_reading_order)))
 
 
 def is_rebuilt(resource: Resource) -> bool:
     """Whether replacing a node on request makes this resource afresh."""
     return isinstance(resource, Machine) or (isinstance(resource, Disk) and resource.boots)
+
+
+def _all_towards(
+    snapshot: Snapshot[Any], desired: Mapping[Address, Resource], intent: Intent
+) -> list[Change]:
+    """Compare each resource, and again those that refer to one that turns out to be replaced."""
+    changes: dict[Address, Change | None] = {}
+    remade: set[Address] = set()
+    pending = list(desired.values())
+    while pending:
+        for resource in pending:
+            found = snapshot.live.get(resource.address)
+            changes[resource.address] = _towards(snapshot.owner, resource, found, remade, intent)
+        new = {a for a, c in changes.items() if c and c.action is Action.REPLACE} - remade
+        remade |= new
+        pending = [each for each in desired.values() if new and each.references() & new]
+    return [change for change in changes.values() if change]
 
 
 def _towards(
@@ -128,7 +134,9 @@ def _without_ignored(changes: list[Change], desired: Mapping[Address, Resource])
         if not server or server.address in built or change.action is Action.UPDATE:
             return False
         resource = change.found.resource if change.found else change.desired
-        return resource is not None and (resource.deferred or resource.setting in server.ignored)
+        # The topology has settled which firewall rules such a node keeps.
+        ignored = server.ignored - {"allow"}
+        return resource is not None and (resource.deferred or resource.setting in ignored)
 
     return [change for change in changes if not is_ignored(change)]
 
@@ -150,7 +158,7 @@ def _stale_lookups(
                 if isinstance(old, Lookup) and old.id != new.id:
                     stale.setdefault(f"{name} {new}", []).append(address.node)
     return tuple(
-        f"{', '.join(nodes[:5])}{f' and {len(nodes) - 5} more' if nodes[5:] else ''}: built from "
+        f"{some_of(nodes, 5)}: built from "
         f"something other than today's {what}. Nothing is replaced; raise `generation` to rebuild."
         for what, nodes in stale.items()
     )

@@ -1,17 +1,17 @@
 """Put the changes that take nodes down into batches."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import replace
 
+from fleetform.engine.plan.plan import Plan, Roll
 from fleetform.model.address import Address, natural
-from fleetform.model.plan import ROLL, Action, Change, Plan, Roll
+from fleetform.model.plan import ROLL, Action, Change
 from fleetform.model.resource import Machine, State
-from fleetform.spec.node import Node
 
 
-def add_rolls(plan: Plan, nodes: Mapping[str, Node]) -> Plan:
-    resumed = {record.mark.address.node for record in plan.observation.recorded(ROLL)}
+def add_rolls(plan: Plan) -> Plan:
+    nodes = {} if plan.intent.destroy else plan.snapshot.nodes
+    resumed = {record.mark.address.node for record in plan.snapshot.recorded(ROLL)}
     going_down = {change.address.node for change in plan.changes if _takes_down(change, plan)}
     going_down &= nodes.keys()
     rolling = going_down | resumed
@@ -36,7 +36,8 @@ def add_rolls(plan: Plan, nodes: Mapping[str, Node]) -> Plan:
         size = min(nodes[key].rollout.batch for key in keys)
         batches = [tuple(rest[start : start + size]) for start in range(0, len(rest), size)]
         batches = [batch for batch in (first, unfinished, *batches) if batch]
-        rolls.append(Roll(group, tuple(batches), tuple(absent[group]), bool(first)))
+        rollouts = {key: nodes[key].rollout for key in (*keys, *absent[group])}
+        rolls.append(Roll(group, tuple(batches), rollouts, tuple(absent[group]), bool(first)))
 
     changes = _leaving_pools(plan, going_down)
     for key in resumed:

@@ -1,18 +1,18 @@
 """Decide whether what was found is this file's fleet, and where its nodes live."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
+from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address, natural
-from fleetform.model.marks import FORMAT
-from fleetform.model.plan import ROLL, Observation
-from fleetform.model.problems import FleetError, Problem
+from fleetform.model.marks import FORMAT, Mark
+from fleetform.model.problems import FleetError, Problem, some_of
 from fleetform.model.resource import Machine, Observed, Resource, State
 from fleetform.spec.fleet import Fleet
 
 
-def check_identity(fleet: Fleet, seen: Observation) -> None:
-    marks = [each.mark for each in seen.found] + [each.mark for each in seen.recorded(ROLL)]
+def check_identity(fleet: Fleet, marks: Sequence[Mark]) -> None:
     if newest := max((mark.format for mark in marks if mark.format > FORMAT), default=0):
         raise FleetError(
             Problem(
@@ -34,9 +34,10 @@ def check_identity(fleet: Fleet, seen: Observation) -> None:
         )
 
 
-def check_overlap(fleet: Fleet, nodes: Iterable[str], seen: Observation) -> None:
+def check_overlap(snapshot: Snapshot[Any]) -> None:
     """Without an id, a shared node is the only sign that file and cloud mean the same fleet."""
-    servers = [each for each in seen.found if isinstance(each.resource, Machine)]
+    fleet, nodes = snapshot.fleet, snapshot.nodes
+    servers = [each for each in snapshot.observed if isinstance(each.resource, Machine)]
     if fleet.id or not servers:
         return
     known = {*nodes, *(node for group in fleet.groups.values() for node in group.retired)}
@@ -47,8 +48,7 @@ def check_overlap(fleet: Fleet, nodes: Iterable[str], seen: Observation) -> None
     raise FleetError(
         Problem(
             f"This may be another fleet called {fleet.name}",
-            f"The cloud has {', '.join(names[:5])}{', ...' if names[5:] else ''}; "
-            "this file shares no node with it and has no id.",
+            f"The cloud has {some_of(names, 5)}; this file shares no node with it and has no id.",
             "Give this fleet another name. If the two are the same fleet, keep one of its "
             "nodes, or its group with `count: 0`, for one apply; or run `fleetform destroy` first.",
             fleet.locate("fleet"),
@@ -56,16 +56,13 @@ def check_overlap(fleet: Fleet, nodes: Iterable[str], seen: Observation) -> None
     )
 
 
-def placed_zones(seen: Observation) -> dict[str, str]:
-    """Return each node's zone, by the word of its server, its roll or its other resources."""
-    zones = {f.address.node: home for f in seen.found if (home := f.mark.notes.get("home"))}
-    for record in seen.recorded(ROLL):
-        if zone := record.mark.notes.get("zone"):
-            zones[record.mark.address.node] = zone
-    for each in seen.found:
-        if isinstance(each.resource, Machine) and each.resource.zone:
-            zones[each.address.node] = each.resource.zone
-    return zones
+def placed_zones(
+    marks: Iterable[Mark], rolls: Iterable[Mark], servers: Mapping[str, str | None]
+) -> dict[str, str]:
+    """Return each node's zone: its server's, or else the one that its roll or its parts note."""
+    zones = {mark.address.node: home for mark in marks if (home := mark.notes.get("home"))}
+    zones |= {mark.address.node: zone for mark in rolls if (zone := mark.notes.get("zone"))}
+    return zones | {node: zone for node, zone in servers.items() if zone}
 
 
 def sort_out(

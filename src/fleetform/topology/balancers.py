@@ -1,27 +1,58 @@
-"""Balancer ports that never move."""
+"""From `load_balancers` to frontends: each port of a balancer, and the nodes behind it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
-from fleetform.engine.cloud import Cloud
 from fleetform.model.address import Address
 from fleetform.model.problems import FleetError, Problem
 from fleetform.spec.fleet import Fleet
+from fleetform.spec.node import Node
+from fleetform.spec.settings.balancer import Health, PerNode, Service
+
+# A port for each (per_node entry, node) of one balancer.
+Ports = Mapping[tuple[str, str], int]
 
 
-def node_ports(cloud: Cloud, node: str) -> dict[str, int]:
-    """Return the `lb_ports` output, where a node's own listeners have the key BALANCER/ENTRY."""
-    balancers = cloud.fleet.load_balancers.items()
-    keys = (f"{name}/{label}" for name, balancer in balancers for label in balancer.per_node)
-    listeners = {key: cloud.live.get(Address(node, "listener", key)) for key in keys}
-    return {key: found.resource.port for key, found in listeners.items() if found}
+@dataclass(frozen=True)
+class Frontend:
+    """One port of a balancer: a service, or one node's port of a `per_node` entry."""
+
+    balancer: str
+    label: str  # The entry's name.
+    entry: PerNode | Service
+    port: int
+    node: str  # Empty for a service.
+    targets: tuple[Node, ...]
+
+    @property
+    def key(self) -> str:
+        return f"{self.balancer}/{self.label}"
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        """Where the entry is in the file."""
+        return "load_balancers", self.balancer, "per_node" if self.node else "services", self.label
+
+    @property
+    def health(self) -> Health | None:
+        return self.entry.health if isinstance(self.entry, Service) else None
+
+    def address(self, kind: str) -> Address:
+        return Address(self.node, kind, self.key)
 
 
-def assign_ports(
-    fleet: Fleet,
-    balancer: str,
-    held: Mapping[tuple[str, str], int],
-    foreign: frozenset[int] = frozenset(),
-) -> dict[tuple[str, str], int]:
+def frontends(fleet: Fleet, nodes: Mapping[str, Node], name: str, ports: Ports) -> list[Frontend]:
+    """Return a balancer's services, then its nodes' own ports."""
+    settings, made = fleet.load_balancers[name], []
+    for label, service in settings.services.items():
+        targets = tuple(nodes[key] for key in fleet.targets(service.targets))
+        made.append(Frontend(name, label, service, service.port, "", targets))
+    for (label, key), port in ports.items():
+        made.append(Frontend(name, label, settings.per_node[label], port, key, (nodes[key],)))
+    return made
+
+
+def assign_ports(fleet: Fleet, balancer: str, held: Ports, foreign: Collection[int]) -> Ports:
     """Return a port for each (per_node entry, node) of a balancer.
 
     `held` has the ports as read back from the balancer, and `foreign` those of others' listeners.

@@ -1,12 +1,12 @@
 """Reasons to refuse a plan before anything is written."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from fleetform.engine.cloud import Cloud
+from fleetform.engine.plan.plan import Plan
 from fleetform.model.address import natural
-from fleetform.model.plan import Action, Change, Plan
-from fleetform.model.problems import FleetError, Location, Problem
+from fleetform.model.plan import Action, Change
+from fleetform.model.problems import FleetError, Location, Problem, some_of
 from fleetform.model.resource import Observed, Protectable, Resource, State, rules, unresolved
 from fleetform.spec.node import Node
 
@@ -16,18 +16,15 @@ def is_kept(found: Observed[Resource]) -> bool:
     return "keep" in found.mark.notes and not found.unused and found.state is not State.GOING
 
 
-def check(plan: Plan, cloud: Cloud) -> None:
+def check(plan: Plan, cloud_problems: Callable[[Change], Iterable[Problem]]) -> None:
     problems: list[Problem] = []
     for change in plan.changes:
-        node = cloud.nodes.get(change.address.node)
-        if change.desired:
-            problems += cloud.kinds[change.address.kind].check(change)
-        if change.removes and change.found:
-            problems += cloud.kinds[change.address.kind].check_removal(change)
+        node = plan.snapshot.nodes.get(change.address.node)
+        problems += cloud_problems(change)
         problems += _unresolved(change)
         problems += _impossible(change, node)
         problems += _forbidden(change, node, plan.intent.delete_data)
-        problems += _taken(change, node, plan.observation.taken)
+        problems += _taken(change, node, plan.snapshot.findings.taken)
     if problems:
         raise FleetError(*problems)
 
@@ -40,7 +37,7 @@ def check_consent(plan: Plan) -> None:
         raise FleetError(
             Problem(
                 "This plan deletes or replaces servers",
-                f"Affected: {', '.join(names[:8])}{', ...' if names[8:] else ''}.",
+                f"Affected: {some_of(names, 8)}.",
                 "Add --allow-destroy to agree to that. Nothing was changed.",
             )
         )
@@ -74,7 +71,7 @@ def needs(plan: Plan) -> dict[str, int]:
 
 
 def _place(node: Node | None, setting: str) -> Location | None:
-    return node.locate(*filter(None, [setting])) if node else None
+    return node.locate(*filter(None, setting.split("."))) if node else None
 
 
 def _unresolved(change: Change) -> Iterator[Problem]:

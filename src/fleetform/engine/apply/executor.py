@@ -2,25 +2,37 @@
 
 import asyncio
 import time
+from typing import Any
 
-from fleetform.engine import converge, gates
+from fleetform.engine.apply import health, reconcile
+from fleetform.engine.apply.records import add_record, remove_records
 from fleetform.engine.calls import CloudError, log
-from fleetform.engine.cloud import Cloud
-from fleetform.engine.order import Step
-from fleetform.engine.planner import TAINTED, is_rebuilt
-from fleetform.engine.records import add_record, remove_records
+from fleetform.engine.driver import AnyDriver
+from fleetform.engine.kind import AnyKind
+from fleetform.engine.plan.plan import Plan
+from fleetform.engine.plan.planner import TAINTED, is_rebuilt
+from fleetform.engine.plan.steps import Before, Begin, Create, Delete, Finish, Ready, Step, Update
+from fleetform.engine.run import Run
 from fleetform.model.address import Address
 from fleetform.model.events import Event, Listener, Outcome, Phase
-from fleetform.model.plan import ROLL, Action, Plan
+from fleetform.model.plan import ROLL, Action
 from fleetform.model.problems import FleetError
 from fleetform.model.resource import Machine, Observed, State
 from fleetform.model.values import digest
 
 
-class Applier:
-    def __init__(self, cloud: Cloud, plan: Plan, listener: Listener, outcome: Outcome) -> None:
-        self.cloud, self.plan, self.listener, self.outcome = cloud, plan, listener, outcome
-        self.records = {r.mark.address: r for r in plan.observation.recorded(ROLL)}
+class Executor:
+    def __init__(
+        self,
+        driver: AnyDriver,
+        run: Run[Any, Any],
+        plan: Plan,
+        listener: Listener,
+        outcome: Outcome,
+    ) -> None:
+        self.driver, self.run, self.plan = driver, run, plan
+        self.listener, self.outcome = listener, outcome
+        self.records = {r.mark.address: r for r in plan.snapshot.recorded(ROLL)}
         # Each step's result is None, or the failure that stopped it.
         self.tasks: dict[Step, asyncio.Task[Step | None]] = {}
 
@@ -36,15 +48,13 @@ class Applier:
             and is_rebuilt(change.found.resource)
         ]
         for found in sorted(chosen, key=lambda found: isinstance(found.resource, Machine)):
-            kind = self.cloud.kinds[found.address.kind]
-            await kind.write_mark(found, found.mark.noting(**{TAINTED: "yes"}))
+            await self._kind(found.address).write_mark(found, found.mark.noting(**{TAINTED: "yes"}))
 
-    async def run(self, steps: list[Step]) -> None:
-        """`steps` lists each one after those that it waits for."""
-        for step in steps:
+    async def execute(self) -> None:
+        for step in self.plan.steps:
             self._tell("queued", step)
         async with asyncio.TaskGroup() as group:
-            for step in steps:
+            for step in self.plan.steps:
                 self.tasks[step] = group.create_task(self._attempt(step))
 
     async def _attempt(self, step: Step) -> Step | None:
@@ -73,41 +83,44 @@ class Applier:
         self.outcome.failed += self._tell("failed", step, message, time.monotonic() - began)
         return step
 
-    async def _perform(self, step: Step) -> None:
-        change = step.change
-        if change is None:
-            if step.verb:
-                await self._stage(step.verb, step.address)
-        elif step.verb == "delete" and change.found:
-            await converge.delete(self.cloud, change.found)
-        elif step.verb == "update" and change.desired and change.found:
-            await converge.update(self.cloud, change.desired, change.found)
-        elif change.desired:
-            await converge.create(self.cloud, change.desired)
+    def _kind(self, address: Address) -> AnyKind:
+        return self.run.get(self.driver.kind(address.kind))
 
-    async def _stage(self, verb: str, address: Address) -> None:
-        cloud = self.cloud
-        cloud.calls.fence()
-        server: Observed[Machine] | None = cloud.live.get(Address(address.node, "server"))
+    async def _perform(self, step: Step) -> None:
+        match step:
+            case Create():
+                await reconcile.create(self._kind(step.address), step.desired)
+            case Update():
+                await reconcile.update(self._kind(step.address), step.desired, step.found)
+            case Delete():
+                await reconcile.delete(self._kind(step.address), step.found)
+            case Begin() | Before() | Ready() | Finish():
+                await self._stage(step)
+
+    async def _stage(self, step: Begin | Before | Ready | Finish) -> None:
+        run, address = self.run, step.address
+        run.fence.check()
+        server: Observed[Machine] | None = run.live.get(Address(address.node, "server"))
         identity = digest(server.id, "") if server else ""
-        if verb == "finish":
-            await remove_records(cloud, lambda mark: mark.address == address)
-        elif verb == "begin" and address not in self.records:
-            zone = (server and server.resource.zone) or ""
-            mark = cloud.owner.bare_mark(address, zone=zone, server=identity)
-            self.records[address] = (await add_record(cloud, mark))[0]
+        if isinstance(step, Finish):
+            await remove_records(self.driver, lambda mark: mark.address == address)
+        elif isinstance(step, Begin):
+            if address not in self.records:
+                zone = (server and server.resource.zone) or ""
+                mark = run.owner.bare_mark(address, zone=zone, server=identity)
+                self.records[address] = (await add_record(self.driver, mark))[0]
         elif server and server.state is not State.FAILED and server.resource.running:
-            node = cloud.nodes[address.node]
-            if verb == "ready":
-                await gates.ready(cloud, node)
+            values = health.node_values(self.driver, run, run.nodes[address.node])
+            if isinstance(step, Ready):
+                await health.ready(step.rollout, values, run.timing)
             # A successor that never became ready has nothing to hand over.
-            elif verb == "before" and self.records[address].mark.notes.get("server") == identity:
-                await gates.before(cloud, node)
+            elif self.records[address].mark.notes.get("server") == identity:
+                await health.before(step.rollout, values)
 
     def _tell(self, phase: Phase, step: Step, message: str = "", seconds: float = 0) -> list[Event]:
         """Report a step, and return its event; junctions have none."""
         if not step.verb:
             return []
-        event = Event(phase, step.address, step.verb, self.cloud.fleet.redact(message), seconds)
+        event = Event(phase, step.address, step.verb, self.run.fleet.redact(message), seconds)
         self.listener(event)
         return [event]

@@ -5,17 +5,17 @@ import time
 from collections.abc import Callable
 
 from fleetform.engine.calls import CloudError, Failure
-from fleetform.engine.cloud import Cloud
+from fleetform.engine.driver import AnyDriver
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Record
 
 
-async def add_record(cloud: Cloud, mark: Mark) -> list[Record]:
+async def add_record(driver: AnyDriver, mark: Mark) -> list[Record]:
     """Add a record; return those at its address, ours or a rival's, once a listing shows any."""
-    timing = cloud.calls.timing
+    timing = driver.calls.timing
     for _ in range(timing.attempts):
         try:
-            await cloud.records.add(mark)
+            await driver.locks.add(mark)
             timeout = 6 * timing.settle
         except CloudError as error:
             if error.failure is not Failure.UNSURE:
@@ -23,7 +23,7 @@ async def add_record(cloud: Cloud, mark: Mark) -> list[Record]:
             timeout = timing.settle
         deadline = time.monotonic() + timeout
         while True:
-            if seen := [r for r in await cloud.records.fetch() if r.mark.address == mark.address]:
+            if seen := [r for r in await driver.locks.fetch() if r.mark.address == mark.address]:
                 return seen
             if time.monotonic() > deadline:
                 break
@@ -31,8 +31,8 @@ async def add_record(cloud: Cloud, mark: Mark) -> list[Record]:
     raise CloudError(f"the record {mark.address} never appeared in the cloud's listings")
 
 
-async def remove_records(cloud: Cloud, chosen: Callable[[Mark], bool]) -> list[Record]:
-    records = [record for record in await cloud.records.fetch() if chosen(record.mark)]
+async def remove_records(driver: AnyDriver, chosen: Callable[[Mark], bool]) -> list[Record]:
+    records = [record for record in await driver.locks.fetch() if chosen(record.mark)]
     for record in records:
-        await cloud.records.remove(record)
+        await driver.locks.remove(record)
     return records

@@ -1,0 +1,120 @@
+"""What the engine asks of a cloud."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Generic
+
+from fleetform.engine.calls import Calls
+from fleetform.engine.kind import AnyKind
+from fleetform.engine.listing import Doc, Listing, MutableListing
+from fleetform.engine.run import ClientT
+from fleetform.engine.snapshot import CatalogT, Findings, Snapshot, View
+from fleetform.model.marks import Mark
+from fleetform.model.plan import Record
+from fleetform.model.reference import Reference
+from fleetform.model.resource import Resource
+from fleetform.spec.fleet import Fleet
+from fleetform.spec.node import Node
+
+
+class LockStore(ABC):
+    """Keeps records: marks on empty objects, which hold the lease and the state of a roll.
+
+    All of its calls are urgent.
+    """
+
+    # What one record takes of each quota.
+    usage: Mapping[str, int] = {}
+
+    @abstractmethod
+    async def fetch(self) -> list[Record]:
+        """Return the records that bear the fleet's name."""
+
+    @abstractmethod
+    async def add(self, mark: Mark) -> None:
+        """Make a record. Where names are unique and this address is taken, do nothing."""
+
+    @abstractmethod
+    async def rewrite(self, record: Record, mark: Mark) -> None:
+        """Replace a record's mark; fail as MISSING if that very record is gone."""
+
+    @abstractmethod
+    async def remove(self, record: Record) -> None:
+        """Delete that very record, never a successor of the same name. Safe to repeat."""
+
+
+class Driver(ABC, Generic[ClientT, CatalogT]):
+    """One cloud. An instance holds clients and credentials, and nothing that it has listed.
+
+    The static methods are pure: they need no instance, and make no request.
+    """
+
+    # Where one kind is found only by way of another, it comes after that one.
+    kinds: ClassVar[Sequence[type[AnyKind]]]
+    # Outputs that are null unless the user asks for secrets.
+    secret_outputs: ClassVar[tuple[str, ...]] = ()
+    client: ClientT
+    locks: LockStore
+
+    def __init__(self, fleet: Fleet, calls: Calls, sandbox: str | None) -> None:
+        """Set `client` and `locks`. Given a sandbox's URL, read no credential and no proxy."""
+        self.fleet, self.calls = fleet, calls
+
+    @classmethod
+    def kind(cls, name: str) -> type[AnyKind]:
+        return next(kind for kind in cls.kinds if kind.name == name)
+
+    @abstractmethod
+    def close(self) -> None:
+        """Drop the connections."""
+
+    # Observing, in the order of the calls.
+
+    @abstractmethod
+    async def list_all(self, listing: MutableListing) -> Sequence[Record]:
+        """List every kind in bulk, and return the records. A failed or partial listing raises."""
+
+    @staticmethod
+    @abstractmethod
+    def zone_of(server: Doc) -> str | None: ...
+
+    @abstractmethod
+    async def resolve(self, references: Sequence[Reference], listing: Listing) -> CatalogT:
+        """Look up what the file names, and whatever else parsing the listing needs."""
+
+    @abstractmethod
+    async def inspect(self, view: View[CatalogT]) -> Findings:
+        """Say where the fleet is, and what of other people's stands in its way."""
+
+    # Planning.
+
+    @staticmethod
+    @abstractmethod
+    def build(snapshot: Snapshot[CatalogT]) -> Iterable[Resource]:
+        """Translate `snapshot.topology` into the desired resources, in any order."""
+
+    @abstractmethod
+    async def free_quota(
+        self, names: Collection[str], snapshot: Snapshot[CatalogT]
+    ) -> tuple[Mapping[str, int], list[str]]:
+        """Return what is free of the limited quotas, and a warning for each closed to us."""
+
+    # Outputs.
+
+    @staticmethod
+    @abstractmethod
+    def private_ips(view: View[CatalogT], node: Node) -> list[str]:
+        """Return the first address of each NIC that has one, in the file's order."""
+
+    @staticmethod
+    @abstractmethod
+    def node_outputs(view: View[CatalogT], node: Node) -> dict[str, Any]:
+        """Return floating_ips, root_volume_id, lb_ports and the cloud's own outputs."""
+
+    @staticmethod
+    @abstractmethod
+    def balancer_outputs(view: View[CatalogT], name: str) -> dict[str, Any] | None:
+        """Return at least `address`, if the balancer exists."""
+
+
+AnyDriver = Driver[Any, Any]

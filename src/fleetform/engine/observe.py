@@ -1,0 +1,55 @@
+"""Lists a cloud, and makes a snapshot of what it has."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from fleetform.engine.driver import AnyDriver
+from fleetform.engine.kind import AnyKind
+from fleetform.engine.listing import MutableListing
+from fleetform.engine.plan.ownership import check_identity, placed_zones, sort_out
+from fleetform.engine.snapshot import Snapshot, View
+from fleetform.model.marks import Mark
+from fleetform.model.plan import ROLL
+from fleetform.model.resource import Observed, Resource
+from fleetform.topology.references import references
+
+
+async def observe(
+    driver: AnyDriver, assume: Mapping[str, Mark] = {}, *, any_id: bool = False
+) -> Snapshot[Any]:
+    """`assume` has marks, by id, to read as if they were written.
+
+    Unless `any_id` is set, another fleet of the same name is an error.
+    """
+    fleet = driver.fleet
+    listing = MutableListing(fleet.name, assume)
+    records = await driver.list_all(listing)
+    marks = [mark for kind in driver.kinds for mark in listing.marks(kind.name).values()]
+    rolls = [record.mark for record in records if record.mark.address.kind == ROLL]
+    if not any_id:
+        check_identity(fleet, marks + rolls)
+    servers = {mark.address.node: driver.zone_of(doc) for doc, mark in listing.ours("server")}
+    zones = placed_zones(marks, rolls, servers)
+    nodes = fleet.nodes(zones)
+    catalog = await driver.resolve(references(fleet, nodes), listing)
+    view = View(fleet=fleet, nodes=nodes, listing=listing, catalog=catalog)
+    observed = parse_all(driver.kinds, view)
+    view = replace(view, live=sort_out(observed)[0])
+    return Snapshot(
+        fleet=fleet,
+        nodes=nodes,
+        listing=listing,
+        catalog=catalog,
+        live=view.live,
+        observed=observed,
+        records=records,
+        zones=zones,
+        findings=await driver.inspect(view),
+    )
+
+
+def parse_all(kinds: Iterable[type[AnyKind]], view: View[Any]) -> list[Observed[Resource]]:
+    return [
+        kind.parse(doc, mark, view) for kind in kinds for doc, mark in view.listing.ours(kind.name)
+    ]

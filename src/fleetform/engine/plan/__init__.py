@@ -1,0 +1,1 @@
+"""Planning: pure functions from a snapshot and the desired resources to a plan."""

@@ -1,0 +1,74 @@
+"""The state of one apply: the only object that changes while a plan is carried out."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from fleetform.engine.calls import Calls, CloudError, Failure, Fence, Timing
+from fleetform.engine.listing import MutableListing
+from fleetform.engine.snapshot import CatalogT, View
+from fleetform.model.address import Address, Ref
+from fleetform.model.plan import Change
+from fleetform.model.resource import Machine, Observed
+
+ClientT = TypeVar("ClientT")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Run(View[CatalogT], Generic[ClientT, CatalogT]):
+    """Begins as a copy of the plan's snapshot. Its `listing` and `live` are kept current."""
+
+    listing: MutableListing
+    live: dict[Address, Observed[Any]]
+    client: ClientT
+    calls: Calls
+    fence: Fence
+    # What the plan deletes or replaces, by id, which tells a duplicate from the twin that stays.
+    deletions: Mapping[str, Change]
+    read_peers: Callable[[View[CatalogT]], Mapping[str, Any]]
+    # Resources that the request for another one has made too, until their own steps take them.
+    made_early: dict[Address, Observed[Any]] = field(default_factory=dict)
+    _cache: dict[object, Any] = field(default_factory=dict)
+
+    @property
+    def timing(self) -> Timing:
+        return self.calls.timing
+
+    def get(self, make: Callable[[Any], T]) -> T:
+        """Return this run's one instance of a class that is built from a run, such as a Kind."""
+        if make not in self._cache:
+            self._cache[make] = make(self)
+        instance: T = self._cache[make]
+        return instance
+
+    def id_of(self, ref: Ref) -> str:
+        if not isinstance(ref, Address):
+            return ref.id
+        if ref not in self.live:
+            raise CloudError(f"{ref} does not exist")
+        return self.live[ref].id
+
+    def set_live(self, address: Address, found: Observed[Any] | None) -> None:
+        if found:
+            self.live[address] = found
+        else:
+            self.live.pop(address, None)
+        if address.kind != "server":
+            self._cache.pop(self.read_peers, None)
+
+    def user_data(self, server: Machine) -> str | None:
+        """Return what a server boots with, given its peers' addresses as they are now."""
+        return server.render_user_data(lambda: self.get(self.read_peers))
+
+    async def repeat(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Do something that is safe to do twice, and do it again while replies get lost."""
+        for attempt in range(self.timing.attempts - 1):
+            try:
+                return await work()
+            except CloudError as error:
+                if error.failure is not Failure.UNSURE:
+                    raise
+            await asyncio.sleep(self.timing.pause(attempt))
+        return await work()

@@ -1,0 +1,83 @@
+"""What the cloud had when it was listed. Nothing changes a snapshot once it is made."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from fleetform.engine.listing import Listing
+from fleetform.engine.owner import Owner
+from fleetform.model.address import Address
+from fleetform.model.plan import Record, Target
+from fleetform.model.resource import Observed, Resource
+from fleetform.spec.fleet import Fleet
+from fleetform.spec.node import Node
+from fleetform.topology.topology import Topology
+
+CatalogT = TypeVar("CatalogT")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class View(Generic[CatalogT]):
+    """The fleet and its cloud, as a driver's pure functions see them: a Snapshot, or a Run."""
+
+    fleet: Fleet
+    nodes: Mapping[str, Node]  # Each in its zone.
+    listing: Listing
+    catalog: CatalogT  # The images, networks and so on that the file names.
+    # The one resource that stands for each address, duplicates aside.
+    live: Mapping[Address, Observed[Any]] = field(default_factory=dict)
+
+    @cached_property
+    def owner(self) -> Owner:
+        return Owner(self.fleet.name, self.fleet.id or "")
+
+    def node_ports(self, node: str) -> dict[str, int]:
+        """Return the ports of a node's own listeners, by BALANCER/ENTRY."""
+        balancers = self.fleet.load_balancers.items()
+        keys = (f"{name}/{label}" for name, balancer in balancers for label in balancer.per_node)
+        listeners = {key: self.live.get(Address(node, "listener", key)) for key in keys}
+        return {key: found.resource.port for key, found in listeners.items() if found}
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a driver reports beside the fleet's own resources."""
+
+    target: Target
+    # A claim (see Resource.claims) -> the foreign resource that holds it, in words.
+    taken: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    # As in Topology.
+    reserved_ports: Mapping[Address, int] = field(default_factory=dict)
+    foreign_ports: Mapping[str, Collection[int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Snapshot(View[CatalogT]):
+    findings: Findings
+    observed: Sequence[Observed[Resource]] = ()  # All that bears the fleet's mark.
+    records: Sequence[Record] = ()
+    zones: Mapping[str, str] = field(default_factory=dict)  # Where nodes are, or last were.
+
+    @property
+    def target(self) -> Target:
+        return self.findings.target
+
+    def recorded(self, kind: str) -> list[Record]:
+        return [record for record in self.records if record.mark.address.kind == kind]
+
+    @cached_property
+    def topology(self) -> Topology:
+        return Topology(
+            self.fleet,
+            self.nodes,
+            existing=frozenset(address.node for address in self.live if address.kind == "server"),
+            held_ports={
+                address: found.resource.port
+                for address, found in self.live.items()
+                if address.kind == "listener" and address.node
+            },
+            reserved_ports=self.findings.reserved_ports,
+            foreign_ports=self.findings.foreign_ports,
+        )
