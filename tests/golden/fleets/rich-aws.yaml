@@ -1,0 +1,62 @@
+# Most of what a file can ask of AWS.
+fleet: rich
+id: 3f9a
+cloud: aws
+region: us-east-1
+vars: {env: staging}
+
+defaults:
+  flavor: t3.small
+  image: ami-0aaaaaaa
+  metadata: {env: "{{ vars.env }}", role: "{{ node }}"}
+  nics: [{subnet: front}]
+
+groups:
+  app:
+    count: 2
+    retired: [2]
+    zones: [us-east-1a, us-east-1b]
+    server_group: spread
+    allow:
+      - {port: 22, from: [192.0.2.0/24, db]}
+      - {port: 8000-8100, from: [app]}
+      - {protocol: icmp, from: [db]}
+    user_data_template: |
+      #!/bin/sh
+      echo {{ node }} in {{ zone }} of {{ vars.env }}
+      echo db={{ nodes.db.ip }} gate={{ load_balancers.gate.address }}
+      echo{% for peer in groups.app %} {{ peer.name }}={{ peer.ip }}{% endfor %}
+
+nodes:
+  db:
+    zone: us-east-1a
+    protect: true
+    generation: 2
+    boot_volume: {size: 30}
+    volumes:
+      data: {size: 10}
+      logs: {size: 20, type: gp3}
+    allow: [{port: 5432, from: [app]}]
+    ssh_keys:
+      ops: "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA/AB5XqPcWu8WvqBu/C9+mHO8oTHeKw/Ci/3R48MFRV example"
+    user_data: |
+      #!/bin/sh
+      echo "${HOME}" é
+    floating_ip: true
+    key_pair: ops
+    iam_instance_profile: node
+    imds: {hop_limit: 2}
+    nics:
+      - {subnet: front, description: the front}
+      - {subnet: back}
+      - {subnet: admin, hotplug: true}
+
+load_balancers:
+  gate:
+    subnet: front
+    floating_ip: true
+    allow: [192.0.2.0/24]
+    per_node:
+      ssh: {targets: [app, db], first_port: 2200, target_port: 22}
+    services:
+      web: {targets: [app], port: 80, target_port: 8080, health: {http: /healthz}}
