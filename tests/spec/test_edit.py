@@ -7,6 +7,7 @@ import pytest
 from fleetform.model.problems import FleetError
 from fleetform.spec import load
 from fleetform.spec.edit import remove, scale
+from fleetform.spec.source import read_source
 
 
 def tail(path):
@@ -151,3 +152,12 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(files, monkeypatch)
         scale([path], "a", 2)
 
     assert (tail(path), os.listdir()) == ("groups: {a: {count: 1}}", ["fleet.yaml"])
+
+
+@pytest.mark.parametrize("mark", ["", "\N{BYTE ORDER MARK}"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_every_encoding_is_read_and_written_back_as_it_was(files, encoding, mark):
+    source = read_source(files.write(f"{mark}a: é😀\r\n".encode(encoding)))
+
+    assert source.text == "a: é😀\r\n"
+    assert source.encode("b: ø") == f"{mark}b: ø".encode(encoding)

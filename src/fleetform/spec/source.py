@@ -2,20 +2,11 @@
 
 import codecs
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fleetform.model.problems import FleetError, Location, Problem, suggest
 from fleetform.spec.limits import MAX_FILE_BYTES
-
-# UTF-32 comes first, since its mark begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
 
 
 @dataclass(frozen=True)
@@ -24,10 +15,13 @@ class Source:
 
     text: str
     encoding: str
-    mark: bytes
+    data: bytes = field(repr=False)
 
     def encode(self, text: str) -> bytes:
-        return self.mark + text.encode(self.encoding)
+        if self.encoding in ("utf-16", "utf-32"):  # These would write this machine's byte order.
+            order = "le" if self.data.startswith(codecs.BOM_LE) else "be"
+            return f"\N{BYTE ORDER MARK}{text}".encode(f"{self.encoding}-{order}")
+        return text.encode(self.encoding)
 
 
 def read_text(path: str | Path, limit: int = MAX_FILE_BYTES) -> str:
@@ -37,16 +31,14 @@ def read_text(path: str | Path, limit: int = MAX_FILE_BYTES) -> str:
 
 def read_source(path: str | Path, limit: int = MAX_FILE_BYTES) -> Source:
     data = _read_bytes(Path(path), limit)
-    mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
-    encoding = _MARKS.get(mark) or json.detect_encoding(data)
-    data = data.removeprefix(mark)
+    encoding = json.detect_encoding(data)
     try:
-        return Source(data.decode(encoding), encoding, mark)
+        return Source(data.decode(encoding), encoding, data)
     except UnicodeDecodeError as error:
-        lines = data[: error.start].decode(encoding, "replace").split("\n")
+        lines = error.object[: error.start].decode(encoding, "replace").split("\n")
         raise FleetError(
             Problem(
-                f"The file is not {encoding.upper()} text",
+                f"The file is not {error.encoding.upper()} text",
                 "It is in an older encoding, is cut off, or is not text at all.",
                 "Save it as UTF-8.",
                 Location(str(path), len(lines), len(lines[-1]) + 1),
