@@ -3,13 +3,20 @@
 Loading the file gives each machine exactly the settings that went in.
 """
 
+import io
 import json
 import re
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
 from fleetform.spec.members import natural_order
 from fleetform.spec.settings.base import KeyPath
@@ -277,14 +284,22 @@ def escaped(text: str) -> str:
     return re.sub(r"\{[{%#]+|\{\Z|\{?\r", lambda found: f"{{{{ {found[0]!r} }}}}", text)
 
 
-# YAML. It is written here because no library lays out flow style and comments as a person does.
+# YAML. ruamel writes it; this chooses the style of each value.
 
 _BARE = re.compile(
     r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z_/][\w./@+=-]*( [\w./@+=-]+)*"
     r"|[0-9]+(\.[0-9]+){3}(/[0-9]+)?|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
     re.ASCII | re.IGNORECASE,
 )
+"""Text that every version of YAML reads as text without quotes."""
 _FREE_MAPS = ("metadata", "labels", "vars", "ssh_keys", "ports")
+
+
+class _Representer(RoundTripRepresenter):
+    """Spells out null, which ruamel leaves blank."""
+
+
+_Representer.add_representer(type(None), SafeRepresenter.represent_none)
 
 
 def _document(document: Settings, comments: Mapping[KeyPath, Sequence[str]]) -> str:
@@ -296,40 +311,65 @@ def _document(document: Settings, comments: Mapping[KeyPath, Sequence[str]]) -> 
         placed[path[:depth]].update(dict.fromkeys(texts))
     opened = {path[:end] for path, texts in placed.items() if texts for end in range(len(path))}
 
-    def above(path: KeyPath, indent: str) -> list[str]:
-        return [line for text in placed.get(path, ()) for line in comment_lines(text, indent)]
-
-    lines = above((), "")
+    root = _styled(document, (), opened)
     for key, value in document.items():
-        lines += [""] if isinstance(value, dict) else []
-        lines += _entry((key,), value, "", above, opened)
-    return "\n".join(lines) + "\n"
+        if isinstance(value, dict):
+            root.yaml_set_comment_before_after_key(key, before="\n")
+    for path, notes in placed.items():
+        lines = [line[2:] or " " for note in notes for line in comment_lines(note)]
+        if path and lines:
+            holder = root.mlget(list(path[:-1])) if path[:-1] else root
+            holder.yaml_set_comment_before_after_key(
+                path[-1], before="\n".join(lines), indent=2 * len(path[:-1])
+            )
+    yaml, text = YAML(), io.StringIO()
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.Representer = _Representer
+    yaml.brace_single_entry_mapping_in_flow_sequence = True
+    yaml.width = sys.maxsize  # A long text is not folded.
+    text.writelines(f"{line}\n" for note in placed.get((), ()) for line in comment_lines(note))
+    yaml.dump(root, text)
+    return text.getvalue()
 
 
-def _entry(
-    path: KeyPath,
-    value: Any,
-    indent: str,
-    above: Callable[[KeyPath, str], list[str]],
-    opened: set[KeyPath],
-    sign: str = "",
-) -> list[str]:
-    """Return the lines of a map's entry, or with `sign` of a list's."""
-    start, deeper = indent + (sign or f"{_flow(path[-1])}:"), indent + "  "
-    lines, line = above(path, indent), f"{start} {_flow(value, path[-1])}"
-    if isinstance(value, str) and _suits_block(value):
-        rows = (row and deeper + row for row in value.removesuffix("\n").split("\n"))
-        return [*lines, f"{start} |{'' if value.endswith(chr(10)) else '-'}", *rows]
-    if not _entries(value) or (
-        len(line) <= _WIDTH and len(path) > 1 and path not in opened and _is_flat(value, path)
-    ):
-        return [*lines, line]
-    dash, rows_below = "-" if isinstance(value, list) else "", []
-    for key, item in (_entries(value) if dash else _guarded(value, path[-1])).items():
-        rows_below += _entry((*path, key), item, deeper, above, opened, dash)
-    if sign:
-        return [f"{start} {rows_below[0].lstrip(' ')}", *rows_below[1:]]
-    return [*lines, start, *rows_below]
+def _styled(value: Any, path: KeyPath, opened: set[KeyPath], in_line: bool = False) -> Any:
+    """Return a value as ruamel's types. `opened` has the maps that hold a comment."""
+    if isinstance(value, Reference):
+        reference = CommentedMap({value.kind: _scalar(value.target)})
+        reference.fa.set_flow_style()
+        return reference
+    if not isinstance(value, dict | list):
+        is_block = isinstance(value, str) and not in_line and _suits_block(value)
+        return LiteralScalarString(value) if is_block else _scalar(value)
+    in_line = in_line or (
+        len(path) > 1
+        and path not in opened
+        and _is_flat(value, path)
+        and 2 * len(path) + _width(path[-1]) + _width(value) <= _WIDTH
+    )
+    entries = _guarded(value, path[-1]) if isinstance(value, dict) and path else _entries(value)
+    inner = {_scalar(k): _styled(item, (*path, k), opened, in_line) for k, item in entries.items()}
+    styled = CommentedMap(inner) if isinstance(value, dict) else CommentedSeq(inner.values())
+    if in_line or not value:
+        styled.fa.set_flow_style()
+    return styled
+
+
+def _scalar(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return str(value) if _BARE.fullmatch(value) else DoubleQuotedScalarString(value)
+
+
+def _width(value: Any) -> int:
+    """Return about how many columns a value takes on one line."""
+    if isinstance(value, Reference):
+        return _width({value.kind: value.target})
+    if isinstance(value, dict):
+        return sum(_width(key) + _width(item) + 4 for key, item in value.items())
+    if isinstance(value, list):
+        return sum(_width(item) + 2 for item in value)
+    return len(str(value)) + 2 * isinstance(_scalar(value), DoubleQuotedScalarString)
 
 
 def _is_flat(value: Any, path: KeyPath) -> bool:
@@ -352,19 +392,3 @@ def _guarded(value: Settings, key: str | int) -> Settings:
     if list(value) in (["env"], ["file"]) and key not in _FREE_MAPS:
         return value if _entries(*value.values()) else {**value, "_": None}
     return value
-
-
-def _flow(value: Any, key: str | int = "") -> str:
-    if isinstance(value, Reference):
-        return f"{{{value.kind}: {_flow(value.target)}}}"
-    if isinstance(value, dict):
-        pairs = (f"{_flow(k)}: {_flow(item, k)}" for k, item in _guarded(value, key).items())
-        return f"{{{', '.join(pairs)}}}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_flow, value))}]"
-    if not isinstance(value, str):
-        return json.dumps(value)
-    if _BARE.fullmatch(value):
-        return value
-    text = value.replace("\\", "\\\\").replace('"', '\\"')
-    return '"' + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text) + '"'
