@@ -72,7 +72,7 @@ class Node:
         values = {**peers(), **self.values} if self.reads_peers else self.values
         try:
             if template:
-                text = template.render(values)
+                text = template.render(values, report.template_budget)
             if self._keys:
                 text = with_keys(text, self._keys)
             limit = self.settings.user_data_limit

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
 from fleetform.model.problems import FleetError, Location, Problem
-from fleetform.spec.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_VALUES
+from fleetform.spec.parse_limits import NOT_A_FLEET, check_quickly, within_limits
 from fleetform.spec.report import Report
 from fleetform.spec.tree import Item
 
@@ -22,9 +22,11 @@ _QUOTE = "Put the value in quotes."
 
 def parse(text: str, file: str, report: Report) -> Item:
     """Parse one file. Faults that leave it readable are reported; the others are raised."""
+    check_quickly(text, file)
     try:
         with warnings.catch_warnings(action="ignore"):
-            documents = _Builder(YAML(typ="safe", pure=True).parse(text), file, report).read()
+            stream = within_limits(YAML(typ="safe", pure=True).parse(text), file)
+            documents = _Builder(stream, file, report).read()
     # ruamel asserts on an unknown %YAML version, and lets chr() fail on a wild \U escape.
     except (YAMLError, AssertionError, ValueError, OverflowError) as error:
         raise FleetError(_syntax_problem(error, text, file)) from None
@@ -35,34 +37,28 @@ def parse(text: str, file: str, report: Report) -> Item:
         cause, fix = "A second one starts here.", "Put each in its own file, and pass both with -f."
         raise FleetError(Problem("The file has several documents", cause, fix, documents[1].at))
     if not isinstance(documents[0].value, dict):
-        cause = "A fleet file is a map of keys and values."
-        fix = "Start with 'fleet: NAME' and 'cloud: openstack', with a space after each colon."
-        raise FleetError(Problem("This is not a fleet file", cause, fix, documents[0].at))
+        raise FleetError(replace(NOT_A_FLEET, at=documents[0].at))
     return documents[0]
 
 
 class _Builder:
-    """Builds items from parser events, counting what aliases would expand to."""
+    """Builds items from parser events."""
 
     def __init__(self, stream: Iterator[Any], file: str, report: Report) -> None:
         self.stream, self.file, self.report = stream, file, report
-        self.anchors: dict[str, tuple[Item, int, int, int]] = {}
-        self.values = self.characters = self.deepest = 0
+        self.anchors: dict[str, Item] = {}
 
     def read(self) -> list[Item]:
         starts = (event for event in self.stream if isinstance(event, events.NodeEvent))
-        documents = (self.item(event, 0) for event in starts)
+        documents = (self.item(event) for event in starts)
         return [document for document in documents if document.value is not None]
 
-    def item(self, event: Any, depth: int) -> Item:
+    def item(self, event: Any) -> Item:
         mark = event.start_mark
         at = Location(self.file, mark.line + 1, mark.column + 1)
         item = Item(None, at, start=mark.index, end=event.end_mark.index)
         if isinstance(event, events.AliasEvent):
-            return self.alias(event.anchor, item, depth)
-        values, characters, deepest = self.values, self.characters, self.deepest
-        self.deepest = depth
-        self.count(1, len(getattr(event, "value", "")), depth, at)
+            return self.alias(event.anchor, item)
         if event.tag and event.tag not in _TAGS:
             cause = "A value that starts with '!' is a YAML tag."
             fix = f"{_QUOTE} To read a value in, write {{file: PATH}} or {{env: NAME}}."
@@ -70,33 +66,17 @@ class _Builder:
         if isinstance(event, events.ScalarEvent):
             self.scalar(event, item)
         else:
-            self.collection(event, item, depth)
+            self.collection(event, item)
         if event.anchor:
-            weight = self.values - values, self.characters - characters, self.deepest - depth
-            self.anchors[event.anchor] = item, *weight
-        self.deepest = max(self.deepest, deepest)
+            self.anchors[event.anchor] = item
         return item
 
-    def count(self, values: int, characters: int, depth: int, at: Location) -> None:
-        self.values += values
-        self.characters += characters
-        self.deepest = max(self.deepest, depth)
-        if depth > MAX_DEPTH:
-            cause, fix = f"The limit is {MAX_DEPTH} levels.", "Look for an unclosed bracket."
-            raise FleetError(Problem("The file is nested too deeply", cause, fix, at))
-        if self.values > MAX_VALUES or self.characters > 16 * MAX_FILE_BYTES:
-            cause = f"With aliases expanded, the limit is {MAX_VALUES:,} values and 64 MiB."
-            fix = "Put what repeats under defaults or in a group."
-            raise FleetError(Problem("The file holds too much", cause, fix, at))
-
-    def alias(self, name: str, place: Item, depth: int) -> Item:
+    def alias(self, name: str, place: Item) -> Item:
         if name not in self.anchors:
             cause = "A value that starts with '*' refers to an earlier, finished &anchor."
             fix = "Define the anchor above, or put the value in quotes."
             raise FleetError(Problem("Unknown alias", cause, fix, place.at))
-        item, values, characters, height = self.anchors[name]
-        self.count(values, characters, depth + height, place.at)
-        return replace(item, start=place.start, end=place.end, alias=True)
+        return replace(self.anchors[name], start=place.start, end=place.end, alias=True)
 
     def scalar(self, event: Any, item: Item) -> None:
         item.style = event.style or ('"' if event.tag == _TAG + "str" else "")
@@ -110,10 +90,10 @@ class _Builder:
                 cause, fix = "A \\u escape gives half a character.", "Type the character itself."
                 raise FleetError(Problem("Invalid escape", cause, fix, item.at)) from None
 
-    def collection(self, event: Any, item: Item, depth: int) -> None:
+    def collection(self, event: Any, item: Item) -> None:
         children = []
         while not isinstance(inner := next(self.stream), events.CollectionEndEvent):
-            children.append(self.item(inner, depth + 1))
+            children.append(self.item(inner))
         if event.flow_style and inner.end_mark.index > inner.start_mark.index:
             item.style, item.end = "flow", inner.end_mark.index
         else:  # The parser's own end lies beyond any comments that follow.

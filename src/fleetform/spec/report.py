@@ -13,6 +13,7 @@ from fleetform.spec.secrets import redactor
 from fleetform.spec.settings.base import Fault, KeyPath, Model, Refusal
 from fleetform.spec.settings.common import NodeSettings
 from fleetform.spec.settings.layout import CLOUDS, Group, settings_model
+from fleetform.spec.template_budget import Budget
 from fleetform.spec.tree import Item
 
 M = TypeVar("M", bound=Model)
@@ -38,6 +39,7 @@ class Report:
         self.secrets = set(secrets)
         self.unreadable: set[Location] = set()
         """Values that are already reported, and about which nothing more can be said."""
+        self.template_budget = Budget()
         self._seen: set[Hashable] = set()
 
     def add(self, summary: str, cause: str, fix: str, at: Location, once: Hashable = None) -> None:

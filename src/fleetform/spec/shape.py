@@ -36,7 +36,7 @@ class Prepared:
                     network = settings.nics[int(path[1])].subnet
                 seen = {**values, "network": network or ""}
             try:
-                text = template.render(seen)
+                text = template.render(seen, report.template_budget)
             except Refusal as refusal:
                 report.fault(replace(refusal.faults[0], path=path), self.source, once="template")
                 failed = True

@@ -1,70 +1,123 @@
 """Jinja's sandbox, with limits on work and output, and errors that say what to do."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
 from jinja2 import StrictUndefined, Undefined, nodes, pass_context
-from jinja2.runtime import Context
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import missing
 from jinja2.visitor import NodeTransformer
 
 from fleetform.model.problems import suggest
-from fleetform.spec.limits import MAX_TEMPLATE_OUTPUT, MAX_TEMPLATE_STEPS
+from fleetform.spec.limits import MAX_TEMPLATE_VALUE
 from fleetform.spec.settings.base import refuse
+from fleetform.spec.template_budget import METER
 
-_PADDING = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice", "tojson"}
-
-
-@dataclass
-class Budget:
-    """What one rendering has used up."""
-
-    names: Iterable[str] = ()
-    steps: int = 0
-    output: int = 0
-
-
-BUDGET: ContextVar[Budget] = ContextVar("budget")
-
-
-def _step() -> None:
-    budget = BUDGET.get()
-    budget.steps += 1
-    if budget.steps > MAX_TEMPLATE_STEPS:
-        cause = f"The limit is {MAX_TEMPLATE_STEPS:,} loop turns and calls."
-        raise refuse("The template does too much work", cause, "Shorten its loops.")
-
-
-def _fits(size: int) -> None:
-    if size > MAX_TEMPLATE_OUTPUT:
-        cause = f"The limit is {MAX_TEMPLATE_OUTPUT // 2**20} MiB."
-        raise refuse("The template gives too much text", cause, "Shorten it.")
-
-
-def _size(value: Any) -> int:
-    if isinstance(value, int):
-        return value.bit_length() * 100  # Long before a number fills the limit, it is too slow.
-    return len(value) if isinstance(value, str | list | tuple) else 0
+_PADDING = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "to_bytes"}
+_SLOW_FILTERS = {"pprint", "striptags", "urlize", "wordwrap"}
+_SLOW_FILTER_INPUT = 64 * 1024
+_PICKERS = {"attr", "d", "default", "first", "get", "last"}
+"""They return a value that exists already."""
+_FIELD = re.compile(r"%(?:\(\w*\))?[-+ #.0-9]+|\{[^{}]*\}")
+_DIGIT_WEIGHT = 100
+"""For each bit of a number. Long before a number fills the limit, it is too slow."""
 
 
 def _foresee(name: str, arguments: list[Any]) -> None:
     """Refuse a call whose result would be huge, before it is made."""
+    meter = METER.get()
     texts = [argument for argument in arguments if isinstance(argument, str)]
+    number = max((abs(a) for a in arguments if isinstance(a, int)), default=0)
+    if name in _SLOW_FILTERS:
+        meter.check_size(sum(map(meter.weigh, arguments)), _SLOW_FILTER_INPUT)
     if name in _PADDING:
-        width = max((a for a in arguments if isinstance(a, int)), default=0)
-        _fits(width * (1 + sum(text.count("\n") + text.count("\t") for text in texts)))
-    elif name == "format" and texts:
-        widths = re.findall(r"(?:%|\{[^{}]*:)[^\w{}]*([0-9]{1,18})", texts[0])
-        _fits(sum(map(int, widths)))
-    elif name == "replace" and len(texts) == 3:
-        _fits(texts[0].count(texts[1]) * len(texts[2]))
-    elif name == "join" and len(arguments) > 1 and all(isinstance(a, Sized) for a in arguments):
-        _fits(len(arguments[0]) * len(arguments[1]))
+        width = max([number, *map(len, texts[1:])])
+        meter.check_size(width * (1 + sum(text.count("\n") + text.count("\t") for text in texts)))
+    elif name in ("round", "slice") and arguments:
+        given = [abs(a) for a in arguments[1:] if isinstance(a, int)]
+        meter.check_size(max(given, default=0) * _DIGIT_WEIGHT)
+    elif name == "tojson" and arguments:
+        indent = max([number, *map(meter.weigh, arguments[1:])]) if arguments[1:] else 0
+        meter.check_size(meter.weigh(arguments[0]) * indent // 16, MAX_TEMPLATE_VALUE)
+    elif name in ("format", "format_map") and texts:
+        _foresee_format(texts[0], arguments[1:])
+    elif name == "replace" and len(arguments) > 2:
+        text, old, new = map(str, arguments[:3])
+        meter.check_size(text.count(old) * len(new))
+    elif name in ("translate", "wordwrap") and len(arguments) > 1:
+        pieces = meter.weigh(arguments[0]) // (number or 1)
+        meter.check_size(pieces * _heaviest(arguments[1:]), MAX_TEMPLATE_VALUE)
+    elif name == "join" and len(arguments) > 1 and all(isinstance(a, Sized) for a in arguments[:2]):
+        meter.check_size(len(arguments[0]) * len(arguments[1]))
+
+
+def _foresee_format(text: str, arguments: list[Any]) -> None:
+    meter = METER.get()
+    widths = re.findall(r"[%:.)][^\w{}%:.)]{0,4}([0-9]{1,18})", " ".join(_FIELD.findall(text)))
+    meter.check_size(sum(map(int, widths)))
+    if re.search(r"%[-+ #0.0-9]{0,20}\*|:[^{}]{0,20}\{", text):  # An argument gives the width.
+        meter.check_size(sum(abs(a) for a in _spread(arguments) if isinstance(a, int)))
+    fields = text.count("{") + text.count("%(")
+    meter.check_size(fields * _heaviest(arguments), MAX_TEMPLATE_VALUE)
+
+
+def _spread(arguments: list[Any]) -> Iterator[Any]:
+    """Yield the arguments, with each tuple or map replaced by what it holds."""
+    for argument in arguments:
+        if isinstance(argument, Mapping):
+            yield from argument.values()
+        else:
+            yield from argument if isinstance(argument, tuple) else [argument]
+
+
+def _heaviest(arguments: list[Any]) -> int:
+    return max(map(METER.get().weigh, _spread(arguments)), default=0)
+
+
+def _foresee_operator(operator: str, left: Any, right: Any) -> int | None:
+    """Refuse an operation whose result would be huge. Return the weight of a list that it makes."""
+    meter = METER.get()
+    if operator == "%" and isinstance(left, str):
+        _foresee_format(left, [right])
+    elif isinstance(left, int) and isinstance(right, int):
+        bits = left.bit_length()
+        bits = bits * right if operator == "**" else bits + right.bit_length()
+        meter.check_size(bits * _DIGIT_WEIGHT)
+    elif operator in ("+", "*"):
+        if isinstance(left, int):
+            left, right = right, left
+        repeats = operator == "*" and isinstance(right, int)
+        weight = meter.weigh(left) * right if repeats else meter.weigh(left) + meter.weigh(right)
+        if isinstance(left, list | tuple):
+            meter.check_size(weight, MAX_TEMPLATE_VALUE)
+            return max(weight, 0)
+        meter.check_size(weight)
+    return None
+
+
+def _listed(arguments: Iterable[Any]) -> list[Any]:
+    """Turn lazy arguments into lists, whose length can be known."""
+    return [list(each) if isinstance(each, Iterator) else each for each in arguments]
+
+
+def _watched(values: Iterable[Any]) -> Iterator[Any]:
+    """Yield a filter's values, watching the clock and their weight together."""
+    meter, weight = METER.get(), 0
+    for value in values:
+        weight += 16 + meter.weigh(value)
+        meter.check_size(weight, MAX_TEMPLATE_VALUE)
+        meter.check_clock()
+        yield value
+
+
+def _result(name: str, value: Any) -> Any:
+    if name in _PICKERS or isinstance(value, LoopContext):
+        return value
+    return _watched(value) if isinstance(value, Iterator) else METER.get().admit(value)
 
 
 class _Unknown(StrictUndefined):
@@ -75,7 +128,7 @@ class _Unknown(StrictUndefined):
         if self._undefined_hint:
             return self._undefined_hint
         holder, name = self._undefined_obj, str(self._undefined_name)
-        known = BUDGET.get().names if holder is missing else ()
+        known = METER.get().names if holder is missing else ()
         fix = suggest(name, map(str, holder) if isinstance(holder, Mapping) else known)
         raise refuse(f"The template uses unknown {name}", "Nothing there has this name.", fix)
 
@@ -89,36 +142,46 @@ class _Environment(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        if operator == "%":
-            _foresee("format", [left])
-        elif operator == "+" or (operator == "*" and type(left) is type(right)):
-            _fits(_size(left) + _size(right))
-        elif isinstance(right, int):
-            _fits(_size(left) * right)
-        elif isinstance(left, int):
-            _fits(_size(right) * left)
-        return super().call_binop(context, operator, left, right)
+        weight = _foresee_operator(operator, left, right)
+        return METER.get().admit(super().call_binop(context, operator, left, right), weight)
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        _step()
+        METER.get().step()
+        name = ""
         if not isinstance(function, Undefined):
+            name = getattr(function, "__name__", "")
+            args = tuple(_listed(args)) if name == "join" else args
             # The sandbox wraps str.format in a function of its own.
             owner = getattr(getattr(function, "__wrapped__", function), "__self__", None)
             given = [value for key, value in kwargs.items() if not key.startswith("_")]
-            _foresee(getattr(function, "__name__", ""), [owner, *args, *given])
-        return _bounded(context, super().call(context, function, *args, **kwargs))
+            _foresee(name, [owner, *args, *given])
+        return _result(name, super().call(context, function, *args, **kwargs))
 
 
 @pass_context
-def _bounded(_: Context, value: Any) -> Any:
-    _fits(_size(value))
-    return value
+def _admitted(_: Context, value: Any) -> Any:
+    return METER.get().admit(value)
+
+
+@pass_context
+def _as_text(_: Context, value: Any) -> str:
+    """Count one side of a `~` before the sides are joined."""
+    text = str(value)
+    METER.get().allocate(sys.getsizeof(text))
+    return text
+
+
+@pass_context
+def _joined(_: Context, text: str) -> str:
+    METER.get().check_size(len(text))
+    return text
 
 
 @pass_context
 def _counted(_: Context, values: Iterable[Any]) -> Iterator[Any]:
+    step = METER.get().step
     for value in values:
-        _step()
+        step()
         yield value
 
 
@@ -131,49 +194,71 @@ def _written(_: Context, value: Any) -> str:
             "Give a fallback, such as {{ group or node }}.",
         )
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    budget = BUDGET.get()
-    budget.output += len(text)
-    _fits(budget.output)
+    meter = METER.get()
+    meter.output += len(text)
+    meter.check_size(meter.output)
+    meter.allocate(len(text))
     return text
 
 
-def _guarded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def _guarded_filter(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     skipped = 1 if hasattr(function, "jinja_pass_arg") else 0
 
     @wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        _step()
-        _foresee(name, [*args[skipped:], *kwargs.values()])
-        result = function(*args, **kwargs)
-        _fits(_size(result))
-        return result
+        METER.get().step()
+        given = _listed(args[skipped:]) if name == "join" else list(args[skipped:])
+        _foresee(name, [*given, *kwargs.values()])
+        if name == "sum":  # Adding up lists copies the total at each turn.
+            given[0] = _watched(given[0])
+        return _result(name, function(*args[:skipped], *given, **kwargs))
 
     return guarded
 
 
-class _Meter(NodeTransformer):
-    """Sends loops, `~` and output through the budget, for which Jinja has no hooks."""
+def _guarded_test(function: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(function)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        METER.get().check_clock()
+        return function(*args, **kwargs)
+
+    return guarded
+
+
+class _Metering(NodeTransformer):
+    """Sends through the meter what Jinja has no hooks for: loops, output, `~`, literals, slices."""
 
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
         node = super().generic_visit(node)
-        if isinstance(node, nodes.For):
-            node.iter = _through("_counted", node.iter)
-        elif isinstance(node, nodes.Output):
-            node.nodes = [_through("_written", child) for child in node.nodes]
-        return _through("_bounded", node) if isinstance(node, nodes.Concat) else node
+        match node:
+            case nodes.For():
+                node.iter = _through("_counted", node.iter)
+            case nodes.Output():
+                node.nodes = [_through("_written", child) for child in node.nodes]
+            case nodes.Concat():
+                node.nodes = [_through("_as_text", child) for child in node.nodes]
+                return _through("_joined", node)
+            case nodes.List() | nodes.Dict() | nodes.Tuple(ctx="load") | nodes.Compare():
+                return _through("_admitted", node)
+            case nodes.Getitem(arg=nodes.Slice()):
+                return _through("_admitted", node)
+        return node
 
 
 def _through(name: str, node: nodes.Node) -> nodes.Filter:
     return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno, environment=ENVIRONMENT)
 
 
-def meter(tree: nodes.Template) -> nodes.Template:
-    _Meter().visit(tree)
+def metered(tree: nodes.Template) -> nodes.Template:
+    _Metering().visit(tree)
     return tree
 
 
 ENVIRONMENT = _Environment(undefined=_Unknown, keep_trailing_newline=True, optimized=False)
 # What is random would change the fleet on every run.
 del ENVIRONMENT.filters["random"], ENVIRONMENT.globals["lipsum"]
-ENVIRONMENT.filters = {name: _guarded(name, call) for name, call in ENVIRONMENT.filters.items()}
-ENVIRONMENT.filters.update(_bounded=_bounded, _counted=_counted, _written=_written)
+ENVIRONMENT.filters = {name: _guarded_filter(name, f) for name, f in ENVIRONMENT.filters.items()}
+ENVIRONMENT.tests = {name: _guarded_test(test) for name, test in ENVIRONMENT.tests.items()}  # type: ignore[arg-type]
+ENVIRONMENT.filters.update(
+    _admitted=_admitted, _as_text=_as_text, _counted=_counted, _joined=_joined, _written=_written
+)

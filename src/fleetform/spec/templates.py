@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from jinja2 import TemplateSyntaxError, nodes
 from jinja2.exceptions import SecurityError
 from jinja2.meta import find_undeclared_variables
 
+from fleetform.spec.limits import MAX_TEMPLATE_TOKENS
 from fleetform.spec.settings.base import KeyPath, Refusal, refuse
-from fleetform.spec.template_sandbox import BUDGET, ENVIRONMENT, Budget, meter
+from fleetform.spec.template_budget import Budget
+from fleetform.spec.template_sandbox import ENVIRONMENT, metered
 
 _DICT_METHODS = frozenset(dir(dict))
+_LONGEST_PLAIN = 255
+"""A longer template goes through the meter, however plain it is."""
 
 
 def is_template(text: str) -> bool:
@@ -21,13 +26,18 @@ def is_template(text: str) -> bool:
 class Template:
     def __init__(self, source: str) -> None:
         self.source = source
-        BUDGET.set(Budget())  # Jinja works out constant expressions as it compiles.
         try:
+            if any(islice(ENVIRONMENT.lex(source), MAX_TEMPLATE_TOKENS, None)):
+                cause = f"The limit is {MAX_TEMPLATE_TOKENS:,} names, signs and stretches of text."
+                raise refuse("The template is too long", cause, "Use a loop for what repeats.")
             tree = ENVIRONMENT.parse(source)
-            self.uses = frozenset(_uses(tree))
+            self._parts = _plain_parts(tree) if len(source) <= _LONGEST_PLAIN else None
+            with Budget().rendering():  # Jinja works out constant expressions as it compiles.
+                self.uses = frozenset(_uses(metered(tree)))
+                self._compiled = ENVIRONMENT.from_string(tree)
             self.names = frozenset(str(path[0]) for path in self.uses)
-            self._parts = _plain_parts(tree)
-            self._compiled = ENVIRONMENT.from_string(meter(tree))
+        except Refusal:
+            raise
         except TemplateSyntaxError as error:
             where = f" (line {error.lineno} of the template)" if "\n" in source.strip() else ""
             cause = f"{(error.message or '').rstrip('.')}{where}."
@@ -36,14 +46,32 @@ class Template:
         except (RecursionError, SyntaxError, ValueError, MemoryError):
             raise refuse("Invalid template", "It is too complex.", "Simplify it.") from None
 
-    def render(self, values: Mapping[str, Any]) -> str:
-        """Render it, or raise a Refusal."""
+    def render(self, values: Mapping[str, Any], budget: Budget | None = None) -> str:
+        """Render it, or raise a Refusal. Renderings that share a budget share its limits."""
         if self._parts is not None:
             # Most names are like "{{ fleet }}-{{ node }}", for which Jinja is ten times slower.
             parts = [values.get(name) if name else text for text, name in self._parts]
             if all(type(part) in (str, int) for part in parts):
                 return "".join(map(str, parts))
-        BUDGET.set(Budget(tuple(values)))
+        budget = budget or Budget()
+        if self in budget.runaways:
+            raise budget.runaways[self].with_traceback(None)
+        inputs = [values.get(name, ...) for name in self.names]
+        key = self, *(each if isinstance(each, str) else id(each) for each in inputs)
+        if key not in budget.results:
+            peers = (
+                0 if self.names.isdisjoint(("nodes", "groups")) else len(values.get("nodes", ()))
+            )
+            with budget.rendering(tuple(values), peers) as meter:
+                try:
+                    budget.results[key] = self._run(values), inputs  # They keep their ids.
+                except Refusal as refusal:
+                    if meter.ran_out:
+                        budget.runaways[self] = refusal
+                    raise
+        return budget.results[key][0]
+
+    def _run(self, values: Mapping[str, Any]) -> str:
         try:
             return self._compiled.render(values)
         except Refusal:
