@@ -1,5 +1,6 @@
 """The AWS sandbox, read through plain boto3."""
 
+import base64
 import time
 from collections import Counter
 from functools import cache, cached_property
@@ -149,6 +150,21 @@ class Backend(base.Backend):
                 return
             time.sleep(0.01)
         raise AssertionError(f"{id_} never became {state}")
+
+    def user_data(self, server):
+        reply = self.ec2.describe_instance_attribute(InstanceId=server.id, Attribute="userData")
+        return base64.b64decode(reply["UserData"]["Value"]).decode()
+
+    def open_ports(self, server):
+        [doc] = [doc for doc in self.instances().values() if doc["InstanceId"] == server.id]
+        ids = {group["GroupId"] for nic in doc["NetworkInterfaces"] for group in nic["Groups"]}
+        return {
+            port
+            for group in self.ec2.describe_security_groups(GroupIds=list(ids))["SecurityGroups"]
+            for rule in group["IpPermissions"]
+            if rule["IpProtocol"] == "tcp" and rule["IpRanges"]
+            for port in range(rule["FromPort"], rule["ToPort"] + 1)
+        }
 
     def delete_server(self, server):
         self.ec2.terminate_instances(InstanceIds=[server.id])

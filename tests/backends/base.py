@@ -65,6 +65,14 @@ class Backend(ABC):
         """Return, for each port of its balancers, the set of (private IP, port) behind it."""
 
     @abstractmethod
+    def user_data(self, server):
+        """Return the text that it booted with."""
+
+    @abstractmethod
+    def open_ports(self, server):
+        """Return the TCP ports that its firewall rules open to some address range."""
+
+    @abstractmethod
     def delete_server(self, server):
         """Delete it as a colleague would, and return once it is gone."""
 

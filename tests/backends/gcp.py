@@ -125,6 +125,21 @@ class Backend(base.Backend):
             f"instances.{method}", zone=server.zone, instance=server.id, **arguments
         )
 
+    def user_data(self, server):
+        return server.metadata["user-data"]
+
+    def open_ports(self, server):
+        [doc] = [doc for doc in self.instances().values() if doc["id"] == server.id]
+        spans = (
+            span.split("-")
+            for rule in self.google.all("firewalls.list")
+            if rule.get("sourceRanges") and {*rule["targetTags"]} & {*doc["tags"].get("items", ())}
+            for allowed in rule["allowed"]
+            if allowed["IPProtocol"] == "tcp"
+            for span in allowed["ports"]
+        )
+        return {port for span in spans for port in range(int(span[0]), int(span[-1]) + 1)}
+
     def delete_server(self, server):
         self.on(server, "delete")
 

@@ -1,5 +1,6 @@
 """The OpenStack sandbox, read through openstacksdk's own resource classes."""
 
+import base64
 import json
 import time
 from collections import Counter, defaultdict
@@ -101,6 +102,22 @@ class Backend(base.Backend):
                 members = octavia.members(pool) if pool else ()
                 forwards[listener.protocol_port] |= {(m.address, m.protocol_port) for m in members}
         return dict(forwards)
+
+    def user_data(self, server):
+        """Nova shows it to administrators only, so this looks into the sandbox."""
+        return base64.b64decode(self.sandbox.store.get("server", server.id)["_user_data"]).decode()
+
+    def open_ports(self, server):
+        ports = self.sdk.network.ports(device_id=server.id)
+        return {
+            port
+            for group in {group for each in ports for group in each.security_group_ids}
+            for rule in self.sdk.network.get_security_group(group).security_group_rules
+            if rule["direction"] == "ingress"
+            and rule["remote_ip_prefix"]
+            and rule["port_range_min"]
+            for port in range(rule["port_range_min"], rule["port_range_max"] + 1)
+        }
 
     def delete_server(self, server):
         self.sdk.compute.delete_server(server.id)

@@ -170,8 +170,10 @@ def test_nodes_boot_knowing_the_balancers_address(sandbox_site):
     site.group("app", count=1, user_data_template=template)
     gateway(site, "app", web=["app"])
 
-    site.converge()  # The template is strict: without the address it would fail.
+    site.converge()
 
+    address = site.outputs()["load_balancers"]["gateway"]["address"]
+    assert f"echo {address}\n" in site.backend.user_data(site.servers()["app-1"])
     assert_forwards(site, {"app-1": 2200}, web=["app-1"])
 
 

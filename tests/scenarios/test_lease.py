@@ -13,6 +13,7 @@ import pytest
 from fleetform import Connection, FleetError
 from fleetform.engine.apply import presence
 from fleetform.sandbox import Fault
+from tests.support.clock import ManualClock
 from tests.support.crash import crashing
 
 
@@ -72,20 +73,27 @@ def test_a_second_run_is_told_who_holds_the_lease(sandbox_site, tmp_path):
 
 def test_a_holder_renews_its_lease_through_a_long_run(sandbox_site, tmp_path):
     site = sandbox_site
-    site.timing = replace(site.timing, lease=6)
-    with paused_roll(site, tmp_path) as first, pytest.raises(FleetError, match="Another run"):
-        site.try_apply(lock_timeout=7.5)
+    clock = ManualClock()
+    site.timing = replace(site.timing, clock=clock)
+    with paused_roll(site, tmp_path) as first:
+        for _ in range(3):  # Three minutes, and a lease lasts two.
+            sleeps = clock.sleeps
+            clock.time += 60
+            eventually(lambda sleeps=sleeps: clock.sleeps > sleeps)
+        with pytest.raises(FleetError, match="Another run"):
+            site.try_apply(lock_timeout=0.1)
     assert first.result().ok
 
 
 def test_a_holder_whose_lease_was_taken_stops_writing(sandbox_site, tmp_path):
     site = sandbox_site
-    site.timing = replace(site.timing, lease=6)
+    clock = ManualClock()
+    site.timing = replace(site.timing, clock=clock)
     with paused_roll(site, tmp_path) as first:
         old = site.servers()
         with site.connect() as connection:
             assert len(connection.unlock()) == 1
-        time.sleep(4.1)  # Past the time for which the last renewal counts.
+        clock.time += 81  # Past the time for which the last renewal counts.
 
     assert "the lease was lost" in first.result().failed[0].message
     assert site.servers() == old
@@ -94,12 +102,17 @@ def test_a_holder_whose_lease_was_taken_stops_writing(sandbox_site, tmp_path):
 def test_a_run_that_died_on_another_host_is_taken_over_when_its_lease_lapses(sandbox_site):
     site = sandbox_site
     site.group("app", count=1)
-    site.timing = replace(site.timing, lease=6)
+    clock = ManualClock()
+    site.timing = replace(site.timing, clock=clock)
     with crashing(1, "after", lease=False):
         site.try_apply()
 
     with patch.object(presence, "died_here", return_value=False):
-        site.converge(lock_timeout=60)
+        clock.time += 119
+        with pytest.raises(FleetError, match="Another run"):
+            site.try_apply()
+        clock.time += 3
+        site.converge()
 
     remarks = [event for event in site.events if isinstance(event, str)]
     assert remarks[-1].startswith("Taking over the lease of")

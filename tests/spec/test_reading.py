@@ -120,3 +120,14 @@ def test_no_damage_to_a_file_gives_a_traceback(files, example):
             assert all(problem.at and problem.fix for problem in error.problems)
 
     assert 0 < refused < 120
+
+
+def test_load_takes_one_path_or_a_mapping(tmp_path):
+    node = {"flavor": "small", "image": "22.10", "nics": [{"network": "net"}]}
+    file = {"fleet": "demo", "cloud": "openstack", "nodes": {"web": node}}
+    (path := tmp_path / "fleet.yaml").write_text(json.dumps(file))
+
+    for source in (str(path), path, file, [path, {"nodes": {"web": {"flavor": "small"}}}]):
+        assert load(source).nodes()["web"].settings.image == "22.10"
+    with pytest.raises(FleetError, match="Cannot load the mapping"):
+        load({"fleet": object()})
