@@ -1,4 +1,5 @@
 # Most of what a file can ask of OpenStack.
+# tests/compatibility gives it to each release too, so it holds no newer setting.
 fleet: rich
 id: 3f9a
 cloud: openstack
