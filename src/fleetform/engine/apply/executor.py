@@ -111,11 +111,15 @@ class Executor:
                 self.records[address] = (await add_record(self.driver, mark))[0]
         elif server and server.state is not State.FAILED and server.resource.running:
             values = health.node_values(self.driver, run, run.nodes[address.node])
+            rollout, noted = step.rollout, self.records.get(address)
             if isinstance(step, Ready):
-                await health.ready(step.rollout, values, run.timing)
+                if rollout.ready:
+                    await health.wait_until(
+                        "ready", rollout.ready, values, rollout.timeout, run.timing
+                    )
             # A successor that never became ready has nothing to hand over.
-            elif self.records[address].mark.notes.get("server") == identity:
-                await health.before(step.rollout, values)
+            elif rollout.before and noted and noted.mark.notes.get("server") == identity:
+                await health.hook("before", rollout.before, values, rollout.timeout)
 
     def _tell(self, phase: Phase, step: Step, message: str = "", seconds: float = 0) -> list[Event]:
         """Report a step, and return its event; junctions have none."""

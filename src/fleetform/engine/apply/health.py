@@ -15,7 +15,6 @@ from fleetform.engine.driver import AnyDriver
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
 from fleetform.spec.node import Node
-from fleetform.spec.settings.layout import Rollout
 
 _PROBE_SECONDS = 10
 
@@ -24,22 +23,30 @@ class GateError(CloudError):
     """A gate did not pass."""
 
 
-async def before(rollout: Rollout, values: dict[str, str]) -> None:
-    if command := rollout.before:
-        try:
-            await asyncio.wait_for(_run(command, values), rollout.timeout)
-        except TimeoutError:
-            raise GateError(f"`before` did not end in {rollout.timeout:g} s") from None
+async def hook(name: str, command: str, values: dict[str, str], timeout: float) -> None:
+    """Run a command such as `before`, once."""
+    try:
+        await asyncio.wait_for(_run(command, values), timeout)
+    except TimeoutError:
+        raise GateError(f"`{name}` did not end in {timeout:g} s") from None
 
 
-async def ready(rollout: Rollout, values: dict[str, str], timing: Timing) -> None:
-    """Repeat the node's check until it passes, or its time is up."""
-    if rollout.ready is None:
-        return None
-    check = _check(rollout.ready, values)
-    began, last = time.monotonic(), "the check did not end"
+async def passes(gate: Any, values: dict[str, str], timeout: float) -> bool:
+    """Try a check once."""
+    try:
+        await asyncio.wait_for(_check(gate, values)(), timeout)
+    except (GateError, TimeoutError):
+        return False
+    return True
+
+
+async def wait_until(
+    state: str, gate: Any, values: dict[str, str], timeout: float, timing: Timing
+) -> None:
+    """Repeat a check until it passes, or its time is up. `state` is "ready" or "healthy"."""
+    check, began, last = _check(gate, values), time.monotonic(), "the check did not end"
     with suppress(TimeoutError):
-        async with asyncio.timeout(rollout.timeout):
+        async with asyncio.timeout(timeout):
             while True:
                 try:
                     return await check()
@@ -47,7 +54,7 @@ async def ready(rollout: Rollout, values: dict[str, str], timing: Timing) -> Non
                     last = str(error)
                 age = time.monotonic() - began
                 await asyncio.sleep(min(timing.poll_limit, max(timing.poll, age / 4)))
-    raise GateError(f"not ready after {rollout.timeout:g} s: {last}")
+    raise GateError(f"not {state} after {timeout:g} s: {last}")
 
 
 def node_values(driver: AnyDriver, view: View[Any], node: Node) -> dict[str, str]:
