@@ -8,7 +8,7 @@ import pytest
 
 from fleetform import FleetError
 from fleetform.clouds.batch import Batcher
-from fleetform.clouds.openstack.balancer.octavia import Octavia as Service
+from fleetform.clouds.openstack.client.octavia import Octavia as Service
 from fleetform.sandbox import Fault
 from tests.openstack.octavia import Octavia, declare
 from tests.support.crash import crashing

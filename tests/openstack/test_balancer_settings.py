@@ -3,7 +3,7 @@
 import pytest
 
 from fleetform import FleetError
-from fleetform.clouds.openstack.server import boot
+from fleetform.clouds.openstack.kinds.server import boot
 from fleetform.sandbox.openstack import keystone
 from tests.backends.openstack import until
 from tests.openstack.octavia import Octavia, declare, idle

@@ -16,8 +16,8 @@ from urllib.parse import urlencode
 
 import requests
 
-from fleetform.clouds.openstack import cloud as driver
-from fleetform.clouds.openstack.service import Service
+from fleetform.clouds.openstack.client import client
+from fleetform.clouds.openstack.client.service import Service
 from fleetform.engine.calls import Calls
 from fleetform.model.plan import Target
 from fleetform.sandbox import Request, Sandbox, Settings
@@ -63,8 +63,8 @@ class Machine(ExitStack):
                 request=lambda *a, **k: machine.send(service.type, *a, **k)
             )
 
-        def sign_in(cloud):
-            cloud.project_id = PROJECT_ID
+        def sign_in(signed_in):
+            signed_in.project_id = PROJECT_ID
             return Target("openstack", "sandbox", "sandbox", "RegionOne", sandbox=True)
 
         for owner, name, value in [
@@ -73,8 +73,8 @@ class Machine(ExitStack):
             (selectors.DefaultSelector, "select", select),
             (Calls, "_on_thread", on_thread),
             (Service, "_discover", discover),
-            (driver, "sign_in", lambda *_: nobody),
-            (driver.OpenStack, "_sign_in", sign_in),
+            (client,  "sign_in", lambda *_: nobody),
+            (client.Client, "_sign_in", sign_in),
         ]:
             self.enter_context(patch.object(owner, name, value))
         settings = Settings(boot_time=8, transition_time=1, token_lifetime=1e9)

@@ -303,5 +303,6 @@ def test_a_plan_loads_nothing_of_the_bridge(desk_on):
 
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
 
-    assert "fleetform.clouds.openstack.cloud" in loaded
-    assert re.findall(r"fleetform\.(?:clouds\S*\.)?terraform\S*", loaded) == []
+    assert "fleetform.clouds.openstack.driver" in loaded
+    # The kinds hold their own mappings, and so load the words for them from clouds/terraform.py.
+    assert re.findall(r"fleetform\.(?:clouds\.\w+\.)?(?:terraform|discovery)\S*", loaded) == []

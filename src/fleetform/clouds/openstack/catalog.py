@@ -1,25 +1,24 @@
-"""What the fleet uses but does not own: flavors, images, networks and the like."""
+"""What the fleet uses but does not own, such as flavors and networks, and what the cloud offers."""
 
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
-from fleetform.clouds.openstack.service import Json, Service
-from fleetform.clouds.openstack.settings import Settings
+from fleetform.clouds.openstack.client.client import Client
+from fleetform.clouds.openstack.client.service import Json, Service
 from fleetform.clouds.shared import Index, together
 from fleetform.engine.calls import CloudError
-from fleetform.spec.node import Node
-
-if TYPE_CHECKING:
-    from fleetform.clouds.openstack.cloud import OpenStack
+from fleetform.engine.listing import Listing
+from fleetform.model.address import Lookup
+from fleetform.model.problems import Location, Problem
+from fleetform.model.reference import Reference
+from fleetform.topology.references import SOURCE
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-
-
-def settings_of(node: Node) -> Settings:
-    return cast(Settings, node.settings)
+# Roles that OpenStack's own policies never take for an administrator's.
+_ORDINARY = re.compile(r"_?member_?|manager|reader|creator|load-balancer_.*|heat_.*|swiftoperator")
 
 
 class DocumentIndex(Index):
@@ -32,7 +31,7 @@ class DocumentIndex(Index):
         super().__init__(sort, ((key, raw.get(name) or "") for key, raw in self.raw.items()))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Catalog:
     flavors: DocumentIndex
     images: DocumentIndex
@@ -49,62 +48,131 @@ class Catalog:
     volume_zones: DocumentIndex
     snapshots: DocumentIndex
     backups: DocumentIndex
+    default_groups: frozenset[Lookup]  # The project's own `default` security group.
+    groups_in_use: frozenset[str]
+    public_ports: frozenset[str]  # Those that a floating IP leads to.
+    extensions: frozenset[str]  # Neutron's.
+    project_id: str = ""
+    roles: tuple[str, ...] = ()
+    # The newest microversions, without their major part.
+    nova_version: int = 0
+    cinder_version: int = 0
+    has_octavia: bool = True
+
+    def lacking(self, extension: str, setting: str, at: Location) -> Iterator[Problem]:
+        """Refuse a setting that needs an extension which this Neutron does not have."""
+        if extension not in self.extensions:
+            cause = f"Its Neutron lacks the extension {extension}."
+            yield Problem(f"This cloud has no {setting}", cause, "Remove the setting.", at)
+
+    def forbidding(self, setting: str, at: Location) -> Iterator[Problem]:
+        """Refuse an administrator's setting. A role that we do not know may have been given it."""
+        if self.roles and all(_ORDINARY.fullmatch(role.lower()) for role in self.roles):
+            cause = f"These credentials have only the roles {', '.join(sorted(self.roles))}."
+            fix = "Remove the setting, or use an administrator's credentials."
+            yield Problem(f"{setting} is for administrators", cause, fix, at)
 
 
-def listings(cloud: "OpenStack") -> dict[str, Awaitable[list[Json]]]:
-    """Return the requests for what the file needs. What is rarely used is not asked for."""
-    nova, neutron, cinder = cloud.nova, cloud.neutron, cloud.cinder
-    nodes = [settings_of(node) for node in cloud.fleet.nodes().values()]
-    disks = [disk for s in nodes for disk in (s.boot_volume, *s.volumes.values()) if disk]
+async def resolve(client: Client, references: Sequence[Reference], listing: Listing) -> Catalog:
+    """Look up what the file names. What it has no use for is not asked for."""
+    nova, neutron, cinder = client.nova, client.neutron, client.cinder
+    sorts = {each.sort for each in references}
     jobs: dict[str, Awaitable[list[Json]]] = {
-        "flavors": nova.list("/flavors/detail", "flavors"),
-        "networks": neutron.list("/networks", "networks"),
-        "subnets": neutron.list("/subnets", "subnets"),
+        "flavor": nova.list("/flavors/detail", "flavors"),
+        "network": neutron.list("/networks", "networks"),
+        "subnet": neutron.list("/subnets", "subnets"),
+        "extension": neutron.list("/extensions", "extensions"),
     }
-    if images := {s.image for s in nodes if s.image}:
-        jobs["images"] = _images(cloud.glance, images)
-    if any(s.key_pair for s in nodes):
-        jobs["key_pairs"] = nova.list("/os-keypairs", "keypairs")
-    if any(s.zone or s.zone_hints for s in nodes):
-        jobs["zones"] = nova.list("/os-availability-zone", "availabilityZoneInfo")
-    if any(nic.qos_policy for s in nodes for nic in s.nics):
-        jobs["qos_policies"] = _optional(neutron.list("/qos/policies", "policies"))
-    if disks:
-        jobs["volume_types"] = cinder.list("/types", "volume_types")
-        jobs["volume_zones"] = cinder.list("/os-availability-zone", "availabilityZoneInfo")
-    if any(disk.snapshot for disk in disks):
-        jobs["snapshots"] = cinder.list("/snapshots/detail", "snapshots")
-    if any(disk.backup for disk in disks):
-        jobs["backups"] = _optional(cinder.list("/backups/detail", "backups"))
-    return jobs
+    if images := {each.name for each in references if each.sort == "image"}:
+        jobs["image"] = _images(client.glance, images)
+    if "key_pair" in sorts:
+        jobs["key_pair"] = nova.list("/os-keypairs", "keypairs")
+    if "zone" in sorts:
+        jobs["zone"] = nova.list("/os-availability-zone", "availabilityZoneInfo")
+    if "qos_policy" in sorts:
+        jobs["qos_policy"] = _optional(neutron.list("/qos/policies", "policies"))
+    if Reference("service", cinder.type) in references:
+        jobs["volume_type"] = cinder.list("/types", "volume_types")
+        jobs["volume_zone"] = cinder.list("/os-availability-zone", "availabilityZoneInfo")
+    if "snapshot" in sorts:
+        jobs["snapshot"] = cinder.list("/snapshots/detail", "snapshots")
+    if "backup" in sorts:
+        jobs["backup"] = _optional(cinder.list("/backups/detail", "backups"))
+    kinds = ("security_group", "server_group", "volume", "port", "floating_ip")
+    listed = {kind: list(listing.docs(kind).values()) for kind in kinds}
+    return replace(
+        _catalog(listed | await together(jobs), client.project_id),
+        roles=client.roles,
+        nova_version=nova.newest,
+        cinder_version=cinder.newest,
+        has_octavia=client.octavia.present,
+    )
 
 
-def make_catalog(lists: dict[str, list[Json]]) -> Catalog:
-    def shelf(name: str, sort: str, **keys: str) -> DocumentIndex:
-        return DocumentIndex(sort, lists.get(name, ()), **keys)
+def offline_catalog(references: Sequence[Reference]) -> Catalog:
+    """Return a catalog in which all that the file names exists, with its name for its id."""
+    docs: dict[str, dict[str, Json]] = defaultdict(dict)
 
+    def add(sort: str, name: str, **more: Any) -> None:
+        docs[sort].setdefault(more.get("id", name), {"id": name, "name": name}).update(more)
+
+    def add_place(network: str, subnet: str, ip: str) -> None:
+        add("network", network)
+        for version, cidr in ((4, "0.0.0.0/0"), (6, "::/0")):
+            name = subnet if subnet and (":" in ip) == (version == 6) else str(version)
+            more = {"network_id": network, "cidr": cidr, "ip_version": version}
+            if name != subnet or f"{network}/{name}" not in docs["subnet"] or ip:
+                add("subnet", name, id=f"{network}/{name}", **more)
+
+    for sort, name, _, parent, ip in references:
+        if sort == "network":
+            add_place(name, "", ip)
+        elif sort == "subnet":
+            add_place(parent, name, ip)
+        elif sort == "external_network":
+            add("network", name, **{"router:external": True})
+        elif sort == "key_pair":
+            add(sort, name, keypair={"name": name})
+        elif sort not in ("zone", "volume_zone", "floating_ip"):
+            add("security_group" if sort == SOURCE else sort, name)
+    add("security_group", "default", project_id="")
+    lists = {sort: list(each.values()) for sort, each in docs.items()}
+    alone = (each for each in lists.get("subnet", ()) if each["network_id"].startswith("/"))
+    return replace(_catalog(lists, ""), subnets=DocumentIndex("subnet", alone))
+
+
+def _catalog(by_sort: Mapping[str, list[Json]], project_id: str) -> Catalog:
+    lists = defaultdict(list, by_sort)
     by_network = defaultdict(list)
-    for subnet in lists["subnets"]:
+    for subnet in lists["subnet"]:
         by_network[subnet["network_id"]].append(subnet)
-    keys = (each["keypair"] for each in lists.get("key_pairs", ()))
     return Catalog(
-        flavors=shelf("flavors", "flavor"),
-        images=shelf("images", "image"),
-        key_pairs=DocumentIndex("key pair", keys, id_="name"),
-        zones=shelf("zones", "zone", id_="zoneName"),
-        networks=shelf("networks", "network"),
-        subnets=shelf("subnets", "subnet"),
+        flavors=DocumentIndex("flavor", lists["flavor"]),
+        images=DocumentIndex("image", lists["image"]),
+        key_pairs=DocumentIndex("key pair", (k["keypair"] for k in lists["key_pair"]), "name"),
+        zones=DocumentIndex("zone", lists["zone"], "zoneName"),
+        networks=DocumentIndex("network", lists["network"]),
+        subnets=DocumentIndex("subnet", lists["subnet"]),
         subnets_of={
-            n["id"]: DocumentIndex("subnet", by_network[n["id"]]) for n in lists["networks"]
+            n["id"]: DocumentIndex("subnet", by_network[n["id"]]) for n in lists["network"]
         },
-        security_groups=shelf("security_group", "security group"),
-        qos_policies=shelf("qos_policies", "QoS policy"),
-        server_groups=shelf("server_group", "server group"),
-        volumes=shelf("volume", "volume"),
-        volume_types=shelf("volume_types", "volume type"),
-        volume_zones=shelf("volume_zones", "storage zone", id_="zoneName"),
-        snapshots=shelf("snapshots", "snapshot"),
-        backups=shelf("backups", "backup"),
+        security_groups=DocumentIndex("security group", lists["security_group"]),
+        qos_policies=DocumentIndex("QoS policy", lists["qos_policy"]),
+        server_groups=DocumentIndex("server group", lists["server_group"]),
+        volumes=DocumentIndex("volume", lists["volume"]),
+        volume_types=DocumentIndex("volume type", lists["volume_type"]),
+        volume_zones=DocumentIndex("storage zone", lists["volume_zone"], "zoneName"),
+        snapshots=DocumentIndex("snapshot", lists["snapshot"]),
+        backups=DocumentIndex("backup", lists["backup"]),
+        default_groups=frozenset(
+            Lookup(raw["id"], "default")
+            for raw in lists["security_group"]
+            if raw["name"] == "default" and raw["project_id"] == project_id
+        ),
+        groups_in_use=frozenset(i for p in lists["port"] for i in p.get("security_groups") or ()),
+        public_ports=frozenset(raw["port_id"] for raw in lists["floating_ip"]),
+        extensions=frozenset(each["alias"] for each in lists["extension"]),
+        project_id=project_id,
     )
 
 

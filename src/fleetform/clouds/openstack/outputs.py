@@ -1,35 +1,30 @@
 """A node's outputs, under the names that Terraform's instance module gives them."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fleetform.clouds.openstack.addressing import FixedIp, FixedIps, held_ips
-from fleetform.clouds.openstack.catalog import settings_of
-from fleetform.clouds.openstack.service import Json
+from fleetform.clouds.openstack.catalog import Catalog
+from fleetform.clouds.openstack.client.service import Json
+from fleetform.clouds.openstack.kinds.addressing import addresses
+from fleetform.clouds.openstack.kinds.loans import lent_to
+from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.openstack.settings_nic import Nic
+from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
 from fleetform.spec.node import Node
 
-if TYPE_CHECKING:
-    from fleetform.clouds.openstack.cloud import OpenStack
 
-
-def node_ports(cloud: "OpenStack", node: Node) -> list[tuple[Nic, Json]]:
+def node_ports(view: View[Catalog], node: Node) -> list[tuple[Nic, Json]]:
     """Return the ports that exist: those for boot and then the hot ones, in the file's order."""
     nics = sorted(settings_of(node).nics, key=lambda nic: nic.hotplug)
-    ports = ((nic, cloud.live.get(Address(node.key, "port", nic.key))) for nic in nics)
+    ports = ((nic, view.live.get(Address(node.key, "port", nic.key))) for nic in nics)
     return [(nic, port.raw) for nic, port in ports if port]
 
 
-def addresses(nic: Nic, port: Json) -> list[str]:
-    """Return a port's addresses, first those that the file gives."""
-    held = held_ips(port)
-    given = FixedIps(tuple(FixedIp(None, ip) for ip in nic.addresses)).among(held)
-    return list(dict.fromkeys(str(entry) for entry in (*given, *held.entries) if entry))
-
-
-def private_ips(cloud: "OpenStack", node: Node) -> list[str]:
-    ips = [ips[0] for nic, port in node_ports(cloud, node) if (ips := addresses(nic, port))]
-    server = cloud.live.get(Address(node.key, "server"))
+def private_ips(view: View[Catalog], node: Node) -> list[str]:
+    ips = [
+        ips[0] for nic, port in node_ports(view, node) if (ips := addresses(nic.addresses, port))
+    ]
+    server = view.live.get(Address(node.key, "server"))
     if server and settings_of(node).network_mode == "auto":
         chosen = (each for network in server.raw["addresses"].values() for each in network)
         fixed = [each["addr"] for each in chosen if each.get("OS-EXT-IPS:type") != "floating"]
@@ -37,26 +32,26 @@ def private_ips(cloud: "OpenStack", node: Node) -> list[str]:
     return ips
 
 
-def node_outputs(cloud: "OpenStack", node: Node) -> dict[str, Any]:
-    settings, ports = settings_of(node), node_ports(cloud, node)
-    server = cloud.live.get(Address(node.key, "server"))
-    root = cloud.live.get(Address(node.key, "boot_volume"))
-    own = cloud.live.get(Address(node.key, "floating_ip"))
+def node_outputs(view: View[Catalog], node: Node) -> dict[str, Any]:
+    settings, ports = settings_of(node), node_ports(view, node)
+    server = view.live.get(Address(node.key, "server"))
+    root = view.live.get(Address(node.key, "boot_volume"))
+    own = view.live.get(Address(node.key, "floating_ip"))
     floating = [own.raw["floating_ip_address"]] if own else []
-    floating += [str(ip) for _, port in ports for ip in cloud.floating_ips.lent_to(port["id"])]
+    floating += [str(ip) for _, port in ports for ip in lent_to(view, port["id"])]
     outputs: dict[str, Any] = {
         "floating_ips": floating,
         "root_volume_id": root.id if root else None,
-        "lb_ports": cloud.balancing.node_ports(node.key),
+        "lb_ports": dict(sorted(view.node_ports(node.key).items())),
     }
     if server is None:
         return outputs
-    fixed = [ip for nic, port in ports for ip in addresses(nic, port)]
-    reachable = fixed or private_ips(cloud, node)
+    fixed = [ip for nic, port in ports for ip in addresses(nic.addresses, port)]
+    reachable = fixed or private_ips(view, node)
     volumes = [
         found.id if found else volume.id
         for key, volume in settings.volumes.items()
-        if (found := cloud.live.get(Address(node.key, "volume", key))) or volume.id
+        if (found := view.live.get(Address(node.key, "volume", key))) or volume.id
     ]
     for sort, hot in (("boot", False), ("hot", True)):
         chosen = [_port(nic, port) for nic, port in ports if nic.hotplug == hot]
@@ -82,7 +77,7 @@ def node_outputs(cloud: "OpenStack", node: Node) -> dict[str, Any]:
 
 
 def _port(nic: Nic, port: Json) -> Json:
-    return {"id": port["id"], "name": port["name"], "fixed_ips": addresses(nic, port)}
+    return {"id": port["id"], "name": port["name"], "fixed_ips": addresses(nic.addresses, port)}
 
 
 def _port_details(nic: Nic, port: Json) -> Json:
@@ -94,3 +89,14 @@ def _port_details(nic: Nic, port: Json) -> Json:
         "description": nic.description or "",
         "binding": [{name: port.get(f"binding:{name}") for name in binding}],
     }
+
+
+def balancer_outputs(view: View[Catalog], name: str) -> dict[str, Any] | None:
+    if not (balancer := view.live.get(Address("", "load_balancer", name))):
+        return None
+    address = private = balancer.raw["vip_address"]
+    if wanted := view.fleet.load_balancers[name].floating_ip:
+        own = view.live.get(Address("", "floating_ip", name))
+        address = wanted.address or (own and own.raw["floating_ip_address"])
+    # The private address never stands in for a public one: a template would keep it for good.
+    return {"address": address, "private_ip": private, "id": balancer.id} if address else None

@@ -1,18 +1,16 @@
 """What is free of each quota, as an ordinary member may ask."""
 
-from collections.abc import Awaitable, Callable, Collection
-from typing import TYPE_CHECKING
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from functools import partial
 
-from fleetform.clouds.openstack.balancer.balancing import QUOTAS
-from fleetform.clouds.shared import together
+from fleetform.clouds.openstack.client.client import Client
+from fleetform.clouds.openstack.client.service import Service
 from fleetform.engine.calls import CloudError
-
-if TYPE_CHECKING:
-    from fleetform.clouds.openstack.cloud import OpenStack
+from fleetform.engine.listing import Listing
 
 # Our name -> (limit, used).
 Readings = dict[str, tuple[int, int]]
-
 _NOVA = {
     "instances": ("maxTotalInstances", "totalInstancesUsed"),
     "cores": ("maxTotalCores", "totalCoresUsed"),
@@ -29,48 +27,45 @@ _NEUTRON = {
     "security groups": "security_group",
     "security group rules": "security_group_rule",
 }
+_OCTAVIA = {
+    "load balancers": "load_balancer",
+    "listeners": "listener",
+    "pools": "pool",
+    "pool members": "member",
+    "health monitors": "health_monitor",
+}
 
 
 async def free_quota(
-    cloud: "OpenStack", names: Collection[str]
+    client: Client, listing: Listing, names: Collection[str]
 ) -> tuple[dict[str, int], list[str]]:
     warnings: list[str] = []
 
-    async def ask(
-        reader: Callable[["OpenStack"], Awaitable[Readings]], wanted: list[str]
-    ) -> Readings:
+    async def ask(read: Callable[[], Awaitable[Readings]], known: Collection[str]) -> Readings:
+        wanted = [name for name in known if name in names]
         try:
-            return await reader(cloud)
+            return await read() if wanted else {}
         except (CloudError, KeyError) as error:
             warnings.append(f"The quotas of {', '.join(wanted)} could not be checked: {error}.")
             return {}
 
-    jobs = {
-        reader.__name__: ask(reader, wanted)
-        for reader, known in _READERS
-        if (wanted := [name for name in known if name in names])
-    }
-    free = {
-        name: limit - used
-        for readings in (await together(jobs)).values()
-        for name, (limit, used) in readings.items()
-        if limit >= 0
-    }
-    return free, sorted(warnings)
+    answers = await asyncio.gather(
+        ask(partial(_limits, client.nova, _NOVA), _NOVA),
+        ask(partial(_limits, client.cinder, _CINDER), _CINDER),
+        ask(partial(_neutron, client), _NEUTRON),
+        ask(partial(_octavia, client, listing), _OCTAVIA),
+    )
+    readings = (pair for answer in answers for pair in answer.items())
+    return {name: limit - used for name, (limit, used) in readings if limit >= 0}, sorted(warnings)
 
 
-async def _nova(cloud: "OpenStack") -> Readings:
-    limits = (await cloud.nova.get("/limits"))["limits"]["absolute"]
-    return {name: (limits[most], limits[used]) for name, (most, used) in _NOVA.items()}
+async def _limits(service: Service, keys: Mapping[str, tuple[str, str]]) -> Readings:
+    limits = (await service.get("/limits"))["limits"]["absolute"]
+    return {name: (limits[most], limits[used]) for name, (most, used) in keys.items()}
 
 
-async def _cinder(cloud: "OpenStack") -> Readings:
-    limits = (await cloud.cinder.get("/limits"))["limits"]["absolute"]
-    return {name: (limits[most], limits[used]) for name, (most, used) in _CINDER.items()}
-
-
-async def _neutron(cloud: "OpenStack") -> Readings:
-    quota = (await cloud.neutron.get(f"/quotas/{cloud.project_id}/details"))["quota"]
+async def _neutron(client: Client) -> Readings:
+    quota = (await client.neutron.get(f"/quotas/{client.project_id}/details"))["quota"]
     return {
         name: (quota[key]["limit"], quota[key]["used"] + quota[key]["reserved"])
         for name, key in _NEUTRON.items()
@@ -78,13 +73,15 @@ async def _neutron(cloud: "OpenStack") -> Readings:
     }
 
 
-async def _octavia(cloud: "OpenStack") -> Readings:
-    return await cloud.balancing.quotas()
-
-
-_READERS: list[tuple[Callable[["OpenStack"], Awaitable[Readings]], Collection[str]]] = [
-    (_nova, _NOVA),
-    (_cinder, _CINDER),
-    (_neutron, _NEUTRON),
-    (_octavia, QUOTAS),
-]
+async def _octavia(client: Client, listing: Listing) -> Readings:
+    """Octavia does not say what is used, so we count."""
+    path = f"/lbaas/quotas/{client.project_id}"
+    limits = (await client.octavia.get(path))["quota"]
+    # Once one limit is set for a project, the others are null, which means the default.
+    if unset := [key for key in _OCTAVIA.values() if limits[key] is None]:
+        defaults = (await client.octavia.get(f"{path}/default"))["quota"]
+        limits |= {key: defaults[key] for key in unset}
+    used = {kind: len(listing.docs(kind)) for kind in ("load_balancer", "listener", "pool")}
+    used["member"] = sum(len(pool["members"]) for pool in listing.docs("pool").values())
+    used["health_monitor"] = len(listing.docs("health_check"))
+    return {name: (limits[key], used[key]) for name, key in _OCTAVIA.items()}

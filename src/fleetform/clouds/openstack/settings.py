@@ -1,15 +1,17 @@
 """Node settings on OpenStack. Unset means that the cloud decides."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 from pydantic import Field
 
-from fleetform.clouds.openstack.settings_nic import Nic
+from fleetform.clouds.openstack.settings_nic import Nic, place
 from fleetform.model.marks import TAG_PREFIX
 from fleetform.model.problems import Problem
+from fleetform.model.reference import Reference
+from fleetform.spec.node import Node
 from fleetform.spec.settings import balancer, common
 from fleetform.spec.settings.base import (
     FreeForm,
@@ -81,6 +83,16 @@ class Volume(common.Volume):
     @property
     def has_source(self) -> bool:
         return bool(self.sources)
+
+    def references(self, node_zone: str) -> Iterator[Reference]:
+        zone = str(self.zone or "")
+        yield Reference("service", "block-storage")
+        yield Reference("volume_type", self.type or "")
+        yield Reference("volume_zone", zone)
+        yield Reference("consistency_group", self.consistency_group or "")
+        sources = {"snapshot": self.snapshot, "backup": self.backup, "volume": self.source_volume}
+        for sort, name in (*sources.items(), ("volume", getattr(self, "id", None))):
+            yield Reference(sort, name or "", zone or node_zone)
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
@@ -257,6 +269,20 @@ class Settings(common.NodeSettings):
     vendor_options: VendorOptions = Field(default_factory=VendorOptions)
     """Allowances for clouds that behave in their own way."""
 
+    def references(self) -> Iterator[Reference]:
+        yield Reference("flavor", self.flavor)
+        yield Reference("image", self.image or "")
+        yield Reference("key_pair", self.key_pair or "")
+        yield Reference("zone", self.zone or (self.zone_hints or "").partition(":")[0])
+        yield Reference("server_group", (self.scheduler_hints and self.scheduler_hints.group) or "")
+        yield from (Reference("security_group", name) for name in self.security_groups or ())
+        for nic in self.nics:
+            yield from nic.references()
+        for disk in filter(None, (self.boot_volume, *self.volumes.values())):
+            yield from disk.references(self.zone or "")
+        if public := self.floating_ip:
+            yield from _public(public.network, public.address, public.subnets)
+
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
         sources = self.boot_volume.sources if self.boot_volume else []
@@ -347,6 +373,11 @@ class LoadBalancer(balancer.LoadBalancer):
     protocols = ("tcp", "udp", "http")
     external_networks = True
 
+    def references(self) -> Iterator[Reference]:
+        yield place(self.network, self.subnet, self.subnet)
+        if public := self.floating_ip:
+            yield from _public(public.network, public.address)
+
     def cloud_problems(self, targets: balancer.Targets) -> Iterator[Problem]:
         if not self.network and not self.subnet:
             fix = "Add network or subnet."
@@ -356,3 +387,15 @@ class LoadBalancer(balancer.LoadBalancer):
             fix = "Write floating_ip: NETWORK."
             yield Problem("floating_ip needs a network", cause, fix, path=("floating_ip",))
         yield from super().cloud_problems(targets)
+
+
+def _public(
+    network: str | None, address: str | None, subnets: Iterable[str] = ()
+) -> Iterator[Reference]:
+    yield Reference("external_network", network or "")
+    yield Reference("floating_ip", address or "", parent=network or "")
+    yield from (Reference("external_subnet", name, parent=network or "") for name in subnets)
+
+
+def settings_of(node: Node) -> Settings:
+    return cast(Settings, node.settings)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from fleetform.model.problems import Problem
+from fleetform.model.reference import Reference
 from fleetform.spec.settings import common
 from fleetform.spec.settings.base import (
     FreeForm,
@@ -37,6 +38,14 @@ def _ip_version(value: int) -> int:
     if value not in (4, 6):
         raise refuse("Invalid ip_version", f"There is no IPv{value}.", "Write 4 or 6.")
     return value
+
+
+def place(network: str | None, known_by: Any, subnet: Any, ip: str | None = None) -> Reference:
+    """Return where an address comes from. A network `known_by` a subnet alone is "/SUBNET"."""
+    network = network or f"/{known_by or subnet}"
+    if subnet:
+        return Reference("subnet", str(subnet), parent=network, ip=ip or "")
+    return Reference("network", network, ip=ip or "")
 
 
 class FixedIp(Model):
@@ -159,6 +168,12 @@ class Nic(common.PortNic):
         if len(self.tags) > 50 or not all(0 < len(tag) <= 255 for tag in self.tags):
             cause = "Neutron takes up to 50 tags of 1 to 255 characters."
             yield Problem("Invalid tags", cause, "Change them.", path=("tags",))
+
+    def references(self) -> Iterator[Reference]:
+        yield from (Reference("security_group", name) for name in self.security_groups or ())
+        yield Reference("qos_policy", self.qos_policy or "")
+        for subnet, ip in [(each.subnet, each.ip) for each in self.fixed_ips] or [(None, None)]:
+            yield place(self.network, self.subnet, subnet, ip)
 
     def implied(self) -> dict[str, Any]:
         entries = self.fixed_ips

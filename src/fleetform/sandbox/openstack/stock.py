@@ -1,58 +1,46 @@
 """Adds what a fleet file names and expects to find."""
 
+from collections import Counter
 from collections.abc import Callable
 
-from fleetform.clouds.openstack.settings import Settings, Volume
+from fleetform.model.reference import Reference
 from fleetform.sandbox.openstack import seed
 from fleetform.sandbox.openstack.cinder.copies import add_copy
 from fleetform.sandbox.openstack.cinder.volumes import add_volume
 from fleetform.sandbox.openstack.cloud import Cloud
 from fleetform.sandbox.openstack.stock_networks import NetworkStock
 from fleetform.spec.fleet import Fleet
+from fleetform.spec.settings.balancer import LoadBalancer
+from fleetform.spec.settings.common import NodeSettings
 
-Adder = Callable[[Cloud, str], object]
+_BY_NAME: dict[str, Callable[[Cloud, str], object]] = {
+    "flavor": seed.flavor,
+    "image": seed.image,
+    "key_pair": seed.key_pair,
+    "zone": seed.zone,
+    "server_group": seed.server_group,
+    "security_group": seed.security_group,
+    "qos_policy": seed.qos_policy,
+    "volume_type": seed.volume_type,
+    "volume_zone": seed.volume_zone,
+    "consistency_group": seed.consistency_group,
+}
 
 
 def stock(cloud: Cloud, fleet: Fleet) -> None:
-    nodes = fleet.nodes().values()
+    users: list[NodeSettings | LoadBalancer] = [node.settings for node in fleet.nodes().values()]
+    users += fleet.load_balancers.values()
+    # Counted, because a subnet must have room for all the nodes that name it.
+    named = Counter(Reference("zone", z) for group in fleet.groups.values() for z in group.zones)
+    named.update(each for user in users for each in user.references() if each.name)
     networks = NetworkStock(cloud)
-    # Gathered first, because thousands of nodes name the same few things.
-    named: dict[tuple[Adder, str], None]
-    named = {(seed.zone, zone): None for group in fleet.groups.values() for zone in group.zones}
-    sources: dict[tuple[str, str], str | None] = {}
-    for node in nodes:
-        settings = node.settings
-        assert isinstance(settings, Settings)
-        wanted: list[tuple[Adder, str | None]] = [
-            (seed.flavor, settings.flavor),
-            (seed.image, settings.image),
-            (seed.key_pair, settings.key_pair),
-            (seed.zone, node.zone or (settings.zone_hints or "").partition(":")[0]),
-            (seed.server_group, getattr(settings.scheduler_hints, "group", None)),
-        ]
-        for nic in settings.nics:
-            groups = (*(settings.security_groups or ()), *(nic.security_groups or ()))
-            wanted += [(seed.security_group, name) for name in groups]
-            wanted.append((seed.qos_policy, nic.qos_policy))
-            networks.want(nic.network, nic.subnet, [(ip.subnet, ip.ip) for ip in nic.fixed_ips])
-        disks: list[Volume | None] = [settings.boot_volume, *settings.volumes.values()]
-        for disk in filter(None, disks):
-            wanted += [(seed.volume_type, disk.type), (seed.volume_zone, disk.zone)]
-            wanted.append((seed.consistency_group, disk.consistency_group))
-            origins = [("snapshot", disk.snapshot), ("backup", disk.backup)]
-            origins += [("volume", disk.source_volume), ("volume", getattr(disk, "id", None))]
-            sources |= {(kind, name): disk.zone or node.zone for kind, name in origins if name}
-        if floating := settings.floating_ip:
-            networks.want_floating(floating.network, floating.subnets, floating.address)
-        named |= {(add, name): None for add, name in wanted if name}
-    for balancer in fleet.load_balancers.values():
-        networks.want(balancer.network, balancer.subnet, [])
-        if public := balancer.floating_ip:
-            networks.want_floating(public.network, (), public.address)
-    for add, name in named:
-        add(cloud, name)
-    for (kind, name), zone in sources.items():
-        _storage(cloud, kind, name, zone)
+    for reference, count in named.items():
+        if add := _BY_NAME.get(reference.sort):
+            add(cloud, reference.name)
+        networks.want(reference, count)
+    for reference in named:
+        if reference.sort in ("volume", "snapshot", "backup"):
+            _storage(cloud, reference.sort, reference.name, reference.zone)
     networks.add()
 
 

@@ -1,9 +1,10 @@
 """Makes up networks and subnets in which a fleet file's addresses fit."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
+from fleetform.model.reference import Reference
 from fleetform.sandbox import Doc
 from fleetform.sandbox.openstack import seed
 from fleetform.sandbox.openstack.cloud import Cloud
@@ -27,19 +28,26 @@ class NetworkStock:
         self.external: set[str] = set()
         self.held: dict[str, str] = {}
 
-    def want(
-        self, network: str | None, subnet: str | None, fixed: list[tuple[str | None, str | None]]
-    ) -> None:
-        """One port, with its fixed IPs as (subnet, address)."""
-        self.ports[network, subnet] += 1
-        for name, address in fixed or [(subnet, None)]:
-            self.addresses[network, subnet][name].update([ip_address(address)] if address else [])
+    def want(self, reference: Reference, count: int) -> None:
+        """Take note of a reference, if it is to a network or to something on one."""
+        sort, name, _, parent, ip = reference
+        if sort == "network":
+            self._want(name, None, ip, count)
+        elif sort == "subnet":
+            self._want(parent, name, ip, count)
+        elif sort in ("external_network", "external_subnet", "floating_ip"):
+            network = name if sort == "external_network" else parent or "floating"
+            self.external.add(network)
+            subnet = name if sort == "external_subnet" else None
+            held = name if sort == "floating_ip" else ""
+            self._want(network, subnet, held, count if name == network else 0)
+            if held:
+                self.held[held] = network
 
-    def want_floating(self, network: str | None, subnets: Iterable[str], held: str | None) -> None:
-        self.external.add(network := network or "floating")
-        self.want(network, None, [(None, held), *((name, None) for name in subnets)])
-        if held:
-            self.held[held] = network
+    def _want(self, network: str, subnet: str | None, ip: str, ports: int) -> None:
+        place = (None, network[1:]) if network.startswith("/") else (network, None)
+        self.ports[place] += ports
+        self.addresses[place][subnet].update([ip_address(ip)] if ip else [])
 
     def add(self) -> None:
         cloud = self.cloud

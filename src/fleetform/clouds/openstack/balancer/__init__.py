@@ -1,1 +1,0 @@
-"""Load balancers on Octavia. `balancing.Balancing` is the way in."""

@@ -1,0 +1,1 @@
+"""Translates a topology into OpenStack's resources. It makes no request."""

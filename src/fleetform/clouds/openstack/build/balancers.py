@@ -1,0 +1,196 @@
+"""From the topology's frontends to Octavia's balancers, listeners, pools and members."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from ipaddress import ip_network
+from typing import Any
+
+from fleetform.clouds.openstack.catalog import Catalog
+from fleetform.clouds.openstack.kinds.addressing import held_ips
+from fleetform.clouds.openstack.kinds.floating_ip import FloatingIp
+from fleetform.clouds.openstack.kinds.health_check import HealthCheck
+from fleetform.clouds.openstack.kinds.listener import SESSION_SECONDS, Listener
+from fleetform.clouds.openstack.kinds.load_balancer import Balancer
+from fleetform.clouds.openstack.kinds.loans import external_network, to_borrow, was_allocated
+from fleetform.clouds.openstack.kinds.member import Member, SharedMember, first_address
+from fleetform.clouds.openstack.kinds.octavia import Named
+from fleetform.clouds.openstack.kinds.pool import Pool
+from fleetform.clouds.openstack.kinds.port.resource import Port
+from fleetform.engine.snapshot import Snapshot
+from fleetform.model.address import Address, Lookup
+from fleetform.model.problems import FleetError, Problem
+from fleetform.model.resource import Resource
+from fleetform.spec.node import Node
+from fleetform.topology.balancers import Frontend
+
+_LONGEST_IDLE = 24 * 86400
+
+
+def build_balancers(view: Snapshot[Catalog], of_nodes: Iterable[Resource]) -> list[Resource]:
+    fleet = view.fleet
+    if not fleet.load_balancers:
+        return []
+    if not view.catalog.has_octavia:
+        cause = "Its catalog has no load-balancer service (Octavia) in this region."
+        fix = "Check `region`, or remove load_balancers."
+        at = fleet.locate("load_balancers")
+        raise FleetError(Problem("This cloud has no load balancers", cause, fix, at))
+    ports = {each.address: each for each in of_nodes if isinstance(each, Port)}
+    problems: list[Problem] = []
+    resources = [
+        resource
+        for name in fleet.load_balancers
+        for resource in _Layout(view, name, ports, problems).resources()
+    ]
+    if problems:
+        raise FleetError(*problems)
+    return resources
+
+
+class _Layout:
+    """One balancer."""
+
+    def __init__(
+        self,
+        view: Snapshot[Catalog],
+        name: str,
+        ports: Mapping[Address, Port],
+        problems: list[Problem],
+    ) -> None:
+        self.view, self.fleet, self.name = view, view.fleet, name
+        self.ports, self.problems = ports, problems
+        self.settings = self.fleet.load_balancers[name]
+        self.address, self.path = Address("", "load_balancer", name), ("load_balancers", name)
+        self.network, self.subnet = self._place()
+
+    def resources(self) -> Iterator[Resource]:
+        frontends = self.view.topology.frontends(self.name)
+        parts = tuple(part for each in frontends for part in self._parts(each))
+        own, borrowed = self._public()
+        yield Balancer(
+            address=self.address,
+            name=f"{self.fleet.name}-{self.name}",
+            network=self.network,
+            subnet=self.subnet,
+            borrowed_ips=borrowed,
+            parts=parts,
+            after=tuple({part.nic for part in parts if isinstance(part, Member) and part.nic}),
+        )
+        if own:
+            yield own
+        yield from parts
+
+    def _place(self) -> tuple[Lookup, Lookup | None]:
+        catalog, wanted = self.view.catalog, self.settings
+        network = None
+        if wanted.network:
+            network = catalog.networks.find(wanted.network, self.fleet, *self.path, "network")
+            if network.problem or not wanted.subnet:
+                return network, None
+        known = catalog.subnets_of[network.id] if network else catalog.subnets
+        subnet = known.find(str(wanted.subnet), self.fleet, *self.path, "subnet")
+        if subnet.problem:
+            raise FleetError(subnet.problem)
+        return network or catalog.networks.by_id(known.raw[subnet.id]["network_id"]), subnet
+
+    def _public(self) -> tuple[FloatingIp | None, frozenset[Lookup]]:
+        """Return the floating IP to allocate, or the one to borrow."""
+        wanted, view = self.settings.floating_ip, self.view
+        if wanted is None:
+            return None, frozenset()
+        address, path = Address("", "floating_ip", self.name), (*self.path, "floating_ip")
+        if wanted.address and not was_allocated(view, address, wanted.address):
+            return None, frozenset({to_borrow(view, wanted.address, self.fleet, *path, "address")})
+        network = (
+            external_network(view, wanted.network, self.fleet, *path) if wanted.network else None
+        )
+        held = bool(wanted.address)
+        return FloatingIp(
+            address=address, network=network, port=self.address, held=held
+        ), frozenset()
+
+    def _parts(self, front: Frontend) -> Iterator[Named]:
+        name = "/".join(filter(None, (self.fleet.name, front.key, front.node)))
+        pool, protocol, health = front.address("pool"), front.entry.protocol.upper(), front.health
+        yield Pool(address=pool, name=name, balancer=self.address, protocol=protocol)
+        yield Listener(
+            address=front.address("listener"),
+            name=name,
+            balancer=self.address,
+            protocol=protocol,
+            port=front.port,
+            pool=pool,
+            allow=self._allow(front),
+            idle_timeout=self._idle_timeout(front),
+        )
+        if health:
+            yield HealthCheck(
+                address=front.address("health_check"),
+                pool=pool,
+                protocol="HTTP" if health.http else "TCP",
+                path=health.http,
+            )
+        for node in front.targets:
+            nic = self._nic(node, front)
+            fields: dict[str, Any] = {
+                "address": Address(node.key, "member", front.key),
+                "pool": pool,
+                "nic": nic.address,
+                "ip": self._ip(nic),
+                "target_port": front.entry.target_port,
+                "health_port": health.port if health else None,
+                "pinned": tuple(nic.pinned),
+            }
+            server = Address(node.key, "server")
+            yield Member(**fields) if front.node else SharedMember(**fields, server=server)
+
+    def _allow(self, front: Frontend) -> frozenset[str]:
+        blocks = [ip_network(cidr, strict=False) for cidr in front.entry.allow]
+        known = self.view.catalog.subnets_of.get(self.network.id)
+        if blocks and known and known.raw:
+            subnets = [known.raw[self.subnet.id]] if self.subnet else known.raw.values()
+            version = min(each["ip_version"] for each in subnets)  # Octavia prefers IPv4.
+            for block in blocks:
+                if block.version != version:
+                    cause = f"The balancer's address is IPv{version}, so Octavia refuses it."
+                    self._refuse(f"Cannot allow {block}", cause, "Remove it.", front, "allow")
+        return frozenset(map(str, blocks))
+
+    def _idle_timeout(self, front: Frontend) -> int | None:
+        entry = front.entry
+        if entry.idle_timeout is None:
+            sessions = front.node or entry.target_port == 22
+            return SESSION_SECONDS if sessions and entry.protocol == "tcp" else None
+        if entry.protocol == "udp":
+            cause = "Octavia would accept it and ignore it."
+            self._refuse("UDP takes no idle_timeout", cause, "Remove it.", front, "idle_timeout")
+        elif entry.idle_timeout > _LONGEST_IDLE:
+            cause = "Octavia takes at most 24 days."
+            self._refuse("idle_timeout is too long", cause, "Shorten it.", front, "idle_timeout")
+        return max(1, round(entry.idle_timeout))
+
+    def _nic(self, node: Node, front: Frontend) -> Port:
+        keys = [front.entry.nic] if front.entry.nic else [n.key for n in node.settings.nics]
+        ports = [self.ports[Address(node.key, "port", key)] for key in keys]
+        usable = [p for p in ports if p.network.problem or (p.ips and p.ips.entries)]
+        if not usable:
+            cause = f"The NIC {keys[0]} has no fixed address."
+            fix = "Give it one, or choose another with nic."
+            self._refuse(f"No address of {node.key} to forward to", cause, fix, front, "nic")
+        return next((p for p in usable if p.network == self.network), (usable or ports)[0])
+
+    def _ip(self, port: Port) -> str | None:
+        """Return the port's first address as it will be once this plan has been applied."""
+        if not (port.ips and port.ips.entries):
+            return None
+        wanted = port.ips.entries[0].ip
+        if not (live := self.view.live.get(port.address)):
+            return wanted
+        held = held_ips(live.raw)
+        if kept := port.ips.among(held)[0]:
+            return kept.ip
+        if "nics" in port.ignored and held.entries:
+            return first_address(live, port.pinned).ip
+        return wanted or f"the new address of {port.address}"
+
+    def _refuse(self, summary: str, cause: str, fix: str, front: Frontend, setting: str) -> None:
+        self.problems.append(Problem(summary, cause, fix, self.fleet.locate(*front.path, setting)))

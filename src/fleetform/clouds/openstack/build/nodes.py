@@ -1,0 +1,88 @@
+"""From nodes to their servers, ports, volumes and floating IPs, and the groups that they share."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from fleetform.clouds.openstack.build.firewall import Firewall
+from fleetform.clouds.openstack.catalog import Catalog
+from fleetform.clouds.openstack.kinds.floating_ip import build_floating_ip
+from fleetform.clouds.openstack.kinds.port.resource import Port, build_port
+from fleetform.clouds.openstack.kinds.server.resource import build_server, volume_refs
+from fleetform.clouds.openstack.kinds.server_group import build_server_group, joined_by
+from fleetform.clouds.openstack.kinds.volume.resource import build_boot_volume, build_data_volume
+from fleetform.clouds.openstack.settings import settings_of
+from fleetform.engine.snapshot import Snapshot, View
+from fleetform.model.address import Address, Lookup
+from fleetform.model.problems import FleetError, Problem
+from fleetform.model.resource import Resource
+from fleetform.spec.node import Node
+
+
+def build_nodes(view: Snapshot[Catalog]) -> list[Resource]:
+    firewall = Firewall(view)
+    borrowers: dict[str, set[str]] = defaultdict(set)
+    for node in view.nodes.values():
+        for ref in volume_refs(view, node):
+            if isinstance(ref, Lookup):
+                borrowers[ref.id].add(node.key)
+    resources: dict[Address, Resource] = {**firewall.groups}
+    problems: list[Problem] = []
+    for node in view.nodes.values():
+        try:
+            resources |= {each.address: each for each in _node(view, node, firewall, borrowers)}
+        except FleetError as error:
+            problems += error.problems
+    if problems:
+        raise FleetError(*problems)
+    return _pinned_first(view, list(resources.values()))
+
+
+def _node(
+    view: Snapshot[Catalog], node: Node, firewall: Firewall, borrowers: Mapping[str, set[str]]
+) -> Iterator[Resource]:
+    settings, server = settings_of(node), view.live.get(Address(node.key, "server"))
+    if server and view.topology.keeps(node, "server_group"):
+        yield from (
+            view.live[each].resource for each in joined_by(server.mark) if each in view.live
+        )
+    if placement := build_server_group(node):
+        yield placement
+    groups, has_rules = firewall.groups_of(node), node.key in firewall.carried
+    ports = [build_port(view, node, i, groups, has_rules) for i in range(len(settings.nics))]
+    if groups and not any(port.security_groups or port.network.problem for port in ports):
+        raise FleetError(
+            Problem(
+                "allow would have no effect",
+                f"Rules name {node.group or node.key}, which has no NIC with port security.",
+                "Set port_security: true on one of its NICs, or use CIDRs and other nodes.",
+                node.locate("nics"),
+            )
+        )
+    yield from ports
+    if root := build_boot_volume(view, node):
+        yield root
+    for key, volume in settings.volumes.items():
+        if not volume.id:
+            yield build_data_volume(view, node, key)
+    if floating := build_floating_ip(view, node):
+        yield floating
+    yield build_server(view, node, placement.address if placement else None, borrowers)
+
+
+def _pinned_first(view: View[Catalog], resources: list[Resource]) -> list[Resource]:
+    """Neutron must not hand one new node the address that the file gives to another."""
+    pinned = tuple(
+        each.address
+        for each in resources
+        if isinstance(each, Port)
+        and each.pinned
+        and Address(each.address.node, "server") not in view.live
+        and each.address not in view.live
+    )
+    return [
+        replace(each, after=pinned)
+        if pinned and isinstance(each, Port) and not each.pinned
+        else each
+        for each in resources
+    ]

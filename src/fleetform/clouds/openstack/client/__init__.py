@@ -1,0 +1,1 @@
+"""The connection to OpenStack: signing in, and sending requests to its services."""

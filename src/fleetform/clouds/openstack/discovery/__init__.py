@@ -1,0 +1,1 @@
+"""Reads what a Terraform state holds from the cloud, as settings for `adopt`."""

@@ -1,0 +1,101 @@
+"""OpenStack, as the engine sees it."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from fleetform.clouds.openstack import catalog, outputs, quotas
+from fleetform.clouds.openstack.build.balancers import build_balancers
+from fleetform.clouds.openstack.build.nodes import build_nodes
+from fleetform.clouds.openstack.catalog import Catalog
+from fleetform.clouds.openstack.client.client import Client
+from fleetform.clouds.openstack.client.service import Json
+from fleetform.clouds.openstack.endpoints import UNLISTED
+from fleetform.clouds.openstack.kinds import KINDS
+from fleetform.clouds.openstack.kinds.floating_ip import dropped_names
+from fleetform.clouds.openstack.kinds.octavia import foreign_on
+from fleetform.clouds.openstack.kinds.port_reservation import reserved
+from fleetform.clouds.openstack.kinds.server_group import broken_promises
+from fleetform.clouds.openstack.listing import list_project
+from fleetform.clouds.openstack.locks import SecurityGroupLocks
+from fleetform.engine.calls import Calls
+from fleetform.engine.driver import Driver
+from fleetform.engine.listing import Listing, MutableListing
+from fleetform.engine.snapshot import Findings, Snapshot, View
+from fleetform.model.address import Address
+from fleetform.model.plan import Record
+from fleetform.model.reference import Reference
+from fleetform.model.resource import Resource
+from fleetform.spec.fleet import Fleet
+
+
+class OpenStack(Driver[Client, Catalog]):
+    kinds = KINDS
+    secret_outputs = ("admin_pass",)
+    locks: SecurityGroupLocks
+
+    private_ips = staticmethod(outputs.private_ips)
+    node_outputs = staticmethod(outputs.node_outputs)
+    balancer_outputs = staticmethod(outputs.balancer_outputs)
+
+    def __init__(self, fleet: Fleet, calls: Calls, sandbox: str | None) -> None:
+        super().__init__(fleet, calls, sandbox)
+        self.client = Client(fleet, calls, sandbox)
+        self.locks = SecurityGroupLocks(self.client)
+
+    def close(self) -> None:
+        self.client.close()
+
+    async def list_all(self, listing: MutableListing) -> Sequence[Record]:
+        await self.client.open()
+        await list_project(self.client, listing)
+        return self.locks.among(listing.theirs("security_group"))
+
+    @staticmethod
+    def zone_of(server: Json) -> str | None:
+        return server.get("OS-EXT-AZ:availability_zone")
+
+    async def resolve(self, references: Sequence[Reference], listing: Listing) -> Catalog:
+        return await catalog.resolve(self.client, references, listing)
+
+    async def inspect(self, view: View[Catalog]) -> Findings:
+        listing = view.listing
+        unlisted = (each["reason"] for each in listing.docs(UNLISTED.name).values())
+        return Findings(
+            target=await self.client.open(),
+            taken={
+                claim: f"{kind.endpoint.singular} {raw['id']}"
+                for kind in KINDS
+                for raw in listing.theirs(kind.name)
+                for claim in kind.foreign_claims(raw, view)
+            },
+            notes=(*broken_promises(view), *dropped_names(view), *unlisted),
+            reserved_ports=dict(_reserved_ports(view)),
+            foreign_ports={
+                address.key: [
+                    raw["protocol_port"] for raw in foreign_on(listing, "listener", found.id)
+                ]
+                for address, found in view.live.items()
+                if address.kind == "load_balancer"
+            },
+        )
+
+    @staticmethod
+    def build(snapshot: Snapshot[Catalog]) -> Iterable[Resource]:
+        of_nodes = build_nodes(snapshot)
+        return of_nodes + build_balancers(snapshot, of_nodes)
+
+    async def free_quota(
+        self, names: Collection[str], snapshot: Snapshot[Catalog]
+    ) -> tuple[Mapping[str, int], list[str]]:
+        return await quotas.free_quota(self.client, snapshot.listing, names)
+
+
+def _reserved_ports(view: View[Catalog]) -> Iterator[tuple[Address, int]]:
+    for name, balancer in view.fleet.load_balancers.items():
+        for label, entry in balancer.per_node.items():
+            for node in view.fleet.targets(entry.targets):
+                listener = Address(node, "listener", f"{name}/{label}")
+                if listener not in view.live and (port := reserved(view, listener)):
+                    yield listener, port
+
+
+DRIVER = OpenStack

@@ -1,0 +1,1 @@
+"""Ports. We make them before their server, so addresses outlive it."""

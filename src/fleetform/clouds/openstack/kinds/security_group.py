@@ -1,0 +1,187 @@
+"""The security groups behind `allow`.
+
+Rules live in one group. Nodes that rules name as a source carry a second, empty one, so that
+groups which let each other in do not depend on each other.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+from fleetform.clouds.openstack.catalog import Catalog
+from fleetform.clouds.openstack.client.service import Json
+from fleetform.clouds.openstack.data_sources import id_of
+from fleetform.clouds.openstack.endpoints import SECURITY_GROUPS
+from fleetform.clouds.openstack.kinds.base import OpenStackKind, given
+from fleetform.clouds.shared import failed
+from fleetform.clouds.terraform import Attr, Export, ExportedResource, TerraformMapping
+from fleetform.engine.kind import Update
+from fleetform.engine.snapshot import View
+from fleetform.model import marks
+from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.marks import Mark
+from fleetform.model.resource import Observed, Resource, updates
+from fleetform.spec.node import Node
+
+_OUR_RULE = "fleetform"
+_ANYWHERE = {"IPv4": "0.0.0.0/0", "IPv6": "::/0"}
+_PROTOCOLS = {None: "all", "ipv6-icmp": "icmp", "icmpv6": "icmp", "6": "tcp", "17": "udp"}
+
+
+class Ingress(NamedTuple):
+    protocol: str
+    ports: str  # "22", "8000-8100", or empty for all.
+    source: str | Ref  # A CIDR or a group.
+    family: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SecurityGroup(Resource):
+    setting: ClassVar[str] = "allow"
+
+    name: str = updates(terraform="name")
+    rules: frozenset[Ingress] = updates(frozenset(), setting="allow")
+    # Neutron opens all egress in a new group; one that only names its members must open nothing.
+    egress: bool | None = updates(None)
+
+    def usage(self) -> dict[str, int]:
+        return {"security groups": 1, "security group rules": len(self.rules) + 2}
+
+
+def members_address(source: str) -> Address:
+    return Address("", "security_group", f"{source}/members")
+
+
+def find_group(view: View[Catalog], name: str, node: Node, *path: str | int) -> Lookup:
+    """An administrator sees every project's `default`, and means this project's."""
+    if name == "default" and view.catalog.default_groups:
+        return next(iter(view.catalog.default_groups))
+    group = view.catalog.security_groups.find(name, node, *path)
+    if view.listing.address(group.id):
+        cause = "The fleet makes and deletes it as its `allow` rules require."
+        fix = "Use allow for this node too. As a source, write the group or node."
+        summary = f"Security group {name} is the fleet's own"
+        return failed(name, summary, cause, fix, node.locate(*path))
+    return group
+
+
+def group_ref(view: View[Catalog], id_: str) -> Ref:
+    return view.listing.address(id_) or view.catalog.security_groups.by_id(id_)
+
+
+def wanted_rules(view: View[Catalog], node: Node) -> Iterator[Ingress]:
+    for index, rule in enumerate(node.settings.allow):
+        ports = _ports(*rule.port) if rule.port else ""
+        for cidr in rule.cidrs:
+            yield Ingress(rule.protocol, ports, cidr, "IPv6" if ":" in cidr else "IPv4")
+        for name in rule.names:
+            source: Ref = members_address(name)
+            if not view.fleet.has(name):
+                source = find_group(view, name, node, "allow", index, "from")
+            yield from (Ingress(rule.protocol, ports, source, family) for family in _ANYWHERE)
+
+
+def held_rules(view: View[Catalog], raw: Json, *, ours: bool) -> dict[Ingress, str]:
+    """Return the ingress rules that we made, or those that others did, each with its id."""
+    rules = {}
+    for rule in raw["security_group_rules"]:
+        if rule["direction"] == "ingress" and (rule.get("description") == _OUR_RULE) == ours:
+            family, group = rule["ethertype"], rule["remote_group_id"]
+            cidr = rule["remote_ip_prefix"] or _ANYWHERE[family]
+            protocol = _PROTOCOLS.get(rule["protocol"], rule["protocol"])
+            ports = _ports(rule["port_range_min"], rule["port_range_max"])
+            rules[Ingress(protocol, ports, group_ref(view, group) if group else cidr, family)] = (
+                rule["id"]
+            )
+    return rules
+
+
+def _rule_body(rule: Ingress, group_id: Any, source_id: Callable[[Ref], Any]) -> Json:
+    """Return a rule as both Neutron and Terraform take it."""
+    low, _, high = rule.ports.partition("-")
+    protocol = "ipv6-icmp" if (rule.protocol, rule.family) == ("icmp", "IPv6") else rule.protocol
+    return {
+        "security_group_id": group_id,
+        "description": _OUR_RULE,
+        "direction": "ingress",
+        "ethertype": rule.family,
+        "protocol": None if protocol == "all" else protocol,
+        "port_range_min": int(low) if low else None,
+        "port_range_max": int(high or low) if low else None,
+        "remote_ip_prefix": rule.source if isinstance(rule.source, str) else None,
+        "remote_group_id": None if isinstance(rule.source, str) else source_id(rule.source),
+    }
+
+
+def _exported_rules(export: Export[Catalog], group: SecurityGroup) -> Iterator[ExportedResource]:
+    found = export.view.live.get(group.address)
+    held = held_rules(export.view, found.raw, ours=True) if found else {}
+    for rule in sorted(group.rules, key=lambda rule: [str(part) for part in rule]):
+        whence = rule.source if isinstance(rule.source, str) else f"{rule.source}/{rule.family}"
+        key = "/".join(filter(None, (group.address.key, rule.protocol, rule.ports, whence)))
+        body = _rule_body(rule, Attr(group.address), partial(id_of, "security_group"))
+        address = Address(group.address.node, "rule", key)
+        yield ExportedResource(
+            "openstack_networking_secgroup_rule_v2", address, body, held.get(rule, "")
+        )
+
+
+class SecurityGroups(OpenStackKind[SecurityGroup]):
+    name, resource, endpoint = "security_group", SecurityGroup, SECURITY_GROUPS
+    terraform = TerraformMapping(
+        "openstack_networking_secgroup_v2",
+        rest=lambda export, group: {"delete_default_rules": group.egress is False or None},
+        lost=("delete_default_rules",),
+        beside=_exported_rules,
+    )
+
+    @classmethod
+    def parse(cls, raw: Json, mark: Mark, view: View[Catalog]) -> Observed[SecurityGroup]:
+        group = SecurityGroup(
+            address=mark.address,
+            name=raw["name"],
+            rules=frozenset(held_rules(view, raw, ours=True)),
+            egress=bool(_default_egress(raw)),
+        )
+        return Observed(
+            resource=group,
+            id=raw["id"],
+            mark=mark,
+            created=raw.get("created_at", ""),
+            attached=raw["id"] in view.catalog.groups_in_use,
+            raw=raw,
+        )
+
+    async def create(self, desired: SecurityGroup, mark: Mark) -> Observed[SecurityGroup]:
+        return await self.post({"name": desired.name, "description": marks.to_text(mark)})
+
+    async def change(self, update: Update[SecurityGroup]) -> None:
+        desired, found = update.desired, update.found
+        if "name" in update.diffs:
+            await self.put(found.id, {"name": desired.name})
+        held = held_rules(self.run, found.raw, ours=True)
+        unwanted = _default_egress(found.raw) if "egress" in update.diffs else []
+        if "rules" in update.diffs:
+            # New rules first, so that traffic which both allow is never cut.
+            if added := sorted(desired.rules - held.keys(), key=str):
+                rules = [given(_rule_body(rule, found.id, self.run.id_of)) for rule in added]
+                await self.service.post("/security-group-rules", {"security_group_rules": rules})
+            unwanted += [id_ for rule, id_ in held.items() if rule not in desired.rules]
+        for id_ in unwanted:
+            await self.service.delete(f"/security-group-rules/{id_}")
+
+
+def _ports(low: int | None, high: int | None) -> str:
+    """Neutron stores the whole range as no range."""
+    if low is None or (low, high) == (1, 65535):
+        return ""
+    return str(low) if low == high else f"{low}-{high}"
+
+
+def _default_egress(raw: Json) -> list[str]:
+    return [
+        rule["id"]
+        for rule in raw["security_group_rules"]
+        if rule["direction"] == "egress" and not (rule["protocol"] or rule["remote_ip_prefix"])
+    ]

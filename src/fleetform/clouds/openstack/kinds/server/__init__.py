@@ -1,0 +1,1 @@
+"""Servers. The mark is in the metadata."""

@@ -1,0 +1,110 @@
+"""What Nova would refuse. A replacement deletes first, so the plan must find these."""
+
+from collections.abc import Iterator
+
+from fleetform.clouds.openstack.catalog import Catalog
+from fleetform.clouds.openstack.kinds.server.boot import HYPERVISOR, NETWORK_MODE, TAGS
+from fleetform.clouds.openstack.kinds.server.resource import Server
+from fleetform.clouds.openstack.settings import settings_of
+from fleetform.engine.snapshot import View
+from fleetform.model.address import Lookup
+from fleetform.model.problems import Problem
+from fleetform.model.values import item_digest
+from fleetform.spec.node import Node
+
+
+def unsupported(view: View[Catalog], server: Server) -> Iterator[Problem]:
+    node, newest = view.nodes[server.address.node], view.catalog.nova_version
+    for setting, value, version in (
+        ("tags", server.tags, TAGS),
+        ("network_mode", server.network_mode, NETWORK_MODE),
+        ("hypervisor_hostname", server.hypervisor, HYPERVISOR),
+    ):
+        if value and newest < version:
+            cause = f"It needs Nova 2.{version}, and this is 2.{newest}."
+            yield Problem(f"This cloud has no {setting}", cause, "Remove it.", node.locate(setting))
+    if server.dns_names:
+        yield from view.catalog.lacking("dns-integration", "dns_name", node.locate("nics"))
+    for key, volume in settings_of(node).volumes.items():
+        if volume.id:
+            yield from _unattachable(view, node, key, volume.id)
+
+
+def unbootable(view: View[Catalog], server: Server) -> Iterator[Problem]:
+    node, catalog = view.nodes[server.address.node], view.catalog
+    zone, _, host = (server.zone_hints or "").partition(":")
+    for setting, name in ("zone", node.zone), ("zone_hints", zone):
+        if name:
+            yield from filter(None, [catalog.zones.find(name, node, setting).problem])
+    for setting, value in ("zone_hints", host), ("hypervisor_hostname", server.hypervisor):
+        if value:
+            yield from view.catalog.forbidding(setting, node.locate(setting))
+    yield from _unfit(view, server, node)
+    yield from _unconnected(view, server, node)
+
+
+def _unfit(view: View[Catalog], server: Server, node: Node) -> Iterator[Problem]:
+    name, catalog = settings_of(node).image, view.catalog
+    image = catalog.images.raw.get(catalog.images.find(name, node).id) if name else None
+    flavor = catalog.flavors.raw.get(server.flavor.id)
+    if not (image and flavor):
+        return
+    root = view.live.get(server.boot_volume) if server.boot_volume else None
+    if image["status"] != "active" and not (root and root.resource.image == Lookup(image["id"])):
+        cause, fix = f"Glance shows it as {image['status']}.", "Wait for it, or choose another."
+        yield Problem(f"Image {name} is not active", cause, fix, node.locate("image"))
+    # A flavor with no disk takes the image's size.
+    disk = flavor["disk"] if server.image and flavor["disk"] else image["min_disk"]
+    if flavor["ram"] < image["min_ram"] or disk < image["min_disk"]:
+        yield Problem(
+            f"Flavor {server.flavor} is too small for image {name}",
+            f"The image needs {image['min_ram']} MiB of RAM and {image['min_disk']} GiB of disk.",
+            "Choose a larger flavor.",
+            node.locate("flavor"),
+        )
+
+
+def _unconnected(view: View[Catalog], server: Server, node: Node) -> Iterator[Problem]:
+    # Nova knows that a port is meant to have no address only by this extension's field.
+    if "ip_allocation" not in view.catalog.extensions:
+        for index, nic in enumerate(settings_of(node).nics):
+            if nic.no_fixed_ip and not nic.hotplug:
+                yield Problem(
+                    "This cloud cannot boot with a no_fixed_ip NIC",
+                    "Nova refuses that where Neutron lacks the extension ip_allocation.",
+                    "Add hotplug: true to the NIC.",
+                    node.locate("nics", index, "no_fixed_ip"),
+                )
+    if server.network_mode == "auto":
+        usable = sorted(
+            raw["name"] or id_
+            for id_, raw in view.catalog.networks.raw.items()
+            if raw.get("shared")
+            or (raw["project_id"] == view.catalog.project_id and raw["admin_state_up"])
+        )
+        if len(usable) > 1:
+            yield Problem(
+                "network_mode: auto has several networks to choose from",
+                f"Nova does not choose, and the project has {', '.join(usable[:8])}.",
+                "Name one under nics instead.",
+                node.locate("network_mode"),
+            )
+
+
+def _unattachable(view: View[Catalog], node: Node, key: str, name: str) -> Iterator[Problem]:
+    volume, at = view.catalog.volumes.find(name, node), node.locate("volumes", key, "id")
+    if volume.problem:
+        return
+    if own := view.listing.address(volume.id):
+        cause = f"The fleet made it as {own}, and it waits for that node."
+        fix = "Bring back that node and volume name, or copy it with source_volume."
+        yield Problem(f"Volume {name} is the fleet's own", cause, fix, at)
+        return
+    raw = view.catalog.volumes.raw[volume.id]
+    for attachment in () if raw.get("multiattach") else raw["attachments"]:
+        holder = view.listing.marks("server").get(attachment["server_id"])
+        # One that the fleet attached itself may move from node to node.
+        lent = holder and item_digest(volume, view.owner.salt) in holder.notes.get("volumes", "")
+        if not (lent or (holder and holder.address.node == node.key)):
+            cause = f"It is attached to server {attachment['server_id']}."
+            yield Problem(f"Volume {name} is in use", cause, "Detach it there first.", at)

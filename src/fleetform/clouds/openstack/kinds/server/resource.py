@@ -1,0 +1,231 @@
+"""A server, as the file wants it and as Nova shows it."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from fleetform.clouds import passthrough
+from fleetform.clouds.openstack.catalog import Catalog
+from fleetform.clouds.openstack.client.service import Json
+from fleetform.clouds.openstack.kinds.attachments import SHELVED, attached_volumes
+from fleetform.clouds.openstack.kinds.base import given, hints, node_docs, ref_to
+from fleetform.clouds.openstack.kinds.server_group import joined_by
+from fleetform.clouds.openstack.settings import settings_of
+from fleetform.clouds.shared import machine_basics
+from fleetform.engine.snapshot import View
+from fleetform.model import marks
+from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.marks import Mark
+from fleetform.model.resource import Machine, Observed, State, noted, replaces, updates
+from fleetform.spec.node import Node
+
+_BUSY = {"BUILD", "REBUILD", "RESIZE", "REVERT_RESIZE", "REBOOT", "HARD_REBOOT", "PASSWORD"}
+# Only administrators may offload a shelved server, so the cloud does that in its own time.
+_POWER = {"SHELVED": SHELVED, "MIGRATING": "active"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server(Machine):
+    flavor: Lookup = updates(disrupts=True, setting="flavor")
+    image: Lookup | None = replaces(None, remembered="digest", setting="image")
+    boot_volume: Address | None = replaces(None, remembered="text", setting="boot_volume")
+    boot_device: Json = replaces({}, remembered="digest", setting="boot_volume")
+    boot_ports: frozenset[Address] = replaces(frozenset(), remembered="digest", setting="nics")
+    ports: frozenset[Address] = updates(frozenset(), setting="nics")
+    # Of its ports. Nova puts the hostname there as it attaches one, so ours must come after.
+    dns_names: dict[Address, str] = updates({}, shared=True, setting="nics")
+    volumes: frozenset[Ref] = updates(frozenset(), shared=True, setting="volumes")
+    key_pair: Lookup | None = replaces(None, remembered="digest", setting="key_pair")
+    server_group: Ref | None = replaces(None, remembered="text", setting="server_group")
+    user_data: str | None = replaces(None, remembered="digest", secret=True, setting="user_data")
+    config_drive: bool | None = replaces(None, remembered="text", setting="config_drive")
+    personalities: dict[str, str] = replaces(
+        {}, remembered="digest", secret=True, setting="personalities"
+    )
+    hints: Json = replaces({}, remembered="digest", setting="scheduler_hints")
+    hypervisor: str | None = replaces(
+        None,
+        remembered="digest",
+        setting="hypervisor_hostname",
+        api="hypervisor_hostname",
+        terraform="hypervisor_hostname",
+    )
+    zone_hints: str | None = replaces(
+        None, remembered="digest", setting="zone_hints", terraform="availability_zone_hints"
+    )
+    network_mode: str | None = replaces(
+        None, remembered="text", setting="network_mode", terraform="network_mode"
+    )
+    metadata: dict[str, str] = updates({}, shared=True, setting="metadata", terraform="metadata")
+    tags: frozenset[str] = updates(frozenset(), shared=True, setting="tags")
+    admin_pass: str | None = updates(
+        None, remembered="password", secret=True, setting="admin_pass", terraform="admin_pass"
+    )
+    power_state: str = updates("active", setting="power_state")
+    # These tell how to delete it, when the file no longer names it.
+    force_delete: bool = noted(False, "force_delete")
+    stop_first: bool = noted(False, "stop_before_destroy")
+    detach_first: bool = noted(False, "vendor_options")
+    size: tuple[int, int] = (0, 0)  # Cores, and RAM in MiB.
+    nics: tuple[Address, ...] = ()  # Its ports, in the file's order.
+    devices: Mapping[Ref, str | None] = field(default_factory=dict)  # Its data volumes, likewise.
+    # By id, the nodes to which the file gives each borrowed volume.
+    borrowers: Mapping[str, Collection[str]] = field(default_factory=dict, repr=False)
+    confirms_resize: bool = True
+    # What must outlast a server that exists, attached yet or not.
+    holds: frozenset[Address] = frozenset()
+
+    def loss(self) -> str:
+        return "" if self.boot_volume else "its root disk"
+
+    def usage(self) -> dict[str, int]:
+        return {"instances": 1, "cores": self.size[0], "RAM (MiB)": self.size[1]}
+
+    def references(self) -> set[Address]:
+        return super().references() | self.holds
+
+
+def build_server(
+    view: View[Catalog], node: Node, group: Ref | None, borrowers: Mapping[str, Collection[str]]
+) -> Server:
+    catalog, settings = view.catalog, settings_of(node)
+    boot = settings.boot_volume
+    flavor = catalog.flavors.find(settings.flavor, node, "flavor")
+    scheduling, fields = _scheduling(hints(settings.scheduler_hints)), machine_basics(node)
+    if name := scheduling.pop("group", None):
+        group = catalog.server_groups.find(name, node, "scheduler_hints", "group")
+        if "scheduler_hints" in fields["ignored"]:
+            fields["ignored"] |= {"server_group"}
+    live = view.live.get(Address(node.key, "server"))
+    if (
+        live
+        and "boot_volume" in fields["ignored"]
+        and bool(boot) != bool(live.resource.boot_volume)
+    ):
+        fields["ignored"] |= {"image"}  # It has only moved between the server and its volume.
+    nics = tuple(Address(node.key, "port", nic.key) for nic in settings.nics)
+    devices = volume_refs(view, node)
+    device = ("device_type", "disk_bus", "guest_format")
+    return Server(
+        address=Address(node.key, "server"),
+        flavor=flavor,
+        image=catalog.images.find(settings.image, node, "image")
+        if settings.image and not boot
+        else None,
+        boot_volume=Address(node.key, "boot_volume") if boot else None,
+        boot_device=given({name: getattr(boot, name) for name in device}) if boot else {},
+        boot_ports=frozenset(
+            Address(node.key, "port", n.key) for n in settings.nics if not n.hotplug
+        ),
+        ports=frozenset(nics),
+        dns_names={
+            Address(node.key, "port", n.key): n.dns_name.lower()
+            for n in settings.nics
+            if n.dns_name
+        },
+        volumes=frozenset(devices),
+        key_pair=catalog.key_pairs.find(settings.key_pair, node, "key_pair")
+        if settings.key_pair
+        else None,
+        server_group=group,
+        user_data=node.user_data_identity,
+        config_drive=settings.config_drive,
+        personalities={each.file: each.content for each in settings.personalities},
+        hints=scheduling,
+        zone_hints=settings.zone_hints,
+        network_mode=settings.network_mode,
+        metadata=settings.metadata,
+        tags=frozenset(settings.tags),
+        admin_pass=settings.admin_pass,
+        power_state=settings.power_state,
+        running=settings.power_state == "active",
+        force_delete=settings.force_delete,
+        stop_first=settings.stop_before_destroy,
+        detach_first=settings.vendor_options.detach_ports_before_destroy,
+        size=_size(catalog.flavors.raw.get(flavor.id, {})),
+        # Nova shows no zone while a server is being scheduled, or is shelved.
+        home=node.zone or "",
+        nics=nics,
+        devices=devices,
+        borrowers=borrowers,
+        confirms_resize=not settings.vendor_options.ignore_resize_confirmation,
+        **passthrough.from_settings(Server, settings),
+        **fields,
+    )
+
+
+def _scheduling(wanted: Json) -> Json:
+    if isinstance(query := wanted.get("query"), list):
+        # Nova cannot compare a host's numbers with text.
+        wanted["query"] = json.dumps([int(x) if str(x).isdecimal() else x for x in query])
+    address, slash, length = wanted.get("build_near_host_ip", "").partition("/")
+    return wanted | ({"build_near_host_ip": address, "cidr": f"/{length}"} if slash else {})
+
+
+def volume_refs(view: View[Catalog], node: Node) -> dict[Ref, str | None]:
+    """Return the node's data volumes in the file's order, each with its device."""
+    refs: dict[Ref, str | None] = {}
+    for key, volume in settings_of(node).volumes.items():
+        ref: Ref = Address(node.key, "volume", key)
+        if volume.id:
+            ref = view.catalog.volumes.find(volume.id, node, "volumes", key, "id")
+        refs[ref] = volume.device
+    return refs
+
+
+def parse_server(view: View[Catalog], raw: Json, mark: Mark) -> Observed[Server]:
+    catalog, node, status = view.catalog, mark.address.node, raw["status"]
+    flavor = raw["flavor"]
+    if "original_name" in flavor:
+        named = catalog.flavors.by_name(flavor["original_name"])
+    else:
+        named, flavor = (
+            catalog.flavors.by_id(flavor["id"]),
+            catalog.flavors.raw.get(flavor["id"], {}),
+        )
+    ports = node_docs(view, "port", node)
+    disks = node_docs(view, "volume", node) + node_docs(view, "boot_volume", node)
+    attached = {ref_to(view, id_) for id_ in attached_volumes(raw)}
+    root = Address(node, "boot_volume")
+    plugged = {address: port for address, port in ports if port["device_id"] == raw["id"]}
+    server = Server(
+        address=mark.address,
+        name=raw["name"],
+        zone=raw.get("OS-EXT-AZ:availability_zone") or mark.notes.get("home"),
+        flavor=named,
+        image=catalog.images.by_id(raw["image"]["id"]) if raw["image"] else None,
+        boot_volume=root if "boot_volume" in mark.notes else None,
+        ports=frozenset(plugged),
+        dns_names={key: name for key, port in plugged.items() if (name := port.get("dns_name"))},
+        volumes=frozenset(attached - {root}),
+        key_pair=Lookup(raw["key_name"]) if raw.get("key_name") else None,
+        metadata=marks.from_tags(raw["metadata"])[1],
+        tags=frozenset(raw.get("tags") or ()),
+        power_state=_POWER.get(status, status.lower()),
+        running=status in ("ACTIVE", "MIGRATING"),
+        size=_size(flavor),
+        holds=frozenset({*(address for address, _ in ports + disks), *joined_by(mark)}),
+        **passthrough.from_document(Server, raw),
+    )
+    task = raw.get("OS-EXT-STS:task_state")
+    state = State.FAILED if status == "ERROR" else State.READY
+    if task in ("deleting", "soft-deleting") or status in ("DELETED", "SOFT_DELETED"):
+        state = State.GOING
+    elif status != "ERROR" and (status in _BUSY or (task and status != "MIGRATING")):
+        state = State.BUSY
+    return Observed(
+        resource=server,
+        id=raw["id"],
+        mark=mark,
+        state=state,
+        status=status,
+        fault=" ".join((raw.get("fault") or {}).get("message", "").split()).rstrip("."),
+        created=raw["created"],
+        attached=bool(plugged or attached) and status != "ERROR",
+        unused=status in ("BUILD", "ERROR") and not raw.get("OS-SRV-USG:launched_at"),
+        raw=raw,
+    )
+
+
+def _size(flavor: Json) -> tuple[int, int]:
+    return flavor.get("vcpus", 0), flavor.get("ram", 0)

@@ -1,1 +1,0 @@
-"""Servers: what they are, how they boot, and how they change."""

@@ -1,0 +1,124 @@
+"""OpenStack in Terraform's words, for `export` and `adopt`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from fleetform.clouds.openstack.catalog import Catalog, offline_catalog
+from fleetform.clouds.openstack.client.client import Client
+from fleetform.clouds.openstack.data_sources import first_ip, is_id
+from fleetform.clouds.openstack.discovery.balancers import discover_balancers
+from fleetform.clouds.openstack.discovery.servers import discover_servers
+from fleetform.clouds.openstack.driver import OpenStack
+from fleetform.clouds.openstack.endpoints import FLOATING_IPS
+from fleetform.clouds.openstack.kinds import KINDS
+from fleetform.clouds.openstack.settings import settings_of
+from fleetform.clouds.terraform import (
+    Attr,
+    Body,
+    Bridge,
+    Choices,
+    DiscoveredBalancers,
+    DiscoveredServer,
+    Discovery,
+    Export,
+    StateEntry,
+    TerraformState,
+)
+from fleetform.engine.listing import MutableListing
+from fleetform.engine.snapshot import View
+from fleetform.model import marks
+from fleetform.model.address import Address
+from fleetform.model.marks import Mark
+from fleetform.model.reference import Reference
+from fleetform.spec.fleet import Fleet
+from fleetform.spec.node import Node
+
+
+class OpenStackBridge(Bridge[Client, Catalog]):
+    provider, source, version = "openstack", "terraform-provider-openstack/openstack", ">= 1.31"
+    driver = OpenStack
+    mappings: ClassVar = {kind.name: kind.terraform for kind in KINDS}
+    attachments: ClassVar = {
+        "openstack_compute_interface_attach_v2": ("instance_id",),
+        "openstack_compute_volume_attach_v2": ("instance_id",),
+        "openstack_compute_floatingip_associate_v2": ("instance_id",),
+        "openstack_networking_floatingip_associate_v2": ("id", "port_id"),
+        "openstack_networking_port_secgroup_associate_v2": ("port_id",),
+        "openstack_lb_members_v2": ("pool_id",),
+    }
+
+    def offline_catalog(
+        self, references: Sequence[Reference], view: View[None], choices: Choices
+    ) -> Catalog:
+        return offline_catalog(references)
+
+    def offline_listing(
+        self, fleet: Fleet, nodes: Mapping[str, Node], choices: Choices, listing: MutableListing
+    ) -> None:
+        """Add the floating IPs that the file names: borrowed, unless the fleet was given them."""
+        named: dict[Address, Any] = {
+            Address(key, "floating_ip"): node.settings.floating_ip for key, node in nodes.items()
+        }
+        named |= {
+            Address("", "floating_ip", name): balancer.floating_ip
+            for name, balancer in fleet.load_balancers.items()
+        }
+        for address, wanted in named.items():
+            if not (wanted and wanted.address):
+                continue
+            mark = None
+            if wanted.address == choices.recall(address, "address"):
+                choices.keep(address, "address", wanted.address)
+                mark = Mark(fleet.name, fleet.id or "", address)
+            doc = {
+                "id": wanted.address,
+                "floating_ip_address": wanted.address,
+                "floating_network_id": wanted.network or "",
+                "description": marks.to_text(mark),
+                **dict.fromkeys(("port_id", "fixed_ip_address")),
+            }
+            listing.add(FLOATING_IPS, [doc])
+
+    def provider_settings(self, export: Export[Catalog]) -> Body:
+        fleet = export.view.fleet
+        project = "tenant_id" if is_id(fleet.project or "") else "tenant_name"
+        return {"cloud": fleet.profile, "region": fleet.region, project: fleet.project}
+
+    def floating_ips(self, export: Export[Catalog], node: Node) -> list[Any]:
+        if (address := Address(node.key, "floating_ip")) in export.desired:
+            return [Attr(address, "address")]
+        return [wanted.address] if (wanted := node.settings.floating_ip) else []
+
+    def balancer_address(self, export: Export[Catalog], name: str) -> Any:
+        if (address := Address("", "floating_ip", name)) in export.desired:
+            return Attr(address, "address")
+        wanted = export.view.fleet.load_balancers[name].floating_ip
+        return wanted.address if wanted else Attr(Address("", "load_balancer", name), "vip_address")
+
+    def listener_port(self, listener: Address) -> Any:
+        return Attr(listener, "protocol_port")
+
+    def head(self, servers: list[StateEntry]) -> Body:
+        return {"region": servers[0].values.get("region") or None}
+
+    def private_ips(self, export: Export[Catalog], node: Node) -> list[Any]:
+        nics = sorted(settings_of(node).nics, key=lambda nic: nic.hotplug)
+        ports = (export.desired[Address(node.key, "port", nic.key)] for nic in nics)
+        return [first_ip(export, port.address) for port in ports if port.ips and port.ips.entries]
+
+    async def discover(
+        self, client: Client, view: View[Catalog], state: TerraformState
+    ) -> Discovery:
+        return await discover_servers(client, view, state)
+
+    async def load_balancers(
+        self,
+        client: Client,
+        view: View[Catalog],
+        state: TerraformState,
+        nodes: Mapping[str, DiscoveredServer],
+    ) -> DiscoveredBalancers:
+        return await discover_balancers(client, view, state, nodes)
+
+
+BRIDGE = OpenStackBridge()
