@@ -1,193 +1,248 @@
 """What the fleet uses but does not own, and how the file's names resolve to it."""
 
 import re
-from collections.abc import Awaitable, Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
-from fleetform.clouds.gcp.api import Api
-from fleetform.clouds.gcp.names import Doc, name_of, path_of, region_of
-from fleetform.clouds.gcp.parts import lookup
+from fleetform.clouds.gcp.client.compute import Client
+from fleetform.clouds.gcp.documents import link_of, reserved_key
+from fleetform.clouds.gcp.names import lookup, means, name_of, named, path_of, region_of
+from fleetform.clouds.gcp.settings import settings_of
 from fleetform.clouds.shared import failed, together
+from fleetform.clouds.terraform import Choices
 from fleetform.engine.calls import CloudError
-from fleetform.model.address import Lookup
+from fleetform.engine.listing import Doc, Listing
+from fleetform.engine.snapshot import View
+from fleetform.model.address import Address, Lookup
 from fleetform.model.problems import suggest
+from fleetform.model.reference import Reference
 from fleetform.spec.node import Node
+from fleetform.topology.references import SOURCE
+
+ADDRESS_KINDS = ("private_ip", "floating_ip", "load_balancer")
+# Begins a name that an offline export does not know. What follows is the name that it was given:
+# of the network for a subnet, and of the subnet for a network.
+UNKNOWN = "?"
+_ZONAL = {"flavor": "machineTypes", "disk type": "diskTypes"}
+_SUBNET_PATH = re.compile(r"projects/[\w.:-]+/regions/[\w-]+/subnetworks/[\w-]+")
 
 
+class Match(NamedTuple):
+    lookup: Lookup
+    doc: Doc
+    network: Lookup = Lookup("")  # Of a subnet.
+
+
+class Miss(NamedTuple):
+    summary: str
+    cause: str
+    fix: str
+    setting: str = ""  # The one at fault, if it is not the one that has the name.
+
+
+@dataclass(frozen=True)
 class Catalog:
-    def __init__(self, api: Api) -> None:
-        self._api = api
-        self.zones: set[str] = set()
-        self.tags: set[str] = set()
-        self.disks: dict[str, Doc] = {}  # By path.
-        self._subnets: dict[str, Doc] = {}
-        self._reservations: dict[tuple[str, str], Doc] = {}
-        self._cpus: dict[str, int] = {}
-        # Each answer is the thing itself or, if there is none, the names to suggest.
-        self._answers: dict[tuple[str, ...], Doc | list[str]] = {}
+    project: str  # As "projects/ID".
+    answers: Mapping[Reference, Match | Miss]
+    tags: frozenset[str]  # The network tags that instances bear.
+    reservations: Mapping[str, Doc]  # Other people's addresses, by `ip_key`.
+    disk_ids: Mapping[str, str] = field(default_factory=dict)  # By path.
+    regions: Sequence[Doc] = ()
+    subnets: Sequence[Doc] = ()
 
-    def take(self, listed: dict[str, list[Doc]]) -> None:
-        self.zones = {name_of(zone) for region in listed["regions"] for zone in region["zones"]}
-        self.disks = {path_of(doc["selfLink"]): doc for doc in listed["aggregated/disks"]}
-        self._subnets = {path_of(d["selfLink"]): d for d in listed["aggregated/subnetworks"]}
-        self._reservations = {}
-        instances = listed["aggregated/instances"]
-        self.tags = {tag for doc in instances for tag in doc.get("tags", {}).get("items", [])}
+    def find(self, reference: Reference, node: Node, *path: str | int) -> Lookup:
+        """Resolve what the file says at `path`. A failure travels in the result."""
+        if isinstance(answer := self.answers[reference], Match):
+            return answer.lookup
+        name = (
+            name_of(reference.name) if reference.sort in ("network", "subnet") else reference.name
+        )
+        at = node.locate(answer.setting) if answer.setting else node.locate(*path)
+        return failed(name, answer.summary, answer.cause, answer.fix, at)
 
-    def note_reservation(self, doc: Doc) -> None:
-        self._reservations[doc.get("address", ""), path_of(doc.get("subnetwork", ""))] = doc
+    def doc(self, reference: Reference) -> Doc:
+        answer = self.answers.get(reference)
+        return answer.doc if isinstance(answer, Match) else {}
 
-    def forget_reservation(self, doc: Doc) -> None:
-        self._reservations.pop((doc.get("address", ""), path_of(doc.get("subnetwork", ""))), None)
+    def subnet(self, node: Node, index: int) -> Lookup:
+        reference = settings_of(node).subnet_of(node.settings.nics[index])
+        return self.find(reference, node, "nics", index, reference.sort)
 
-    def reservation(self, ip: str, subnet: str = "") -> Doc | None:
-        return self._reservations.get((ip, subnet)) if ip else None
+    def network_of(self, subnet: Lookup) -> Lookup:
+        return self._by_id[subnet.id].network if subnet.id else subnet
 
-    async def look_up(self, nodes: Iterable[Node]) -> None:
-        """Ask once for each distinct image, machine type, disk type and shared subnet."""
-        questions: set[tuple[str, ...]] = set()
-        for node in nodes:
-            settings: Any = node.settings
-            questions.add(("image", settings.image))
-            if node.zone in self.zones:
-                questions.add(("machineTypes", settings.zone, settings.flavor))
-                disks = (settings.boot_volume, *settings.volumes.values())
-                questions |= {("diskTypes", settings.zone, d.type) for d in disks if d and d.type}
-            shared = (path_of(nic.subnet or "") for nic in settings.nics)
-            questions |= {("subnet", p) for p in shared if self._is_elsewhere(p)}
-        asked = [question for question in questions if question not in self._answers]
-        answers = await together({str(question): self._ask(*question) for question in asked})
-        self._answers |= zip(asked, answers.values(), strict=True)
-        for (sort, *_, name), answer in self._answers.items():
-            if isinstance(answer, dict) and sort == "machineTypes":
-                self._cpus[name] = answer["guestCpus"]
-            elif isinstance(answer, dict) and sort == "subnet":
-                self._subnets[name] = answer
-
-    def _is_elsewhere(self, path: str) -> bool:
-        shaped = re.fullmatch(r"projects/[\w.:-]+/regions/[\w-]+/subnetworks/[\w-]+", path)
-        return bool(shaped) and not path.startswith(f"{self._api.project}/")
-
-    def _ask(self, sort: str, *what: str) -> Awaitable[Doc | list[str]]:
-        if sort == "image":
-            return self._first(*self._image_paths(what[0]))
-        if sort == "subnet":
-            return self._first(*what[0].rsplit("/", 1))
-        return self._first(f"{self._api.project}/zones/{what[0]}/{sort}", what[1])
-
-    def _image_paths(self, text: str) -> tuple[str, ...]:
-        """Return the collection, then the names to try in it: an image's, then a family's."""
-        *before, name = path_of(text).split("/")
-        project = self._api.project
-        if before[:1] == ["projects"]:
-            project = "/".join(before[:2])
-        elif before and before[0] not in ("global", "family"):
-            project = f"projects/{before[0]}"
-        only = {"family": [f"family/{name}"], "images": [name]}.get(before[-1] if before else "")
-        return f"{project}/global/images", *(only or [name, f"family/{name}"])
-
-    async def _first(self, collection: str, *names: str) -> Doc | list[str]:
-        try:
-            for name in names:
-                valid = re.fullmatch(r"(family/)?([a-z]([-a-z0-9]*[a-z0-9])?|[1-9][0-9]*)", name)
-                if valid and (doc := await self._api.find(f"{collection}/{name}")):
-                    return doc
-            docs = await self._api.pages(collection)
-        except CloudError as error:
-            # Another project that does not exist, or is closed to us, has nothing to offer.
-            if error.code not in (400, 403, 404) or collection.startswith(f"{self._api.project}/"):
-                raise
-            return []
-        return [doc.get("family") or doc["name"] for doc in docs if "deprecated" not in doc]
-
-    def image(self, node: Node, text: str) -> Lookup:
-        answer = self._answers["image", text]
-        if isinstance(answer, dict):
-            return Lookup(path_of(answer["selfLink"]), text)
-        project = self._image_paths(text)[0].split("/")[1]
-        fix = suggest(name_of(text), answer)
-        if "/" not in text:
-            fix += " Write a public image with its project, like debian-cloud/debian-12."
-        cause = f"Project {project} shows no image or family of that name."
-        return failed(text, f"Unknown image {text}", cause, fix, node.locate("image"))
-
-    def image_size(self, image: Lookup) -> int:
-        answer = self._answers.get(("image", image.name))
-        return int(answer.get("diskSizeGb", 0)) if isinstance(answer, dict) else 0
-
-    def in_zone(self, collection: str, name: str, node: Node, *path: str) -> Lookup:
-        """Resolve one of a zone's `machineTypes` or `diskTypes`."""
-        zone = node.zone or ""
-        if zone not in self.zones:
-            cause, fix = "The project has no zone of that name.", suggest(zone, self.zones)
-            return failed(name, f"Unknown zone {zone}", cause, fix, node.locate("zone"))
-        if isinstance(answer := self._answers[collection, zone, name], dict):
-            return Lookup(answer["name"], answer["name"])
-        sort = "flavor" if collection == "machineTypes" else "disk type"
-        cause, fix = f"Zone {zone} has none of that name.", suggest(name, answer)
-        return failed(name, f"Unknown {sort} {name}", cause, fix, node.locate(*path))
+    def range_of(self, subnet: Lookup) -> str:
+        return str(self._by_id[subnet.id].doc.get("ipCidrRange", "0.0.0.0/0"))
 
     def cpus(self, flavor: str) -> int:
         """A machine type that the file no longer names was not read, but its name tells."""
-        number = re.search(r"-(\d+)(-|$)", flavor)
-        return self._cpus.get(flavor) or (int(number[1]) if number else 1)
+        known, number = self._by_id.get(flavor), re.search(r"-(\d+)(-|$)", flavor)
+        return int((known and known.doc.get("guestCpus")) or (number[1] if number else 1))
 
-    def subnet(self, node: Node, index: int) -> Lookup:
-        nic, region = node.settings.nics[index], region_of(node.zone or "")
-        key = ("nic", region, nic.network or "", nic.subnet or "")
-        if key not in self._answers:
-            self._answers[key] = self._match_subnet(region, nic.network, nic.subnet)
-        if isinstance(answer := self._answers[key], dict):
-            return lookup(answer["selfLink"])
-        at = node.locate("nics", index, "subnet" if nic.subnet else "network")
-        summary, cause, fix = answer
-        return failed(name_of(nic.subnet or nic.network or ""), summary, cause, fix, at)
-
-    def _match_subnet(
-        self, region: str, network: str | None, subnet: str | None
-    ) -> Doc | list[str]:
-        """Return the one subnet that fits, or else a problem's summary, cause and fix."""
-        docs = [
-            d for d in self._subnets.values() if d.get("purpose", "PRIVATE").startswith("PRIVATE")
-        ]
-        if network:
-            known = [name_of(doc["network"]) for doc in docs]
-            if not (docs := [doc for doc in docs if means(network, doc["network"])]):
-                cause = "The project has no subnet in a network of that name."
-                return [f"Unknown network {network}", cause, suggest(network, known)]
-        docs = [doc for doc in docs if name_of(doc["region"]) == region]
-        names = [doc["name"] for doc in docs]
-        if subnet:
-            docs = [doc for doc in docs if means(subnet, doc["selfLink"]) or subnet == doc["id"]]
-        if len(docs) == 1:
-            return docs[0]
-        where = f"Network {network}" if network else "The project"
-        if docs:
-            cause = f"{where} has {', '.join(sorted(d['name'] for d in docs))} in {region}."
-            return ["Ambiguous subnet", cause, "Name one as the NIC's subnet."]
-        if subnet:
-            cause = f"{where} has none of that name in {region}."
-            return [f"Unknown subnet {subnet}", cause, suggest(subnet, names)]
-        cause = f"{where} has none, and an instance needs one in its own region."
-        return [f"No subnet in {region}", cause, "Make one there, or choose another zone."]
-
-    def network_of(self, subnet: Lookup) -> Lookup:
-        return lookup(self._subnets[subnet.id]["network"]) if subnet.id else subnet
-
-    def range_of(self, subnet: Lookup) -> str:
-        return str(self._subnets[subnet.id]["ipCidrRange"])
-
-    def disk(self, node: Node, text: str, *path: str) -> Lookup:
-        zone = f"{self._api.project}/zones/{node.zone}/disks/"
-        nearby = {key: doc for key, doc in self.disks.items() if key.startswith(zone)}
-        for key, doc in nearby.items():
-            if means(text, key) or text == doc["id"]:
-                return lookup(key)
-        cause = f"Zone {node.zone} has no disk of that name or id."
-        fix = suggest(name_of(text), map(name_of, nearby))
-        return failed(text, f"Unknown disk {text}", cause, fix, node.locate(*path))
+    @cached_property
+    def _by_id(self) -> dict[str, Match]:
+        return {each.lookup.id: each for each in self.answers.values() if isinstance(each, Match)}
 
 
-def means(text: str, link: str) -> bool:
-    """Whether a name, a partial link or a whole one stands for this link."""
-    return f"/{path_of(link)}".endswith(f"/{path_of(text)}")
+def _questions(references: Iterable[Reference]) -> list[Reference]:
+    """Addresses and tags are in the listing, and need no answer of their own."""
+    asked = (each._replace(ip="") for each in references if each.sort not in ("address", SOURCE))
+    return list(dict.fromkeys(asked))
+
+
+def _reservations(listing: Listing) -> dict[str, Doc]:
+    return {reserved_key(doc): doc for kind in ADDRESS_KINDS for doc in listing.theirs(kind)}
+
+
+async def resolve(client: Client, references: Sequence[Reference], listing: Listing) -> Catalog:
+    """Ask once for each distinct image, machine type, disk type and shared subnet."""
+    project, questions = client.project, _questions(references)
+    lists = ("regions", "aggregated/subnetworks")
+    regions, subnets = (await together({n: client.pages(f"{project}/{n}") for n in lists})).values()
+    zones = {name_of(zone) for region in regions for zone in region["zones"]}
+    paths = {path_of(each.name) for each in questions if each.sort == "subnet"}
+    elsewhere = (p for p in paths if _SUBNET_PATH.fullmatch(p) and not p.startswith(f"{project}/"))
+    shared = await together({p: _first(client, *p.rsplit("/", 1)) for p in elsewhere})
+    usable = [*subnets, *(doc for doc in shared.values() if isinstance(doc, dict))]
+    disks = {link_of(doc): id_ for id_, doc in listing.docs("volume").items()}
+
+    async def answer(question: Reference) -> Match | Miss:
+        if question.sort == "image":
+            return await _image(client, question.name)
+        if question.sort in _ZONAL:
+            return await _in_zone(client, question, zones)
+        if question.sort == "disk":
+            return _disk(f"{project}/zones/{question.zone}/disks/", question, disks)
+        return _subnet(question, usable)
+
+    answers = await together({str(question): answer(question) for question in questions})
+    instances = listing.docs("server").values()
+    return Catalog(
+        project,
+        dict(zip(questions, answers.values(), strict=True)),
+        frozenset(tag for doc in instances for tag in doc.get("tags", {}).get("items", [])),
+        _reservations(listing),
+        disks,
+        regions,
+        subnets,
+    )
+
+
+async def _first(client: Client, collection: str, *names: str) -> Doc | list[str]:
+    """Return the first of these that exists or, if none does, the names to suggest."""
+    try:
+        for name in names:
+            valid = re.fullmatch(r"(family/)?([a-z]([-a-z0-9]*[a-z0-9])?|[1-9][0-9]*)", name)
+            if valid and (doc := await client.find(f"{collection}/{name}")):
+                return doc
+        docs = await client.pages(collection)
+    except CloudError as error:
+        # Another project that does not exist, or is closed to us, has nothing to offer.
+        if error.code not in (400, 403, 404) or collection.startswith(f"{client.project}/"):
+            raise
+        return []
+    return [doc.get("family") or doc["name"] for doc in docs if "deprecated" not in doc]
+
+
+async def _image(client: Client, text: str) -> Match | Miss:
+    """Try the name as an image's, then as a family's, unless the text says which it is."""
+    *before, name = path_of(text).split("/")
+    project = client.project
+    if before[:1] == ["projects"]:
+        project = "/".join(before[:2])
+    elif before and before[0] not in ("global", "family"):
+        project = f"projects/{before[0]}"
+    only = {"family": [f"family/{name}"], "images": [name]}.get(before[-1] if before else "")
+    answer = await _first(client, f"{project}/global/images", *(only or [name, f"family/{name}"]))
+    if isinstance(answer, dict):
+        return Match(Lookup(link_of(answer), text), answer)
+    fix = suggest(name, answer)
+    if "/" not in text:
+        fix += " Write a public image with its project, like debian-cloud/debian-12."
+    cause = f"Project {name_of(project)} shows no image or family of that name."
+    return Miss(f"Unknown image {text}", cause, fix)
+
+
+async def _in_zone(client: Client, question: Reference, zones: set[str]) -> Match | Miss:
+    sort, name, zone, *_ = question
+    if zone not in zones:
+        cause = "The project has no zone of that name."
+        return Miss(f"Unknown zone {zone}", cause, suggest(zone, zones), "zone")
+    answer = await _first(client, f"{client.project}/zones/{zone}/{_ZONAL[sort]}", name)
+    if isinstance(answer, dict):
+        return Match(named(answer["name"]), answer)
+    cause = f"Zone {zone} has none of that name."
+    return Miss(f"Unknown {sort} {name}", cause, suggest(name, answer))
+
+
+def _disk(prefix: str, question: Reference, ids: Mapping[str, str]) -> Match | Miss:
+    text, nearby = question.name, [path for path in ids if path.startswith(prefix)]
+    for path in nearby:
+        if means(text, path) or text == ids[path]:
+            return Match(lookup(path), {})
+    cause = f"Zone {question.zone} has no disk of that name or id."
+    return Miss(f"Unknown disk {text}", cause, suggest(name_of(text), map(name_of, nearby)))
+
+
+def _nic_place(nic: Reference) -> tuple[str, str | None, str | None]:
+    """Return the region, and the network and subnet as far as the file names them."""
+    network, subnet = (nic.parent or None, nic.name) if nic.sort == "subnet" else (nic.name, None)
+    return region_of(nic.zone), network, subnet
+
+
+def _subnet(question: Reference, subnets: Sequence[Doc]) -> Match | Miss:
+    region, network, subnet = _nic_place(question)
+    docs = [doc for doc in subnets if doc.get("purpose", "PRIVATE").startswith("PRIVATE")]
+    if network:
+        known = [name_of(doc["network"]) for doc in docs]
+        if not (docs := [doc for doc in docs if means(network, doc["network"])]):
+            cause = "The project has no subnet in a network of that name."
+            return Miss(f"Unknown network {network}", cause, suggest(network, known))
+    docs = [doc for doc in docs if name_of(doc["region"]) == region]
+    names = [doc["name"] for doc in docs]
+    if subnet:
+        docs = [doc for doc in docs if means(subnet, doc["selfLink"]) or subnet == doc["id"]]
+    if len(docs) == 1:
+        return Match(lookup(docs[0]["selfLink"]), docs[0], lookup(docs[0]["network"]))
+    where = f"Network {network}" if network else "The project"
+    if docs:
+        cause = f"{where} has {', '.join(sorted(d['name'] for d in docs))} in {region}."
+        return Miss("Ambiguous subnet", cause, "Name one as the NIC's subnet.")
+    if subnet:
+        cause = f"{where} has none of that name in {region}."
+        return Miss(f"Unknown subnet {subnet}", cause, suggest(subnet, names))
+    cause = f"{where} has none, and an instance needs one in its own region."
+    return Miss(f"No subnet in {region}", cause, "Make one there, or choose another zone.")
+
+
+def place_key(nic: Reference) -> Address:
+    """Return the name under which an export pins a NIC's subnet and network."""
+    return Address("", "subnet", " ".join(map(str, _nic_place(nic))))
+
+
+def offline_catalog(references: Sequence[Reference], view: View[None], choices: Choices) -> Catalog:
+    """All that the file names exists. Subnets are as the last export saw them."""
+    project = f"projects/{view.fleet.project or '-'}"
+
+    def whole(path: str) -> Lookup:
+        name = name_of(path).removeprefix(UNKNOWN).rpartition(" ")[2]
+        return Lookup(path if path.startswith("projects/") else f"{project}/{path}", name)
+
+    def answer(question: Reference) -> Match:
+        if question.sort not in ("network", "subnet"):
+            text = question.name
+            return Match(Lookup(text, text if question.sort == "image" else name_of(text)), {})
+        region, network, subnet = (path_of(each or "") for each in _nic_place(question))
+        if not subnet.startswith("projects/"):
+            subnet = f"regions/{region}/subnetworks/{name_of(subnet) or UNKNOWN + name_of(network)}"
+        if not network.startswith("projects/"):
+            name = name_of(network) or f"{UNKNOWN}{region} {name_of(subnet)}"
+            network = f"global/networks/{name}"
+        subnet, network = choices.recall(place_key(question), "paths") or (subnet, network)
+        return Match(whole(subnet), {}, whole(network))
+
+    answers = {question: answer(question) for question in _questions(references)}
+    tags = frozenset(each.name for each in references if each.sort == SOURCE)
+    return Catalog(project, answers, tags, _reservations(view.listing))

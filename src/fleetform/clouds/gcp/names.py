@@ -5,14 +5,12 @@ Names and labels are a stored format: docs/gcp.md.
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from fleetform.engine.owner import Owner
-from fleetform.model.address import Address
+from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import TAG_PREFIX, Mark, from_tags, to_tags
 from fleetform.model.values import digest
 
-Doc = dict[str, Any]
 LABEL = "fleetform-"
 
 
@@ -23,6 +21,20 @@ def path_of(link: str) -> str:
 
 def name_of(link: str) -> str:
     return link.rpartition("/")[2]
+
+
+def lookup(link: str) -> Lookup:
+    return Lookup(path_of(link), name_of(link))
+
+
+def named(link: str) -> Lookup:
+    """For what has the same name in every zone: a machine type or a disk type."""
+    return Lookup(name_of(link), name_of(link))
+
+
+def means(text: str, link: str) -> bool:
+    """Whether a name, a partial link or a whole one stands for this link."""
+    return f"/{path_of(link)}".endswith(f"/{path_of(text)}")
 
 
 def region_of(zone: str) -> str:

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, cast
 
 from pydantic import AfterValidator, Field
 
 from fleetform.model.problems import Problem
+from fleetform.model.reference import Reference
+from fleetform.spec.node import Node
 from fleetform.spec.settings import balancer, common
 from fleetform.spec.settings.base import Identifier, Many, Model, OrFalse, Word, refuse
 
@@ -112,7 +114,8 @@ class Settings(common.NodeSettings):
         yield from super().problems()
         for key in self.metadata:
             if key in _OWN_METADATA:
-                yield Problem(f"Metadata {key} is reserved", *_OWN_METADATA[key], ("metadata", key))
+                cause, fix = _OWN_METADATA[key]
+                yield Problem(f"Metadata {key} is reserved", cause, fix, path=("metadata", key))
             elif not re.fullmatch(r"[-\w]*", key, re.ASCII):
                 cause = "Keys take letters, digits, '-' and '_'."
                 yield Problem(
@@ -134,6 +137,21 @@ class Settings(common.NodeSettings):
                 "Change the count or the flavor.",
                 path=("local_ssds",),
             )
+
+    def references(self) -> Iterator[Reference]:
+        yield Reference("flavor", self.flavor, self.zone)
+        yield Reference("image", self.image)
+        yield from (self.subnet_of(nic)._replace(ip=nic.ip or "") for nic in self.nics)
+        for disk in filter(None, (self.boot_volume, *self.volumes.values())):
+            yield Reference("disk type", disk.type or "", self.zone)
+        yield from (Reference("disk", each.id or "", self.zone) for each in self.volumes.values())
+        if self.floating_ip:
+            yield Reference("address", self.floating_ip.address or "", self.zone)
+
+    def subnet_of(self, nic: common.Nic) -> Reference:
+        if nic.subnet:
+            return Reference("subnet", nic.subnet, self.zone, parent=nic.network or "")
+        return Reference("network", nic.network or "", self.zone)
 
     def _ssd_counts(self) -> list[int]:
         series, *rest = self.flavor.split("-")
@@ -164,8 +182,16 @@ class Settings(common.NodeSettings):
         yield from common.length_problems("metadata", self.metadata, 128, 256 * 1024)
 
 
+def settings_of(node: Node) -> Settings:
+    return cast(Settings, node.settings)
+
+
 class LoadBalancer(balancer.LoadBalancer):
     """A global proxy Network Load Balancer."""
+
+    def references(self) -> Iterator[Reference]:
+        if self.floating_ip:
+            yield Reference("address", self.floating_ip.address or "")
 
     def cloud_problems(self, targets: balancer.Targets) -> Iterator[Problem]:
         if not self.floating_ip:

@@ -5,9 +5,11 @@ from contextlib import suppress
 from ipaddress import IPv4Network
 from typing import Any
 
+from fleetform.model.reference import Reference
 from fleetform.sandbox import Doc, HttpError
 from fleetform.sandbox.gcp import catalog, networks
 from fleetform.sandbox.gcp.state import Compute, name_of, path_of, project_of, region_of
+from fleetform.topology.references import references
 
 PROJECT = "sandbox"
 STOCK = "Provided by the sandbox"
@@ -23,42 +25,36 @@ def basics(cloud: Compute, project: str) -> None:
 def for_fleet(cloud: Compute, fleet: Any) -> None:
     basics(cloud, fleet.project or PROJECT)
     project = f"projects/{fleet.project or PROJECT}"
-    done = set()
     # Fixed addresses come first, because they decide a new subnet's range.
-    everything = [node.settings for node in fleet.nodes().values()]
-    for settings in sorted(everything, key=lambda each: not any(nic.ip for nic in each.nics)):
-        for add, *arguments in _needs(project, settings):
-            if (add, *arguments) not in done:
-                done.add((add, *arguments))
-                # What Compute would refuse stays missing, and the plan reports it.
-                with suppress(HttpError, ValueError), cloud.store.transaction():
-                    add(cloud, *arguments)
-    for balancer in fleet.load_balancers.values():
-        if balancer.floating_ip and balancer.floating_ip.address:
-            _add_address(cloud, f"{project}/global", balancer.floating_ip.address)
+    for reference in sorted(references(fleet, fleet.nodes()), key=lambda each: not each.ip):
+        # What Compute would refuse stays missing, and the plan reports it.
+        with suppress(HttpError, ValueError), cloud.store.transaction():
+            _add(cloud, project, reference)
 
 
-def _needs(project: str, settings: Any) -> list[tuple[Any, ...]]:
-    zone = f"{project}/zones/{settings.zone}"
-    held = settings.floating_ip.address if settings.floating_ip else None
-    return [
-        (_add_zone, settings.zone),
-        (_add_machine_type, zone, settings.flavor),
-        (add_image, project, settings.image),
-        *((_add_subnet, region_of(zone), n.network, n.subnet, n.ip) for n in settings.nics),
-        *((_add_disk, zone, each.id) for each in settings.volumes.values() if each.id),
-        *([(_add_address, region_of(zone), held)] if held else []),
-    ]
+def _add(cloud: Compute, project: str, reference: Reference) -> None:
+    name, zone = reference.name, f"{project}/zones/{reference.zone}"
+    if reference.zone:
+        cloud.store.put("zones", reference.zone, {"name": reference.zone})
+    match reference.sort:
+        case "flavor":
+            _add_machine_type(cloud, zone, name)
+        case "image":
+            add_image(cloud, project, name)
+        case "network":
+            _add_subnet(cloud, region_of(zone), name, None, reference.ip)
+        case "subnet":
+            _add_subnet(cloud, region_of(zone), reference.parent, name, reference.ip)
+        case "disk":
+            _add_disk(cloud, zone, name)
+        case "address":
+            _add_address(cloud, region_of(zone) if reference.zone else f"{project}/global", name)
 
 
 def _ensure(cloud: Compute, path: str, **fields: Any) -> Doc:
     scope, collection, name = path.rsplit("/", 2)
     # It was there all along, so no listing lags behind it.
     return cloud.get(path) or cloud.create(scope, collection, {"name": name, **fields}, born=0)
-
-
-def _add_zone(cloud: Compute, name: str) -> None:
-    cloud.store.put("zones", name, {"name": name})
 
 
 def _add_machine_type(cloud: Compute, zone: str, name: str) -> None:

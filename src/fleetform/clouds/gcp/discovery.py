@@ -4,23 +4,29 @@ import re
 from collections import Counter, defaultdict
 from typing import Any
 
-from fleetform.clouds.gcp import instance
-from fleetform.clouds.gcp.cloud import Google
-from fleetform.clouds.gcp.kind import ComputeKind
-from fleetform.clouds.gcp.names import Doc, name_of, path_of
-from fleetform.clouds.gcp.terraform.forms import FORMS
-from fleetform.clouds.gcp.terraform.lookups import short
+from fleetform.clouds import passthrough
+from fleetform.clouds.gcp.catalog import Catalog
+from fleetform.clouds.gcp.data_sources import short
+from fleetform.clouds.gcp.documents import data_disks, link_of
+from fleetform.clouds.gcp.kinds.base import GoogleKind
+from fleetform.clouds.gcp.kinds.floating_ip import FloatingIps
+from fleetform.clouds.gcp.kinds.server.document import SSH_KEYS, USER_DATA
+from fleetform.clouds.gcp.kinds.server.kind import Servers
+from fleetform.clouds.gcp.kinds.volume import Volumes
+from fleetform.clouds.gcp.names import name_of, path_of
+from fleetform.clouds.gcp.relations import disk_at
 from fleetform.clouds.terraform import (
     Body,
     Candidate,
     DiscoveredServer,
     Discovery,
-    Export,
     StateEntry,
     TerraformState,
     unique,
     word,
 )
+from fleetform.engine.listing import Doc
+from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Lookup
 
 _UNSPOKEN = (
@@ -30,12 +36,12 @@ _UNSPOKEN = (
 _KEY_LINE = re.compile(r"([A-Za-z0-9_.-]{1,63}):((?:ssh|ecdsa|sk)-\S+\s+\S.*)")
 
 
-async def survey(cloud: Google, state: TerraformState) -> Discovery:
-    project = cloud.api.project
-    docs = {doc["id"]: doc for doc in await cloud.api.pages(f"{project}/{cloud.servers.listing}")}
-    reader = _Reader(cloud, state, await cloud.api.pages(f"{project}/aggregated/subnetworks"))
+def discover(view: View[Catalog], state: TerraformState) -> Discovery:
+    docs, reader = view.listing.docs("server"), _Reader(view, state)
     # By number, since an instance of the same name may have taken its place.
-    entries = {e.values.get("instance_id"): e for e in state.of(FORMS["server"].type).values()}
+    entries = {
+        str(e.values.get("instance_id")): e for e in state.of(Servers.terraform.type).values()
+    }
     servers = [reader.server(entry, docs[id_]) for id_, entry in entries.items() if id_ in docs]
     notes = []
     if any("forwarding_rule" in entry.type for entry in state.entries):
@@ -43,25 +49,23 @@ async def survey(cloud: Google, state: TerraformState) -> Discovery:
     return Discovery({}, servers, notes)
 
 
-class _Reader:
-    def __init__(self, cloud: Google, state: TerraformState, subnets: list[Doc]) -> None:
-        self.cloud, self.state, self._names = cloud, state, Export(cloud, {})
-        self._choices = Counter(
-            (path_of(doc["network"]), name_of(doc["region"])) for doc in subnets
-        )
+def _candidate(kind: type[GoogleKind[Any]], key: str, doc: Doc, **traits: Any) -> Candidate:
+    return Candidate(kind.name, key, doc["id"], kind.mark_of(doc), state_id=link_of(doc), **traits)
 
-    def _part(self, kind: str, key: str, doc: Doc, **traits: Any) -> Candidate:
-        collection = self.cloud.kinds[kind]
-        assert isinstance(collection, ComputeKind)
-        path = path_of(doc["selfLink"])
-        return Candidate(kind, key, doc["id"], collection.mark_of(doc), state_id=path, **traits)
+
+class _Reader:
+    def __init__(self, view: View[Catalog], state: TerraformState) -> None:
+        self.view, self.state = view, state
+        subnets = view.catalog.subnets
+        self._choices = Counter((path_of(d["network"]), name_of(d["region"])) for d in subnets)
+        self._reserved = {d.get("address"): d for d in view.listing.docs("floating_ip").values()}
 
     def server(self, entry: StateEntry, doc: Doc) -> DiscoveredServer:
-        seen, given = instance.read(self.cloud, doc, Address("", "server")), entry.values
+        seen, given = Servers.resource_of(doc, Address("", "server"), self.view), entry.values
         listed, account = given.get("metadata") or {}, seen.service_account
         keys = defaultdict(list)
         for line in sorted(seen.ssh_keys):
-            if (match := _KEY_LINE.fullmatch(line)) and line in listed.get(instance.SSH_KEYS, ""):
+            if (match := _KEY_LINE.fullmatch(line)) and line in listed.get(SSH_KEYS, ""):
                 keys[match[1]].append(match[2])
         image = seen.image.id.split("/") if seen.image else ["", "unknown", "unknown"]
         settings = {
@@ -82,9 +86,10 @@ class _Reader:
             and {"email": account.email, "scopes": sorted(account.scopes)},
             "spot": seen.spot or None,
             "power_state": None if seen.running else "stopped",
+            **passthrough.to_settings(Servers.resource, doc),
         }
-        server = DiscoveredServer(entry, self._part("server", "", doc), settings)
-        if instance.USER_DATA in listed:
+        server = DiscoveredServer(entry, _candidate(Servers, "", doc), settings)
+        if USER_DATA in listed:
             server.withheld.append("user_data")
         if given.get("metadata_startup_script"):
             server.withheld.append("metadata.startup-script")
@@ -97,11 +102,8 @@ class _Reader:
     def _nic(self, nic: Doc) -> Body:
         subnet, network = path_of(nic["subnetwork"]), path_of(nic["network"])
         if self._choices[network, subnet.split("/")[3]] == 1:
-            return {"network": short(self._names, network)}
-        return {"subnet": short(self._names, subnet)}
-
-    def _is_in_state(self, kind: str, doc: Doc | None) -> bool:
-        return doc is not None and path_of(doc["selfLink"]) in self.state.of(FORMS[kind].type)
+            return {"network": short(self.view.catalog, network)}
+        return {"subnet": short(self.view.catalog, subnet)}
 
     def _addresses(self, server: DiscoveredServer, doc: Doc, public: Any) -> None:
         """A reservation of a private address stays with Terraform, and the node borrows it."""
@@ -110,28 +112,28 @@ class _Reader:
         index = int(public.nic.removeprefix("nic"))
         ip = doc["networkInterfaces"][index]["accessConfigs"][0].get("natIP", "")
         wanted: Body = {"nic": index or None}
-        if not (held := self.cloud.catalog.reservation(ip)):
+        if not (held := self._reserved.get(ip)):
             wanted = wanted | {"ephemeral": True} if index else "ephemeral"  # type: ignore[assignment]
-        elif self._is_in_state("floating_ip", held):
-            server.parts.append(self._part("floating_ip", "", held))
+        elif link_of(held) in self.state.of(FloatingIps.terraform.type):
+            server.parts.append(_candidate(FloatingIps, "", held))
         else:
             wanted["address"] = ip
         server.settings["floating_ip"] = True if wanted == {"nic": None} else wanted
 
     def _volumes(self, server: DiscoveredServer, doc: Doc) -> None:
         volumes: Body = {}
-        for attached in instance.data_disks(doc):
-            path = path_of(attached["source"])
-            entry, disk = (
-                self.state.of(FORMS["volume"].type).get(path),
-                self.cloud.catalog.disks.get(path),
-            )
-            key = unique(word(entry.name if entry else attached["deviceName"]), volumes)
-            if entry and disk and "zone" in disk and len(disk.get("users", ())) == 1:
+        for attached in data_disks(doc):
+            path, device = path_of(attached["source"]), attached["deviceName"]
+            disk = disk_at(self.view, path)
+            if "zone" not in disk or len(disk.get("users", ())) != 1:
+                continue
+            entry = self.state.of(Volumes.terraform.type).get(path)
+            key = unique(word(entry.name if entry else device), volumes)
+            volumes[key] = {"id": name_of(path), "device": device}
+            if entry:
                 size, type_ = int(disk["sizeGb"]), name_of(disk["type"])
-                volumes[key] = {"size": size, "type": type_, "device": attached["deviceName"]}
+                more = passthrough.to_settings(Volumes.resource, disk, "volumes")
+                volumes[key] = {"size": size, "type": type_, "device": device, **more}
                 hints = {"size": size, "type": Lookup(type_)}
-                server.parts.append(self._part("volume", key, disk, hints=hints))
-            elif disk and "zone" in disk and len(disk.get("users", ())) == 1:
-                volumes[key] = {"id": name_of(path), "device": attached["deviceName"]}
+                server.parts.append(_candidate(Volumes, key, disk, hints=hints))
         server.settings["volumes"] = volumes or None

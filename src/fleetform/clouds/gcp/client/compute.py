@@ -5,10 +5,11 @@ import uuid
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
-from fleetform.clouds.gcp.names import Doc, path_of
-from fleetform.clouds.gcp.session import Session
+from fleetform.clouds.gcp.client.session import Session
+from fleetform.clouds.gcp.names import path_of
 from fleetform.clouds.shared import together
-from fleetform.engine.calls import Calls, CloudError, Failure
+from fleetform.engine.calls import Calls, CloudError, Failure, ignore_missing
+from fleetform.engine.listing import Doc
 from fleetform.engine.poller import Poller
 
 CONFLICT, STALE = 409, 412
@@ -20,7 +21,7 @@ PASSING = {"RESOURCE_NOT_READY", "RESOURCE_OPERATION_RATE_EXCEEDED", "RATE_LIMIT
 FEW = 8
 
 
-class Api:
+class Client:
     def __init__(self, session: Session, calls: Calls) -> None:
         self.session, self.calls = session, calls
         self.project = f"projects/{session.project}"
@@ -34,12 +35,9 @@ class Api:
         return await self.calls.read(partial(self.session.send, "GET", path, {}), urgent=urgent)
 
     async def find(self, path: str, *, urgent: bool = False) -> Doc | None:
-        try:
+        with ignore_missing():
             return await self.get(path, urgent=urgent)
-        except CloudError as error:
-            if error.failure is not Failure.MISSING:
-                raise
-            return None
+        return None
 
     async def pages(
         self, path: str, *, method: str = "GET", urgent: bool = False, **query: str
@@ -94,11 +92,8 @@ class Api:
             await asyncio.sleep(timing.pause(attempt))
 
     async def delete(self, path: str, *, urgent: bool = False) -> None:
-        try:
+        with ignore_missing():
             await self.write("DELETE", path, urgent=urgent)
-        except CloudError as error:
-            if error.failure is not Failure.MISSING:
-                raise
 
     async def edit(
         self, path: str, action: str, body_for: Callable[[Doc], Doc], method: str = "POST"
@@ -114,6 +109,21 @@ class Api:
 
     async def running_operations(self) -> list[Doc]:
         return await self.pages(f"{self.project}/aggregated/operations", filter="status != DONE")
+
+    async def pending(self) -> dict[str, Doc]:
+        """Return, by their target's id, the deletions and the operations of ours that still run.
+
+        Most kinds have no status, so only these show what a killed run left under way.
+        """
+        return {
+            each["targetId"]: each
+            for each in await self.running_operations()
+            if "targetId" in each
+            and (
+                each.get("clientOperationId", "").startswith(OURS)
+                or each["operationType"] == "delete"
+            )
+        }
 
     async def ended(self, operation: Doc, *, urgent: bool = False) -> Doc:
         if operation["status"] == "DONE":

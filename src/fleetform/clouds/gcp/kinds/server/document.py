@@ -1,23 +1,43 @@
-"""An instance as Compute writes it, to and from a Server."""
+"""Converts between Compute's document of an instance and a Server."""
 
 import secrets
-from typing import TYPE_CHECKING
 
-from fleetform.clouds.gcp.names import Doc, name_of, path_of, slug, tag_prefix
-from fleetform.clouds.gcp.parts import lookup, named
-from fleetform.clouds.gcp.resources import EPHEMERAL, Account, Nic, Nics, Public, Server, Uses
+from fleetform.clouds import passthrough
+from fleetform.clouds.gcp.catalog import Catalog
+from fleetform.clouds.gcp.client.compute import Client
+from fleetform.clouds.gcp.documents import boot_disk, data_disks, metadata_of
+from fleetform.clouds.gcp.kinds.server.resource import (
+    EPHEMERAL,
+    Account,
+    Nic,
+    Nics,
+    Public,
+    Server,
+    Uses,
+)
+from fleetform.clouds.gcp.names import (
+    lookup,
+    name_of,
+    named,
+    slug,
+    tag_prefix,
+)
+from fleetform.clouds.gcp.relations import (
+    disk_at,
+    path_to,
+    private_ip,
+    ref_to,
+    reservation,
+    reserved,
+)
+from fleetform.engine.listing import Doc
+from fleetform.engine.run import Run
+from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import Mark, from_text, to_text
 
-if TYPE_CHECKING:
-    from fleetform.clouds.gcp.cloud import Google
-
 MARK, SSH_KEYS, USER_DATA = "fleetform", "ssh-keys", "user-data"
 POWER = {"TERMINATED": "stopped", "STOPPED": "stopped", "SUSPENDED": "suspended"}
-
-
-def metadata_of(doc: Doc) -> dict[str, str]:
-    return {item["key"]: item.get("value", "") for item in doc.get("metadata", {}).get("items", [])}
 
 
 def items(metadata: dict[str, str]) -> list[Doc]:
@@ -26,19 +46,6 @@ def items(metadata: dict[str, str]) -> list[Doc]:
 
 def key_lines(metadata: dict[str, str]) -> list[str]:
     return [line.strip() for line in metadata.get(SSH_KEYS, "").splitlines() if line.strip()]
-
-
-def boot_disk(doc: Doc) -> Doc:
-    return next((disk for disk in doc.get("disks", []) if disk.get("boot")), {})
-
-
-def data_disks(doc: Doc) -> list[Doc]:
-    return [disk for disk in doc.get("disks", []) if "source" in disk and not disk.get("boot")]
-
-
-def nat_ips(doc: Doc) -> list[str]:
-    configs = (each for nic in doc["networkInterfaces"] for each in nic.get("accessConfigs", []))
-    return [config["natIP"] for config in configs if config.get("natIP")]
 
 
 def _identity(doc: Doc) -> tuple[str, str, str]:
@@ -61,25 +68,26 @@ def mark_of(doc: Doc) -> Mark | None:
     return mark if zone == meant[0] and (name == meant[1] or disk == meant[2]) else None
 
 
-def read(cloud: "Google", doc: Doc, address: Address) -> Server:
+def read(view: View[Catalog], doc: Doc, address: Address) -> Server:
     metadata, boot = metadata_of(doc), boot_disk(doc)
-    disk = cloud.catalog.disks.get(path_of(boot.get("source", "")), {})
+    disk = disk_at(view, boot.get("source", ""))
     tags = frozenset(doc.get("tags", {}).get("items", []))
-    own_tags = frozenset(tag for tag in tags if tag.startswith(tag_prefix(cloud.owner)))
+    own_tags = frozenset(tag for tag in tags if tag.startswith(tag_prefix(view.owner)))
     nics = Nics(
         Nic(lookup(nic.get("subnetwork", "")), nic.get("networkIP"))
         for nic in doc["networkInterfaces"]
     )
-    held = (cloud.reserved(nic.ip or "", nic.subnet.id) for nic in nics)
+    held = (reserved(view, nic.ip or "", nic.subnet.id) for nic in nics)
     accounts = doc.get("serviceAccounts", [])
-    policies = [cloud.ref(link) for link in doc.get("resourcePolicies", [])]
+    policies = [ref_to(view, link) for link in doc.get("resourcePolicies", [])]
     scheduling, flavor = doc.get("scheduling", {}), named(doc["machineType"])
     return Server(
+        **passthrough.from_document(Server, doc),
         address=address,
         name=doc["name"],
         zone=name_of(doc["zone"]),
         flavor=flavor,
-        cpus=cloud.catalog.cpus(flavor.id),
+        cpus=view.catalog.cpus(flavor.id),
         service_account=next(
             (Account(each["email"], frozenset(each.get("scopes", []))) for each in accounts), None
         ),
@@ -89,8 +97,8 @@ def read(cloud: "Google", doc: Doc, address: Address) -> Server:
         local_ssds=sum(each.get("type") == "SCRATCH" for each in doc.get("disks", [])),
         nics=nics,
         addresses=Uses(ref for ref in held if isinstance(ref, Address)),
-        floating_ip=_public(cloud, doc),
-        volumes={cloud.ref(each["source"]): each["deviceName"] for each in data_disks(doc)},
+        floating_ip=_public(view, doc),
+        volumes={ref_to(view, each["source"]): each["deviceName"] for each in data_disks(doc)},
         server_group=next((ref for ref in policies if isinstance(ref, Address)), None),
         spot=scheduling.get("provisioningModel") == "SPOT" or bool(scheduling.get("preemptible")),
         ssh_keys=frozenset(key_lines(metadata)),
@@ -98,24 +106,24 @@ def read(cloud: "Google", doc: Doc, address: Address) -> Server:
         labels=doc.get("labels", {}),
         tags=tags - own_tags,
         firewall_tags=own_tags,
-        firewalls=Uses(cloud.firewalls_for(own_tags)),
+        firewalls=Uses(filter(None, map(view.listing.address, own_tags))),
         power_state=POWER.get(doc["status"], "running"),
         running=doc["status"] not in POWER,
     )
 
 
-def _public(cloud: "Google", doc: Doc) -> Public | None:
+def _public(view: View[Catalog], doc: Doc) -> Public | None:
     for nic in doc["networkInterfaces"]:
         for config in nic.get("accessConfigs", []):
-            return Public(nic["name"], cloud.reserved(config.get("natIP", "")) or EPHEMERAL)
+            return Public(nic["name"], reserved(view, config.get("natIP", "")) or EPHEMERAL)
     return None
 
 
-def access_config(cloud: "Google", public: Public) -> Doc:
+def access_config(run: Run[Client, Catalog], public: Public) -> Doc:
     config = {"type": "ONE_TO_ONE_NAT", "name": "external-nat"}
     if isinstance(public.address, str):
         return config
-    held = cloud.reservation(public.address)
+    held = reservation(run, public.address)
     return config | {"natIP": held["address"], "networkTier": held.get("networkTier", "PREMIUM")}
 
 
@@ -123,19 +131,20 @@ def account(desired: Account | None) -> Doc:
     return {"email": desired.email, "scopes": sorted(desired.scopes)} if desired else {"scopes": []}
 
 
-def write(cloud: "Google", server: Server) -> Doc:
-    zone = f"{cloud.api.project}/zones/{server.zone}"
+def write(run: Run[Client, Catalog], server: Server) -> Doc:
+    zone = f"{run.client.project}/zones/{server.zone}"
     metadata = dict(server.metadata)
     if server.ssh_keys:
         metadata[SSH_KEYS] = "\n".join(sorted(server.ssh_keys))
-    if (user_data := cloud.nodes[server.address.node].user_data(cloud.peers)) is not None:
+    if (user_data := run.user_data(server)) is not None:
         metadata[USER_DATA] = user_data
     body: Doc = {
+        **passthrough.to_request(server),
         "name": server.name,
         "zone": zone,
         "machineType": f"{zone}/machineTypes/{server.flavor.id}",
-        "disks": _disks(cloud, server, zone),
-        "networkInterfaces": [_nic(cloud, server, index) for index in range(len(server.nics))],
+        "disks": _disks(run, server, zone),
+        "networkInterfaces": [_nic(run, server, index) for index in range(len(server.nics))],
         "metadata": {"items": items(metadata)},
         "labels": dict(server.labels),
         "tags": {"items": sorted(server.tags | server.firewall_tags)},
@@ -143,7 +152,7 @@ def write(cloud: "Google", server: Server) -> Doc:
     if server.service_account:
         body["serviceAccounts"] = [account(server.service_account)]
     if server.server_group:
-        body["resourcePolicies"] = [cloud.path(server.server_group)]
+        body["resourcePolicies"] = [path_to(run, server.server_group)]
     if server.spot:
         body["scheduling"] = {
             "provisioningModel": "SPOT",
@@ -154,7 +163,7 @@ def write(cloud: "Google", server: Server) -> Doc:
     return body
 
 
-def _disks(cloud: "Google", server: Server, zone: str) -> list[Doc]:
+def _disks(run: Run[Client, Catalog], server: Server, zone: str) -> list[Doc]:
     assert isinstance(server.image, Lookup)
     # If a disk of this name existed, Compute would boot from that one, whoever it belongs to.
     boot = {"diskName": f"{slug(server.name, 49)}-boot-{secrets.token_hex(4)}"}
@@ -172,7 +181,7 @@ def _disks(cloud: "Google", server: Server, zone: str) -> list[Doc]:
     return [
         {"boot": True, "autoDelete": True, "initializeParams": boot},
         *[ssd] * server.local_ssds,
-        *(attachment(cloud.path(disk), device) for disk, device in server.volumes.items()),
+        *(attachment(path_to(run, disk), device) for disk, device in server.volumes.items()),
     ]
 
 
@@ -180,15 +189,10 @@ def attachment(path: str, device: str) -> Doc:
     return {"source": path, "deviceName": device, "autoDelete": False}
 
 
-def _nic(cloud: "Google", server: Server, index: int) -> Doc:
+def _nic(run: Run[Client, Catalog], server: Server, index: int) -> Doc:
     nic, public = server.nics[index], server.floating_ip
-    ip = nic.ip or cloud.reservation(private_ip(server.address.node, nic.subnet))["address"]
+    ip = nic.ip or reservation(run, private_ip(server.address.node, nic.subnet))["address"]
     body: Doc = {"subnetwork": nic.subnet.id, "networkIP": ip}
     if public and public.nic == f"nic{index}":
-        body["accessConfigs"] = [access_config(cloud, public)]
+        body["accessConfigs"] = [access_config(run, public)]
     return body
-
-
-def private_ip(node: str, subnet: Lookup) -> Address:
-    """An instance has one NIC at most in a subnet, so that names it however the file does."""
-    return Address(node, "private_ip", subnet.name)

@@ -1,62 +1,74 @@
 """From nodes to the resources that they should have."""
 
-from collections.abc import Iterator, Mapping
-from ipaddress import ip_address, ip_network
-from typing import TYPE_CHECKING, Any, cast
+import re
+import secrets
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from fleetform.clouds.gcp import instance
-from fleetform.clouds.gcp.desire_access import Access
-from fleetform.clouds.gcp.desire_balancers import Balancing
-from fleetform.clouds.gcp.names import name_of, region_of, slug
-from fleetform.clouds.gcp.resources import (
-    EPHEMERAL,
-    Account,
-    FloatingIp,
-    Nic,
-    Nics,
-    PrivateIp,
-    Public,
-    Server,
-    ServerGroup,
-    Uses,
-    Volume,
-)
-from fleetform.clouds.gcp.settings import Settings
-from fleetform.clouds.shared import basics, failed, machine_basics
+from fleetform.clouds import passthrough
+from fleetform.clouds.gcp import data_sources
+from fleetform.clouds.gcp.catalog import Catalog
+from fleetform.clouds.gcp.client.compute import Client
+from fleetform.clouds.gcp.data_sources import STAYS, Job, mapping
+from fleetform.clouds.gcp.documents import boot_disk, data_disks, id_path, link_of, metadata_of
+from fleetform.clouds.gcp.kinds.base import AddressKind, ComputeKind, FixedKind, GoogleKind, LabelledKind
+from fleetform.clouds.gcp.names import lookup, name_of, named, path_of, region_of, slug, tag_for, tag_prefix, to_labels
+from fleetform.clouds.gcp.relations import disk_at, ip_in_use, path_to, private_ip, ref_to, reservation, reserved
+from fleetform.clouds.gcp.settings import settings_of
+from fleetform.clouds.shared import copied, kept_twin, together
+from fleetform.clouds.terraform import Attr, Blocks, Body, Pinned, TerraformMapping, UserData, block, keys_of
+from fleetform.engine.calls import CloudError, ignore_missing
+from fleetform.engine.kind import Update
+from fleetform.engine.listing import Doc, Listing
+from fleetform.engine.owner import Owner
+from fleetform.engine.run import Run
+from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model.address import Address, Lookup, Ref
-from fleetform.model.problems import FleetError, Problem
-from fleetform.model.resource import Resource
+from fleetform.model.marks import Mark, from_text, to_text
+from fleetform.model.plan import Action, Change, Diff
+from fleetform.model.problems import Problem
+from fleetform.model.reference import Reference
+from fleetform.model.resource import Disk, Machine, Observed, Resource, cannot_shrink, replaces, updates
+from fleetform.clouds.gcp.kinds.server.resource import EPHEMERAL, Account, Nic, Nics, Public, Server, Uses
+from fleetform.clouds.gcp.kinds.private_ip import PrivateIp
+from fleetform.clouds.gcp.kinds.floating_ip import FloatingIp
+from fleetform.clouds.gcp.kinds.load_balancer import Balancer
+from fleetform.clouds.gcp.kinds.volume import Volume
+from fleetform.clouds.gcp.kinds.firewall import Firewall
+from fleetform.clouds.gcp.kinds.server_group import ServerGroup
+from fleetform.clouds.gcp.kinds.health_check import HealthCheck
+from fleetform.clouds.gcp.kinds.endpoint_group import EndpointGroup
+from fleetform.clouds.gcp.kinds.backend import Backend
+from fleetform.clouds.gcp.kinds.proxy import Proxy
+from fleetform.clouds.gcp.kinds.listener import Listener
+from fleetform.clouds.gcp.kinds.member import Member, PoolMember
+from collections import defaultdict
+from ipaddress import ip_address, ip_network
+from fleetform.clouds.gcp.documents import ip_key
+from fleetform.clouds.gcp.names import means
+from fleetform.clouds.shared import basics, failed, machine_basics
+from fleetform.model.problems import suggest
+from fleetform.model.values import digest
 from fleetform.spec.node import Node
-
-if TYPE_CHECKING:
-    from fleetform.clouds.gcp.cloud import Google
-
-
-def desire(cloud: "Google", nodes: Mapping[str, Node]) -> list[Resource]:
-    problems: list[Problem] = []
-    access = Access(cloud, nodes, problems)
-    balancing = Balancing(cloud, nodes, access, problems)
-    machines = [_Machine(cloud, node, problems) for node in nodes.values()]
-    # Nodes of one group ask for the same placement policy.
-    parts = {part.address: part for machine in machines for part in machine.parts}
-    first = [*parts.values(), *balancing.addresses, *access.firewalls.values()]
-    peers = tuple(r.address for r in first if r.address.kind in ("private_ip", "load_balancer"))
-    servers = [machine.server(access, peers) for machine in machines]
-    if problems:
-        raise FleetError(*problems)
-    return [*first, *servers, *balancing.rest]
+from fleetform.spec.settings.balancer import LoadBalancer
+from fleetform.spec.settings.common import Rule
+from fleetform.topology.balancers import Frontend
+from fleetform.clouds.gcp.build.firewall import GOOGLE_RANGES, FirewallBuilder
 
 
-class _Machine:
+class NodeBuilder:
     """One node. `parts` are the resources that must exist before its instance does."""
 
-    def __init__(self, cloud: "Google", node: Node, problems: list[Problem]) -> None:
-        self.cloud, self.catalog, self.node, self.problems = cloud, cloud.catalog, node, problems
-        self.settings = cast(Settings, node.settings)
+    def __init__(self, snapshot: Snapshot[Catalog], node: Node, problems: list[Problem]) -> None:
+        self.snapshot, self.catalog = snapshot, snapshot.catalog
+        self.node, self.problems = node, problems
+        self.settings = settings_of(node)
         self.region = region_of(self.settings.zone)
-        self.basics = basics(cloud.fleet, node)
+        self.basics = basics(snapshot.fleet, node)
         self.parts: list[Resource] = []
-        live = cloud.live.get(Address(node.key, "server"))
+        live = snapshot.live.get(Address(node.key, "server"))
         self.live: Server | None = live.resource if live else None
         self.nics = Nics(self._nic(index) for index in range(len(self.settings.nics)))
         self.volumes = dict(self._volumes())
@@ -64,7 +76,7 @@ class _Machine:
         self.server_group = self._server_group()
         self._check()
 
-    def server(self, access: Access, peers: tuple[Address, ...]) -> Server:
+    def server(self, firewall: FirewallBuilder) -> Server:
         node, settings, boot = self.node, self.settings, self.settings.boot_volume
         account = settings.service_account
         fields: dict[str, Any] = machine_basics(node)
@@ -73,12 +85,12 @@ class _Machine:
             fields["ignored"] = self.basics["ignored"]
         return Server(
             **fields,
+            **passthrough.from_settings(Server, settings),
             address=Address(node.key, "server"),
-            after=peers if node.reads_peers else (),
-            flavor=self.catalog.in_zone("machineTypes", settings.flavor, node, "flavor"),
+            flavor=self._in_zone("flavor", settings.flavor, "flavor"),
             cpus=self.catalog.cpus(settings.flavor),
             service_account=Account(account.email, frozenset(account.scopes)) if account else None,
-            image=self.catalog.image(node, settings.image),
+            image=self.catalog.find(Reference("image", settings.image), node, "image"),
             boot_size=boot.size if boot else None,
             boot_type=self._disk_type(boot.type if boot else None, "boot_volume"),
             local_ssds=settings.local_ssds,
@@ -95,8 +107,8 @@ class _Machine:
             metadata=settings.metadata,
             labels=settings.labels,
             tags=frozenset(settings.tags),
-            firewall_tags=frozenset(access.tags[node.key]),
-            firewalls=Uses(access.guarding[node.key]),
+            firewall_tags=frozenset(firewall.tags[node.key]),
+            firewalls=Uses(firewall.guarding[node.key]),
             power_state=settings.power_state,
             running=settings.power_state == "running",
         )
@@ -112,13 +124,13 @@ class _Machine:
                     Problem(f"{ip} is outside subnet {subnet}", cause, "Choose another.", at)
                 )
         # An address that somebody else has reserved for this node is borrowed.
-        held = ip or self.cloud.ip_in_use(self.node.key, subnet)
-        if isinstance(self.cloud.reserved(held, subnet.id), Lookup):
+        in_use = ip_in_use(self.snapshot, self.node.key, subnet)
+        held = ip or in_use
+        if isinstance(reserved(self.snapshot, held, subnet.id), Lookup):
             return Nic(subnet, held)
-        address = instance.private_ip(self.node.key, subnet)
+        address = private_ip(self.node.key, subnet)
         # An adopted instance holds its address by itself. It is reserved for the successor.
-        in_use = self.cloud.ip_in_use(self.node.key, subnet)
-        deferred = bool(in_use) and held == in_use and address not in self.cloud.live
+        deferred = bool(in_use) and held == in_use and address not in self.snapshot.live
         self.parts.append(
             PrivateIp(
                 **self.basics,
@@ -131,16 +143,19 @@ class _Machine:
         )
         return Nic(subnet, ip)
 
+    def _in_zone(self, sort: str, name: str, *path: str) -> Lookup:
+        return self.catalog.find(Reference(sort, name, self.settings.zone), self.node, *path)
+
     def _disk_type(self, name: str | None, *path: str) -> Lookup | None:
-        return self.catalog.in_zone("diskTypes", name, self.node, *path, "type") if name else None
+        return self._in_zone("disk type", name, *path, "type") if name else None
 
     def _volumes(self) -> Iterator[tuple[Ref, str]]:
         attached = self.live.volumes if self.live else {}
         for name, volume in self.settings.volumes.items():
             disk: Ref
             if volume.id:
-                disk = self.catalog.disk(self.node, volume.id, "volumes", name, "id")
-                if own := self.cloud.addresses.get(disk.id):
+                disk = self._in_zone("disk", volume.id, "volumes", name, "id")
+                if own := self.snapshot.listing.address(disk.id):
                     cause = f"It is {own}, which --delete-data would delete."
                     fix = "Give it to that node under its old name, or copy it to a new disk."
                     at = self.node.locate("volumes", name, "id")
@@ -150,6 +165,7 @@ class _Machine:
                 self.parts.append(
                     Volume(
                         **self.basics,
+                        **passthrough.from_settings(Volume, volume, "volumes"),
                         address=disk,
                         zone=self.settings.zone,
                         size=volume.size,
@@ -168,8 +184,8 @@ class _Machine:
         if wanted.ephemeral:
             return Public(nic, EPHEMERAL)
         own = Address(self.node.key, "floating_ip")
-        if (ip := wanted.address) and (held := self.cloud.reserved(ip)) != own:
-            region = name_of((self.catalog.reservation(ip) or {}).get("region", ""))
+        if (ip := wanted.address) and (held := reserved(self.snapshot, ip)) != own:
+            region = name_of(self.catalog.reservations.get(ip_key(ip), {}).get("region", ""))
             if isinstance(held, Lookup) and region == self.region:
                 return Public(nic, held)
             cause = f"The project has reserved no such address in {self.region}."
@@ -182,17 +198,14 @@ class _Machine:
         return Public(nic, own)
 
     def _server_group(self) -> Address | None:
-        wanted, live = self.settings.server_group, self.live
-        address = Address(self.node.key, "server_group", self.region)
-        stays = live and live.zone == self.settings.zone
-        if live and stays and "server_group" in self.settings.ignore_changes:
-            if not isinstance(live.server_group, Address):
-                return None
+        topology, live = self.snapshot.topology, self.live
+        if live and live.zone == self.settings.zone and topology.keeps(self.node, "server_group"):
             address = live.server_group
-        elif not wanted:
+        elif address := topology.placement(self.node):
+            # A policy serves one region.
+            address = address._replace(key=f"{address.key}/{self.region}".removeprefix("/"))
+        if not isinstance(address, Address):
             return None
-        elif self.node.group and wanted.per == "group":
-            address = Address("", "server_group", f"{self.node.group}/{self.region}")
         self.parts.append(ServerGroup(address=address, region=self.region))
         return address
 

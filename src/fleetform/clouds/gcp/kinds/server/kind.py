@@ -3,49 +3,61 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from fleetform.clouds.gcp import instance
-from fleetform.clouds.gcp.instance import MARK, SSH_KEYS
-from fleetform.clouds.gcp.kind import ComputeKind
-from fleetform.clouds.gcp.names import Doc, path_of
-from fleetform.clouds.gcp.resources import Server
+from fleetform.clouds.gcp.catalog import Catalog
+from fleetform.clouds.gcp.documents import boot_disk, data_disks, metadata_of
+from fleetform.clouds.gcp.kinds.base import ComputeKind
+from fleetform.clouds.gcp.kinds.server import document
+from fleetform.clouds.gcp.kinds.server.document import MARK, SSH_KEYS
+from fleetform.clouds.gcp.kinds.server.resource import Server
+from fleetform.clouds.gcp.kinds.server.terraform import MAPPING
+from fleetform.clouds.gcp.kinds.volume import Volumes
+from fleetform.clouds.gcp.names import path_of
+from fleetform.clouds.gcp.relations import path_to
 from fleetform.engine.calls import CloudError
-from fleetform.engine.cloud import Update
+from fleetform.engine.kind import Update
+from fleetform.engine.listing import Doc
+from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change, Diff
 from fleetform.model.problems import Problem
+from fleetform.model.reference import Reference
 from fleetform.model.resource import Observed
 
 NEEDS_STOP = {"name", "flavor", "service_account"}
 
 
 class Servers(ComputeKind[Server]):
-    name, listing = "server", "aggregated/instances"
+    name, collection = "server", "aggregated/instances"
+    resource = Server
+    terraform = MAPPING
 
-    def read(self, doc: Doc, address: Address) -> Server:
-        return instance.read(self.cloud, doc, address)
+    @classmethod
+    def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> Server:
+        return document.read(view, doc, address)
 
-    def scope(self, desired: Server) -> str:
-        return f"zones/{desired.zone}"
+    @classmethod
+    def mark_of(cls, doc: Doc) -> Mark | None:
+        return document.mark_of(doc)
 
     def body(self, desired: Server) -> Doc:
-        return instance.write(self.cloud, desired)
-
-    def mark_of(self, doc: Doc) -> Mark | None:
-        return instance.mark_of(doc)
+        return document.write(self.run, desired)
 
     def marked(self, body: Doc, mark: Mark) -> Doc:
-        metadata = instance.metadata_of(body) | {MARK: instance.mark_text(mark, body)}
+        metadata = metadata_of(body) | {MARK: document.mark_text(mark, body)}
         del body["zone"]  # Only the path may say it.
-        return body | {"metadata": {"items": instance.items(metadata)}}
+        return body | {"metadata": {"items": document.items(metadata)}}
 
-    def check(self, change: Change) -> Iterator[Problem]:
+    @classmethod
+    def check(cls, change: Change, snapshot: Snapshot[Catalog]) -> Iterator[Problem]:
         """Compute would refuse these only once the old instance is gone."""
         server = change.desired
         if not isinstance(server, Server):
             return
-        locate = self.cloud.nodes[server.address.node].locate
-        least = self.cloud.catalog.image_size(server.image) if server.image else 0
+        locate = snapshot.nodes[server.address.node].locate
+        least = int(
+            snapshot.catalog.doc(Reference("image", str(server.image))).get("diskSizeGb", 0)
+        )
         if change.action is not Action.UPDATE and (server.boot_size or least) < least:
             cause, fix = f"{server.image} takes {least} GiB.", f"Set size to {least} or more."
             yield Problem("The boot disk is too small", cause, fix, locate("boot_volume", "size"))
@@ -60,35 +72,34 @@ class Servers(ComputeKind[Server]):
     async def write_mark(self, found: Observed[Server], mark: Mark | None) -> None:
         def edit(doc: Doc, metadata: dict[str, str]) -> dict[str, str]:
             metadata.pop(MARK, None)
-            return metadata | ({MARK: instance.mark_text(mark, doc)} if mark else {})
+            return metadata | ({MARK: document.mark_text(mark, doc)} if mark else {})
 
         await self._edit_metadata(found.raw, edit)
 
     async def let_go(self, found: Observed[Server]) -> None:
         """Other software may have tied a data disk's life to the instance's."""
-        doc = await self.api.find(self.path(found.raw)) or {}
-        for disk in instance.data_disks(doc):
+        doc = await self.client.find(self.path(found.raw)) or {}
+        for disk in data_disks(doc):
             if disk.get("autoDelete"):
                 device = disk["deviceName"]
                 await self._do(doc, "setDiskAutoDelete", autoDelete="false", deviceName=device)
-
-    async def detach(self, doc: Doc, disk_path: str) -> None:
-        for disk in instance.data_disks(doc):
-            if path_of(disk["source"]) == disk_path:
-                await self._do(doc, "detachDisk", deviceName=disk["deviceName"])
 
     async def change(self, update: Update[Server]) -> None:
         doc, diffs = update.found.raw, update.diffs
         if diffs.keys() & {"metadata", "ssh_keys"}:
             await self._edit_metadata(doc, lambda _, metadata: _new_metadata(metadata, diffs))
         if "labels" in diffs:
-            await self.api.edit(self.path(doc), "/setLabels", lambda now: _new_labels(now, diffs))
+            await self.client.edit(
+                self.path(doc), "/setLabels", lambda now: _new_labels(now, diffs)
+            )
         if diffs.keys() & {"tags", "firewall_tags"}:
-            await self.api.edit(self.path(doc), "/setTags", lambda now: _new_tags(now, diffs))
+            await self.client.edit(self.path(doc), "/setTags", lambda now: _new_tags(now, diffs))
         if "boot_size" in diffs:
-            disk = path_of(instance.boot_disk(doc)["source"])
-            await self.api.write("POST", f"{disk}/resize", {"sizeGb": str(diffs["boot_size"].new)})
-            self.cloud.catalog.disks[disk] = await self.api.get(disk)
+            disk = path_of(boot_disk(doc)["source"])
+            await self.client.write(
+                "POST", f"{disk}/resize", {"sizeGb": str(diffs["boot_size"].new)}
+            )
+            self.run.listing.add(Volumes, [await self.client.get(disk)])
         if "volumes" in diffs:
             await self._change_volumes(update)
         if "floating_ip" in diffs:
@@ -96,16 +107,16 @@ class Servers(ComputeKind[Server]):
         await self._change_power(update)
 
     async def _do(self, doc: Doc, action: str, body: Doc | None = None, **query: str) -> None:
-        await self.api.write("POST", f"{self.path(doc)}/{action}", body, urgent=False, **query)
+        await self.client.write("POST", f"{self.path(doc)}/{action}", body, urgent=False, **query)
 
     async def _edit_metadata(
         self, doc: Doc, edit: Callable[[Doc, dict[str, str]], dict[str, str]]
     ) -> None:
         def body(now: Doc) -> Doc:
-            items = instance.items(edit(now, instance.metadata_of(now)))
+            items = document.items(edit(now, metadata_of(now)))
             return {"items": items, "fingerprint": now["metadata"]["fingerprint"]}
 
-        await self.api.edit(self.path(doc), "/setMetadata", body)
+        await self.client.edit(self.path(doc), "/setMetadata", body)
 
     async def _change_volumes(self, update: Update[Server]) -> None:
         doc, old, new = update.found.raw, update.found.resource.volumes, update.diffs["volumes"].new
@@ -115,7 +126,7 @@ class Servers(ComputeKind[Server]):
         for disk, device in new.items():
             if old.get(disk) != device:
                 await self._do(
-                    doc, "attachDisk", instance.attachment(self.cloud.path(disk), device)
+                    doc, "attachDisk", document.attachment(path_to(self.run, disk), device)
                 )
 
     async def _change_public(self, update: Update[Server]) -> None:
@@ -134,7 +145,7 @@ class Servers(ComputeKind[Server]):
                     accessConfig=config["name"],
                 )
         if new:
-            config = instance.access_config(self.cloud, new)
+            config = document.access_config(self.run, new)
             await self._do(doc, "addAccessConfig", config, networkInterface=new.nic)
 
     async def _change_power(self, update: Update[Server]) -> None:
@@ -162,7 +173,7 @@ class Servers(ComputeKind[Server]):
             machine_type = f"{path_of(doc['zone'])}/machineTypes/{desired.flavor.id}"
             await self._do(doc, "setMachineType", {"machineType": machine_type})
         if "service_account" in fields:
-            await self._do(doc, "setServiceAccount", instance.account(desired.service_account))
+            await self._do(doc, "setServiceAccount", document.account(desired.service_account))
         if "name" in fields:
             # The mark must name today's boot disk before the name that it knows is gone.
             await self.write_mark(update.found, update.interim_mark)
@@ -188,7 +199,7 @@ def _edit_list(current: Iterable[str], diff: Diff | None) -> list[str]:
 def _new_metadata(metadata: dict[str, str], diffs: Mapping[str, Diff]) -> dict[str, str]:
     metadata = _edit_map(metadata, diffs.get("metadata"))
     if "ssh_keys" in diffs:
-        lines = _edit_list(instance.key_lines(metadata), diffs["ssh_keys"])
+        lines = _edit_list(document.key_lines(metadata), diffs["ssh_keys"])
         metadata.pop(SSH_KEYS, None)
         metadata |= {SSH_KEYS: "\n".join(lines)} if lines else {}
     return metadata

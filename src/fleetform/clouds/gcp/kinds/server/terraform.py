@@ -1,14 +1,14 @@
-"""Instances and their parts as resources of the Google provider."""
+"""An instance as a `google_compute_instance`."""
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
-from fleetform.clouds.gcp.instance import SSH_KEYS, USER_DATA, data_disks, metadata_of
-from fleetform.clouds.gcp.parts import AVAILABILITY_DOMAINS
-from fleetform.clouds.gcp.resources import Firewall, PrivateIp, Server, Volume
-from fleetform.clouds.gcp.settings import Settings
-from fleetform.clouds.gcp.terraform import lookups
-from fleetform.clouds.gcp.terraform.lookups import Job
+from fleetform.clouds.gcp import data_sources
+from fleetform.clouds.gcp.data_sources import Job
+from fleetform.clouds.gcp.documents import data_disks, metadata_of
+from fleetform.clouds.gcp.kinds.server.document import SSH_KEYS, USER_DATA
+from fleetform.clouds.gcp.kinds.server.resource import Server
+from fleetform.clouds.gcp.settings import settings_of
 from fleetform.clouds.terraform import (
     Attr,
     Blocks,
@@ -22,31 +22,12 @@ from fleetform.clouds.terraform import (
 from fleetform.model.address import Address
 from fleetform.model.resource import Observed
 
-STAYS = (
-    "Google Cloud cannot edit the description of an address, a forwarding rule, a proxy, an "
-    "endpoint group or a placement policy. The mark stays there as text, and no longer counts."
-)
 _SPOT = {
     "provisioning_model": "SPOT",
     "preemptible": True,
     "automatic_restart": False,
     "instance_termination_action": "STOP",
 }
-
-
-def form(type_: str, same: dict[str, str], rest: Any, **more: Any) -> TerraformMapping:
-    """Most kinds have a name that we made up, and their mark in their description."""
-
-    def named(export: Job, resource: Any) -> Body | None:
-        body = rest(export, resource)
-        return None if body is None else {"name": lookups.name(export, resource), **body}
-
-    def differs(export: Job, found: Observed[Any]) -> list[str]:
-        return ["description"] if found.raw.get("description") else []
-
-    return TerraformMapping(
-        f"google_compute_{type_}", same, named, differs=differs, import_id=lookups.path, **more
-    )
 
 
 def _metadata(export: Job, server: Server) -> Body:
@@ -58,10 +39,10 @@ def _metadata(export: Job, server: Server) -> Body:
     return own
 
 
-def _server(export: Job, server: Server) -> Body:
+def _arguments(export: Job, server: Server) -> Body:
     node, address, public = export.node(server), server.address, server.floating_ip
-    settings, account = cast(Settings, node.settings), server.service_account
-    lookups.keep_places(export, node)
+    settings, account = settings_of(node), server.service_account
+    data_sources.keep_places(export, node)
     # A family's next image must replace nothing.
     image = export.pin(
         address, "image", lambda f: f.resource.image and f.resource.image.id, settings.image
@@ -102,10 +83,10 @@ def _server(export: Job, server: Server) -> Body:
         ),
         "network_interface": Blocks(
             {
-                "subnetwork": lookups.subnet(export, nic.subnet),
-                "network_ip": lookups.private_ip(export, node.key, nic.subnet),
+                "subnetwork": data_sources.subnet(export, nic.subnet),
+                "network_ip": data_sources.private_ip(export, node.key, nic.subnet),
                 "access_config": Blocks(
-                    [{"nat_ip": lookups.public_ip(public.address)}]
+                    [{"nat_ip": data_sources.public_ip(public.address)}]
                     if public and public.nic == f"nic{index}"
                     else []
                 ),
@@ -119,7 +100,7 @@ def _server(export: Job, server: Server) -> Body:
 
 def _devices(export: Job, server: Server) -> dict[Any, str]:
     """An adopted disk has kept the device that it had."""
-    volumes = cast(Settings, export.node(server).settings).volumes
+    volumes = settings_of(export.node(server)).volumes
     return {
         disk: export.pin(server.address, f"device {key}", lambda _, own=device: own, volume.device)  # type: ignore[misc]
         or device
@@ -129,7 +110,7 @@ def _devices(export: Job, server: Server) -> dict[Any, str]:
     }
 
 
-def _server_differs(export: Job, found: Observed[Server]) -> Iterator[str]:
+def _differs(export: Job, found: Observed[Server]) -> Iterator[str]:
     wanted = export.desired[found.address]
     own, held = _metadata(export, wanted), metadata_of(found.raw)
     if USER_DATA in own and not (node := export.node(wanted)).reads_peers:
@@ -143,58 +124,10 @@ def _server_differs(export: Job, found: Observed[Server]) -> Iterator[str]:
         yield "description"
 
 
-def _private_ip(export: Job, ip: PrivateIp) -> Body | None:
-    if lookups.loose_ip(export, ip.address.node, ip.subnet):
-        return None
-    return {
-        "address_type": "INTERNAL",
-        "subnetwork": lookups.subnet(export, ip.subnet),
-        "address": Pinned(ip.ip or export.pin(ip.address, "ip", lambda found: found.resource.ip)),
-    }
-
-
-def reserved(export: Job, resource: Any) -> Body:
-    export.pin(resource.address, "address", lambda found: found.raw["address"])
-    return {}
-
-
-def _volume(export: Job, volume: Volume) -> Body:
-    type_ = export.pin(volume.address, "type", lambda found: str(found.resource.type))
-    return {"type": str(volume.type) if volume.type else type_}
-
-
-def _firewall(export: Job, rule: Firewall) -> Body:
-    protocol, _, ports = rule.allowed.partition(":")
-    return {
-        "network": lookups.network(export, rule.network),
-        "source_tags": sorted(tag.id for tag in rule.source_tags) or None,
-        "allow": block(protocol=protocol, ports=[ports] if ports else None),
-    }
-
-
-_REGION = {"region": "region"}
-
-FORMS = {
-    "server": TerraformMapping(
-        "google_compute_instance",
-        {"labels": "labels"},
-        _server,
-        lost=("labels", "desired_status"),
-        differs=_server_differs,
-        import_id=lookups.path,
-    ),
-    "private_ip": form("address", _REGION, _private_ip, stays=STAYS),
-    "floating_ip": form("address", _REGION, reserved, stays=STAYS),
-    "volume": form("disk", {"zone": "zone", "size": "size"}, _volume),
-    "firewall": form(
-        "firewall", {"ranges": "source_ranges", "target_tags": "target_tags"}, _firewall
-    ),
-    "server_group": form(
-        "resource_policy",
-        _REGION,
-        lambda export, group: {
-            "group_placement_policy": block(availability_domain_count=AVAILABILITY_DOMAINS)
-        },
-        stays=STAYS,
-    ),
-}
+MAPPING = TerraformMapping(
+    "google_compute_instance",
+    rest=_arguments,
+    lost=("labels", "desired_status"),
+    differs=_differs,
+    import_id=data_sources.import_id,
+)

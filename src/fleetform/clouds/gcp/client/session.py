@@ -10,8 +10,8 @@ import requests
 from google.auth import exceptions, external_account_authorized_user
 from google.auth.transport.requests import AuthorizedSession, Request
 
-from fleetform.clouds.gcp.names import Doc
 from fleetform.engine.calls import CloudError, Failure, Timing, failure_of, seconds_in
+from fleetform.engine.listing import Doc
 from fleetform.model.problems import FleetError, Problem
 from fleetform.spec.fleet import Fleet
 

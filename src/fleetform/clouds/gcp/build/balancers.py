@@ -1,0 +1,134 @@
+"""From `load_balancers` to the resources of a global proxy Network Load Balancer."""
+
+import re
+import secrets
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from fleetform.clouds import passthrough
+from fleetform.clouds.gcp import data_sources
+from fleetform.clouds.gcp.catalog import Catalog
+from fleetform.clouds.gcp.client.compute import Client
+from fleetform.clouds.gcp.data_sources import STAYS, Job, mapping
+from fleetform.clouds.gcp.documents import boot_disk, data_disks, id_path, link_of, metadata_of
+from fleetform.clouds.gcp.kinds.base import AddressKind, ComputeKind, FixedKind, GoogleKind, LabelledKind
+from fleetform.clouds.gcp.names import lookup, name_of, named, path_of, region_of, slug, tag_for, tag_prefix, to_labels
+from fleetform.clouds.gcp.relations import disk_at, ip_in_use, path_to, private_ip, ref_to, reservation, reserved
+from fleetform.clouds.gcp.settings import settings_of
+from fleetform.clouds.shared import copied, kept_twin, together
+from fleetform.clouds.terraform import Attr, Blocks, Body, Pinned, TerraformMapping, UserData, block, keys_of
+from fleetform.engine.calls import CloudError, ignore_missing
+from fleetform.engine.kind import Update
+from fleetform.engine.listing import Doc, Listing
+from fleetform.engine.owner import Owner
+from fleetform.engine.run import Run
+from fleetform.engine.snapshot import Snapshot, View
+from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.marks import Mark, from_text, to_text
+from fleetform.model.plan import Action, Change, Diff
+from fleetform.model.problems import Problem
+from fleetform.model.reference import Reference
+from fleetform.model.resource import Disk, Machine, Observed, Resource, cannot_shrink, replaces, updates
+from fleetform.clouds.gcp.kinds.server.resource import EPHEMERAL, Account, Nic, Nics, Public, Server, Uses
+from fleetform.clouds.gcp.kinds.private_ip import PrivateIp
+from fleetform.clouds.gcp.kinds.floating_ip import FloatingIp
+from fleetform.clouds.gcp.kinds.load_balancer import Balancer
+from fleetform.clouds.gcp.kinds.volume import Volume
+from fleetform.clouds.gcp.kinds.firewall import Firewall
+from fleetform.clouds.gcp.kinds.server_group import ServerGroup
+from fleetform.clouds.gcp.kinds.health_check import HealthCheck
+from fleetform.clouds.gcp.kinds.endpoint_group import EndpointGroup
+from fleetform.clouds.gcp.kinds.backend import Backend
+from fleetform.clouds.gcp.kinds.proxy import Proxy
+from fleetform.clouds.gcp.kinds.listener import Listener
+from fleetform.clouds.gcp.kinds.member import Member, PoolMember
+from collections import defaultdict
+from ipaddress import ip_address, ip_network
+from fleetform.clouds.gcp.documents import ip_key
+from fleetform.clouds.gcp.names import means
+from fleetform.clouds.shared import basics, failed, machine_basics
+from fleetform.model.problems import suggest
+from fleetform.model.values import digest
+from fleetform.spec.node import Node
+from fleetform.spec.settings.balancer import LoadBalancer
+from fleetform.spec.settings.common import Rule
+from fleetform.topology.balancers import Frontend
+from fleetform.clouds.gcp.build.firewall import GOOGLE_RANGES, FirewallBuilder
+
+# Google's own 30 seconds would cut a quiet SSH session.
+IDLE_SECONDS = 3600
+
+
+class BalancerBuilder:
+    def __init__(self, snapshot: Snapshot[Catalog], firewall: FirewallBuilder, problems: list[Problem]) -> None:
+        self._snapshot, self._firewall, self._problems = snapshot, firewall, problems
+        self.resources: dict[Address, Resource] = {}
+        for name, settings in snapshot.fleet.load_balancers.items():
+            balancer = self._balancer(name, settings)
+            for frontend in snapshot.topology.frontends(name):
+                self._listen(balancer, frontend)
+
+    def _add(self, resource: Resource) -> Address:
+        self.resources.setdefault(resource.address, resource)
+        return resource.address
+
+    def _balancer(self, name: str, settings: LoadBalancer) -> Ref:
+        snapshot, own = self._snapshot, Address("", "load_balancer", name)
+        ip = settings.floating_ip.address if settings.floating_ip else None
+        if not ip or (held := reserved(snapshot, ip)) == own:
+            return self._add(Balancer(address=own))
+        if isinstance(held, Lookup) and "region" not in snapshot.catalog.reservations[ip_key(ip)]:
+            return held
+        cause = "It is not a global address that the project holds outside this fleet."
+        fix = "Reserve one first, or write floating_ip: true."
+        at = snapshot.fleet.locate("load_balancers", name, "floating_ip")
+        return failed(ip, f"Cannot borrow the address {ip}", cause, fix, at)
+
+    def _listen(self, balancer: Ref, frontend: Frontend) -> None:
+        health = frontend.health
+        path, port = (health.http or "", health.port or 0) if health else ("", 0)
+        # The nodes of a `per_node` entry share one check.
+        check = HealthCheck(address=Address("", "health_check", frontend.key), path=path, port=port)
+        backend = Backend(
+            address=frontend.address("backend"),
+            health_check=self._add(check),
+            groups=frozenset(self._join(frontend, node, port) for node in frontend.targets),
+            idle_timeout=max(1, round(frontend.entry.idle_timeout or IDLE_SECONDS)),
+        )
+        proxy = self._add(Proxy(address=frontend.address("proxy"), backend=self._add(backend)))
+        address = frontend.address("listener")
+        self._add(Listener(address=address, balancer=balancer, port=frontend.port, proxy=proxy))
+
+    def _join(self, frontend: Frontend, node: Node, checked_port: int) -> Address:
+        """Put a node in the endpoint group for its zone and subnet, and return that group."""
+        subnet, zone, port = self._subnet(frontend, node), node.zone or "", frontend.entry.target_port
+        for admitted in sorted({port, checked_port or port}):
+            self._firewall.admit(node, subnet, f"tcp:{admitted}", GOOGLE_RANGES)
+        group = Address(frontend.node, "endpoint_group", f"{frontend.key}/{zone}/{subnet}/{port}")
+        self._add(EndpointGroup(address=group, zone=zone, subnet=subnet, port=port))
+        server, name = Address(node.key, "server"), node.name
+        if self._snapshot.topology.keeps(node, "name"):
+            name = self._snapshot.live[server].resource.name
+        sort, address = Member if frontend.node else PoolMember, Address(node.key, "member", group.key)
+        self._add(sort(address=address, group=group, server=server, instance=name))
+        return group
+
+    def _subnet(self, frontend: Frontend, node: Node) -> Lookup:
+        """The balancer is on no network. Its `network` or `subnet` chooses the targets' NIC."""
+        catalog, fleet = self._snapshot.catalog, self._snapshot.fleet
+        balancer = fleet.load_balancers[frontend.balancer]
+        nics = {nic.key: catalog.subnet(node, i) for i, nic in enumerate(node.settings.nics)}
+        if frontend.entry.nic:
+            return nics[frontend.entry.nic]
+        for subnet in nics.values():
+            wanted = (balancer.network, catalog.network_of(subnet)), (balancer.subnet, subnet)
+            if not subnet.id or all(not text or means(text, it.id) for text, it in wanted):
+                return subnet
+        summary = f"A target of {frontend.key} is not on {balancer.subnet or balancer.network}"
+        cause = "On Google Cloud, a balancer's network or subnet chooses the NIC to forward to."
+        fix = "Remove it to use the first NIC, or give the entry a nic."
+        at = fleet.locate("load_balancers", frontend.balancer)
+        self._problems.append(Problem(summary, cause, fix, at))
+        return next(iter(nics.values()))

@@ -1,0 +1,1 @@
+"""Talks to Compute's REST API."""

@@ -1,0 +1,72 @@
+"""The driver for Google Cloud."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from fleetform.clouds.gcp import outputs, quotas
+from fleetform.clouds.gcp.build import build
+from fleetform.clouds.gcp.catalog import Catalog, resolve
+from fleetform.clouds.gcp.client.compute import Client
+from fleetform.clouds.gcp.client.session import Session
+from fleetform.clouds.gcp.kinds import KINDS
+from fleetform.clouds.gcp.listing import foreign_ports, list_all, taken
+from fleetform.clouds.gcp.locks import HealthCheckLocks
+from fleetform.clouds.gcp.names import name_of, region_of
+from fleetform.engine.calls import Calls
+from fleetform.engine.driver import Driver
+from fleetform.engine.listing import Doc, Listing, MutableListing
+from fleetform.engine.snapshot import Findings, Snapshot, View
+from fleetform.model.plan import Record, Target
+from fleetform.model.reference import Reference
+from fleetform.spec.fleet import Fleet
+
+
+class GoogleDriver(Driver[Client, Catalog]):
+    kinds = KINDS
+    locks: HealthCheckLocks
+    build = staticmethod(build)
+    private_ips = staticmethod(outputs.private_ips)
+    node_outputs = staticmethod(outputs.node_outputs)
+    balancer_outputs = staticmethod(outputs.balancer_outputs)
+
+    def __init__(self, fleet: Fleet, calls: Calls, sandbox: str | None) -> None:
+        super().__init__(fleet, calls, sandbox)
+        self.client, self._sandbox = Client(Session(fleet, calls.timing, sandbox), calls), sandbox
+        self.locks = HealthCheckLocks(self.client, fleet.name)
+
+    def close(self) -> None:
+        self.client.session.close()
+
+    async def list_all(self, listing: MutableListing) -> Sequence[Record]:
+        await list_all(self.client, listing)
+        return self.locks.among(listing.theirs("health_check"))
+
+    @staticmethod
+    def zone_of(server: Doc) -> str:
+        return name_of(server["zone"])
+
+    async def resolve(self, references: Sequence[Reference], listing: Listing) -> Catalog:
+        return await resolve(self.client, references, listing)
+
+    async def inspect(self, view: View[Catalog]) -> Findings:
+        regions = ", ".join(sorted({region_of(node.zone or "") for node in view.nodes.values()}))
+        session = self.client.session
+        ports = {}
+        for name, balancer in view.fleet.load_balancers.items():
+            borrowed = balancer.floating_ip and balancer.floating_ip.address
+            if ip := borrowed or (outputs.balancer_outputs(view, name) or {}).get("address"):
+                ports[name] = foreign_ports(view, ip)
+        return Findings(
+            Target(
+                "gcp", session.account, session.project, regions or "global", bool(self._sandbox)
+            ),
+            dict(taken(view.listing)),
+            foreign_ports=ports,
+        )
+
+    async def free_quota(
+        self, names: Collection[str], snapshot: Snapshot[Catalog]
+    ) -> tuple[Mapping[str, int], list[str]]:
+        return await quotas.free_quota(self.client, snapshot.catalog, names)
+
+
+DRIVER = GoogleDriver

@@ -1,0 +1,94 @@
+"""Backend services, which spread a listener's connections over endpoint groups."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fleetform.clouds.gcp.catalog import Catalog
+from fleetform.clouds.gcp.data_sources import Job, mapping
+from fleetform.clouds.gcp.kinds.base import ComputeKind
+from fleetform.clouds.gcp.kinds.load_balancer import SCHEME
+from fleetform.clouds.gcp.names import path_of
+from fleetform.clouds.gcp.relations import path_to, ref_to
+from fleetform.clouds.terraform import Attr, Blocks, Body
+from fleetform.engine.kind import Update
+from fleetform.engine.listing import Doc
+from fleetform.engine.snapshot import View
+from fleetform.model.address import Address, Ref
+from fleetform.model.resource import Observed, Resource, updates
+
+# Compute demands a limit. It only steers traffic between zones, and refuses no connection.
+CAPACITY = {"balancingMode": "CONNECTION", "maxConnectionsPerEndpoint": 10_000}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend(Resource):
+    groups: frozenset[Ref] = updates(shared=True)
+    health_check: Ref | None = updates()
+    idle_timeout: int = updates(terraform="timeout_sec")
+
+    def usage(self) -> Mapping[str, int]:
+        return {"BACKEND_SERVICES": 1}
+
+
+def _arguments(export: Job, backend: Backend) -> Body:
+    assert isinstance(backend.health_check, Address)
+    limit = {
+        "balancing_mode": CAPACITY["balancingMode"],
+        "max_connections_per_endpoint": CAPACITY["maxConnectionsPerEndpoint"],
+    }
+    groups = sorted(group for group in backend.groups if isinstance(group, Address))
+    draining = export.pin(backend.address, "draining", lambda found: [_draining(found)])
+    return {
+        "protocol": "TCP",
+        "load_balancing_scheme": SCHEME,
+        "connection_draining_timeout_sec": draining[0] if draining else None,
+        "health_checks": [Attr(backend.health_check, "self_link")],
+        "backend": Blocks({"group": Attr(group, "self_link"), **limit} for group in groups),
+    }
+
+
+def _draining(found: Observed[Backend]) -> int:
+    """The provider's default is not Compute's."""
+    return int(found.raw.get("connectionDraining", {}).get("drainingTimeoutSec", 0))
+
+
+class Backends(ComputeKind[Backend]):
+    name, collection = "backend", "global/backendServices"
+    resource = Backend
+    terraform = mapping("backend_service", _arguments)
+
+    @classmethod
+    def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> Backend:
+        return Backend(
+            address=address,
+            groups=frozenset(ref_to(view, each["group"]) for each in doc.get("backends", [])),
+            health_check=next((ref_to(view, link) for link in doc.get("healthChecks", [])), None),
+            idle_timeout=doc.get("timeoutSec", 30),
+        )
+
+    def body(self, desired: Backend) -> Doc:
+        groups = sorted(path_to(self.run, group) for group in desired.groups)
+        return {
+            "protocol": "TCP",
+            "loadBalancingScheme": SCHEME,
+            "backends": [{"group": path, **CAPACITY} for path in groups],
+            "healthChecks": [path_to(self.run, desired.health_check)]
+            if desired.health_check
+            else [],
+            "timeoutSec": desired.idle_timeout,
+        }
+
+    async def change(self, update: Update[Backend]) -> None:
+        diff, old = update.diffs.get("groups"), update.found.resource.groups
+        dropped = old - diff.new if diff else frozenset()
+
+        def body(doc: Doc) -> Doc:
+            wanted = self.body(update.desired)
+            backends = {each["group"]: each for each in wanted["backends"]} | {
+                path_of(each["group"]): each
+                for each in doc.get("backends", [])
+                if ref_to(self.run, each["group"]) not in dropped
+            }
+            return wanted | {"backends": list(backends.values()), "fingerprint": doc["fingerprint"]}
+
+        await self.client.edit(self.path(update.found.raw), "", body, "PATCH")

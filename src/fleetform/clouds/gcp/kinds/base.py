@@ -1,0 +1,198 @@
+"""What all of Compute's kinds do alike."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Iterable
+from typing import ClassVar
+
+from fleetform.clouds.gcp.catalog import Catalog
+from fleetform.clouds.gcp.client.compute import CONFLICT, FEW, Client
+from fleetform.clouds.gcp.documents import PENDING, id_path, link_of, reserved_key, with_pending
+from fleetform.clouds.gcp.names import (
+    LABEL,
+    from_labels,
+    name_for,
+    name_of,
+    other_labels,
+    to_labels,
+)
+from fleetform.clouds.shared import together
+from fleetform.clouds.terraform import TerraformMapping
+from fleetform.engine.calls import CloudError
+from fleetform.engine.kind import Kind, R
+from fleetform.engine.listing import Doc
+from fleetform.engine.snapshot import View
+from fleetform.model.address import Address
+from fleetform.model.marks import Mark, from_text, to_text
+from fleetform.model.resource import Observed, State
+
+RELEASED = f"{LABEL}released"
+STATES = {
+    **dict.fromkeys(("CREATING", "RESTORING", "RESERVING", "PENDING"), State.BUSY),
+    **dict.fromkeys(("PROVISIONING", "STAGING", "REPAIRING", "DEPROVISIONING"), State.BUSY),
+    **dict.fromkeys(("PENDING_STOP", "STOPPING", "SUSPENDING"), State.BUSY),
+    **dict.fromkeys(("FAILED", "INVALID"), State.FAILED),
+    "DELETING": State.GOING,
+}
+
+
+class GoogleKind(Kind[R, Client, Catalog]):
+    terraform: ClassVar[TerraformMapping]
+
+    @classmethod
+    def id_of(cls, doc: Doc) -> str:
+        return str(doc["id"])
+
+
+class ComputeKind(GoogleKind[R]):
+    """A kind whose mark is in a description that can be patched."""
+
+    collection: ClassVar[str]  # Such as "aggregated/disks" or "global/firewalls".
+
+    @classmethod
+    @abstractmethod
+    def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> R: ...
+
+    @abstractmethod
+    def body(self, desired: R) -> Doc:
+        """Return what to insert, less the name and the mark."""
+
+    @classmethod
+    def includes(cls, doc: Doc) -> bool:
+        """Whether a document of the collection is of this kind."""
+        return True
+
+    @classmethod
+    def aliases(cls, doc: Doc) -> Iterable[str]:
+        return (link_of(doc),)
+
+    @classmethod
+    def mark_of(cls, doc: Doc) -> Mark | None:
+        return from_text(doc.get("description"))[0]
+
+    @classmethod
+    def parse(cls, doc: Doc, mark: Mark, view: View[Catalog]) -> Observed[R]:
+        status = doc.get("status", "READY")
+        state = STATES.get(status, State.READY)
+        if operation := doc.get(PENDING):
+            status = f"in the middle of {operation['operationType']}"
+            state = State.GOING if operation["operationType"] == "delete" else State.BUSY
+        return Observed(
+            resource=cls.resource_of(doc, mark.address, view),
+            id=doc["id"],
+            mark=mark,
+            state=state,
+            status=status,
+            created=doc.get("creationTimestamp", ""),
+            attached=bool(doc.get("users")),
+            unused=state is State.FAILED and not doc.get("lastAttachTimestamp"),
+            raw=doc,
+        )
+
+    def scope(self, desired: R) -> str:
+        """A resource is where its `zone` or `region` says, and else global."""
+        places = (f"{key}s/{at}" for key in ("zone", "region") if (at := getattr(desired, key, "")))
+        return next(places, "global")
+
+    def marked(self, body: Doc, mark: Mark) -> Doc:
+        return body | {"description": to_text(mark)}
+
+    def path(self, doc: Doc) -> str:
+        return id_path(doc)
+
+    async def fetch(self, ids: Collection[str] | None) -> Iterable[Doc]:
+        client, known = self.client, self.run.listing.docs(self.name)
+        busy = ids is None or any(PENDING in known.get(id_, ()) for id_ in ids)
+        pending = await client.pending() if busy else {}
+        docs: dict[str, Doc | None] = {}
+        if ids is None or len(ids) > 4 * FEW:
+            docs = {
+                d["id"]: d
+                for d in await client.pages(f"{client.project}/{name_of(self.collection)}")
+            }
+        # A listing may lag behind; a read by id does not.
+        late = [id_ for id_ in ids or () if id_ not in docs and id_ in known]
+        docs |= await together({id_: client.find(self.path(known[id_])) for id_ in late})
+        return [with_pending(doc, pending) for doc in docs.values() if doc and self.includes(doc)]
+
+    async def create(self, desired: R, mark: Mark) -> str | Observed[R]:
+        body = {"name": name_for(self.run.owner, desired.address), **self.body(desired)}
+        place = f"{self.client.project}/{self.scope(desired)}/{self.collection.partition('/')[2]}"
+        path, pending = f"{place}/{body['name']}", {}
+        try:
+            await self.client.write("POST", place, self.marked(body, mark))
+        except CloudError as error:
+            if error.code != CONFLICT:
+                raise
+            # It may be the work of a killed run, and not finished yet.
+            pending = await self.client.pending()
+        for found in self.read([with_pending(await self.client.get(path), pending)]):
+            if (found.mark.id, found.address) == (mark.id, mark.address):
+                return found
+        raise CloudError(
+            f"{path} already exists, and is not {desired.address} of this fleet; "
+            "delete it or adopt it"
+        )
+
+    async def delete(self, found: Observed[R]) -> None:
+        if operation := found.raw.get(PENDING):
+            await self.client.ended(operation)
+        await self.let_go(found)
+        await self.client.delete(self.path(found.raw))
+
+    async def let_go(self, found: Observed[R]) -> None:
+        """Undo what stands in the way of a deletion, or would be lost in it."""
+
+    async def write_mark(self, found: Observed[R], mark: Mark | None) -> None:
+        def body(doc: Doc) -> Doc:
+            text = to_text(mark, from_text(doc.get("description"))[1])
+            return {"description": text} | {key: doc[key] for key in ("fingerprint",) if key in doc}
+
+        await self.client.edit(self.path(found.raw), "", body, "PATCH")
+
+
+class LabelledKind(ComputeKind[R]):
+    """A kind that is born with its mark in a description that can never change.
+
+    Labels can only be set afterwards. From then on they speak for the resource.
+    """
+
+    @classmethod
+    def mark_of(cls, doc: Doc) -> Mark | None:
+        labels = doc.get("labels", {})
+        return None if RELEASED in labels else from_labels(labels) or super().mark_of(doc)
+
+    async def write_mark(self, found: Observed[R], mark: Mark | None) -> None:
+        def body(doc: Doc) -> Doc:
+            released = {RELEASED: "yes"} if from_text(doc.get("description"))[0] else {}
+            labels = other_labels(doc.get("labels", {})) | (to_labels(mark) if mark else released)
+            return {"labels": labels, "labelFingerprint": doc["labelFingerprint"]}
+
+        await self.client.edit(self.path(found.raw), "/setLabels", body)
+
+
+class AddressKind(LabelledKind[R]):
+    """One of the three kinds that are Compute's addresses: private, regional and global."""
+
+    collection = "aggregated/addresses"
+
+    @classmethod
+    def includes(cls, doc: Doc) -> bool:
+        public = "floating_ip" if "region" in doc else "load_balancer"
+        return cls.name == ("private_ip" if "subnetwork" in doc else public)
+
+    @classmethod
+    def aliases(cls, doc: Doc) -> Iterable[str]:
+        return link_of(doc), reserved_key(doc)
+
+
+class FixedKind(ComputeKind[R]):
+    """A kind with no labels and a description that can never change.
+
+    It stops being ours when what it belongs to does, so releasing it takes no call.
+    """
+
+    mark_is_fixed = True
+
+    async def write_mark(self, found: Observed[R], mark: Mark | None) -> None:
+        if mark and mark != self.mark_of(found.raw):
+            raise CloudError(f"Google Cloud cannot mark existing {name_of(self.collection)}")

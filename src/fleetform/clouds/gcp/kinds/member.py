@@ -1,0 +1,145 @@
+"""Network endpoints: the instances behind a balancer."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from fleetform.clouds.gcp import data_sources
+from fleetform.clouds.gcp.catalog import Catalog
+from fleetform.clouds.gcp.client.compute import Client
+from fleetform.clouds.gcp.data_sources import Job
+from fleetform.clouds.gcp.documents import link_of
+from fleetform.clouds.gcp.kinds.base import GoogleKind
+from fleetform.clouds.gcp.kinds.endpoint_group import EndpointGroups
+from fleetform.clouds.gcp.names import name_of
+from fleetform.clouds.gcp.relations import ip_in_use, path_to
+from fleetform.clouds.shared import together
+from fleetform.clouds.terraform import Attr, Body, TerraformMapping
+from fleetform.engine.calls import CloudError, ignore_missing
+from fleetform.engine.listing import Doc, Listing
+from fleetform.engine.snapshot import View
+from fleetform.model.address import Address
+from fleetform.model.marks import Mark
+from fleetform.model.resource import Observed, Resource, replaces
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member(Resource):
+    """An instance in an endpoint group. It has no mark: it is ours when both of those are."""
+
+    group: Address = replaces()
+    server: Address = replaces()
+    instance: str = replaces()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolMember(Member):
+    serves = True
+
+
+def _arguments(export: Job, member: Member) -> Body:
+    group = export.desired[member.group]
+    return {
+        "network_endpoint_group": Attr(member.group, "name"),
+        "zone": group.zone,
+        "instance": Attr(member.server, "name"),
+        "ip_address": data_sources.private_ip(export, member.address.node, group.subnet),
+        "port": group.port,
+    }
+
+
+def _import_id(export: Job, found: Observed[Member]) -> str:
+    group = export.desired[found.resource.group]
+    ip = ip_in_use(export.view, found.address.node, group.subnet)
+    return f"{link_of(found.raw)}/{found.resource.instance}/{ip}/{group.port}"
+
+
+async def list_members(
+    client: Client, listing: Listing, groups: Iterable[tuple[Doc, Mark]]
+) -> list[Doc]:
+    """Return a document for each member that joins one of our servers to one of these groups."""
+    servers = [(doc, mark.address.node) for doc, mark in listing.ours("server")]
+    by_node = {node: doc for doc, node in servers}
+    by_name = {(doc["zone"], doc["name"]): (doc, node) for doc, node in servers}
+    members, unread = [], []
+    for group, mark in groups:
+        # Endpoints have no bulk list, but the size of a node's own group says enough.
+        server = by_node.get(mark.address.node)
+        if server and group.get("size") == 1 and server["zone"] == group["zone"]:
+            members.append(_document(group, mark, server, mark.address.node))
+        elif group.get("size"):
+            unread.append((group, mark))
+    read = await together({group["id"]: _endpoints(client, group) for group, _ in unread})
+    for group, mark in unread:
+        for name in {name_of(endpoint.get("instance", "")) for endpoint in read[group["id"]]}:
+            if held := by_name.get((group["zone"], name)):
+                members.append(_document(group, mark, *held))
+    return members
+
+
+def _document(group: Doc, mark: Mark, server: Doc, node: str) -> Doc:
+    return {
+        "id": f"{group['id']}/{server['id']}",
+        "mark": Mark(mark.fleet, mark.id, Address(node, "member", mark.address.key)),
+        "selfLink": group["selfLink"],
+        "group": mark.address,
+        "instance": server["name"],
+    }
+
+
+async def _endpoints(client: Client, group: Doc) -> list[Doc]:
+    items = await client.pages(f"{link_of(group)}/listNetworkEndpoints", method="POST")
+    return [item["networkEndpoint"] for item in items]
+
+
+class Members(GoogleKind[Member]):
+    name, resource, mark_is_fixed = "member", Member, True
+    terraform = TerraformMapping(
+        "google_compute_network_endpoint", rest=_arguments, import_id=_import_id
+    )
+
+    @classmethod
+    def mark_of(cls, doc: Doc) -> Mark | None:
+        return doc.get("mark")
+
+    @classmethod
+    def parse(cls, doc: Doc, mark: Mark, view: View[Catalog]) -> Observed[Member]:
+        group, server = doc["group"], Address(mark.address.node, "server")
+        sort = Member if group.node else PoolMember
+        member = sort(address=mark.address, group=group, server=server, instance=doc["instance"])
+        return Observed(resource=member, id=doc["id"], mark=mark, raw=doc)
+
+    async def fetch(self, ids: Collection[str] | None) -> Iterable[Doc]:
+        groups = (await self.run.get(EndpointGroups).poll(None)).values()
+        return await list_members(self.client, self.run.listing, ((g.raw, g.mark) for g in groups))
+
+    async def create(self, desired: Member, mark: Mark) -> Observed[Member]:
+        path, node = path_to(self.run, desired.group), desired.address.node
+        group, server = self.run.live[desired.group], self.run.live[desired.server]
+        endpoint = {
+            "instance": server.raw["name"],
+            "ipAddress": ip_in_use(self.run, node, group.resource.subnet),
+            "port": group.resource.port,
+        }
+        body = {"networkEndpoints": [endpoint]}
+        await self.client.write("POST", f"{path}/attachNetworkEndpoints", body)
+        return self.read([_document(group.raw, group.mark, server.raw, node)])[0]
+
+    async def delete(self, found: Observed[Member]) -> None:
+        if not (endpoints := await self._attached(found)):
+            return
+        path = f"{link_of(found.raw)}/detachNetworkEndpoints"
+        try:
+            await self.client.write("POST", path, {"networkEndpoints": endpoints})
+        except CloudError:
+            # An endpoint also goes with its instance.
+            if await self._attached(found):
+                raise
+
+    async def _attached(self, found: Observed[Member]) -> list[Doc]:
+        endpoints = []
+        with ignore_missing():
+            endpoints = await _endpoints(self.client, found.raw)
+        return [e for e in endpoints if name_of(e.get("instance", "")) == found.resource.instance]
+
+    async def write_mark(self, found: Observed[Member], mark: Mark | None) -> None:
+        """An endpoint has nowhere to hold one."""

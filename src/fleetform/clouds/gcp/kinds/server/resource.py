@@ -1,0 +1,117 @@
+"""An instance's fields, and what a change to each means."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fleetform.clouds.gcp.kinds.volume import disk_usage
+from fleetform.clouds.gcp.names import (
+    region_of,
+)
+from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.resource import (
+    Machine,
+    cannot_shrink,
+    replaces,
+    updates,
+)
+
+EPHEMERAL = "ephemeral"
+LOCAL_SSD_GIB = 375
+# These series count against the plain CPUS quota; each other series has its own.
+_PLAIN_SERIES = ("N1", "E2", "F1", "G1", "CUSTOM")
+
+
+class Uses(tuple[Address, ...]):
+    """References that only put steps in order. What they stand for is compared elsewhere."""
+
+    def matches(self, other: object) -> bool:
+        return True
+
+
+class Nic(NamedTuple):
+    subnet: Lookup
+    ip: str | None
+
+
+class Nics(tuple[Nic, ...]):
+    def matches(self, other: "Nics") -> bool:
+        return len(self) == len(other) and all(
+            new.subnet.matches(old.subnet) and new.ip in (None, old.ip)
+            for new, old in zip(self, other, strict=True)
+        )
+
+
+class Public(NamedTuple):
+    nic: str
+    address: Ref | str  # Ours, a borrowed one by its IP, or EPHEMERAL.
+
+
+class Account(NamedTuple):
+    email: str
+    scopes: frozenset[str]
+
+    def matches(self, other: object) -> bool:
+        if not isinstance(other, Account) or other.scopes != self.scopes:
+            return False
+        built_in = re.fullmatch(r"\d+-compute@developer\.gserviceaccount\.com", other.email)
+        return other.email == self.email or (self.email == "default" and bool(built_in))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server(Machine):
+    """An instance, with the boot disk and local SSDs that live and die with it."""
+
+    # Compute renames, resizes and changes the account of stopped instances only.
+    name: str = updates(setting="name", disrupts=True)
+    flavor: Lookup = updates(setting="flavor", disrupts=True)
+    service_account: Account | None = updates(
+        None, setting="service_account", disrupts=True, shared=True
+    )
+    image: Lookup | None = replaces(None, setting="image", remembered="text")
+    boot_size: int | None = updates(None, setting="boot_volume", refuse=cannot_shrink)
+    boot_type: Lookup | None = replaces(None, setting="boot_volume")
+    local_ssds: int = replaces(0, setting="local_ssds")
+    nics: Nics = replaces(setting="nics")
+    addresses: Uses = replaces(Uses(), setting="nics")
+    floating_ip: Public | None = updates(None, setting="floating_ip", shared=True)
+    volumes: Mapping[Ref, str] = updates({}, setting="volumes", shared=True)  # Disk -> device.
+    server_group: Ref | None = replaces(None, setting="server_group", remembered="text")
+    spot: bool = replaces(False, setting="spot")
+    user_data: str | None = replaces(None, setting="user_data", remembered="digest", secret=True)
+    ssh_keys: frozenset[str] = updates(frozenset(), setting="ssh_keys", shared=True)
+    metadata: Mapping[str, str] = updates({}, setting="metadata", shared=True)
+    labels: Mapping[str, str] = updates({}, setting="labels", terraform="labels", shared=True)
+    tags: frozenset[str] = updates(frozenset(), setting="tags", shared=True)
+    firewall_tags: frozenset[str] = updates(frozenset())
+    firewalls: Uses = updates(Uses())
+    power_state: str = updates("running", setting="power_state")
+    cpus: int = 0
+
+    def loss(self) -> str:
+        return super().loss() + (" and its local SSDs" if self.local_ssds else "")
+
+    def claims(self) -> tuple[str, ...]:
+        held = (ip_claim(nic.ip, nic.subnet) for nic in self.nics if nic.ip)
+        disks = (f"the disk {disk.id}" for disk in self.volumes if isinstance(disk, Lookup))
+        public = self.floating_ip.address if self.floating_ip else None
+        borrowed = [f"the address {public.id}"] if isinstance(public, Lookup) else []
+        return (*super().claims(), *held, *disks, *borrowed)
+
+    def usage(self) -> Mapping[str, int]:
+        series = self.flavor.id.partition("-")[0].upper()
+        used = {"INSTANCES": 1}
+        if self.running:
+            used["IN_USE_ADDRESSES"] = int(self.floating_ip is not None)
+        # Spot instances draw on quotas of their own where a project has been granted any.
+        if self.running and not self.spot:
+            used["CPUS" if series in _PLAIN_SERIES else f"{series}_CPUS"] = self.cpus
+            used["LOCAL_SSD_TOTAL_GB"] = LOCAL_SSD_GIB * self.local_ssds
+        region = region_of(self.zone or "")
+        regional = {f"{metric} in {region}": amount for metric, amount in used.items()}
+        return regional | disk_usage(self.zone, self.boot_type, self.boot_size)
+
+
+def ip_claim(ip: str, subnet: Lookup) -> str:
+    return f"the address {ip} in {subnet.id}"

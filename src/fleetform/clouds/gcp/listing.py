@@ -1,0 +1,78 @@
+"""Lists a project in bulk, and finds what of other people's stands in the fleet's way."""
+
+from collections.abc import Iterable, Iterator
+
+from fleetform.clouds.gcp.catalog import Catalog
+from fleetform.clouds.gcp.client.compute import Client
+from fleetform.clouds.gcp.documents import boot_disk, link_of, nat_ips, with_pending
+from fleetform.clouds.gcp.kinds import KINDS
+from fleetform.clouds.gcp.kinds.base import ComputeKind
+from fleetform.clouds.gcp.kinds.member import Members, list_members
+from fleetform.clouds.gcp.kinds.server.kind import Servers
+from fleetform.clouds.gcp.kinds.server.resource import ip_claim
+from fleetform.clouds.gcp.kinds.volume import Volumes
+from fleetform.clouds.gcp.names import lookup, path_of
+from fleetform.clouds.shared import together
+from fleetform.engine.listing import Listing, MutableListing
+from fleetform.engine.snapshot import View
+
+_LISTED = [kind for kind in KINDS if issubclass(kind, ComputeKind)]
+
+
+async def list_all(client: Client, listing: MutableListing) -> None:
+    pending = await client.pending()
+    names = sorted({kind.collection for kind in _LISTED})
+    listed = await together({name: client.pages(f"{client.project}/{name}") for name in names})
+    for kind in _LISTED:
+        docs = filter(kind.includes, listed[kind.collection])
+        listing.add(kind, (with_pending(doc, pending) for doc in docs))
+
+    async def add_unlisted(kind: type[Servers | Volumes], links: Iterable[str]) -> None:
+        paths = set(map(path_of, links)) - {"", *map(link_of, listing.docs(kind.name).values())}
+        late = await together({path: client.find(path) for path in paths})
+        listing.add(kind, (with_pending(doc, pending) for doc in late.values() if doc))
+
+    # An instance is absent only if the fleet's addresses and disks agree.
+    parts = (doc for name in ("private_ip", "volume") for doc, _ in listing.ours(name))
+    users = (user for doc in parts for user in doc.get("users", []) if "/instances/" in user)
+    await add_unlisted(Servers, users)
+    # A boot disk alone tells its instance's image and disk type.
+    boots = (boot_disk(doc).get("source", "") for doc, _ in listing.ours("server"))
+    await add_unlisted(Volumes, boots)
+    released = _released(listing)
+    for kind in _LISTED:
+        for doc in [doc for doc, _ in listing.ours(kind.name) if doc["selfLink"] in released]:
+            listing.disown(kind, doc["id"])
+    listing.add(Members, await list_members(client, listing, listing.ours("endpoint_group")))
+
+
+def _released(listing: Listing) -> set[str]:
+    """Return the links of what cannot lose its mark, and now serves others alone."""
+    used: dict[bool, set[str]] = {True: set(), False: set()}
+    for id_, doc in listing.docs("server").items():
+        used[id_ in listing.marks("server")].update(doc.get("resourcePolicies", ()))
+    proxies: dict[str, list[str]] = {}
+    for doc in listing.docs("proxy").values():
+        proxies.setdefault(doc.get("service", ""), []).append(doc["selfLink"])
+    for id_, doc in listing.docs("backend").items():
+        groups = [backend["group"] for backend in doc.get("backends", [])]
+        used[id_ in listing.marks("backend")].update(groups, proxies.get(doc["selfLink"], []))
+    return used[False] - used[True]
+
+
+def taken(listing: Listing) -> Iterator[tuple[str, str]]:
+    """Yield the claims that other people's instances hold, each with its holder."""
+    for doc in listing.theirs("server"):
+        holder = f"the instance {link_of(doc)}"
+        yield f"the server name {doc['name']}", holder
+        for nic in doc["networkInterfaces"]:
+            yield ip_claim(nic.get("networkIP", ""), lookup(nic.get("subnetwork", ""))), holder
+        yield from ((f"the address {ip}", holder) for ip in nat_ips(doc))
+        for disk in doc.get("disks", []):
+            yield f"the disk {path_of(disk.get('source', ''))}", holder
+
+
+def foreign_ports(view: View[Catalog], ip: str) -> set[int]:
+    """Return the ports that others listen on at a balancer's address."""
+    rules = (rule for rule in view.listing.theirs("listener") if rule.get("IPAddress") == ip)
+    return {int(rule["portRange"].partition("-")[0]) for rule in rules if "portRange" in rule}
