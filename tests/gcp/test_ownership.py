@@ -32,7 +32,7 @@ def claim(site, links):
     ]
     ids = {names.path_of(doc["selfLink"]): doc["id"] for doc in docs}
     with site.connect() as connection:
-        mark = connection.cloud.owner.bare_mark
+        mark = Owner(connection.fleet.name, connection.fleet.id or "").bare_mark
         put_on(connection, {ids[names.path_of(link)]: mark(a) for a, link in links.items()})
 
 

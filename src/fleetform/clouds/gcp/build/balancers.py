@@ -64,7 +64,8 @@ IDLE_SECONDS = 3600
 class BalancerBuilder:
     def __init__(self, snapshot: Snapshot[Catalog], firewall: FirewallBuilder, problems: list[Problem]) -> None:
         self._snapshot, self._firewall, self._problems = snapshot, firewall, problems
-        self.resources: dict[Address, Resource] = {}
+        self.addresses: list[Balancer] = []
+        self.resources: dict[Address, Resource] = {}  # All the rest.
         for name, settings in snapshot.fleet.load_balancers.items():
             balancer = self._balancer(name, settings)
             for frontend in snapshot.topology.frontends(name):
@@ -78,7 +79,8 @@ class BalancerBuilder:
         snapshot, own = self._snapshot, Address("", "load_balancer", name)
         ip = settings.floating_ip.address if settings.floating_ip else None
         if not ip or (held := reserved(snapshot, ip)) == own:
-            return self._add(Balancer(address=own))
+            self.addresses.append(Balancer(address=own))
+            return own
         if isinstance(held, Lookup) and "region" not in snapshot.catalog.reservations[ip_key(ip)]:
             return held
         cause = "It is not a global address that the project holds outside this fleet."
