@@ -7,6 +7,7 @@ from fleetform.clouds.openstack.kinds.server import boot
 from fleetform.sandbox.openstack import keystone
 from tests.backends.openstack import until
 from tests.openstack.octavia import Octavia, declare, idle
+from tests.support.marks import put_on, release
 
 
 def test_every_setting_takes_effect_and_changes_in_place(openstack_site):
@@ -298,23 +299,14 @@ def test_marks_come_off_and_go_on_again_with_no_rebuild(site):
     gateway(site)
     site.apply()
     before = octavia.forwards(), octavia.balancer().id
-    order = ("member", "health_check", "listener", "pool", "load_balancer")
+    marks = {found.id: found.mark for found in site.plan().found.values()}
 
-    async def mark(cloud, marks):
-        await cloud.observe()
-        await cloud.balancing.load_members(before[1])
-        for each, new in marks:
-            kind = cloud.kinds[each.address.kind]
-            await kind.write_mark(kind.read(kind.raw[each.id], each.mark), new)
-
-    with site.connect() as connection:
-        ours = [f for kind in order for a, f in connection.plan().found.items() if a.kind == kind]
-        connection.run(mark(connection.cloud, [(each, None) for each in ours]))
+    release(site)
     assert "fleetform" not in octavia.everything()
     assert site.changes()["load_balancer/gateway"] == "create"
 
     with site.connect() as connection:
-        connection.run(mark(connection.cloud, [(each, each.mark) for each in ours]))
+        put_on(connection, marks)
 
     assert site.changes() == {}
     assert (octavia.forwards(), octavia.balancer().id) == before
