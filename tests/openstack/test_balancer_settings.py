@@ -1,5 +1,7 @@
 """Each setting of a balancer, read back with openstacksdk and then changed."""
 
+from unittest.mock import patch
+
 import pytest
 
 from fleetform import FleetError
@@ -303,7 +305,10 @@ def test_marks_come_off_and_go_on_again_with_no_rebuild(site):
 
     release(site)
     assert "fleetform" not in octavia.everything()
-    assert site.changes()["load_balancer/gateway"] == "create"
+    # The servers have lost their marks too, so their names are taken.
+    renamed = {**site.defaults, "name": "other-{{ node }}"}
+    with patch.dict(site.file, defaults=renamed):
+        assert site.changes()["load_balancer/gateway"] == "create"
 
     with site.connect() as connection:
         put_on(connection, marks)

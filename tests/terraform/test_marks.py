@@ -12,7 +12,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from fleetform import FleetError
-from fleetform.clouds.terraform import bridge_for
+from fleetform.clouds import PROVIDERS
 from fleetform.terraform import adopt, release, state
 from tests.support.crash import crashing
 from tests.terraform.fleets import rich, with_balancer
@@ -36,7 +36,7 @@ def write_state(desk, *resources):
 
 def handed_over(desk):
     """Release the site's fleet, and return a state that holds all of it."""
-    site, forms = desk.site, bridge_for(desk.backend.cloud).forms
+    site, forms = desk.site, PROVIDERS[desk.backend.cloud].terraform.mappings
     site.converge()
     found, blocks = site.plan().found, {}
     for address, each in found.items():
