@@ -5,6 +5,9 @@ from itertools import count
 import pytest
 
 from fleetform import FleetError
+from fleetform.clouds.aws.kinds.load_balancer import Balancers
+from fleetform.engine.apply.start import start_run
+from fleetform.engine.calls import Fence
 from fleetform.model.address import Address
 from tests.support.crash import crashing
 
@@ -183,13 +186,16 @@ def test_a_balancer_is_not_deleted_from_under_a_listener_that_others_added(site,
         "TargetGroups"
     ]
     with site.connect() as connection:
-        earlier = connection.plan().found[Address("", "load_balancer", "gateway")]
+        snapshot = connection.plan().snapshot
+        earlier = snapshot.live[Address("", "load_balancer", "gateway")]
         forward = [{"Type": "forward", "TargetGroupArn": pool["TargetGroupArn"]}]
         elb.create_listener(
             LoadBalancerArn=earlier.id, Protocol="TCP", Port=99, DefaultActions=forward
         )
         with pytest.raises(FleetError, match=r"others added \(port 99\)"):
-            connection.run(connection.cloud.balancers.delete(earlier))
+            connection.perform(
+                lambda driver: start_run(driver, snapshot, Fence()).get(Balancers).delete(earlier)
+            )
 
     with pytest.raises(FleetError, match=r"others added \(port 99\)"):
         site.plan(destroy=True)

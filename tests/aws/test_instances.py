@@ -220,25 +220,17 @@ def test_a_launch_repeated_after_a_crash_has_the_same_token_and_makes_nothing(si
     site.backend.await_state(first["InstanceId"], "running")
 
     # The next run's listings show no sign of the instance, as EC2's may not for a while.
-    from fleetform.clouds.aws import observe
-
     async def nothing(*_):
         return []
 
-    monkeypatch.setattr(observe, "_unlisted", nothing)
-    monkeypatch.setattr("fleetform.clouds.aws.server.Servers.fetch", _blind_to_listings())
+    async def by_id_only(cls, client, listing, ids=None):
+        return await cls.by_id(client, ids or ())
+
+    monkeypatch.setattr("fleetform.clouds.aws.listing._unlisted", nothing)
+    monkeypatch.setattr("fleetform.clouds.aws.kinds.Servers.describe", classmethod(by_id_only))
     assert site.changes() == {"app-1/server": "create"}
     site.apply()
     assert app(site)["InstanceId"] == first["InstanceId"]
-
-
-def _blind_to_listings():
-    from fleetform.clouds.aws.kind import Ec2Kind
-
-    async def fetch(self, ids):
-        return await Ec2Kind.fetch(self, ids) if ids else []
-
-    return fetch
 
 
 def test_each_deliberate_replacement_has_a_new_token(site):

@@ -11,7 +11,8 @@ from tests.support.marks import put_on, release
 def mark(site, ids):
     """`ids` has each resource's address, with the server last."""
     with site.connect() as connection:
-        owner, desired = connection.cloud.owner, connection.plan().desired
+        plan = connection.plan()
+        owner, desired = plan.snapshot.owner, plan.desired
         put_on(connection, {id_: owner.mark(desired[address]) for address, id_ in ids.items()})
 
 
@@ -96,10 +97,10 @@ def test_parts_that_the_listings_by_tag_miss_are_found_through_their_instance(si
     async def nothing(*_):
         return []
 
-    monkeypatch.setattr("fleetform.clouds.aws.nic.Nics.fetch", nothing)
-    monkeypatch.setattr("fleetform.clouds.aws.volume.Volumes.fetch", nothing)
+    monkeypatch.setattr("fleetform.clouds.aws.kinds.Nics.describe", nothing)
+    monkeypatch.setattr("fleetform.clouds.aws.kinds.Volumes.describe", nothing)
     assert site.changes() == {}
 
-    monkeypatch.setattr("fleetform.clouds.aws.nic.Nics.where", nothing)
+    monkeypatch.setattr("fleetform.clouds.aws.kinds.Nics.where", nothing)
     with pytest.raises(FleetError, match="Try again in a minute"):
         site.plan()

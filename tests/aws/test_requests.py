@@ -38,8 +38,10 @@ def test_listings_are_followed_to_their_last_page(site, sent):
 
 
 def test_the_documented_permissions_are_the_calls_that_the_code_can_make():
-    """Every call goes through `Api`, which takes the action's full name as one string."""
-    source = "".join(p.read_text() for p in Path(fleetform.clouds.aws.__file__).parent.glob("*.py"))
+    """Every call goes through `Client`, which takes the action's full name as one string."""
+    source = "".join(
+        p.read_text() for p in Path(fleetform.clouds.aws.__file__).parent.rglob("*.py")
+    )
     actions = re.findall(r'"((?:ec2|elb|sts|servicequotas):[A-Z]\w+)"', source)
     made = {action.replace("elb:", "elasticloadbalancing:") for action in actions}
     section = DOCS.read_text().partition("## Permissions")[2].partition("\n## ")[0]

@@ -1,111 +1,38 @@
-"""What the fleet uses and does not own, read in bulk and then looked up without requests."""
+"""What the fleet uses but does not own (subnets, images, instance types), read once in bulk."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import cast
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
-from fleetform.clouds.aws.api import Api, Doc
-from fleetform.clouds.aws.settings import Image, Settings
+from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.aws.tags import split, tags_of
 from fleetform.clouds.shared import Index, failed, together
-from fleetform.model.address import Address, Lookup
+from fleetform.clouds.terraform import Choices
+from fleetform.engine.listing import Doc, Listing
+from fleetform.engine.snapshot import Snapshot, View
+from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import Location, suggest
-from fleetform.spec.fleet import Fleet
+from fleetform.model.reference import Reference
 from fleetform.spec.node import Node
+from fleetform.topology.references import SOURCE
+
+# Begins a zone that an offline export had to make up.
+UNKNOWN = "?"
 
 
-def settings_of(node: Node) -> Settings:
-    return cast(Settings, node.settings)
-
-
+@dataclass(frozen=True, kw_only=True)
 class Catalog:
-    def __init__(self, api: Api, fleet: Fleet) -> None:
-        self._api, self._fleet = api, fleet
-        nodes = {key: settings_of(node) for key, node in fleet.nodes().items()}
-        self._settings = nodes.values()
-        self.with_boot_volume = {key for key, settings in nodes.items() if settings.boot_volume}
-        # In the file's order.
-        self.hotplug = {
-            Address(key, "nic", nic.key): nic.hotplug
-            for key, settings in nodes.items()
-            for nic in settings.nics
-        }
-        self.noted_hot: set[Address] = set()  # By their marks, for those that the file has dropped.
-        self.subnets: dict[str, Doc] = {}
-        self.images: dict[str, Doc] = {}
-        self.flavors: dict[str, Doc] = {}
-        self.volumes: dict[str, Doc] = {}  # Those that the file names by id.
-        self.elastic_ips: dict[str, Doc] = {}  # All, by address.
-        self.groups: dict[str, Doc] = {}
-        self._named_subnets: dict[str, list[Doc]] = {}
-        self._newest: dict[Image, str] = {}
-        self._groups_by_vpc: dict[str, Index] = {}
-
-    async def load(self) -> dict[str, list[Doc]]:
-        """Return the listings, of which some hold our own resources too."""
-        api, fleet, settings = self._api, self._fleet, self._settings
-        images = {each.image for each in settings}
-        volumes = (v.id for each in settings for v in each.volumes.values() if v.id)
-        jobs = {
-            "subnets": api.pages("ec2:DescribeSubnets", "Subnets"),
-            "security_group": api.pages("ec2:DescribeSecurityGroups", "SecurityGroups"),
-            "floating_ip": api.pages("ec2:DescribeAddresses", "Addresses"),
-            "key_pairs": api.pages("ec2:DescribeKeyPairs", "KeyPairs"),
-            "images": self._images(images),
-            "volumes": api.where("ec2:DescribeVolumes", "Volumes", "volume-id", volumes),
-        }
-        networks = [nic.network for each in settings for nic in each.nics]
-        if any(networks) or any(each.network for each in fleet.load_balancers.values()):
-            jobs["vpcs"] = api.pages("ec2:DescribeVpcs", "Vpcs")
-        listed = await together(jobs)
-
-        self.subnets = {doc["SubnetId"]: doc for doc in listed["subnets"]}
-        self._named_subnets = defaultdict(list)
-        for doc in sorted(listed["subnets"], key=lambda doc: doc["AvailabilityZone"]):
-            for text in {doc["SubnetId"], _name(doc)} - {""}:
-                self._named_subnets[text].append(doc)
-        self.images = {doc["ImageId"]: doc for doc in listed["images"]}
-        self.volumes = {doc["VolumeId"]: doc for doc in listed["volumes"]}
-        self.elastic_ips = {doc["PublicIp"]: doc for doc in listed["floating_ip"]}
-        self.groups = {doc["GroupId"]: doc for doc in listed["security_group"]}
-        self._groups_by_vpc = {}
-        self.vpcs = Index("VPC", ((doc["VpcId"], _name(doc)) for doc in listed.get("vpcs", [])))
-        usable = (doc["KeyName"] for doc in listed["key_pairs"] if not split(doc)[0])
-        self.key_pairs = Index("key pair", ((name, name) for name in usable))
-        return listed
-
-    async def _images(self, images: set[Image]) -> list[Doc]:
-        ids = sorted(image.id for image in images if image.id)
-        named = [image for image in images if not image.id]
-        jobs = {
-            str(index): self._list_images("name", [image.name or ""], Owners=[image.owner])
-            for index, image in enumerate(named)
-        }
-        if ids:
-            jobs["ids"] = self._list_images("image-id", ids, IncludeDeprecated=True)
-        listed = await together(jobs)
-        docs, self._newest = listed.get("ids", []), {}
-        for index, image in enumerate(named):
-            if ready := [doc for doc in listed[str(index)] if doc["State"] == "available"]:
-                docs.append(max(ready, key=lambda doc: (doc.get("CreationDate", ""), doc["Name"])))
-                self._newest[image] = docs[-1]["ImageId"]
-        return docs
-
-    async def _list_images(self, name: str, values: list[str], **more: object) -> list[Doc]:
-        filters = [{"Name": name, "Values": values}]
-        return await self._api.pages("ec2:DescribeImages", "Images", Filters=filters, **more)
-
-    async def learn_flavors(self, names: Iterable[str]) -> None:
-        """Read the instance types of the file and those named. Unknown ones bring their kin."""
-        action, key = "ec2:DescribeInstanceTypes", "InstanceTypes"
-        wanted = {*names, *(each.flavor for each in self._settings)} - self.flavors.keys()
-        docs = await self._api.where(action, key, "instance-type", wanted)
-        if unknown := wanted - {doc["InstanceType"] for doc in docs}:
-            splits = (name.partition(".") for name in unknown)
-            kin = {text for family, _, size in splits for text in (f"{family}.*", f"*.{size}")}
-            filters = [{"Name": "instance-type", "Values": sorted(kin)[:200]}]
-            docs += await self._api.pages(action, key, Filters=filters)
-        self.flavors.update((doc["InstanceType"], doc) for doc in docs)
+    subnets: Mapping[str, Doc]
+    named_subnets: Mapping[str, list[Doc]]  # By id and by Name tag, in the order of their zones.
+    vpcs: Index | None  # None offline, where a subnet is in whichever VPC the file says.
+    images: Mapping[str, Doc]
+    newest: Mapping[tuple[str, str], str]  # The id of each image that goes by owner and name.
+    flavors: Mapping[str, Doc]
+    volumes: Mapping[str, Doc]  # Those that the file names by id.
+    elastic_ips: Mapping[str, Doc]  # All, by address.
+    groups: Mapping[str, Index]  # Security groups, by VPC.
+    key_pairs: Index
 
     def vcpus(self, flavor: str) -> int:
         return int(self.flavors.get(flavor, {}).get("VCpuInfo", {}).get("DefaultVCpus", 0))
@@ -119,7 +46,10 @@ class Catalog:
 
     def image(self, node: Node) -> Lookup:
         image = settings_of(node).image
-        id_, text = image.id or self._newest.get(image), image.id or f"{image.owner}/{image.name}"
+        id_, text = (
+            image.id or self.newest.get((image.owner or "", image.name or "")),
+            image.id or f"{image.owner}/{image.name}",
+        )
         if id_ and id_ in self.images:
             return Lookup(id_, text)
         cause = "The account can see no such AMI in this region."
@@ -131,8 +61,8 @@ class Catalog:
 
     def subnets_called(self, text: str, network: str | None) -> list[Doc]:
         """Return the subnets with this id or Name tag, by zone."""
-        docs = self._named_subnets.get(text, [])
-        if network:
+        docs = self.named_subnets.get(text, [])
+        if network and self.vpcs:
             vpcs = (self.vpcs.by_id(doc["VpcId"]) for doc in docs)
             docs = [
                 doc for doc, vpc in zip(docs, vpcs, strict=True) if network in (vpc.id, vpc.name)
@@ -149,7 +79,7 @@ class Catalog:
             where = f"The VPC {network}" if network else "The region"
             cause = f"{where} has no subnet with that id or Name tag."
             fix = suggest(text, {_name(doc) or id_ for id_, doc in self.subnets.items()})
-            if text in self._named_subnets:
+            if text in self.named_subnets:
                 fix = "Correct or remove `network`."
             return failed(text, f"Unknown subnet {text}", cause, fix, at)
         if not here:
@@ -166,17 +96,170 @@ class Catalog:
         return str(self.subnets.get(subnet.id, {}).get("VpcId", ""))
 
     def security_groups(self, vpc: str) -> Index:
-        if vpc not in self._groups_by_vpc:
-            docs = (doc for doc in self.groups.values() if doc.get("VpcId") == vpc)
-            things = ((doc["GroupId"], doc["GroupName"]) for doc in docs)
-            self._groups_by_vpc[vpc] = Index("security group", things)
-        return self._groups_by_vpc[vpc]
+        return self.groups.get(vpc) or Index("security group", ())
 
     def elastic_ip(self, ip: str, at: Location) -> Lookup:
         if doc := self.elastic_ips.get(ip):
             return Lookup(doc["AllocationId"], ip)
         cause = "The account holds no such Elastic IP in this region."
         return failed(ip, f"Unknown address {ip}", cause, suggest(ip, self.elastic_ips), at)
+
+
+AwsView = View[Catalog]
+AwsSnapshot = Snapshot[Catalog]
+
+
+def ref(view: AwsView, id_: str) -> Ref:
+    """Return the address of one of ours, or else a lookup that has a security group's name."""
+    name = view.listing.docs("security_group").get(id_, {}).get("GroupName", id_)
+    return view.listing.address(id_) or Lookup(id_, name)
+
+
+async def resolve(client: Client, references: Sequence[Reference], listing: Listing) -> Catalog:
+    listed_volumes, volume_ids = listing.docs("volume"), _names(references, "volume")
+    flavors = _names(references, "flavor")
+    flavors.update(doc["InstanceType"] for doc, _ in listing.ours("server"))
+    patterns = sorted({(r.parent, r.name) for r in references if r.sort == "named_image"})
+    jobs = {
+        "subnets": client.pages("ec2:DescribeSubnets", "Subnets"),
+        "flavors": read_flavors(client, flavors),
+        "volumes": client.where(
+            "ec2:DescribeVolumes", "Volumes", "volume-id", volume_ids - listed_volumes.keys()
+        ),
+        "images": _images(client, "image-id", _names(references, "image"), IncludeDeprecated=True),
+    }
+    jobs |= {
+        f"{owner}/{name}": _images(client, "name", [name], Owners=[owner])
+        for owner, name in patterns
+    }
+    if any(each.parent for each in references if each.sort.endswith("subnet")):
+        jobs["vpcs"] = client.pages("ec2:DescribeVpcs", "Vpcs")
+    listed = await together(jobs)
+
+    images, newest = listed["images"], {}
+    for owner, name in patterns:
+        if ready := [doc for doc in listed[f"{owner}/{name}"] if doc["State"] == "available"]:
+            images.append(max(ready, key=lambda doc: (doc.get("CreationDate", ""), doc["Name"])))
+            newest[owner, name] = images[-1]["ImageId"]
+    named, groups = defaultdict(list), defaultdict(list)
+    for doc in sorted(listed["subnets"], key=lambda doc: doc["AvailabilityZone"]):
+        for text in {doc["SubnetId"], _name(doc)} - {""}:
+            named[text].append(doc)
+    for id_, doc in listing.docs("security_group").items():
+        groups[doc.get("VpcId", "")].append((id_, doc["GroupName"]))
+    volumes = {**listed_volumes, **{doc["VolumeId"]: doc for doc in listed["volumes"]}}
+    key_pairs = (name for name, doc in listing.docs("key_pair").items() if not split(doc)[0])
+    return Catalog(
+        subnets={doc["SubnetId"]: doc for doc in listed["subnets"]},
+        named_subnets=dict(named),
+        vpcs=Index("VPC", ((doc["VpcId"], _name(doc)) for doc in listed.get("vpcs", []))),
+        images={doc["ImageId"]: doc for doc in images},
+        newest=newest,
+        flavors={doc["InstanceType"]: doc for doc in listed["flavors"]},
+        volumes={id_: volumes[id_] for id_ in volume_ids & volumes.keys()},
+        elastic_ips={doc["PublicIp"]: doc for doc in listing.docs("floating_ip").values()},
+        groups={vpc: Index("security group", each) for vpc, each in groups.items()},
+        key_pairs=Index("key pair", ((name, name) for name in key_pairs)),
+    )
+
+
+async def read_flavors(client: Client, names: set[str]) -> list[Doc]:
+    """Read instance types. An unknown one brings its family and its size, for suggestions."""
+    action, key = "ec2:DescribeInstanceTypes", "InstanceTypes"
+    docs = await client.where(action, key, "instance-type", names)
+    if unknown := names - {doc["InstanceType"] for doc in docs}:
+        splits = (name.partition(".") for name in unknown)
+        kin = {text for family, _, size in splits for text in (f"{family}.*", f"*.{size}")}
+        filters = [{"Name": "instance-type", "Values": sorted(kin)[:200]}]
+        docs += await client.pages(action, key, Filters=filters)
+    return docs
+
+
+async def _images(client: Client, name: str, values: Collection[str], **more: object) -> list[Doc]:
+    filters = [{"Name": name, "Values": sorted(values)}]
+    return (
+        await client.pages("ec2:DescribeImages", "Images", Filters=filters, **more)
+        if values
+        else []
+    )
+
+
+def offline_catalog(references: Sequence[Reference], view: View[None], choices: Choices) -> Catalog:
+    """Return a catalog in which all that the file names exists."""
+    subnets = _OfflineSubnets(references, choices)
+    zones = {key: subnets.place(node) for key, node in view.nodes.items()}
+    for balancer in view.fleet.load_balancers.values():
+        subnets.serve(balancer.subnets, set(zones.values()))
+    docs = {doc["SubnetId"]: doc for each in subnets.named.values() for doc in each}
+    newest = {
+        (r.parent, r.name): f"{r.parent}/{r.name}" for r in references if r.sort == "named_image"
+    }
+    groups = {"default", *_names(references, "security_group"), *_names(references, SOURCE)}
+    return Catalog(
+        subnets=docs,
+        named_subnets=dict(subnets.named),
+        vpcs=None,
+        images={id_: {} for id_ in (*_names(references, "image"), *newest.values())},
+        newest=newest,
+        flavors={name: {} for name in _names(references, "flavor")},
+        volumes={r.name: {} for r in references if r.sort == "volume"},
+        elastic_ips={ip: {"AllocationId": ip} for ip in _names(references, "address")},
+        groups=dict.fromkeys(
+            (doc["VpcId"] for doc in docs.values()),
+            Index("security group", zip(groups, groups, strict=True)),
+        ),
+        key_pairs=Index("key pair", ((name, name) for name in _names(references, "key_pair"))),
+    )
+
+
+class _OfflineSubnets:
+    """The subnets as the last export saw them, and made-up ones for the rest."""
+
+    def __init__(self, references: Sequence[Reference], choices: Choices) -> None:
+        self._choices = choices
+        self.named: dict[str, list[Doc]] = {
+            name: [
+                doc | {"Called": name} for doc in choices.recall(subnets_key(name), "docs") or ()
+            ]
+            for name in (each.name for each in references if each.sort.endswith("subnet"))
+        }
+        self._known = {name for name, docs in self.named.items() if docs}
+        self._vpc = min((d["VpcId"] for docs in self.named.values() for d in docs), default="vpc")
+
+    def place(self, node: Node) -> str:
+        """Return a node's zone, and see that its subnets are there."""
+        names = [nic.subnet or "" for nic in node.settings.nics]
+        zone = node.zone or self._choices.recall(Address(node.key, "server"), "zone")
+        zone = zone or next(iter(self._zones(names)), UNKNOWN + names[0])
+        for name in names:
+            self._invent(name, zone)
+        return str(zone)
+
+    def serve(self, names: Sequence[str], zones: set[str]) -> None:
+        """A balancer is taken to serve every zone that has nodes."""
+        unseen = [name for name in names if not self.named[name]]
+        unseen = unseen or [name for name in names if name not in self._known]
+        for index, zone in enumerate(sorted(zones - set(self._zones(names))) if unseen else ()):
+            self._invent(unseen[index % len(unseen)], zone, ZoneIsGuessed=len(names) > 1)
+        for name in (name for name in names if not self.named[name]):
+            self._invent(name, UNKNOWN + name)
+
+    def _zones(self, names: Sequence[str]) -> list[str]:
+        return [doc["AvailabilityZone"] for name in names for doc in self.named[name]]
+
+    def _invent(self, name: str, zone: str, **more: bool) -> None:
+        if zone not in self._zones([name]):
+            place = {"VpcId": self._vpc, "AvailabilityZone": zone, "CidrBlock": "0.0.0.0/0"}
+            self.named[name].append({"SubnetId": f"{name}@{zone}", "Called": name, **place, **more})
+
+
+def subnets_key(name: str) -> Address:
+    """Return the address under which an export pins the subnets of one name."""
+    return Address("", "subnet", name)
+
+
+def _names(references: Iterable[Reference], sort: str) -> set[str]:
+    return {each.name for each in references if each.sort == sort}
 
 
 def _name(doc: Doc) -> str:

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from pydantic import Field
 
 from fleetform.model.marks import TAG_PREFIX
 from fleetform.model.problems import Problem, suggest
+from fleetform.model.reference import Reference
+from fleetform.spec.node import Node
 from fleetform.spec.settings import balancer, common
 from fleetform.spec.settings.base import Identifier, Many, Model, OrFalse, Word, spelled
 
@@ -147,6 +149,20 @@ class Settings(common.NodeSettings):
                 f"The boot volume cannot be {self.boot_volume.type}", cause, "Use gp3.", path=path
             )
 
+    def references(self) -> Iterator[Reference]:
+        image, zone = self.image, self.zone or ""
+        yield Reference("flavor", self.flavor)
+        yield Reference("image", image.id or "")
+        yield Reference("named_image", image.name or "", parent=image.owner or "")
+        yield Reference("key_pair", self.key_pair or "")
+        yield Reference("profile", self.iam_instance_profile or "")
+        yield Reference("address", (self.floating_ip and self.floating_ip.address) or "")
+        for nic in self.nics:
+            yield Reference("subnet", nic.subnet or "", zone, nic.network or "", nic.ip or "")
+            for name in (*(nic.security_groups or ()), *(self.security_groups or ())):
+                yield Reference("security_group", name, parent=nic.subnet or "")
+        yield from (Reference("volume", each.id or "", zone) for each in self.volumes.values())
+
     def network_problems(self) -> Iterator[Problem]:
         yield from super().network_problems()
         if self.nics and self.nics[0].hotplug:
@@ -176,11 +192,20 @@ class Settings(common.NodeSettings):
                 )
 
 
+def settings_of(node: Node) -> Settings:
+    return cast(Settings, node.settings)
+
+
 class LoadBalancer(balancer.LoadBalancer):
     """A Network Load Balancer."""
 
     protocols = ("tcp", "udp")
     several_subnets = True
+
+    def references(self) -> Iterator[Reference]:
+        yield Reference("address", (self.floating_ip and self.floating_ip.address) or "")
+        for name in self.subnets:
+            yield Reference("balancer_subnet", name, parent=self.network or "")
 
     def cloud_problems(self, targets: balancer.Targets) -> Iterator[Problem]:
         yield from super().cloud_problems(targets)

@@ -1,9 +1,11 @@
-"""Tags, in which marks live."""
+"""Reads and writes tags, which hold the owner marks, and generates unique cloud names."""
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
-from fleetform.clouds.aws.api import Doc
+from fleetform.engine.listing import Doc
+from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
 from fleetform.model.marks import TAG_PREFIX, Mark, from_tags, to_tags
 from fleetform.model.values import digest
@@ -37,3 +39,7 @@ def unique_name(salt: str, fleet: str, address: Address, length: int = 255) -> s
     # AWS keeps these beginnings for itself.
     stem = re.sub("^(sg|internal)(-|$)", r"\1", stem) or "fleet"
     return f"{stem}{'' if stem in ('sg', 'internal') else '-'}{digest(str(address), salt, 8)}"
+
+
+def cloud_name(view: View[Any], address: Address, length: int = 255) -> str:
+    return unique_name(view.owner.salt, view.fleet.name, address, length)

@@ -14,6 +14,7 @@ from moto.iam.models import iam_backends
 
 from fleetform.sandbox import Doc
 from fleetform.sandbox.aws.account import ID, Account
+from fleetform.topology.references import SOURCE, references
 
 REGION = "us-east-1"
 VPC = "sandbox"
@@ -30,7 +31,7 @@ class Image(Ami):
 
 
 def wishes(fleet: Any) -> Doc:
-    """Returns the region, and a list of calls to `_Shelf` as plain data."""
+    """Returns the region, and a list of calls to `_Stocker` as plain data."""
     nodes = fleet.nodes().values()
     zones = [node.zone for node in nodes if node.zone]
     items = dict.fromkeys(_items(fleet))
@@ -41,39 +42,42 @@ def wishes(fleet: Any) -> Doc:
 
 
 def _items(fleet: Any) -> Iterator[tuple[Any, ...]]:
-    for node in fleet.nodes().values():
-        settings = node.settings
-        zones = (fleet.groups[node.group].zones if node.group else ()) or (node.zone,)
-        yield "image", settings.image.id, settings.image.name, settings.image.owner
-        yield "key_pair", settings.key_pair
-        yield "profile", settings.iam_instance_profile
-        yield "address", settings.floating_ip and settings.floating_ip.address
-        for nic in settings.nics:
-            for zone in (node.zone,) if nic.key == "per-zone" else zones:
-                yield "subnet", nic.subnet, nic.network, zone, nic.ip
-            groups = [*(nic.security_groups or ()), *(settings.security_groups or ())]
-            groups += [name for rule in settings.allow for name in rule.names]
-            for name in groups:
-                if name not in fleet.target_names:
-                    yield "group", name, nic.subnet
-        for volume in settings.volumes.values():
-            yield "volume", volume.id, node.zone
+    # A node of a group may be in any of the group's zones.
+    zones = dict.fromkeys(zone for group in fleet.groups.values() for zone in group.zones)
+    layouts = [fleet.nodes(dict.fromkeys(fleet.members, zone)) for zone in zones]
+    named = [each for nodes in layouts or [fleet.nodes()] for each in references(fleet, nodes)]
+    by_name = {key: index for index, key in enumerate(dict.fromkeys(r[:2] for r in named))}
+    for sort, name, zone, parent, ip in sorted(named, key=lambda each: by_name[each[:2]]):
+        if sort == "subnet":
+            yield sort, name, parent or None, zone or None, ip or None
+        elif sort == "image":
+            yield sort, name, None, None
+        elif sort == "named_image":
+            yield "image", None, name, parent
+        elif sort == "security_group":
+            yield "group", name, parent
+        elif sort == SOURCE:
+            yield from (("group", name, each.name) for each in named if each.sort == "subnet")
+        elif sort == "volume":
+            yield sort, name, zone or None
+        elif sort in ("key_pair", "profile", "address"):
+            yield sort, name
     for balancer in fleet.load_balancers.values():
-        yield "address", balancer.floating_ip and balancer.floating_ip.address
-        for index, subnet in enumerate(balancer.subnets):
-            yield "balancer_subnet", subnet, balancer.network, index
+        subnets = (each for each in balancer.references() if each.sort == "balancer_subnet")
+        for index, each in enumerate(subnets):
+            yield each.sort, each.name, each.parent or None, index
 
 
 def fulfil(account: Account, wished: Doc) -> None:
     account.stocked.append(wished)
     if wished["region"] in Account.REGIONS:
-        shelf = _Shelf(account.region(wished["region"]))
-        known = set(shelf.ec2.born)
+        stocker = _Stocker(account.region(wished["region"]))
+        known = set(stocker.ec2.born)
         for sort, *values in wished["items"]:
             if any(values[:2] if sort == "image" else values[:1]):
-                getattr(shelf, sort)(*values)
+                getattr(stocker, sort)(*values)
         # What was stocked has always been there, so listings show it at once.
-        shelf.ec2.born.update(dict.fromkeys(shelf.ec2.born.keys() - known, 0))
+        stocker.ec2.born.update(dict.fromkeys(stocker.ec2.born.keys() - known, 0))
 
 
 def _is_id(prefix: str, text: str | None) -> bool:
@@ -86,7 +90,7 @@ def _named(module: str, function: str, prefix: str, text: str) -> AbstractContex
     return patch(target, lambda: text) if _is_id(prefix, text) else nullcontext()
 
 
-class _Shelf:
+class _Stocker:
     """Each method adds one thing, unless it is there."""
 
     def __init__(self, ec2: Any) -> None:

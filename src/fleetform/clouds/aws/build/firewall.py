@@ -1,4 +1,4 @@
-"""From `allow` to security groups.
+"""Translates the topology's firewall into security groups.
 
 A group's rules are in "allow/GROUP". What names the group as a source, and the balancers that
 reach it, use a second one, "members/GROUP": so no two security groups refer to each other.
@@ -6,58 +6,51 @@ reach it, use a second one, "members/GROUP": so no two security groups refer to 
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
-from fleetform.clouds.aws.catalog import settings_of
-from fleetform.clouds.aws.layout import Site
-from fleetform.clouds.aws.pool import GUARD_PREFIX
-from fleetform.clouds.aws.security_group import Permit, SecurityGroup, span
-from fleetform.clouds.firewall import idle_sources, rules_address
-from fleetform.model.address import Address, Ref
+from fleetform.clouds.aws.build.sites import Site
+from fleetform.clouds.aws.catalog import AwsSnapshot, ref
+from fleetform.clouds.aws.kinds.security_group import GUARD_PREFIX, Permit, SecurityGroup, span
+from fleetform.clouds.aws.settings import settings_of
+from fleetform.model.address import Address, Lookup, Ref
 from fleetform.spec.node import Node
+from fleetform.topology.firewall import RuleSet, must_leave
 
-if TYPE_CHECKING:
-    from fleetform.clouds.aws.cloud import Aws
-
-ORDER = (GUARD_PREFIX, "members/", "allow")
+ORDER = (GUARD_PREFIX, "members/", "allow")  # Of the groups in an export.
 
 
 class Access:
-    def __init__(self, cloud: "Aws", nodes: Mapping[str, Node], sites: Mapping[str, Site]) -> None:
-        self._cloud, self._sites = cloud, sites
+    """Collects the fleet's security groups, and the nodes that join each."""
+
+    def __init__(self, snapshot: AwsSnapshot, sites: Mapping[str, Site]) -> None:
+        self._snapshot, self._sites = snapshot, sites
         self.rules: dict[Address, set[Permit]] = defaultdict(set)
         self._joined: dict[tuple[str, str], set[Address]] = defaultdict(set)  # By node and VPC.
         self._sources: dict[tuple[str, str], Ref] = {}
-        ignoring = {key for key, node in nodes.items() if "allow" in node.settings.ignore_changes}
-        keeping = {key for key in ignoring if Address(key, "server") in cloud.live}
-        for name in idle_sources(cloud.fleet):
-            for key in cloud.fleet.targets((name,)):
+        self._leaving: dict[Address, list[Address]] = defaultdict(list)  # NICs, by group.
+        fleet, firewall = snapshot.fleet, snapshot.topology.firewall
+        for name in sorted(firewall.sources & fleet.idle_sources):
+            for key in fleet.targets((name,)):
                 for vpc in self._vpcs(key):
                     self._enrol(name, [key], vpc)
-        followed = set()
-        for key, node in nodes.items():
-            for vpc in self._vpcs(key) if node.settings.allow and key not in keeping else ():
-                address = self._allow(node, vpc)
-                if key not in ignoring:
-                    followed.add(address)
-        # Nodes share their group's rules, so one that follows the file changes them for all.
-        self._ignored = {
-            address for key in keeping for address in self._keep(nodes[key])
-        } - followed
+        for key, rule_set in firewall.rule_sets.items():
+            for vpc in self._vpcs(key):
+                self._joined[key, vpc].add(self._allow(rule_set, vpc))
+        self._wanted = {address: self._after_apply(address) for address in self.rules}
+        self._frozen: set[Address] = set()
+        for key in sorted(firewall.frozen):
+            self._keep(snapshot.nodes[key])
 
-    def security_groups(self) -> list[SecurityGroup]:
-        addresses = sorted(self.rules, key=lambda a: [not a.key.startswith(p) for p in ORDER])
-        return [
-            SecurityGroup(
+    def security_groups(self) -> Iterator[SecurityGroup]:
+        for address in sorted(self.rules, key=lambda a: [not a.key.startswith(p) for p in ORDER]):
+            yield SecurityGroup(
                 address=address,
                 rules=frozenset(self.rules[address]),
-                ignored=frozenset({"allow"} if address in self._ignored else ()),
+                ignored=frozenset({"allow"} if address in self._frozen else ()),
+                waits_for=tuple(self._leaving[address]),
             )
-            for address in addresses
-        ]
 
     def groups_of(self, node: Node, index: int) -> frozenset[Ref]:
-        settings, catalog = settings_of(node), self._cloud.catalog
+        settings, catalog = settings_of(node), self._snapshot.catalog
         nic = settings.nics[index]
         if not (vpc := catalog.vpc_of(self._sites[node.key].subnets[nic.key])):
             # The subnet is unknown, which is reported if it matters.
@@ -77,35 +70,45 @@ class Access:
         self.rules[self._enrol(node.group or node.key, [node.key], vpc)].add(permit)
 
     def _as_found(self, nic: Address) -> frozenset[Ref]:
-        found = self._cloud.live.get(nic)
+        found = self._snapshot.live.get(nic)
         return found.resource.security_groups if found else frozenset()
 
-    def _own_or(self, ref: Ref) -> Ref:
-        return ref if isinstance(ref, Address) else self._cloud.addresses.get(ref.id, ref)
+    def _own_or(self, group: Lookup) -> Ref:
+        return self._snapshot.listing.address(group.id) or group
 
     def _vpcs(self, node: str) -> set[str]:
-        return set(map(self._cloud.catalog.vpc_of, self._sites[node].subnets.values())) - {""}
+        return set(map(self._snapshot.catalog.vpc_of, self._sites[node].subnets.values())) - {""}
 
-    def _keep(self, node: Node) -> Iterator[Address]:
-        """Ask for the groups of rules that the node has now, and for their sources."""
-        cloud, nics = self._cloud, (Address(node.key, "nic", nic.key) for nic in node.settings.nics)
-        for group in {ref for nic in nics for ref in self._as_found(nic)}:
-            if not isinstance(group, Address) or not group.key.startswith("allow"):
-                continue
-            vpc, permits = group.key.rpartition("@")[2], cloud.live[group].resource.rules
+    def _after_apply(self, group: Address) -> frozenset[Permit]:
+        """Return the rules that a group is to have, with those that others added to it."""
+        desired = SecurityGroup(address=group, rules=frozenset(self.rules[group]))
+        if not (found := self._snapshot.live.get(group)):
+            return desired.rules
+        diffs = self._snapshot.owner.differences(desired, found)
+        return frozenset(diffs[0].new if diffs else found.resource.rules)
+
+    def _keep(self, node: Node) -> None:
+        """Leave a frozen node the rules that it has now, and keep their sources."""
+        nics = [Address(node.key, "nic", nic.key) for nic in node.settings.nics]
+        groups = {each for nic in nics for each in self._as_found(nic) if isinstance(each, Address)}
+        for group in sorted(each for each in groups if each.key.startswith("allow")):
+            vpc, permits = group.key.rpartition("@")[2], self._snapshot.live[group].resource.rules
+            if must_leave(group, permits, self._wanted):
+                self._leaving[group] += nics
+                group = Address(node.key, "security_group", f"allow@{vpc}")
+            elif group not in self.rules:
+                self._frozen.add(group)
             self._joined[node.key, vpc].add(group)
             self.rules.setdefault(group, set(permits))
             for _, _, source in permits:
                 is_members = isinstance(source, Address) and source.key.startswith("members/")
                 if is_members and source not in self.rules:
                     name = source.key.removeprefix("members/").rpartition("@")[0]
-                    self._enrol(name, cloud.fleet.targets((name,)), vpc)
-            yield group
+                    self._enrol(name, self._snapshot.fleet.targets((name,)), vpc)
 
-    def _allow(self, node: Node, vpc: str) -> Address:
-        owner = rules_address(self._cloud.fleet, node, "security_group")
+    def _allow(self, rule_set: RuleSet, vpc: str) -> Address:
+        node, owner = rule_set.node, rule_set.address("security_group")
         address = owner._replace(key=f"allow{'/' if owner.key else ''}{owner.key}@{vpc}")
-        self._joined[node.key, vpc].add(address)
         if address in self.rules:
             return address
         permits = self.rules[address]
@@ -119,15 +122,15 @@ class Access:
         return address
 
     def _source(self, name: str, vpc: str, node: Node, index: int) -> Ref:
-        fleet = self._cloud.fleet
+        fleet = self._snapshot.fleet
         if (name, vpc) not in self._sources:
-            if name in fleet.target_names or name in self._sites:
+            if fleet.has(name):
                 source: Ref = self._enrol(name, fleet.targets((name,)), vpc)
             else:
-                known = self._cloud.catalog.security_groups(vpc)
+                known = self._snapshot.catalog.security_groups(vpc)
                 lookup = known.find(name, node, "allow", index, "from")
                 # By its name in the cloud, as a rule's digest must not depend on the spelling.
-                source = self._cloud.ref(lookup.id) if lookup.id else lookup
+                source = ref(self._snapshot, lookup.id) if lookup.id else lookup
             self._sources[name, vpc] = source
         return self._sources[name, vpc]
 

@@ -1,15 +1,26 @@
-"""A state's instances as settings and parts. The state says which they are; EC2 says what."""
+"""Reads a Terraform state's instances for `adopt`. The state says which they are; EC2 says what."""
 
 import os
 from collections import Counter
 from typing import Any
 
-from fleetform.clouds.aws.api import Doc
-from fleetform.clouds.aws.cloud import Aws
-from fleetform.clouds.aws.instance import disks, interfaces, is_spot, root_volume_id
-from fleetform.clouds.aws.launch import ENDED
+from fleetform.clouds import passthrough
+from fleetform.clouds.aws.catalog import AwsView, Catalog
+from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.kinds.floating_ip import ElasticIps
+from fleetform.clouds.aws.kinds.nic import Nic, Nics
+from fleetform.clouds.aws.kinds.server import Servers
+from fleetform.clouds.aws.kinds.server.instance import (
+    ENDED,
+    Instance,
+    disks,
+    interfaces,
+    is_spot,
+    profile_name,
+    root_volume_id,
+)
+from fleetform.clouds.aws.kinds.volume import Volume, Volumes
 from fleetform.clouds.aws.tags import split
-from fleetform.clouds.aws.terraform.forms import FORMS
 from fleetform.clouds.terraform import (
     Body,
     Candidate,
@@ -20,6 +31,7 @@ from fleetform.clouds.terraform import (
     unique,
     word,
 )
+from fleetform.engine.listing import Doc
 from fleetform.model.address import Lookup
 
 _UNSPOKEN = (
@@ -28,19 +40,18 @@ _UNSPOKEN = (
 )
 
 
-async def survey(cloud: Aws, state: TerraformState) -> Discovery:
-    entries = state.of(FORMS["server"].type)
-    listed = await cloud.servers.where("instance-id", entries)
+async def discover(client: Client, view: AwsView, state: TerraformState) -> Discovery:
+    entries = state.of(Servers.terraform.type)
+    listed = await Servers.by_id(client, entries)
     docs = {doc["InstanceId"]: doc for doc in listed if doc["State"]["Name"] not in ENDED}
-    nics = await cloud.nics.where(
-        cloud.nics.id_filter,
-        (n["NetworkInterfaceId"] for d in docs.values() for n in interfaces(d)),
+    nics = await Nics.by_id(
+        client, (n["NetworkInterfaceId"] for d in docs.values() for n in interfaces(d))
     )
-    volumes = await cloud.volumes.where(
-        "volume-id", (ebs["VolumeId"] for doc in docs.values() for ebs in disks(doc).values())
+    volumes = await Volumes.by_id(
+        client, (ebs["VolumeId"] for doc in docs.values() for ebs in disks(doc).values())
     )
     parts = {doc["NetworkInterfaceId"]: doc for doc in nics} | {d["VolumeId"]: d for d in volumes}
-    reader = _Reader(cloud, state, parts)
+    reader = _Reader(view.catalog, state, parts)
     servers = [reader.server(entry, docs[id_]) for id_, entry in entries.items() if id_ in docs]
     # A fleet's names are unique. Those that are not stay as they are until a rebuild.
     names = Counter(server.settings["name"] for server in servers)
@@ -51,7 +62,7 @@ async def survey(cloud: Aws, state: TerraformState) -> Discovery:
         reader.notes.append(
             "Balancers are left to Terraform. Their targets do not follow a rebuild."
         )
-    profile = None if cloud.sandbox else os.environ.get("AWS_PROFILE")
+    profile = None if client.session.sandbox else os.environ.get("AWS_PROFILE")
     return Discovery({"profile": profile}, servers, reader.notes)
 
 
@@ -60,34 +71,29 @@ def _part(kind: str, key: str, id_: str, doc: Doc, **traits: Any) -> Candidate:
 
 
 class _Reader:
-    def __init__(self, cloud: Aws, state: TerraformState, parts: dict[str, Doc]) -> None:
-        self.catalog, self.state, self.parts = cloud.catalog, state, parts
+    def __init__(self, catalog: Catalog, state: TerraformState, parts: dict[str, Doc]) -> None:
+        self.catalog, self.state, self.parts = catalog, state, parts
         self.notes: list[str] = []
         self._public = {d.get("NetworkInterfaceId"): d for d in self.catalog.elastic_ips.values()}
 
     def server(self, entry: StateEntry, doc: Doc) -> DiscoveredServer:
-        tags, given, options = split(doc)[1], entry.values, doc.get("MetadataOptions", {})
+        tags, given = split(doc)[1], entry.values
         listed = {*(given.get("tags_all") or ()), *(given.get("tags") or ())} - {"Name"}
-        hops = options.get("HttpPutResponseHopLimit", 1)
-        imds = {
-            "tokens": None if options.get("HttpTokens") == "required" else "optional",
-            "hop_limit": hops if hops > 1 else None,
-        }
         settings = {
             "name": tags.get("Name"),
             "flavor": doc["InstanceType"],
             "image": doc["ImageId"],
             "zone": doc["Placement"]["AvailabilityZone"],
             "key_pair": doc.get("KeyName") or None,
-            "iam_instance_profile": doc.get("IamInstanceProfile", {})
-            .get("Arn", "")
-            .rpartition("/")[2]
-            or None,
+            "iam_instance_profile": profile_name(doc) or None,
             "metadata": {key: text for key, text in tags.items() if key in listed} or None,
             "power_state": None if doc["State"]["Name"] in ("pending", "running") else "stopped",
             "spot": is_spot(doc) or None,
-            "imds": imds if imds["hop_limit"] else imds["tokens"],
+            **passthrough.to_settings(Instance, doc),
         }
+        # One hop is what EC2 gives by itself, and a lone `tokens` has a short form.
+        imds = {k: v for k, v in settings.pop("imds", {}).items() if (k, v) != ("hop_limit", 1)}
+        settings["imds"] = imds if imds.keys() - {"tokens"} else imds.get("tokens")
         server = DiscoveredServer(entry, _part("server", "", entry.id, doc), settings)
         if given.get("user_data") or given.get("user_data_base64"):
             server.withheld.append("user_data")
@@ -105,7 +111,7 @@ class _Reader:
         ]
         for index, attached in enumerate(interfaces(instance)):
             id_ = attached["NetworkInterfaceId"]
-            if index and id_ not in at_boot and id_ not in self.state.of(FORMS["nic"].type):
+            if index and id_ not in at_boot and id_ not in self.state.of(Nics.terraform.type):
                 self.notes.append(f"Interface {id_} is not in the state, and is left alone.")
                 continue
             doc = self.parts[id_]
@@ -126,12 +132,13 @@ class _Reader:
                     "name": split(doc)[1].get("Name"),
                     "security_groups": groups if groups != ["default"] else None,
                     "hotplug": (bool(index) and id_ not in at_boot) or None,
+                    **passthrough.to_settings(Nic, doc, "nics"),
                 }
             )
             needs, hints = {"subnet": Lookup(doc["SubnetId"])}, {"ip": doc["PrivateIpAddress"]}
             server.parts.append(_part("nic", key, id_, doc, needs=needs, hints=hints))
             if (held := self._public.get(id_)) and "floating_ip" not in server.settings:
-                own = held["AllocationId"] in self.state.of(FORMS["floating_ip"].type)
+                own = held["AllocationId"] in self.state.of(ElasticIps.terraform.type)
                 wanted = {
                     "nic": key if index else None,
                     "address": None if own else held["PublicIp"],
@@ -151,14 +158,12 @@ class _Reader:
             doc = self.parts[id_ := ebs["VolumeId"]]
             type_ = doc["VolumeType"]
             tuned = type_ in ("io1", "io2") or (type_ == "gp3" and doc.get("Iops", 3000) != 3000)
-            given = {
-                "size": doc["Size"],
-                "type": type_,
+            given = passthrough.to_settings(Volume, doc, "volumes") | {
                 "iops": doc.get("Iops") if tuned else None,
                 "throughput": doc.get("Throughput") if doc.get("Throughput") != 125 else None,
                 "encrypted": doc.get("Encrypted") or None,
             }
-            entry = self.state.of(FORMS["volume"].type).get(id_)
+            entry = self.state.of(Volumes.terraform.type).get(id_)
             if id_ == root_volume_id(instance):
                 server.settings["boot_volume"] = given
             elif entry or (id_ in inline and ebs.get("DeleteOnTermination")):

@@ -3,20 +3,18 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from fleetform.clouds.aws.api import Doc, present
-from fleetform.clouds.aws.kind import ElbKind
-from fleetform.clouds.aws.tags import tag_list
-from fleetform.engine.cloud import Update
+from fleetform.clouds.aws.catalog import AwsView
+from fleetform.clouds.aws.client import Client, present
+from fleetform.clouds.aws.data_sources import AwsExport, foreign_tags, pinned_name, vpc_id
+from fleetform.clouds.aws.kinds.base import ElbKind
+from fleetform.clouds.aws.kinds.security_group import guard_of
+from fleetform.clouds.aws.tags import cloud_name, tag_list
+from fleetform.clouds.terraform import Body, TerraformMapping, block
+from fleetform.engine.kind import Update
+from fleetform.engine.listing import Doc, Listing
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark, to_tags
 from fleetform.model.resource import Observed, Resource, noted, replaces, updates
-
-GUARD_PREFIX = "balancer/"
-
-
-def guard_of(balancer: str, vpc: str) -> Address:
-    """Return the address of a balancer's security group."""
-    return Address("", "security_group", f"{GUARD_PREFIX}{balancer}@{vpc}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,16 +33,44 @@ class Pool(Resource):
         return {"target groups": 1}
 
 
+def _thresholds(found: Observed[Pool]) -> list[int]:
+    return [found.raw[f"{word}ThresholdCount"] for word in ("Healthy", "Unhealthy")]
+
+
+def _arguments(export: AwsExport, pool: Pool) -> Body:
+    # The provider's defaults are not those of AWS.
+    well, ill = export.pin(pool.address, "thresholds", _thresholds) or (5, 2)
+    return {
+        "name": pinned_name(export, pool, "TargetGroupName", 32),
+        "protocol": pool.protocol.upper(),
+        # Each target has a port of its own, and a new default would make a new group.
+        "port": export.pin(pool.address, "port", lambda f: f.raw["Port"]) or pool.target_port,
+        "target_type": "ip",
+        "vpc_id": vpc_id(export, pool.guard.key.rpartition("@")[2]),
+        "health_check": block(
+            protocol="HTTP" if pool.health_path else "TCP",
+            path=pool.health_path or None,
+            port=str(pool.health_port or "traffic-port"),
+            healthy_threshold=well,
+            unhealthy_threshold=ill,
+        ),
+    }
+
+
 class Pools(ElbKind[Pool]):
-    name, id_key = "pool", "TargetGroupArn"
-    in_region = 0
+    name, resource, id_key = "pool", Pool, "TargetGroupArn"
+    terraform = TerraformMapping("aws_lb_target_group", rest=_arguments, differs=foreign_tags)
 
-    async def fetch(self, ids: Collection[str] | None) -> list[Doc]:
-        listed = await self.api.pages("elb:DescribeTargetGroups", "TargetGroups")
-        self.in_region = len(listed)
-        return await self.with_tags([d for d in listed if d.get("Protocol") in ("TCP", "UDP")], ids)
+    @classmethod
+    async def describe(
+        cls, client: Client, listing: Listing, ids: Collection[str] | None = None
+    ) -> list[Doc]:
+        docs = await client.pages("elb:DescribeTargetGroups", "TargetGroups")
+        await cls.add_tags(client, (d for d in docs if d.get("Protocol") in ("TCP", "UDP")), ids)
+        return docs
 
-    def read(self, doc: Doc, mark: Mark) -> Observed[Pool]:
+    @classmethod
+    def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Pool]:
         port, http = doc.get("HealthCheckPort", ""), doc.get("HealthCheckProtocol") != "TCP"
         pool = Pool(
             address=mark.address,
@@ -53,12 +79,12 @@ class Pools(ElbKind[Pool]):
             health_path=doc.get("HealthCheckPath", "") if http else "",
             health_port=int(port) if port.isdecimal() else 0,
         )
-        return self.found(pool, doc, mark, attached=bool(doc.get("LoadBalancerArns")))
+        return cls.observed(pool, doc, mark, attached=bool(doc.get("LoadBalancerArns")))
 
     async def create(self, desired: Pool, mark: Mark) -> str:
         reply = await self.create_named(
             "elb:CreateTargetGroup",
-            Name=self.cloud_name(desired.address, 32),
+            Name=cloud_name(self.run, desired.address, 32),
             Protocol=desired.protocol.upper(),
             Port=desired.target_port,
             VpcId=desired.guard.key.rpartition("@")[2],
@@ -72,12 +98,12 @@ class Pools(ElbKind[Pool]):
     async def change(self, update: Update[Pool]) -> None:
         if update.diffs.keys() & {"health_path", "health_port"}:
             arn = update.found.id
-            await self.api.write(
+            await self.client.write(
                 "elb:ModifyTargetGroup", TargetGroupArn=arn, **_health(update.desired)
             )
 
     async def delete(self, found: Observed[Pool]) -> None:
-        await self.api.remove("elb:DeleteTargetGroup", TargetGroupArn=found.id)
+        await self.client.remove("elb:DeleteTargetGroup", TargetGroupArn=found.id)
 
 
 def _health(pool: Pool) -> Doc:

@@ -22,7 +22,7 @@ SERVICES = {"ec2": "ec2", "elb": "elbv2", "sts": "sts", "servicequotas": "servic
 
 class Session:
     def __init__(self, fleet: Fleet, timing: Timing, sandbox: str | None) -> None:
-        self._fleet, self._timing, self._sandbox = fleet, timing, sandbox
+        self._fleet, self._timing, self.sandbox = fleet, timing, sandbox
         self._session: Any = None
         self._clients: dict[str, Any] = {}
         self._lock = threading.Lock()  # Clients are safe to share; making them is not.
@@ -37,11 +37,11 @@ class Session:
                     connect_timeout=min(15, self._timing.request),
                     read_timeout=self._timing.request,
                     max_pool_connections=self._timing.parallelism + 4,
-                    proxies={} if self._sandbox else None,
+                    proxies={} if self.sandbox else None,
                     user_agent_extra="fleetform",
                 )
                 self._clients[service] = self._session.client(
-                    SERVICES[service], endpoint_url=self._sandbox, config=config
+                    SERVICES[service], endpoint_url=self.sandbox, config=config
                 )
             return self._clients[service]
 
@@ -60,11 +60,11 @@ class Session:
 
     def _open(self) -> Any:
         fleet = self._fleet
-        core = botocore.session.Session(_deaf() if self._sandbox else None)
+        core = botocore.session.Session(_deaf() if self.sandbox else None)
         core.register_component("data_loader", _loader(core.get_config_variable("data_path")))
         # Times are only ever sorted, and parsing them is a large part of reading a listing.
         core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
-        if not self._sandbox:
+        if not self.sandbox:
             # boto3 by itself knows only AWS_DEFAULT_REGION, unlike the other AWS tools.
             region = fleet.region or os.environ.get("AWS_REGION") or None
             return boto3.Session(

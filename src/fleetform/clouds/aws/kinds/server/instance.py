@@ -1,22 +1,23 @@
-"""An EC2 instance as a value, and how to read one."""
+"""An EC2 instance as a resource, and how to read one from EC2's document."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from fleetform.clouds.aws.api import Doc
-from fleetform.clouds.aws.elastic_ip import public_claim
+from fleetform.clouds import passthrough
+from fleetform.clouds.aws.catalog import AwsView, ref
+from fleetform.clouds.aws.kinds.floating_ip import public_claim
+from fleetform.clouds.aws.kinds.volume import Volume
+from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.aws.tags import split
+from fleetform.engine.listing import Doc
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Machine, cannot_shrink, replaces, updates
 
-if TYPE_CHECKING:
-    from fleetform.clouds.aws.cloud import Aws
-
 # The families that count towards the "standard" vCPU quotas start with one of these letters.
 STANDARD = "acdhimrtz"
 NOT_STANDARD = ("dl", "hpc", "inf", "mac", "trn")
+ENDED = ("shutting-down", "terminated")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,14 +31,26 @@ class Instance(Machine):
     volumes: Mapping[Ref, str] = updates({}, shared=True, setting="volumes")  # To the device.
     metadata: Mapping[str, str] = updates({}, shared=True, setting="metadata")
     power_state: str = updates("running", setting="power_state")
-    instance_profile: str = updates("", shared=True, setting="iam_instance_profile")
+    instance_profile: str = updates(
+        "", shared=True, setting="iam_instance_profile", terraform="iam_instance_profile"
+    )
     ephemeral_ip: bool = updates(False, shared=True, setting="floating_ip")
     server_group: Address | str = replaces("", setting="server_group")
     spot: bool = replaces(False, setting="spot")
     # A spot instance cannot stop, so it cannot be resized either.
     spot_flavor: str | None = replaces(None, setting="flavor")
-    imds_tokens: str = updates("required", setting="imds")
-    imds_hop_limit: int | None = updates(None, setting="imds")
+    imds_tokens: str = updates(
+        "required",
+        setting="imds.tokens",
+        api="MetadataOptions.HttpTokens",
+        terraform="metadata_options.http_tokens",
+    )
+    imds_hop_limit: int | None = updates(
+        None,
+        setting="imds.hop_limit",
+        api="MetadataOptions.HttpPutResponseHopLimit",
+        terraform="metadata_options.http_put_response_hop_limit",
+    )
     root_size: int | None = updates(None, setting="boot_volume", refuse=cannot_shrink)
     root_type: str | None = updates(None, setting="boot_volume")
     root_iops: int | None = updates(None, setting="boot_volume")
@@ -47,6 +60,7 @@ class Instance(Machine):
     vcpus: int = 0
     profile_arn: str = ""  # If the file gives one.
     has_store: bool = False
+    nic_order: tuple[Address, ...] = ()  # All of its NICs, as the file lists them.
 
     def loss(self) -> str:
         return super().loss() + (" and its instance store" if self.has_store else "")
@@ -59,6 +73,16 @@ class Instance(Machine):
     def usage(self) -> dict[str, int]:
         quota = quota_of(self.flavor.id, self.spot)
         return {quota: self.vcpus} if quota and self.running else {}
+
+    def root(self) -> Volume:
+        return Volume(
+            address=self.address,
+            zone=self.zone or "",
+            size=self.root_size,
+            type=self.root_type,
+            iops=self.root_iops,
+            throughput=self.root_throughput,
+        )
 
 
 def volume_claim(id_: str) -> str:
@@ -99,53 +123,64 @@ def public_ips(doc: Doc) -> list[str]:
     return [ip for nic in interfaces(doc) if (ip := nic.get("Association", {}).get("PublicIp"))]
 
 
-def read(cloud: "Aws", doc: Doc, mark: Mark) -> Instance:
+def profile_name(doc: Doc) -> str:
+    return str(doc.get("IamInstanceProfile", {}).get("Arn", "").rpartition("/")[2])
+
+
+def parse_instance(view: AwsView, doc: Doc, mark: Mark) -> Instance:
     tags, root = split(doc)[1], doc.get("RootVolume", {})
-    ours = [a for nic in interfaces(doc) if (a := cloud.addresses.get(nic["NetworkInterfaceId"]))]
-    hot = frozenset(address for address in ours if cloud.is_hotplugged(address))
+    ids = (nic["NetworkInterfaceId"] for nic in interfaces(doc))
+    ours = {id_: address for id_ in ids if (address := view.listing.address(id_))}
+    hot = frozenset(nic for id_, nic in ours.items() if _is_hotplugged(view, nic, id_))
     running = doc["State"]["Name"] in ("pending", "running")
-    options, key_pair, flavor = (
-        doc.get("MetadataOptions", {}),
-        doc.get("KeyName"),
-        doc["InstanceType"],
-    )
+    key_pair, flavor = doc.get("KeyName"), doc["InstanceType"]
     return Instance(
         address=mark.address,
         name=tags.pop("Name", ""),
         zone=doc["Placement"]["AvailabilityZone"],
         running=running,
         flavor=Lookup(flavor, flavor),
-        vcpus=cloud.catalog.vcpus(flavor),
-        has_store=cloud.catalog.flavors.get(flavor, {}).get("InstanceStorageSupported", False),
+        vcpus=view.catalog.vcpus(flavor),
+        has_store=view.catalog.flavors.get(flavor, {}).get("InstanceStorageSupported", False),
         image=Lookup(doc["ImageId"], doc["ImageId"]),
         key_pair=Lookup(key_pair, key_pair) if key_pair else "",
-        nics=tuple(address for address in ours if address not in hot),
+        nics=tuple(address for address in ours.values() if address not in hot),
         hot_nics=hot,
         volumes={
-            cloud.ref(ebs["VolumeId"]): device
+            ref(view, ebs["VolumeId"]): device
             for device, ebs in disks(doc).items()
             if device != doc.get("RootDeviceName")
         },
         metadata=tags,
         power_state="running" if running else "stopped",
-        instance_profile=doc.get("IamInstanceProfile", {}).get("Arn", "").rpartition("/")[2],
-        ephemeral_ip=_has_ephemeral_ip(cloud, doc, mark),
-        server_group=cloud.addresses.get(doc["Placement"].get("GroupName", ""), ""),
+        instance_profile=profile_name(doc),
+        ephemeral_ip=_has_ephemeral_ip(view, doc, mark),
+        server_group=view.listing.address(doc["Placement"].get("GroupName", "")) or "",
         spot=is_spot(doc),
         spot_flavor=flavor,
-        imds_tokens=options.get("HttpTokens", "optional"),
-        imds_hop_limit=options.get("HttpPutResponseHopLimit"),
         root_size=root.get("Size"),
         root_type=root.get("VolumeType"),
         root_iops=root.get("Iops"),
         root_throughput=root.get("Throughput"),
         root_encrypted=root.get("Encrypted"),
+        **passthrough.from_document(Instance, doc),
     )
 
 
-def _has_ephemeral_ip(cloud: "Aws", doc: Doc, mark: Mark) -> bool:
+def _is_hotplugged(view: AwsView, nic: Address, id_: str) -> bool:
+    """The file decides, so that changing `hotplug` alone replaces nothing."""
+    node = view.nodes.get(nic.node)
+    in_file = {each.key: each.hotplug for each in settings_of(node).nics} if node else {}
+    return in_file.get(nic.key, "hotplug" in view.listing.marks("nic")[id_].notes)
+
+
+def _has_ephemeral_ip(view: AwsView, doc: Doc, mark: Mark) -> bool:
     """A stop or an Elastic IP hides the setting, and then we go by what we last asked for."""
-    ip = doc.get("PublicIpAddress")
-    if doc["State"]["Name"] != "running" or ip in cloud.catalog.elastic_ips:
+    ip = doc.get("PublicIpAddress", "")
+    if (
+        doc["State"]["Name"] != "running"
+        or ip in view.catalog.elastic_ips
+        or view.listing.address(ip)
+    ):
         return "ephemeral_ip" in mark.notes
     return bool(ip)

@@ -1,13 +1,18 @@
-"""LockStore are tags on key pairs, whose names are unique in a region and which cost nothing."""
+"""Keeps the lease and the state of rolls as tags on key pairs.
+
+A key pair costs nothing, and its name is unique in its region.
+"""
 
 import base64
 import hashlib
 import struct
+from collections.abc import Iterable
 
-from fleetform.clouds.aws.api import Api, Doc
+from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.tags import FLEET_FILTER, specification, split, tag_list, unique_name
 from fleetform.engine.calls import CloudError, Failure
-from fleetform.engine.cloud import LockStore
+from fleetform.engine.driver import LockStore
+from fleetform.engine.listing import Doc
 from fleetform.model.marks import Mark, to_tags
 from fleetform.model.plan import LEASE, ROLL, Record
 
@@ -18,9 +23,25 @@ PUBLIC_KEY = b"ssh-ed25519 " + base64.b64encode(
 )
 
 
-class KeyPairRecords(LockStore):
-    def __init__(self, api: Api, fleet: str) -> None:
-        self._api, self._fleet = api, fleet
+class KeyPairs:
+    """Lets a listing hold the region's key pairs, among which the catalog finds the file's."""
+
+    name = "key_pair"
+
+    def id_of(self, doc: Doc) -> str:
+        return str(doc["KeyName"])
+
+    def aliases(self, doc: Doc) -> Iterable[str]:
+        return ()
+
+    @classmethod
+    def mark_of(cls, doc: Doc) -> Mark | None:
+        return None
+
+
+class KeyPairLocks(LockStore):
+    def __init__(self, client: Client, fleet: str) -> None:
+        self._client, self._fleet = client, fleet
 
     def among(self, key_pairs: list[Doc]) -> list[Record]:
         return [
@@ -33,7 +54,7 @@ class KeyPairRecords(LockStore):
 
     async def fetch(self) -> list[Record]:
         filters = [{"Name": FLEET_FILTER, "Values": [self._fleet]}]
-        reply = await self._api.read("ec2:DescribeKeyPairs", urgent=True, Filters=filters)
+        reply = await self._client.read("ec2:DescribeKeyPairs", urgent=True, Filters=filters)
         return self.among(reply.get("KeyPairs", []))
 
     async def add(self, mark: Mark) -> None:
@@ -63,7 +84,7 @@ class KeyPairRecords(LockStore):
                 raise
             return
         # Plain moto overlooks the id. On AWS a name could be a successor's, so it is never used.
-        overlooked = not reply.get("KeyPairId") and self._api.session.may_be_emulated
+        overlooked = not reply.get("KeyPairId") and self._client.session.may_be_emulated
         if overlooked and await self._exists(record):
             await self._write("ec2:DeleteKeyPair", KeyName=self._name(record.mark))
 
@@ -76,5 +97,5 @@ class KeyPairRecords(LockStore):
         return f"fleetform-{mark.address.kind}-{name}"
 
     async def _write(self, action: str, **params: object) -> Doc:
-        send = self._api.request(action, params)
-        return await self._api.calls.write(send, repeatable=True, urgent=True)
+        send = self._client.request(action, params)
+        return await self._client.calls.write(send, repeatable=True, urgent=True)

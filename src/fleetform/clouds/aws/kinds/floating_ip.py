@@ -1,22 +1,21 @@
 """Elastic IPs. Each leads to an interface, so it stays put while the server is replaced."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from fleetform.clouds.aws.api import Doc
-from fleetform.clouds.aws.kind import Ec2Kind
+from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, ref
+from fleetform.clouds.aws.data_sources import AwsExport, allocation_id, foreign_tags, name_tag
+from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.tags import specification
 from fleetform.clouds.shared import failed
-from fleetform.engine.cloud import Update
+from fleetform.clouds.terraform import Attr, Body, ExportedResource, TerraformMapping
+from fleetform.engine.kind import Update
+from fleetform.engine.listing import Doc
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.marks import Mark, to_tags
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Location, Problem
 from fleetform.model.resource import Observed, Resource, noted, replaces, updates
-
-if TYPE_CHECKING:
-    from fleetform.clouds.aws.cloud import Aws
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,32 +44,69 @@ def address_claim(ip: str) -> str:
     return f"the address {ip}"
 
 
-def borrow(cloud: "Aws", ip: str, node: str, at: Location) -> Lookup:
-    held = cloud.catalog.elastic_ip(ip, at)
-    owner = cloud.addresses.get(held.id)
-    if owner and owner.node != node and cloud.live[owner].resource.allocated:
+def borrow(view: AwsView, ip: str, node: str, at: Location) -> Lookup:
+    held = view.catalog.elastic_ip(ip, at)
+    owner = view.listing.address(held.id)
+    if owner and owner.node != node and view.live[owner].resource.allocated:
         cause = f"It was allocated for {owner.node}, and is released when that lets go of it."
         fix = f"First give {owner.node} floating_ip: {{address: {ip}}} for one apply."
         return failed(ip, f"Cannot borrow the address {ip}", cause, fix, at)
     return held
 
 
+def _arguments(export: AwsExport, ip: ElasticIp) -> Body | None:
+    export.pin(ip.address, "address", lambda f: f.resource.allocated and f.raw["PublicIp"])
+    if ip.ip and not _is_own(export, ip):
+        return None
+    usual = f"{export.view.fleet.name}-{ip.address.node}"
+    return {"domain": "vpc", "tags": name_tag(export, ip, usual)}
+
+
+def _is_own(export: AwsExport, ip: ElasticIp) -> bool:
+    """A file may write down the address that Terraform already manages for it."""
+    if ip.ip and not export.view.live and export.recall(ip.address, "address") == str(ip.ip):
+        export.keep(ip.address, "address", str(ip.ip))
+        return True
+    return False
+
+
+def _association(export: AwsExport, ip: ElasticIp) -> Iterator[ExportedResource]:
+    found = export.view.live.get(ip.address)
+    held = allocation_id(ip.ip) if ip.ip and not _is_own(export, ip) else Attr(ip.address)
+    assert isinstance(ip.nic, Address)
+    yield ExportedResource(
+        "aws_eip_association",
+        ip.address._replace(kind="association"),
+        {"allocation_id": held, "network_interface_id": Attr(ip.nic)},
+        found.raw.get("AssociationId", "") if found else "",
+    )
+
+
 class ElasticIps(Ec2Kind[ElasticIp]):
-    name = "floating_ip"
+    name, resource = "floating_ip", ElasticIp
     action, key = "ec2:DescribeAddresses", "Addresses"
     id_key, id_filter = "AllocationId", "allocation-id"
+    terraform = TerraformMapping(
+        "aws_eip", rest=_arguments, differs=foreign_tags, beside=_association
+    )
 
-    def read(self, doc: Doc, mark: Mark) -> Observed[ElasticIp]:
+    @classmethod
+    def aliases(cls, doc: Doc) -> Iterable[str]:
+        return (doc["PublicIp"],)
+
+    @classmethod
+    def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[ElasticIp]:
         nic = doc.get("NetworkInterfaceId")
         address = ElasticIp(
             address=mark.address,
             ip=Lookup(doc["AllocationId"], doc["PublicIp"]),
             allocated="borrowed" not in mark.notes,
-            nic=self.cloud.ref(nic) if nic else None,
+            nic=ref(view, nic) if nic else None,
         )
-        return self.found(address, doc, mark, attached=bool(nic))
+        return cls.observed(address, doc, mark, attached=bool(nic))
 
-    def check(self, change: Change) -> Iterator[Problem]:
+    @classmethod
+    def check(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
         found, moves = change.found, any(diff.name == "nic" for diff in change.diffs)
         if not (found and moves and change.action is Action.UPDATE):
             return
@@ -80,24 +116,26 @@ class ElasticIps(Ec2Kind[ElasticIp]):
                 f"{change.address} cannot have {address_claim(str(held.ip))}",
                 f"It is borrowed, and now leads to {held.nic}, which is not part of this fleet.",
                 "Take it out of the file, or disassociate it yourself.",
-                self.cloud.nodes[change.address.node].locate("floating_ip"),
+                snapshot.nodes[change.address.node].locate("floating_ip"),
             )
 
     async def create(self, desired: ElasticIp, mark: Mark) -> str:
         if desired.ip:
             await self.retag(desired.ip.id, to_tags(mark), ())
             return desired.ip.id
-        name = {"Name": f"{self.cloud.fleet.name}-{desired.address.node}"}
+        name = {"Name": f"{self.run.fleet.name}-{desired.address.node}"}
         tags = specification("elastic-ip", mark, name)
-        reply = await self.api.create("ec2:AllocateAddress", Domain="vpc", TagSpecifications=tags)
+        reply = await self.client.create(
+            "ec2:AllocateAddress", Domain="vpc", TagSpecifications=tags
+        )
         return str(reply["AllocationId"])
 
     async def change(self, update: Update[ElasticIp]) -> None:
         if "nic" in update.diffs and update.desired.nic:
             await self._disassociate(update.found.raw)
-            nic = self.cloud.id_of(update.desired.nic)
+            nic = self.run.id_of(update.desired.nic)
             # Not repeated blindly: a second request would fail on the first one's work.
-            await self.api.create(
+            await self.client.create(
                 "ec2:AssociateAddress",
                 AllocationId=update.found.id,
                 NetworkInterfaceId=nic,
@@ -109,7 +147,7 @@ class ElasticIps(Ec2Kind[ElasticIp]):
 
     async def _disassociate(self, doc: Doc) -> None:
         if association := doc.get("AssociationId"):
-            await self.api.remove("ec2:DisassociateAddress", AssociationId=association)
+            await self.client.remove("ec2:DisassociateAddress", AssociationId=association)
 
     async def delete(self, found: Observed[ElasticIp]) -> None:
         now = await self.current(found.id) or found
@@ -119,5 +157,5 @@ class ElasticIps(Ec2Kind[ElasticIp]):
         if borrowed:
             await self.write_mark(now, None)
         else:
-            await self.api.remove("ec2:ReleaseAddress", AllocationId=found.id)
+            await self.client.remove("ec2:ReleaseAddress", AllocationId=found.id)
         await self.gone(found.id)

@@ -1,27 +1,35 @@
-"""AWS in Terraform's words, for `export` and `adopt`."""
+"""The bridge to Terraform's AWS provider, for `export` and `adopt`."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from fleetform.clouds.aws.cloud import Aws
-from fleetform.clouds.aws.terraform import forms, lookups, offline, survey
+from fleetform.clouds.aws import catalog, discovery
+from fleetform.clouds.aws.catalog import AwsView, Catalog
+from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.data_sources import AwsExport, private_ip
+from fleetform.clouds.aws.driver import AwsDriver
+from fleetform.clouds.aws.kinds import KINDS
 from fleetform.clouds.terraform import (
     Attr,
     Body,
     Bridge,
+    Choices,
     Discovery,
-    Export,
     StateEntry,
     TerraformState,
     block,
 )
+from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
 from fleetform.model.marks import TAG_PREFIX
+from fleetform.model.reference import Reference
 from fleetform.spec.node import Node
 
 
-class AwsBridge(Bridge[Aws]):
+class AwsBridge(Bridge[Client, Catalog]):
     provider, source, version = "aws", "hashicorp/aws", "~> 6.10"
-    forms = forms.FORMS
+    driver = AwsDriver
+    mappings: ClassVar = {kind.name: kind.terraform for kind in KINDS}
     attachments: ClassVar = {
         "aws_volume_attachment": ("instance_id",),
         "aws_network_interface_attachment": ("network_interface_id",),
@@ -30,18 +38,20 @@ class AwsBridge(Bridge[Aws]):
         "aws_ec2_instance_state": ("instance_id",),
     }
 
-    def imagine(self, export: Export[Aws]) -> None:
-        export.cloud.catalog = offline.Imagined(export)
+    def offline_catalog(
+        self, references: Sequence[Reference], view: View[None], choices: Choices
+    ) -> Catalog:
+        return catalog.offline_catalog(references, view, choices)
 
-    def provider_settings(self, export: Export[Aws]) -> Body:
-        fleet, marks = export.cloud.fleet, block(key_prefixes=[TAG_PREFIX])
+    def provider_settings(self, export: AwsExport) -> Body:
+        fleet, marks = export.view.fleet, block(key_prefixes=[TAG_PREFIX])
         return {"region": fleet.region, "profile": fleet.profile, "ignore_tags": marks}
 
-    def private_ips(self, export: Export[Aws], node: Node) -> list[Any]:
+    def private_ips(self, export: AwsExport, node: Node) -> list[Any]:
         nics = (Address(node.key, "nic", nic.key) for nic in node.settings.nics)
-        return [lookups.private_ip(export, nic) for nic in nics]
+        return [private_ip(export, nic) for nic in nics]
 
-    def floating_ips(self, export: Export[Aws], node: Node) -> list[Any]:
+    def floating_ips(self, export: AwsExport, node: Node) -> list[Any]:
         if not (wanted := node.settings.floating_ip):
             return []
         own = Address(node.key, "floating_ip")
@@ -49,8 +59,8 @@ class AwsBridge(Bridge[Aws]):
             return [Attr(Address(node.key, "server"), "public_ip")]
         return [wanted.address or Attr(own, "public_ip")]
 
-    def balancer_address(self, export: Export[Aws], name: str) -> Any:
-        wanted = export.cloud.fleet.load_balancers[name].floating_ip
+    def balancer_address(self, export: AwsExport, name: str) -> Any:
+        wanted = export.view.fleet.load_balancers[name].floating_ip
         return (wanted and wanted.address) or Attr(Address("", "load_balancer", name), "dns_name")
 
     def listener_port(self, listener: Address) -> Any:
@@ -60,8 +70,8 @@ class AwsBridge(Bridge[Aws]):
         arn = str(servers[0].values.get("arn")).split(":")
         return {"region": servers[0].values.get("region") or (arn[3] if arn[3:] else None)}
 
-    async def survey(self, cloud: Aws, state: TerraformState) -> Discovery:
-        return await survey.survey(cloud, state)
+    async def discover(self, client: Client, view: AwsView, state: TerraformState) -> Discovery:
+        return await discovery.discover(client, view, state)
 
 
 BRIDGE = AwsBridge()

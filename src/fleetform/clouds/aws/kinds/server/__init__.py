@@ -1,89 +1,113 @@
-"""The calls for instances."""
+"""EC2 instances: the calls that launch, change and terminate them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import count
-from typing import TYPE_CHECKING
 
-from fleetform.clouds.aws import instance
-from fleetform.clouds.aws.api import Doc
-from fleetform.clouds.aws.instance import Instance, disks, interfaces, root_volume_id
-from fleetform.clouds.aws.kind import Ec2Kind
-from fleetform.clouds.aws.launch import launch, metadata_options, profile_of
-from fleetform.clouds.aws.volume import ELASTIC, UNMOUNTED, shows
+from fleetform.clouds import passthrough
+from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, Catalog, ref
+from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.kinds.base import Ec2Kind
+from fleetform.clouds.aws.kinds.nic import Nics
+from fleetform.clouds.aws.kinds.server.instance import (
+    ENDED,
+    Instance,
+    disks,
+    interfaces,
+    parse_instance,
+    root_volume_id,
+)
+from fleetform.clouds.aws.kinds.server.launch import launch, profile_of
+from fleetform.clouds.aws.kinds.server.mapping import MAPPING
+from fleetform.clouds.aws.kinds.volume import UNMOUNTED, Volumes
+from fleetform.clouds.aws.tags import split
 from fleetform.clouds.shared import copied, kept_twin
 from fleetform.engine.calls import CloudError, Failure
-from fleetform.engine.cloud import Update
+from fleetform.engine.kind import Update
+from fleetform.engine.listing import Doc
+from fleetform.engine.run import Run
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
 from fleetform.model.resource import Observed, State
 from fleetform.model.values import item_digest
-
-if TYPE_CHECKING:
-    from fleetform.clouds.aws.cloud import Aws
+from fleetform.spec.fleet import Fleet
 
 STATES = {"running": State.READY, "stopped": State.READY, "shutting-down": State.GOING}
 
 
 class Servers(Ec2Kind[Instance]):
-    name = "server"
+    name, resource = "server", Instance
     action, key = "ec2:DescribeInstances", "Reservations"
     id_key, id_filter = "InstanceId", "instance-id"
+    terraform = MAPPING
 
-    def __init__(self, cloud: "Aws") -> None:
-        super().__init__(cloud)
-        self.ended: set[str] = set()
+    def __init__(self, run: Run[Client, Catalog]) -> None:
+        super().__init__(run)
+        listed = run.listing.docs(self.name).items()
+        self._ended = {id_ for id_, doc in listed if doc["State"]["Name"] == "terminated"}
+        self._ended.update(run.deletions)
         # A launch that fails just ends. Only for these does that mean failure, not absence.
         self._launching: set[str] = set()
 
-    def mark_of(self, doc: Doc) -> Mark | None:
-        if doc["State"]["Name"] == "terminated":
-            self.ended.add(doc["InstanceId"])
-            if doc["InstanceId"] not in self._launching:
-                return None
-        return super().mark_of(doc)
+    @classmethod
+    def mark_of(cls, doc: Doc) -> Mark | None:
+        return None if doc["State"]["Name"] == "terminated" else super().mark_of(doc)
 
-    async def complete(self, docs: list[Doc]) -> None:
+    @classmethod
+    async def complete(cls, client: Client, fleet: Fleet, ours: list[tuple[Doc, Mark]]) -> None:
         """Read the root volumes that the file says something about, and no others."""
+        nodes = {key for key, node in fleet.nodes().items() if node.settings.boot_volume}
         roots = {
             id_: doc
-            for doc in docs
-            if self.cloud.addresses[doc["InstanceId"]].node in self.cloud.catalog.with_boot_volume
-            and (id_ := root_volume_id(doc))
+            for doc, mark in ours
+            if mark.address.node in nodes and (id_ := root_volume_id(doc))
         }
-        for volume in await self.cloud.volumes.where("volume-id", roots):
+        for volume in await Volumes.by_id(client, roots):
             roots[volume["VolumeId"]]["RootVolume"] = volume
         # Without its root volume, an instance would seem to need another.
         for id_, doc in roots.items():
             if "RootVolume" not in doc and STATES.get(doc["State"]["Name"]) is State.READY:
-                reply = await self.api.read("ec2:DescribeVolumes", VolumeIds=[id_])
+                reply = await client.read("ec2:DescribeVolumes", VolumeIds=[id_])
                 doc["RootVolume"] = reply["Volumes"][0]
 
-    def read(self, doc: Doc, mark: Mark) -> Observed[Instance]:
-        status = doc["State"]["Name"]
-        failed = doc["InstanceId"] in self._launching and status in ("shutting-down", "terminated")
-        resource = instance.read(self.cloud, doc, mark)
-        return self.found(
-            resource,
+    @classmethod
+    def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Instance]:
+        instance, status = parse_instance(view, doc, mark), doc["State"]["Name"]
+        return cls.observed(
+            instance,
             doc,
             mark,
-            state=State.FAILED if failed else STATES.get(status, State.BUSY),
+            state=STATES.get(status, State.BUSY),
             status=status,
-            fault=doc.get("StateReason", {}).get("Message", "") if failed else "",
             created=doc.get("LaunchTime", ""),
-            attached=bool(resource.nics),
+            attached=bool(instance.nics),
         )
 
-    def check_removal(self, change: Change) -> Iterator[Problem]:
+    def read(self, docs: Iterable[Doc]) -> list[Observed[Instance]]:
+        docs = list(docs)
+        read = {found.id: found for found in super().read(docs)}
+        for doc in docs:
+            has_failed = doc["InstanceId"] in self._launching and doc["State"]["Name"] in ENDED
+            if has_failed and (mark := split(doc)[0]):
+                found, fault = (
+                    self.parse(doc, mark, self.run),
+                    doc.get("StateReason", {}).get("Message", ""),
+                )
+                read[found.id] = replace(found, state=State.FAILED, fault=fault)
+        return list(read.values())
+
+    @classmethod
+    def check_removal(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
         """We launch only on the node's interface, which one instance at a time can have."""
-        found, kept = change.found, kept_twin(self.cloud, change)
+        found, kept = change.found, kept_twin(snapshot, change)
         if found and kept and not found.attached:
             yield copied(change.address, (found.id, kept.id), "fleetform: tags")
 
     async def create(self, desired: Instance, mark: Mark) -> Observed[Instance]:
         if desired.ephemeral_ip:
-            await self._assign_public_ip(self.cloud.id_of(desired.nics[0]), True)
-        id_ = await launch(self.cloud, desired, mark)
+            await self._assign_public_ip(self.run.id_of(desired.nics[0]), True)
+        id_ = await launch(self.run, desired, mark, self._ended)
         self._launching.add(id_)
         try:
             return await self.settled(id_)
@@ -94,16 +118,10 @@ class Servers(Ec2Kind[Instance]):
         desired, found, diffs = update.desired, update.found, update.diffs
         id_, doc = found.id, found.raw
         await self._change_tags(update)
-        if diffs.keys() & {"imds_tokens", "imds_hop_limit"}:
-            action = "ec2:ModifyInstanceMetadataOptions"
-            await self.api.write(action, InstanceId=id_, **metadata_options(desired))
+        await self._change_attributes(update)
         if "instance_profile" in diffs:
             await self._change_profile(found, desired)
-        if any(f"root_{name}" in diffs for name in ELASTIC):
-            await self.cloud.volumes.modify(root_volume_id(doc) or "", desired, diffs, "root_")
-            await self._until(
-                id_, lambda now: shows(now, diffs, "root_"), "show its new root volume"
-            )
+        await self._change_root(update)
 
         # A stop comes first, as a volume may not let go of a running guest.
         running = found.resource.running
@@ -123,10 +141,32 @@ class Servers(Ec2Kind[Instance]):
             if "flavor" in diffs and now.resource.flavor != desired.flavor:
                 raise CloudError(f"it came back as {now.resource.flavor}, not as {desired.flavor}")
 
+    async def _change_attributes(self, update: Update[Instance]) -> None:
+        """Carry out the changes to pass-through fields."""
+        id_, wanted = update.found.id, passthrough.to_request(update.desired)
+        for key in passthrough.to_request(update.desired, update.diffs):
+            if key == "MetadataOptions":
+                action, change = "ec2:ModifyInstanceMetadataOptions", wanted[key]
+            else:
+                action, change = "ec2:ModifyInstanceAttribute", {key: {"Value": wanted[key]}}
+            await self.client.write(action, InstanceId=id_, **change)
+
+    async def _change_root(self, update: Update[Instance]) -> None:
+        changed = [name.removeprefix("root_") for name in update.diffs if name.startswith("root_")]
+        if wanted := passthrough.to_request(root := update.desired.root(), changed):
+            await self.run.get(Volumes).modify(
+                root_volume_id(update.found.raw) or "", root, changed
+            )
+            await self._until(
+                update.found.id,
+                lambda now: passthrough.to_request(now.root(), changed) == wanted,
+                "show its new root volume",
+            )
+
     async def _resize(self, id_: str, flavor: str, *, restart: bool) -> None:
         action = "ec2:ModifyInstanceAttribute"
         try:
-            await self.api.write(action, InstanceId=id_, InstanceType={"Value": flavor})
+            await self.client.write(action, InstanceId=id_, InstanceType={"Value": flavor})
         except CloudError as error:
             if restart and error.failure is Failure.FINAL:  # A refusal must not leave it down.
                 await self._power(id_, on=True)
@@ -143,25 +183,27 @@ class Servers(Ec2Kind[Instance]):
 
     async def _change_profile(self, found: Observed[Instance], desired: Instance) -> None:
         action, key = "ec2:DescribeIamInstanceProfileAssociations", "IamInstanceProfileAssociations"
-        listed = await self.api.where(action, key, "instance-id", [found.id])
+        listed = await self.client.where(action, key, "instance-id", [found.id])
         old = next((a["AssociationId"] for a in listed if a["State"].startswith("assoc")), None)
         new = profile_of(desired)
         if old and new and found.resource.running:
             action = "ec2:ReplaceIamInstanceProfileAssociation"
-            await self.api.create(action, AssociationId=old, IamInstanceProfile=new)
+            await self.client.create(action, AssociationId=old, IamInstanceProfile=new)
         else:
             if old:
-                await self.api.remove("ec2:DisassociateIamInstanceProfile", AssociationId=old)
+                await self.client.remove("ec2:DisassociateIamInstanceProfile", AssociationId=old)
             if new:
                 action = "ec2:AssociateIamInstanceProfile"
-                await self.api.create(action, InstanceId=found.id, IamInstanceProfile=new)
+                await self.client.create(action, InstanceId=found.id, IamInstanceProfile=new)
 
     async def _assign_public_ip(self, nic: str, wanted: bool) -> None:
         # A launch can ask for one only on an interface that it makes itself.
-        await self.cloud.nics.modify(nic, AssociatePublicIpAddress=wanted)
+        await self.run.get(Nics).modify(nic, AssociatePublicIpAddress=wanted)
 
     async def _power(self, id_: str, *, on: bool) -> Observed[Instance]:
-        await self.api.write("ec2:StartInstances" if on else "ec2:StopInstances", InstanceIds=[id_])
+        await self.client.write(
+            "ec2:StartInstances" if on else "ec2:StopInstances", InstanceIds=[id_]
+        )
         goal = "running" if on else "stopped"
         return await self.wait(id_, lambda found: found.status == goal, f"be {goal}")
 
@@ -169,34 +211,37 @@ class Servers(Ec2Kind[Instance]):
         await self.wait(id_, lambda found: holds(found.resource), what)
 
     async def _detach(self, update: Update[Instance]) -> None:
-        id_, now, ref = update.found.id, update.found.resource, self.cloud.ref
+        id_, now = update.found.id, update.found.resource
         if "hot_nics" in update.diffs:
             for nic in interfaces(update.found.raw):
-                if ref(nic["NetworkInterfaceId"]) in now.hot_nics - update.desired.hot_nics:
-                    await self.cloud.nics.detach(nic["NetworkInterfaceId"], nic["Attachment"])
+                if (
+                    ref(self.run, nic["NetworkInterfaceId"])
+                    in now.hot_nics - update.desired.hot_nics
+                ):
+                    await self.run.get(Nics).detach(nic["NetworkInterfaceId"], nic["Attachment"])
         if diff := update.diffs.get("volumes"):
             leaving = {key: name for key, name in now.volumes.items() if diff.new.get(key) != name}
             for device in leaving.values():
-                await self.cloud.volumes.detach(disks(update.found.raw)[device]["VolumeId"], id_)
+                await self.run.get(Volumes).detach(disks(update.found.raw)[device]["VolumeId"], id_)
             if leaving:
                 await self._until(id_, lambda each: not leaving.keys() & each.volumes, UNMOUNTED)
 
     async def _attach(self, update: Update[Instance]) -> None:
         """These requests are not repeated blindly: a second would fail on the first one's work."""
-        id_, now, cloud = update.found.id, update.found.resource, self.cloud
+        id_, now = update.found.id, update.found.resource
         nics = update.desired.hot_nics - now.hot_nics if "hot_nics" in update.diffs else set()
         used = {nic["Attachment"]["DeviceIndex"] for nic in interfaces(update.found.raw)}
         free = (index for index in count(1) if index not in used)
-        for nic in sorted(nics, key=list(cloud.catalog.hotplug).index):
-            action, nic_id = "ec2:AttachNetworkInterface", cloud.id_of(nic)
-            await self.api.create(
+        for nic in sorted(nics, key=update.desired.nic_order.index):
+            action, nic_id = "ec2:AttachNetworkInterface", self.run.id_of(nic)
+            await self.client.create(
                 action, InstanceId=id_, NetworkInterfaceId=nic_id, DeviceIndex=next(free)
             )
         wanted = update.diffs["volumes"].new if "volumes" in update.diffs else {}
-        volumes = {ref: device for ref, device in wanted.items() if now.volumes.get(ref) != device}
-        for ref, device in volumes.items():
-            action, volume = "ec2:AttachVolume", cloud.id_of(ref)
-            await self.api.create(action, InstanceId=id_, VolumeId=volume, Device=device)
+        volumes = {key: device for key, device in wanted.items() if now.volumes.get(key) != device}
+        for key, device in volumes.items():
+            action, volume = "ec2:AttachVolume", self.run.id_of(key)
+            await self.client.create(action, InstanceId=id_, VolumeId=volume, Device=device)
 
         def attached(found: Observed[Instance]) -> bool:
             has = found.resource
@@ -211,30 +256,29 @@ class Servers(Ec2Kind[Instance]):
         now = await self.current(found.id) or found
         if now.state is not State.GOING:
             await self._spare_parts(now)
-            await self.api.remove("ec2:TerminateInstances", InstanceIds=[found.id])
+            await self.client.remove("ec2:TerminateInstances", InstanceIds=[found.id])
         await self.gone(found.id)
-        self.ended.add(found.id)
 
     async def _spare_parts(self, found: Observed[Instance]) -> None:
         """An instance that others launched may be set to take its node's parts along."""
-        doc, ours = found.raw, self.cloud.addresses
+        doc = found.raw
         for nic in interfaces(doc):
             attachment = nic["Attachment"]
-            if attachment.get("DeleteOnTermination") and nic["NetworkInterfaceId"] in ours:
+            if attachment.get("DeleteOnTermination") and self.is_ours(nic["NetworkInterfaceId"]):
                 stay = {"AttachmentId": attachment["AttachmentId"], "DeleteOnTermination": False}
-                await self.cloud.nics.modify(nic["NetworkInterfaceId"], Attachment=stay)
+                await self.run.get(Nics).modify(nic["NetworkInterfaceId"], Attachment=stay)
         # Only the mark knows the borrowed volumes of a node that has left the file.
-        named, noted = self.cloud.catalog.volumes, found.mark.notes.get("volumes", "")
+        named, noted = self.run.catalog.volumes, found.mark.notes.get("volumes", "")
         mappings = [
             {"DeviceName": device, "Ebs": {"DeleteOnTermination": False}}
             for device, ebs in disks(doc).items()
             if ebs.get("DeleteOnTermination")
             and (
-                (id_ := ebs["VolumeId"]) in ours
+                self.is_ours(id_ := ebs["VolumeId"])
                 or id_ in named
-                or item_digest(id_, self.cloud.owner.salt) in noted
+                or item_digest(id_, self.run.owner.salt) in noted
             )
         ]
         if mappings:
             action = "ec2:ModifyInstanceAttribute"
-            await self.api.write(action, InstanceId=found.id, BlockDeviceMappings=mappings)
+            await self.client.write(action, InstanceId=found.id, BlockDeviceMappings=mappings)

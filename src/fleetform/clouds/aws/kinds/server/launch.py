@@ -1,43 +1,45 @@
-"""Starting an instance exactly once, even across a crash."""
+"""Launches an instance exactly once, even across a crash."""
 
+from collections.abc import Collection
 from itertools import count
-from typing import TYPE_CHECKING
 
-from fleetform.clouds.aws.api import Doc, present
-from fleetform.clouds.aws.instance import Instance
+from fleetform.clouds import passthrough
+from fleetform.clouds.aws.catalog import Catalog
+from fleetform.clouds.aws.client import Client, present
+from fleetform.clouds.aws.kinds.server.instance import ENDED, Instance
 from fleetform.clouds.aws.tags import specification
 from fleetform.engine.calls import CloudError
+from fleetform.engine.listing import Doc
+from fleetform.engine.run import Run
 from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import Mark
 from fleetform.model.values import digest
 
-if TYPE_CHECKING:
-    from fleetform.clouds.aws.cloud import Aws
-
-ENDED = ("shutting-down", "terminated")
 SPENT = ("IdempotentInstanceTerminated", "IdempotentParameterMismatch")
 MOST_TOKENS = 500
 
 
-async def launch(cloud: "Aws", desired: Instance, mark: Mark) -> str:
+async def launch(
+    run: Run[Client, Catalog], desired: Instance, mark: Mark, ended: Collection[str]
+) -> str:
     """Send the request under a token that any run can work out from the request itself.
 
     While the instance of a token lives, EC2 answers with that instance. Once it has ended, the
     token is spent, and we count on to the next: so a replacement gets a new one.
     """
-    request = _request(cloud, desired, mark)
+    request = _request(run, desired, mark)
     # Peers' addresses may differ after a crash, and the mark has the user data's digest anyway.
     stable = {key: value for key, value in request.items() if key != "UserData"}
     for number in count():
-        token = digest([stable, number], cloud.owner.salt, 40)
+        token = digest([stable, number], run.owner.salt, 40)
         try:
-            reply = await cloud.api.create("ec2:RunInstances", ClientToken=token, **request)
+            reply = await run.client.create("ec2:RunInstances", ClientToken=token, **request)
         except CloudError as error:
             if error.code not in SPENT or number == MOST_TOKENS:
                 raise
             continue
         [doc] = reply["Instances"]
-        if doc["State"]["Name"] not in ENDED and doc["InstanceId"] not in cloud.servers.ended:
+        if doc["State"]["Name"] not in ENDED and doc["InstanceId"] not in ended:
             return str(doc["InstanceId"])
         if number == MOST_TOKENS:
             break
@@ -50,11 +52,7 @@ def profile_of(desired: Instance) -> Doc | None:
     return {"Name": desired.instance_profile} if desired.instance_profile else None
 
 
-def metadata_options(desired: Instance) -> Doc:
-    return present(HttpTokens=desired.imds_tokens, HttpPutResponseHopLimit=desired.imds_hop_limit)
-
-
-def _request(cloud: "Aws", desired: Instance, mark: Mark) -> Doc:
+def _request(run: Run[Client, Catalog], desired: Instance, mark: Mark) -> Doc:
     group = desired.server_group
     return present(
         MinCount=1,
@@ -63,21 +61,21 @@ def _request(cloud: "Aws", desired: Instance, mark: Mark) -> Doc:
         InstanceType=desired.flavor.id,
         KeyName=desired.key_pair.id if isinstance(desired.key_pair, Lookup) else None,
         NetworkInterfaces=[
-            {"DeviceIndex": index, "NetworkInterfaceId": cloud.id_of(nic)}
+            {"DeviceIndex": index, "NetworkInterfaceId": run.id_of(nic)}
             for index, nic in enumerate(desired.nics)
         ],
         Placement=present(
             AvailabilityZone=desired.zone,
-            GroupName=cloud.live[group].raw["GroupName"] if isinstance(group, Address) else None,
+            GroupName=run.live[group].raw["GroupName"] if isinstance(group, Address) else None,
         ),
-        BlockDeviceMappings=_root(desired, cloud.catalog.images[desired.image.id]),
+        BlockDeviceMappings=_root(desired, run.catalog.images[desired.image.id]),
         IamInstanceProfile=profile_of(desired),
-        MetadataOptions=metadata_options(desired),
         InstanceMarketOptions={"MarketType": "spot"} if desired.spot else None,
-        UserData=cloud.nodes[desired.address.node].user_data(cloud.peers) or None,
+        UserData=run.user_data(desired) or None,
         TagSpecifications=specification(
             "instance", mark, {"Name": desired.name, **desired.metadata}
         ),
+        **passthrough.to_request(desired),
     )
 
 

@@ -1,16 +1,13 @@
-"""Where each node is: its zone, and the subnet of each NIC."""
+"""Works out where each node is: its zone, and the subnet of each NIC."""
 
 import ipaddress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from fleetform.clouds.aws.catalog import settings_of
+from fleetform.clouds.aws.catalog import AwsSnapshot
+from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.shared import failed
 from fleetform.model.address import Address, Lookup
 from fleetform.spec.node import Node
-
-if TYPE_CHECKING:
-    from fleetform.clouds.aws.cloud import Aws
 
 
 @dataclass(frozen=True)
@@ -19,16 +16,16 @@ class Site:
     subnets: dict[str, Lookup]  # By the NIC's key.
 
 
-def site_of(cloud: "Aws", node: Node) -> Site:
-    zone, subnets = node.zone or _zone(cloud, node), {}
-    server = cloud.live.get(Address(node.key, "server"))
-    if server and "zone" in node.settings.ignore_changes:
-        zone = server.resource.zone  # Or its interfaces would move, and take it along.
+def site_of(snapshot: AwsSnapshot, node: Node) -> Site:
+    zone, subnets = node.zone or _zone(snapshot, node), {}
+    if snapshot.topology.keeps(node, "zone"):
+        # Or its interfaces would move, and take it along.
+        zone = snapshot.live[Address(node.key, "server")].resource.zone
     for index, nic in enumerate(settings_of(node).nics):
         at = node.locate("nics", index, "subnet")
-        subnet = cloud.catalog.subnet(nic.subnet or "", nic.network, zone, at)
+        subnet = snapshot.catalog.subnet(nic.subnet or "", nic.network, zone, at)
         if nic.ip and subnet.id:
-            block = ipaddress.ip_network(cloud.catalog.subnets[subnet.id]["CidrBlock"])
+            block = ipaddress.ip_network(snapshot.catalog.subnets[subnet.id]["CidrBlock"])
             if not 4 <= int(ipaddress.ip_address(nic.ip)) - int(block[0]) < block.num_addresses - 1:
                 subnet = failed(
                     subnet.name,
@@ -41,18 +38,18 @@ def site_of(cloud: "Aws", node: Node) -> Site:
     return Site(zone, subnets)
 
 
-def _zone(cloud: "Aws", node: Node) -> str:
+def _zone(snapshot: AwsSnapshot, node: Node) -> str:
     """Of the zones that have all of its subnets: the one that it is in, or else the first."""
     settings = settings_of(node)
     offered = [
         [
             doc["AvailabilityZone"]
-            for doc in cloud.catalog.subnets_called(nic.subnet or "", nic.network)
+            for doc in snapshot.catalog.subnets_called(nic.subnet or "", nic.network)
             if not nic.ip or ipaddress.ip_address(nic.ip) in ipaddress.ip_network(doc["CidrBlock"])
         ]
         or [
             d["AvailabilityZone"]
-            for d in cloud.catalog.subnets_called(nic.subnet or "", nic.network)
+            for d in snapshot.catalog.subnets_called(nic.subnet or "", nic.network)
         ]
         for nic in settings.nics
     ]
@@ -60,7 +57,7 @@ def _zone(cloud: "Aws", node: Node) -> str:
     parts = [Address(node.key, "server")]
     parts += [Address(node.key, "volume", name) for name in settings.volumes]
     parts += [Address(node.key, "nic", nic.key) for nic in settings.nics]
-    docs = [cloud.live[part].raw for part in parts if part in cloud.live]
-    docs += [cloud.catalog.volumes.get(each.id or "", {}) for each in settings.volumes.values()]
+    docs = [snapshot.live[part].raw for part in parts if part in snapshot.live]
+    docs += [snapshot.catalog.volumes.get(each.id or "", {}) for each in settings.volumes.values()]
     homes = (doc.get("Placement", doc).get("AvailabilityZone") for doc in docs)
     return str(next((zone for zone in homes if zone in possible), [*possible, *offered[0], ""][0]))

@@ -1,15 +1,28 @@
 """Network interfaces. Each is made before its server, and keeps the address through a rebuild."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fleetform.clouds.aws.api import Doc
-from fleetform.clouds.aws.kind import Ec2Kind
+from fleetform.clouds import passthrough
+from fleetform.clouds.aws.catalog import AwsView, ref
+from fleetform.clouds.aws.data_sources import (
+    AwsExport,
+    fixed_ip,
+    foreign_tags,
+    group_ids,
+    is_inline,
+    name_tag,
+    subnet_id,
+)
+from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.tags import specification, tags_of
+from fleetform.clouds.terraform import Body, Pinned, TerraformMapping
 from fleetform.engine.calls import CloudError
-from fleetform.engine.cloud import Update
+from fleetform.engine.kind import Update
+from fleetform.engine.listing import Doc
 from fleetform.model.address import Lookup, Ref
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Observed, Resource, State, noted, replaces, updates
+from fleetform.model.resource import Observed, Resource, State, noted, replaces, rules, updates
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,12 +32,15 @@ class Nic(Resource):
     subnet: Lookup = replaces(setting="nics")
     ip: str | None = replaces(None, setting="nics")
     name: str = updates("", shared=True, setting="nics")
-    description: str = updates("", shared=True, setting="nics")
+    description: str = updates("", shared=True, setting="nics", terraform="description")
     security_groups: frozenset[Ref] = updates(shared=True, setting="security_groups")
     hotplug: bool = noted(False)
 
     def claims(self) -> tuple[str, ...]:
         return (ip_claim(self.ip, self.subnet.id),) if self.ip else ()
+
+    def shown_to_peers(self) -> bool:
+        return True
 
 
 def ip_claim(ip: str, subnet_id: str) -> str:
@@ -36,41 +52,71 @@ def instance_of(doc: Doc) -> str:
     return "" if attachment.get("Status") == "detached" else attachment.get("InstanceId", "")
 
 
+def _arguments(export: AwsExport, nic: Nic) -> Body | None:
+    if is_inline(export, nic.address):
+        return None
+    ip = fixed_ip(export, nic.address)
+
+    def further(found: Observed[Nic]) -> bool:
+        return len(found.raw.get("PrivateIpAddresses", ())) > 1
+
+    several = export.pin(nic.address, "several", further)
+    return {
+        "subnet_id": subnet_id(export, nic.subnet),
+        "private_ips": Pinned([ip]) if ip and not several else None,
+        "security_groups": group_ids(export, nic, export.view.catalog.vpc_of(nic.subnet)),
+        "tags": name_tag(export, nic, nic.name),
+    }
+
+
+def _differs(export: AwsExport, found: Observed[Nic]) -> Iterator[str]:
+    yield from foreign_tags(export, found)
+    if found.resource.description != export.desired[found.address].description:
+        yield "description"
+    if found.raw.get("SourceDestCheck") is False:
+        yield "source_dest_check"
+
+
 class Nics(Ec2Kind[Nic]):
-    name = "nic"
+    name, resource = "nic", Nic
     action, key = "ec2:DescribeNetworkInterfaces", "NetworkInterfaces"
     id_key, id_filter = "NetworkInterfaceId", "network-interface-id"
+    terraform = TerraformMapping("aws_network_interface", rest=_arguments, differs=_differs)
 
-    def read(self, doc: Doc, mark: Mark) -> Observed[Nic]:
+    @classmethod
+    def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Nic]:
         nic = Nic(
             address=mark.address,
-            subnet=self.cloud.catalog.subnet_by_id(doc["SubnetId"]),
+            subnet=view.catalog.subnet_by_id(doc["SubnetId"]),
             ip=doc.get("PrivateIpAddress"),
             name=tags_of(doc).get("Name", ""),
             description=doc.get("Description", ""),
-            security_groups=frozenset(self.cloud.ref(g["GroupId"]) for g in doc.get("Groups", [])),
+            security_groups=frozenset(ref(view, g["GroupId"]) for g in doc.get("Groups", [])),
             hotplug="hotplug" in mark.notes,
+            **passthrough.from_document(Nic, doc),
         )
         state = State.BUSY if doc["Status"] == "pending" else State.READY
         attached = bool(instance_of(doc))
-        return self.found(nic, doc, mark, state=state, status=doc["Status"], attached=attached)
+        return cls.observed(nic, doc, mark, state=state, status=doc["Status"], attached=attached)
 
     async def create(self, desired: Nic, mark: Mark) -> Observed[Nic]:
         tags = specification(
             "network-interface", mark, {"Name": desired.name} if desired.name else {}
         )
+        # What can change in place follows as an update: a create takes few attributes.
+        fixed = [name for name, rule in rules(Nic).items() if rule.replaces]
         reply = await self.create_once(
             "ec2:CreateNetworkInterface",
             desired.address,
             SubnetId=desired.subnet.id,
             PrivateIpAddress=desired.ip,
             Description=desired.description or None,
-            Groups=sorted(map(self.cloud.id_of, desired.security_groups)),
+            Groups=sorted(map(self.run.id_of, desired.security_groups)),
             TagSpecifications=tags,
+            **passthrough.to_request(desired, fixed),
         )
         doc = reply["NetworkInterface"] | {"TagSet": tags[0]["Tags"]}
-        self.among([doc])
-        return self.read(doc, mark)
+        return self.read([doc])[0]
 
     async def change(self, update: Update[Nic]) -> None:
         id_, diffs = update.found.id, update.diffs
@@ -81,22 +127,24 @@ class Nics(Ec2Kind[Nic]):
         if diff := diffs.get("description"):
             await self.modify(id_, Description={"Value": diff.new})
         if diff := diffs.get("security_groups"):
-            await self.modify(id_, Groups=sorted(map(self.cloud.id_of, diff.new)))
+            await self.modify(id_, Groups=sorted(map(self.run.id_of, diff.new)))
+        for key, value in passthrough.to_request(update.desired, diffs).items():
+            await self.modify(id_, **{key: {"Value": value}})
 
     async def modify(self, id_: str, **attribute: object) -> None:
         action = "ec2:ModifyNetworkInterfaceAttribute"
-        await self.api.write(action, NetworkInterfaceId=id_, **attribute)
+        await self.client.write(action, NetworkInterfaceId=id_, **attribute)
 
     async def detach(self, id_: str, attachment: Doc) -> None:
         action = "ec2:DetachNetworkInterface"
-        await self.api.remove(action, AttachmentId=attachment["AttachmentId"])
+        await self.client.remove(action, AttachmentId=attachment["AttachmentId"])
         await self.wait(id_, lambda found: not found.attached, "be detached")
 
     async def delete(self, found: Observed[Nic]) -> None:
         # What the plan saw attached has mostly been let go since.
         doc = (found.attached and (await self.current(found.id) or found).raw) or found.raw
         if (instance := instance_of(doc)) and doc["Attachment"]["DeviceIndex"]:
-            if instance not in self.cloud.addresses:
+            if not self.is_ours(instance):
                 raise CloudError(f"{found.id} is attached to {instance}, which is not ours")
             await self.detach(found.id, doc["Attachment"])
-        await self.api.remove("ec2:DeleteNetworkInterface", NetworkInterfaceId=found.id)
+        await self.client.remove("ec2:DeleteNetworkInterface", NetworkInterfaceId=found.id)

@@ -1,4 +1,4 @@
-"""Calls to AWS by the action's name, such as "ec2:RunInstances"."""
+"""Sends requests to AWS by the action's name, such as "ec2:RunInstances"."""
 
 import asyncio
 import time
@@ -9,12 +9,11 @@ from botocore import xform_name  # type: ignore[import-untyped]
 from botocore.exceptions import BotoCoreError, ClientError  # type: ignore[import-untyped]
 from botocore.parsers import ResponseParserError  # type: ignore[import-untyped]
 
-from fleetform.clouds.aws.errors import translated
-from fleetform.clouds.aws.session import Session
+from fleetform.clouds.aws.client.errors import translated
+from fleetform.clouds.aws.client.session import Session
 from fleetform.clouds.shared import together
-from fleetform.engine.calls import Calls, CloudError, Failure
-
-Doc = dict[str, Any]
+from fleetform.engine.calls import Calls, CloudError, Failure, ignore_missing
+from fleetform.engine.listing import Doc
 
 FILTER_VALUES = 200
 # Given a page size, DescribeImages walks through every public image, page by empty page.
@@ -32,9 +31,21 @@ BUSY = {
 }
 
 
-class Api:
+class Client:
     def __init__(self, session: Session, calls: Calls) -> None:
         self.session, self.calls = session, calls
+        self._identity: Doc = {}
+
+    async def identity(self) -> Doc:
+        """Return whose the credentials are."""
+        self._identity = self._identity or await self.read("sts:GetCallerIdentity")
+        return self._identity
+
+    async def optional(self, action: str, **params: Any) -> Doc:
+        """Read about something that may have been deleted since it was listed."""
+        with ignore_missing():
+            return await self.read(action, **params)
+        return {}
 
     async def read(self, action: str, *, urgent: bool = False, **params: Any) -> Doc:
         return await self.calls.read(self.request(action, params), urgent=urgent)

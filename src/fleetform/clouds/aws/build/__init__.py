@@ -1,0 +1,58 @@
+"""Translates the topology into the desired resources. Makes no request."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from fleetform.clouds.aws.build.balancers import Balancing
+from fleetform.clouds.aws.build.firewall import Access
+from fleetform.clouds.aws.build.nodes import NodeBuilder
+from fleetform.clouds.aws.build.sites import site_of
+from fleetform.clouds.aws.catalog import AwsSnapshot
+from fleetform.clouds.aws.kinds.server.instance import Instance
+from fleetform.clouds.aws.kinds.server_group import Placement
+from fleetform.model.address import Address
+from fleetform.model.problems import FleetError, Problem
+from fleetform.model.resource import Resource
+from fleetform.spec.node import Node
+
+SPREAD_LIMIT = 7
+
+
+def build(snapshot: AwsSnapshot) -> list[Resource]:
+    nodes, problems = snapshot.topology.nodes, list[Problem]()
+    sites = {key: site_of(snapshot, node) for key, node in nodes.items()}
+    access = Access(snapshot, sites)
+    # Balancers come first, as they add to the security groups that interfaces join.
+    balancing = []
+    for name in snapshot.fleet.load_balancers:
+        try:
+            balancing.append(Balancing(snapshot, name, sites, access))
+        except FleetError as error:
+            problems += error.problems
+    builders = [NodeBuilder(snapshot, node, sites[key], problems) for key, node in nodes.items()]
+    network = [part for builder in builders for part in builder.network(access)]
+    machines = [part for builder in builders for part in builder.machine()]
+    groups = {
+        part.server_group: Placement(address=part.server_group)
+        for part in machines
+        if isinstance(part, Instance) and isinstance(part.server_group, Address)
+    }
+    problems += _crowded(machines, nodes)
+    if problems:
+        raise FleetError(*problems)
+    shared = (*access.security_groups(), *groups.values(), *(each.balancer for each in balancing))
+    return [*shared, *network, *machines, *(part for each in balancing for part in each.parts)]
+
+
+def _crowded(resources: list[Resource], nodes: Mapping[str, Node]) -> Iterator[Problem]:
+    spread: Counter[object] = Counter()
+    for each in resources:
+        if isinstance(each, Instance) and each.server_group and each.running:
+            spread[each.server_group, each.zone] += 1
+            if spread[each.server_group, each.zone] == SPREAD_LIMIT + 1:
+                yield Problem(
+                    f"Too many nodes to spread in {each.zone}",
+                    f"A spread placement group takes {SPREAD_LIMIT} running instances in a zone.",
+                    "Add zones to the group, or split it.",
+                    nodes[each.address.node].locate("server_group"),
+                )

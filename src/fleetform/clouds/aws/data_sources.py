@@ -1,0 +1,107 @@
+"""What the kinds' Terraform mappings share: data sources for what the fleet borrows, and tags."""
+
+import re
+from typing import Any
+
+from fleetform.clouds.aws.catalog import UNKNOWN, Catalog, subnets_key
+from fleetform.clouds.aws.settings import Image
+from fleetform.clouds.aws.tags import cloud_name, split
+from fleetform.clouds.terraform import Attr, Blocks, Data, Export, keys_of
+from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.resource import Observed
+
+AwsExport = Export[Catalog]
+
+
+def is_id(prefix: str, text: str) -> bool:
+    return bool(re.fullmatch(rf"{prefix}-[0-9a-f]{{8,17}}", text))
+
+
+def subnet_id(export: AwsExport, subnet: Lookup, attribute: str = "id") -> Any:
+    catalog, name = export.view.catalog, subnet.name
+    doc = catalog.subnets.get(subnet.id, {})
+    fields = ("SubnetId", "VpcId", "AvailabilityZone", "CidrBlock")
+    kin = (each for each in catalog.subnets_called(name, None) if each["VpcId"] == doc["VpcId"])
+    if known := [{k: each[k] for k in fields} for each in kin if is_id("subnet", each["SubnetId"])]:
+        export.keep(subnets_key(name), "docs", known)
+    if is_id("subnet", name):
+        return name if attribute == "id" else Data("aws_subnet", name, {"id": name}, attribute)
+    zone = doc.get("AvailabilityZone", UNKNOWN)
+    zone = None if zone.startswith(UNKNOWN) or doc.get("ZoneIsGuessed") else zone
+    vpc = doc["VpcId"] if is_id("vpc", doc.get("VpcId", "")) else None
+    where = {"vpc_id": vpc, "availability_zone": zone, "tags": {"Name": name}}
+    return Data("aws_subnet", "_".join(filter(None, (name, zone))), where, attribute)
+
+
+def vpc_id(export: AwsExport, vpc: str) -> Any:
+    if is_id("vpc", vpc):
+        return vpc
+    doc = next(each for each in export.view.catalog.subnets.values() if each["VpcId"] == vpc)
+    return subnet_id(export, Lookup(doc["SubnetId"], doc["Called"]), "vpc_id")
+
+
+def group_id(export: AwsExport, ref: Ref, vpc: str) -> Any:
+    if isinstance(ref, Address):
+        return Attr(ref)
+    if is_id("sg", name := str(ref)):
+        return name
+    return Data("aws_security_group", name, {"name": name, "vpc_id": vpc_id(export, vpc)})
+
+
+def group_ids(export: AwsExport, resource: Any, vpc: str) -> list[Any]:
+    """Terraform manages the set as a whole, so it must list what other software added."""
+    own = resource.security_groups
+
+    def added(found: Observed[Any]) -> list[str]:
+        return sorted(id_of(export, ref) for ref in found.resource.security_groups - own)
+
+    others = export.pin(resource.address, "security groups", added) or []
+    return [*(group_id(export, ref, vpc) for ref in sorted(own, key=str)), *others]
+
+
+def image_id(image: Image) -> Any:
+    if image.id:
+        return image.id
+    named = Blocks([{"name": "name", "values": [image.name]}])
+    where = {"most_recent": True, "owners": [image.owner], "filter": named}
+    return Data("aws_ami", image.name or "", where)
+
+
+def allocation_id(ip: Lookup) -> Data:
+    return Data("aws_eip", str(ip), {"public_ip": str(ip)})
+
+
+def is_inline(export: AwsExport, nic: Address) -> bool:
+    """EC2 gives an ephemeral public address only to an interface that the launch itself makes."""
+    return bool(export.desired[Address(nic.node, "server")].ephemeral_ip)
+
+
+def fixed_ip(export: AwsExport, nic: Address) -> Any:
+    wanted = export.desired[nic]
+    return wanted.ip or export.pin(nic, "ip", lambda found: found.resource.ip, wanted.subnet.name)
+
+
+def private_ip(export: AwsExport, nic: Address) -> Any:
+    if is_inline(export, nic):
+        return fixed_ip(export, nic) or Attr(Address(nic.node, "server"), "private_ip")
+    return Attr(nic, "private_ip")
+
+
+def id_of(export: AwsExport, ref: Ref) -> str:
+    return export.view.live[ref].id if isinstance(ref, Address) else ref.id
+
+
+def name_tag(export: AwsExport, resource: Any, usual: str) -> dict[str, str] | None:
+    held = export.pin(resource.address, "name", lambda f: [split(f.raw)[1].get("Name")], usual)
+    name = held[0] if held else usual
+    return {"Name": name} if name else None
+
+
+def foreign_tags(export: AwsExport, found: Observed[Any]) -> list[str]:
+    own = {"Name", *getattr(export.desired[found.address], "metadata", ())}
+    return keys_of("tags", (k for k in split(found.raw)[1] if k not in own and k[:4] != "aws:"))
+
+
+def pinned_name(export: AwsExport, resource: Any, field: str, length: int = 255) -> str:
+    usual = cloud_name(export.view, resource.address, length)
+    return str(export.pin(resource.address, field, lambda found: found.raw[field]) or usual)

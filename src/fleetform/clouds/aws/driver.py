@@ -1,0 +1,56 @@
+"""The AWS driver: joins the client, the kinds, the catalog and the builder for the engine."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from fleetform.clouds.aws import build, catalog, findings, outputs, quotas
+from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, Catalog
+from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.client.session import Session
+from fleetform.clouds.aws.kinds import KINDS
+from fleetform.clouds.aws.listing import list_all
+from fleetform.clouds.aws.locks import KeyPairLocks
+from fleetform.engine.calls import Calls
+from fleetform.engine.driver import Driver
+from fleetform.engine.listing import Doc, Listing, MutableListing
+from fleetform.engine.snapshot import Findings
+from fleetform.model.plan import Record
+from fleetform.model.reference import Reference
+from fleetform.spec.fleet import Fleet
+
+
+class AwsDriver(Driver[Client, Catalog]):
+    kinds = KINDS
+    locks: KeyPairLocks
+    build = staticmethod(build.build)
+    private_ips = staticmethod(outputs.private_ips)
+    node_outputs = staticmethod(outputs.node_outputs)
+    balancer_outputs = staticmethod(outputs.balancer_outputs)
+
+    def __init__(self, fleet: Fleet, calls: Calls, sandbox: str | None) -> None:
+        super().__init__(fleet, calls, sandbox)
+        self.client = Client(Session(fleet, calls.timing, sandbox), calls)
+        self.locks = KeyPairLocks(self.client, fleet.name)
+
+    def close(self) -> None:
+        self.client.session.close()
+
+    async def list_all(self, listing: MutableListing) -> Sequence[Record]:
+        return self.locks.among(await list_all(self.client, self.fleet, listing))
+
+    @staticmethod
+    def zone_of(server: Doc) -> str | None:
+        return str(server["Placement"]["AvailabilityZone"])
+
+    async def resolve(self, references: Sequence[Reference], listing: Listing) -> Catalog:
+        return await catalog.resolve(self.client, references, listing)
+
+    async def inspect(self, view: AwsView) -> Findings:
+        return await findings.inspect(self.client, view)
+
+    async def free_quota(
+        self, names: Collection[str], snapshot: AwsSnapshot
+    ) -> tuple[Mapping[str, int], list[str]]:
+        return await quotas.free_quota(self.client, snapshot, names)
+
+
+DRIVER = AwsDriver

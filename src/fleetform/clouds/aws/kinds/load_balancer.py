@@ -1,0 +1,180 @@
+"""Network Load Balancers."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, ref
+from fleetform.clouds.aws.client import Client, present
+from fleetform.clouds.aws.data_sources import (
+    AwsExport,
+    allocation_id,
+    foreign_tags,
+    group_ids,
+    pinned_name,
+    subnet_id,
+)
+from fleetform.clouds.aws.kinds.base import ElbKind
+from fleetform.clouds.aws.kinds.floating_ip import address_claim
+from fleetform.clouds.aws.kinds.listener import listeners_of
+from fleetform.clouds.aws.tags import cloud_name, tag_list
+from fleetform.clouds.terraform import Body, TerraformMapping, block
+from fleetform.engine.calls import CloudError
+from fleetform.engine.kind import Update
+from fleetform.engine.listing import Doc, Listing
+from fleetform.model.address import Lookup, Ref
+from fleetform.model.marks import Mark, to_tags
+from fleetform.model.plan import Change
+from fleetform.model.problems import Problem
+from fleetform.model.resource import Observed, Resource, State, replaces, updates
+from fleetform.spec.fleet import Fleet
+
+CROSS_ZONE = "load_balancing.cross_zone.enabled"
+STATES = {"provisioning": State.BUSY, "failed": State.FAILED}
+FOREIGN_FIX = "Delete those listeners, or move them to another balancer."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Balancer(Resource):
+    vpc: str = replaces()
+    public: bool = replaces(False)
+    ip: Lookup | str = replaces("")
+    subnets: frozenset[Lookup] = updates()
+    security_groups: frozenset[Ref] = updates(shared=True)
+    # Without it, a node's own port would answer in that node's zone alone.
+    cross_zone: bool = updates(True, terraform="enable_cross_zone_load_balancing")
+
+    def claims(self) -> tuple[str, ...]:
+        return (address_claim(str(self.ip)),) if self.ip else ()
+
+    def usage(self) -> dict[str, int]:
+        return {"load balancers": 1}
+
+    def shown_to_peers(self) -> bool:
+        return True
+
+
+def held_addresses(doc: Doc) -> list[Doc]:
+    zones = doc.get("AvailabilityZones", [])
+    return [
+        a for zone in zones for a in zone.get("LoadBalancerAddresses", []) if "AllocationId" in a
+    ]
+
+
+def _arguments(export: AwsExport, balancer: Balancer) -> Body:
+    ids = [subnet_id(export, each) for each in sorted(balancer.subnets, key=lambda each: each.id)]
+    ids = [each for index, each in enumerate(ids) if each not in ids[:index]]
+    held = allocation_id(balancer.ip) if isinstance(balancer.ip, Lookup) else None
+    return {
+        "name": pinned_name(export, balancer, "LoadBalancerName", 32),
+        "load_balancer_type": "network",
+        "internal": not balancer.public,
+        "subnets": None if held else ids,
+        "security_groups": group_ids(export, balancer, balancer.vpc),
+        "subnet_mapping": block(subnet_id=ids[0], allocation_id=held) if held else None,
+    }
+
+
+def _differs(export: AwsExport, found: Observed[Balancer]) -> Iterator[str]:
+    yield from foreign_tags(export, found)
+    # An endpoint that does not show it, such as moto, leaves the provider to assume a change.
+    if all(each["Key"] != "dns_record.client_routing_policy" for each in found.raw["Attributes"]):
+        yield from ("dns_record_client_routing_policy", "enable_zonal_shift")
+
+
+class Balancers(ElbKind[Balancer]):
+    name, resource, id_key = "load_balancer", Balancer, "LoadBalancerArn"
+    terraform = TerraformMapping("aws_lb", rest=_arguments, differs=_differs)
+
+    @classmethod
+    async def describe(
+        cls, client: Client, listing: Listing, ids: Collection[str] | None = None
+    ) -> list[Doc]:
+        listed = await client.pages("elb:DescribeLoadBalancers", "LoadBalancers")
+        docs = [doc for doc in listed if doc["Type"] == "network"]
+        await cls.add_tags(client, docs, ids)
+        return docs
+
+    @classmethod
+    async def complete(cls, client: Client, fleet: Fleet, ours: list[tuple[Doc, Mark]]) -> None:
+        for doc, _ in ours:
+            action = "elb:DescribeLoadBalancerAttributes"
+            doc |= await client.optional(action, LoadBalancerArn=cls.id_of(doc))
+
+    @classmethod
+    def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Balancer]:
+        subnets = (zone["SubnetId"] for zone in doc.get("AvailabilityZones", []))
+        held = (Lookup(each["AllocationId"], each["IpAddress"]) for each in held_addresses(doc))
+        balancer = Balancer(
+            address=mark.address,
+            vpc=doc["VpcId"],
+            public=doc.get("Scheme") != "internal",
+            ip=next(held, ""),
+            subnets=frozenset(map(view.catalog.subnet_by_id, subnets)),
+            security_groups=frozenset(ref(view, id_) for id_ in doc.get("SecurityGroups", [])),
+            cross_zone={"Key": CROSS_ZONE, "Value": "true"} in doc.get("Attributes", []),
+        )
+        status = doc["State"]["Code"]
+        return cls.observed(
+            balancer,
+            doc,
+            mark,
+            state=STATES.get(status, State.READY),
+            status=status,
+            fault=doc["State"].get("Reason", ""),
+            created=doc.get("CreatedTime", ""),
+        )
+
+    @classmethod
+    def check_removal(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
+        if ports := snapshot.findings.foreign_ports.get(change.address.key):
+            yield Problem(
+                f"{change.address} has parts that are not this fleet's",
+                f"The plan would {change.action} it ({change.reason}), "
+                f"and with it {_listeners_on(ports)}.",
+                FOREIGN_FIX,
+            )
+
+    async def create(self, desired: Balancer, mark: Mark) -> str:
+        reply = await self.create_named(
+            "elb:CreateLoadBalancer",
+            Name=cloud_name(self.run, desired.address, 32),
+            Type="network",
+            Scheme="internet-facing" if desired.public else "internal",
+            SubnetMappings=_mappings(desired),
+            # A balancer that starts without a security group can never have one.
+            SecurityGroups=sorted(map(self.run.id_of, desired.security_groups)),
+            Tags=tag_list(to_tags(mark)),
+        )
+        return await self.checked(reply["LoadBalancers"][0], mark)
+
+    async def change(self, update: Update[Balancer]) -> None:
+        arn, diffs = update.found.id, update.diffs
+        if "subnets" in diffs:
+            mappings = _mappings(update.desired)
+            await self.client.write("elb:SetSubnets", LoadBalancerArn=arn, SubnetMappings=mappings)
+        if diff := diffs.get("security_groups"):
+            ids = sorted(map(self.run.id_of, diff.new))
+            await self.client.write(
+                "elb:SetSecurityGroups", LoadBalancerArn=arn, SecurityGroups=ids
+            )
+        if "cross_zone" in diffs:
+            action, on = "elb:ModifyLoadBalancerAttributes", tag_list({CROSS_ZONE: "true"})
+            await self.client.write(action, LoadBalancerArn=arn, Attributes=on)
+
+    async def delete(self, found: Observed[Balancer]) -> None:
+        """Listeners go with their balancer, and others may have added some since the plan."""
+        listed = await listeners_of(self.client, found.id)
+        if ports := [d["Port"] for d in listed if not self.is_ours(d["ListenerArn"])]:
+            raise CloudError(f"deleting it would take {_listeners_on(ports)}", fix=FOREIGN_FIX)
+        await self.client.remove("elb:DeleteLoadBalancer", LoadBalancerArn=found.id)
+        await self.gone(found.id)
+
+
+def _listeners_on(ports: Collection[int]) -> str:
+    return f"the listeners that others added (port {', '.join(map(str, sorted(ports)))})"
+
+
+def _mappings(balancer: Balancer) -> list[Doc]:
+    held = balancer.ip.id if isinstance(balancer.ip, Lookup) else None
+    ids = sorted(subnet.id for subnet in balancer.subnets)
+    return [present(SubnetId=id_, AllocationId=held) for id_ in ids]

@@ -1,0 +1,98 @@
+"""Targets of target groups. They take no tags: one is ours if its pool and its interface are."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+from typing import cast
+
+from fleetform.clouds.aws.catalog import AwsView
+from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.data_sources import private_ip
+from fleetform.clouds.aws.kinds.base import AwsKind
+from fleetform.clouds.shared import together
+from fleetform.clouds.terraform import TerraformMapping
+from fleetform.engine.listing import Doc, Listing
+from fleetform.model.address import Address
+from fleetform.model.marks import Mark
+from fleetform.model.resource import Observed, Resource, State, replaces
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member(Resource):
+    """A node behind its own port, which stays open while the node is replaced."""
+
+    pool: Address = replaces(terraform="target_group_arn")
+    nic: Address = replaces()
+    port: int = replaces(terraform="port")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServiceMember(Member):
+    """A node in a pool that it shares."""
+
+    serves = True
+
+
+class Members(AwsKind[Member]):
+    """Its documents are synthesised from target health. An id is "POOL-ARN IP PORT"."""
+
+    name, resource, id_key = "member", Member, "Id"
+    terraform = TerraformMapping(
+        "aws_lb_target_group_attachment",
+        rest=lambda export, member: {"target_id": private_ip(export, member.nic)},
+        import_id=lambda export, found: found.id.replace(" ", ","),
+    )
+
+    @classmethod
+    async def describe(
+        cls, client: Client, listing: Listing, ids: Collection[str] | None = None
+    ) -> list[Doc]:
+        """AWS has no call that reads several pools."""
+        arns = ids and {id_.split()[0] for id_ in ids}
+        pools = [
+            (d, mark) for d, mark in listing.ours("pool") if not arns or d["TargetGroupArn"] in arns
+        ]
+        nics = {
+            (d["VpcId"], d.get("PrivateIpAddress")): mark.address for d, mark in listing.ours("nic")
+        }
+        read = partial(client.optional, "elb:DescribeTargetHealth")
+        arns = {doc["TargetGroupArn"] for doc, _ in pools}
+        replies = await together({arn: read(TargetGroupArn=arn) for arn in arns})
+        docs = []
+        for pool, mark in pools:
+            for doc in replies[pool["TargetGroupArn"]].get("TargetHealthDescriptions", []):
+                ip, port = doc["Target"]["Id"], doc["Target"]["Port"]
+                if nic := nics.get((pool["VpcId"], ip)):
+                    own = Mark(mark.fleet, mark.id, Address(nic.node, cls.name, mark.address.key))
+                    id_ = f"{pool['TargetGroupArn']} {ip} {port}"
+                    docs.append(doc | {"Id": id_, "Mark": own, "Pool": mark.address, "Nic": nic})
+        return docs
+
+    @classmethod
+    def mark_of(cls, doc: Doc) -> Mark | None:
+        return cast(Mark, doc["Mark"])
+
+    @classmethod
+    def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Member]:
+        pool, nic, status = doc["Pool"], doc["Nic"], doc["TargetHealth"]["State"]
+        sort = Member if pool.node else ServiceMember
+        member = sort(address=mark.address, pool=pool, nic=nic, port=doc["Target"]["Port"])
+        state = State.GOING if status == "draining" else State.READY
+        attached = pool.node in ("", nic.node)
+        return cls.observed(member, doc, mark, state=state, status=status, attached=attached)
+
+    async def create(self, desired: Member, mark: Mark) -> str:
+        arn, ip = self.run.id_of(desired.pool), self.run.live[desired.nic].resource.ip
+        targets = [{"Id": ip, "Port": desired.port}]
+        await self.client.write("elb:RegisterTargets", TargetGroupArn=arn, Targets=targets)
+        return f"{arn} {ip} {desired.port}"
+
+    async def delete(self, found: Observed[Member]) -> None:
+        """Return once the connections have drained, which takes the pool's deregistration delay."""
+        arn, ip, port = found.id.split()
+        action, targets = "elb:DeregisterTargets", [{"Id": ip, "Port": int(port)}]
+        await self.client.remove(action, "InvalidTarget", TargetGroupArn=arn, Targets=targets)
+        await self.gone(found.id)
+
+    async def write_mark(self, found: Observed[Member], mark: Mark | None) -> None:
+        """The marks of its pool and its interface speak for it."""

@@ -1,0 +1,136 @@
+"""EBS data volumes. Their server attaches them."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from fleetform.clouds import passthrough
+from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView
+from fleetform.clouds.aws.data_sources import AwsExport, foreign_tags, name_tag, subnet_id
+from fleetform.clouds.aws.kinds.base import Ec2Kind
+from fleetform.clouds.aws.tags import specification
+from fleetform.clouds.shared import copied, kept_twin
+from fleetform.clouds.terraform import Body, TerraformMapping
+from fleetform.engine.calls import CloudError
+from fleetform.engine.kind import Update
+from fleetform.engine.listing import Doc
+from fleetform.model.address import Address
+from fleetform.model.marks import Mark
+from fleetform.model.plan import Change
+from fleetform.model.problems import Problem
+from fleetform.model.resource import Disk, Observed, State, cannot_shrink, noted, replaces, updates
+
+STATES = {"creating": State.BUSY, "deleting": State.GOING, "error": State.FAILED}
+UNMOUNTED = "be detached (is it still mounted?)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Volume(Disk):
+    setting = "volumes"
+
+    zone: str = replaces(setting="zone")
+    size: int | None = updates(
+        None, setting="volumes.size", api="Size", terraform="size", refuse=cannot_shrink
+    )
+    type: str | None = updates(None, setting="volumes.type", api="VolumeType", terraform="type")
+    iops: int | None = updates(None, setting="volumes.iops", api="Iops", terraform="iops")
+    throughput: int | None = updates(
+        None, setting="volumes.throughput", api="Throughput", terraform="throughput"
+    )
+    encrypted: bool | None = replaces(None, setting="volumes.encrypted", terraform="encrypted")
+    device: str = noted()  # So that it returns under the same name.
+
+
+def holders(doc: Doc) -> list[str]:
+    return [
+        each["InstanceId"] for each in doc.get("Attachments", []) if each["State"] != "detached"
+    ]
+
+
+def _arguments(export: AwsExport, volume: Volume) -> Body:
+    node = export.node(volume)
+    usual = f"{export.view.fleet.name}-{node.key}-{volume.address.key}"
+    zone = export.pin(volume.address, "zone", lambda found: found.resource.zone, node.zone)
+    subnet = export.desired[Address(node.key, "nic", node.settings.nics[0].key)].subnet
+    return {
+        "availability_zone": node.zone or zone or subnet_id(export, subnet, "availability_zone"),
+        "tags": name_tag(export, volume, usual),
+    }
+
+
+class Volumes(Ec2Kind[Volume]):
+    name, resource = "volume", Volume
+    action, key = "ec2:DescribeVolumes", "Volumes"
+    id_key, id_filter = "VolumeId", "volume-id"
+    terraform = TerraformMapping("aws_ebs_volume", rest=_arguments, differs=foreign_tags)
+
+    @classmethod
+    def mark_of(cls, doc: Doc) -> Mark | None:
+        return None if doc["State"] == "deleted" else super().mark_of(doc)
+
+    @classmethod
+    def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Volume]:
+        volume = Volume(
+            address=mark.address,
+            zone=doc["AvailabilityZone"],
+            encrypted=doc.get("Encrypted", False),
+            **passthrough.from_document(Volume, doc),
+        )
+        return cls.observed(
+            volume,
+            doc,
+            mark,
+            state=STATES.get(doc["State"], State.READY),
+            status=doc["State"],
+            created=doc.get("CreateTime", ""),
+            attached=bool(holders(doc)),
+        )
+
+    @classmethod
+    def check_removal(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
+        """We make only empty volumes, so one from a snapshot was not left by a lost reply."""
+        if change.found and (kept := kept_twin(snapshot, change)):
+            twins = change.found, kept
+            if any(each.raw.get("SnapshotId") for each in twins):
+                yield copied(change.address, (each.id for each in twins), "fleetform: tags")
+
+    async def create(self, desired: Volume, mark: Mark) -> str:
+        name = f"{self.run.fleet.name}-{desired.address.node}-{desired.address.key}"
+        reply = await self.create_once(
+            "ec2:CreateVolume",
+            desired.address,
+            AvailabilityZone=desired.zone,
+            Encrypted=desired.encrypted,
+            TagSpecifications=specification("volume", mark, {"Name": name}),
+            **passthrough.to_request(desired),
+        )
+        return str(reply["VolumeId"])
+
+    async def change(self, update: Update[Volume]) -> None:
+        id_, desired = update.found.id, update.desired
+        if changed := passthrough.to_request(desired, update.diffs):
+            await self.modify(id_, desired, update.diffs)
+            await self.wait(id_, lambda found: changed.items() <= found.raw.items(), "be modified")
+
+    async def modify(self, id_: str, desired: Volume, changed: Collection[str]) -> None:
+        if "type" in changed:
+            # A new type starts from its own defaults, unless the request repeats the file's.
+            changed = {*changed, "iops", "throughput"}
+        changes = passthrough.to_request(desired, changed)
+        await self.client.create("ec2:ModifyVolume", VolumeId=id_, **changes)
+
+    async def detach(self, id_: str, instance: str) -> None:
+        """Never by force: a mounted volume stays, and the wait for it says so."""
+        await self.client.remove(
+            "ec2:DetachVolume", "IncorrectState", VolumeId=id_, InstanceId=instance
+        )
+
+    async def delete(self, found: Observed[Volume]) -> None:
+        now = await self.current(found.id)
+        for instance in holders(now.raw) if now else ():
+            if not self.is_ours(instance):
+                raise CloudError(f"{found.id} is attached to {instance}, which is not ours")
+            await self.detach(found.id, instance)
+            await self.wait(found.id, lambda each: not each.attached, UNMOUNTED)
+        if not now or now.state is not State.GOING:
+            await self.client.remove("ec2:DeleteVolume", "IncorrectState", VolumeId=found.id)
+        await self.gone(found.id)

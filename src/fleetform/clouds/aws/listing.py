@@ -1,0 +1,84 @@
+"""Lists the fleet in bulk, and checks that EC2's eventually consistent listings agree."""
+
+from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.kinds import KINDS
+from fleetform.clouds.aws.kinds.floating_ip import ElasticIps
+from fleetform.clouds.aws.kinds.nic import Nics, instance_of
+from fleetform.clouds.aws.kinds.security_group import GUARD_PREFIX, SecurityGroups
+from fleetform.clouds.aws.kinds.server import Servers
+from fleetform.clouds.aws.kinds.server.instance import ENDED, disks, interfaces, root_volume_id
+from fleetform.clouds.aws.kinds.server_group import Placements
+from fleetform.clouds.aws.kinds.volume import Volumes, holders
+from fleetform.clouds.aws.locks import KeyPairs
+from fleetform.clouds.shared import together
+from fleetform.engine.calls import CloudError, Failure
+from fleetform.engine.listing import Doc, Listing, MutableListing
+from fleetform.spec.fleet import Fleet
+
+Listings = dict[str, list[Doc]]
+
+
+async def list_all(client: Client, fleet: Fleet, listing: MutableListing) -> list[Doc]:
+    """Fill the listing, and return the region's key pairs."""
+    # By itself first, so that bad credentials or a bad endpoint are reported once, and plainly.
+    await client.identity()
+    jobs = {
+        kind.name: kind.describe(client, listing) for kind in (Servers, Nics, Volumes, Placements)
+    }
+    # The file may name any of these, so all are listed.
+    jobs |= {
+        kind.name: client.pages(kind.action, kind.key) for kind in (SecurityGroups, ElasticIps)
+    }
+    listed = await together(jobs | {"key_pair": client.pages("ec2:DescribeKeyPairs", "KeyPairs")})
+    listed["server"] += await _unlisted(client, listed)
+    await _add_unlisted_parts(client, listing, listed)
+    listing.add(KeyPairs(), listed["key_pair"])
+
+    # Balancing has no tag filter, and needs permissions that a plain fleet can do without.
+    groups = SecurityGroups.among(listing, listed["security_group"])
+    balanced = fleet.load_balancers or any(
+        m.address.key.startswith(GUARD_PREFIX) for _, m in groups
+    )
+    for kind in KINDS:
+        if kind.name not in listed:
+            listed[kind.name] = await kind.describe(client, listing) if balanced else []
+        await kind.complete(client, fleet, kind.among(listing, listed[kind.name]))
+        listing.add(kind, listed[kind.name])
+    return listed["key_pair"]
+
+
+async def _unlisted(client: Client, listed: Listings) -> list[Doc]:
+    """An instance is absent only if the fleet's interfaces and volumes agree."""
+    ids = {instance_of(doc) for doc in listed["nic"]}
+    ids.update(id_ for doc in listed["volume"] for id_ in holders(doc))
+    ids -= {"", *(doc["InstanceId"] for doc in listed["server"])}
+    if not ids:
+        return []
+    try:
+        reply = await client.read("ec2:DescribeInstances", InstanceIds=sorted(ids))
+    except CloudError as error:
+        if error.failure is not Failure.MISSING:
+            raise
+        message = f"EC2 shows parts of the fleet on an instance that it does not show yet ({error})"
+        raise CloudError(message, fix="Try again in a minute.") from None
+    return [doc for reservation in reply["Reservations"] for doc in reservation["Instances"]]
+
+
+async def _add_unlisted_parts(client: Client, listing: Listing, listed: Listings) -> None:
+    """Nor is a part absent while an instance holds it: its tags may only be late."""
+    servers = [
+        doc
+        for doc in listed["server"]
+        if doc["State"]["Name"] not in ENDED and listing.our_mark(Servers, doc)
+    ]
+    nics = {nic["NetworkInterfaceId"] for doc in servers for nic in interfaces(doc)}
+    volumes = {ebs["VolumeId"] for doc in servers for ebs in disks(doc).values()}
+    volumes -= set(map(root_volume_id, servers))
+    for kind, ids in (Nics, nics), (Volumes, volumes):
+        known = {doc[kind.id_key] for doc in listed[kind.name]}
+        listed[kind.name] += await kind.by_id(client, ids - known)
+    # Other parts may have gone meanwhile. A primary interface cannot.
+    primary = {nic["NetworkInterfaceId"] for doc in servers for nic in interfaces(doc)[:1]}
+    if unseen := primary - {doc["NetworkInterfaceId"] for doc in listed["nic"]}:
+        message = f"EC2 shows an instance of the fleet on {min(unseen)}, but not that interface"
+        raise CloudError(message, fix="Try again in a minute.")
