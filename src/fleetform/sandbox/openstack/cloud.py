@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from fleetform.sandbox import Doc, HttpError, Request, Settings, Store
+from fleetform.sandbox.openstack.backend import Backend, NotYet
 
 PROJECT_ID = "5a4db0c5a4db0c5a4db0c5a4db0c0001"
 # The status with which each quota's service refuses.
@@ -78,6 +79,7 @@ class Cloud:
         self.store = store
         self.settings = settings
         self.url = url
+        self.backend = Backend()
         self.random = random.Random(settings.seed)
         self.now = time.time()
         # What is stocked was always there: it needs no quota, takes no time and is listed at once.
@@ -131,7 +133,10 @@ class Cloud:
         for due, entry in self.store.due_events(now):
             self.now = due
             if doc := self.store.get(entry["kind"], entry["id"]):
-                EVENTS[entry["action"]](self, doc, **entry["with"])
+                try:
+                    EVENTS[entry["action"]](self, doc, **entry["with"])
+                except NotYet:
+                    self.store.schedule(now + 0.2, entry)
         self.now = now
 
     def limit(self, quota: str) -> int:

@@ -26,6 +26,7 @@ def add_copy(cloud: Cloud, kind: str, volume: Doc, body: Doc) -> Doc:
     }
     usage = {"snapshots": 1, "gigabytes": copy["size"]} if kind == "snapshot" else {"backups": 1}
     cloud.charge(copy, **usage)
+    cloud.backend.copy_disk(volume["id"], copy["id"])
     return begin(cloud, kind, copy, "creating")
 
 

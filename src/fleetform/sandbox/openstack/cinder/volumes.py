@@ -134,6 +134,8 @@ def add_volume(cloud: Cloud, user_id: str, body: Doc, *, at_once: bool = False) 
         "created_at": cloud.stamp(".000000"),
     }
     cloud.charge(volume, volumes=1, gigabytes=size)
+    if source:
+        cloud.backend.copy_disk(source["id"], volume["id"])
     outcome: Doc = {"bootable": "true", "volume_image_metadata": image_facts} if image_facts else {}
     if restoring:
         # A restore brings back the old volume's metadata, in place of what was asked for.

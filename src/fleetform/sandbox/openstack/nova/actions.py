@@ -1,10 +1,11 @@
 """What can be done to a server: power, resize and deletion."""
 
 from fleetform.sandbox import Doc, HttpError, Response
+from fleetform.sandbox.openstack.backend import BackendError
 from fleetform.sandbox.openstack.cloud import Call, Cloud, event
 from fleetform.sandbox.openstack.nova import groups, interfaces, volumes
-from fleetform.sandbox.openstack.nova.server import change, check_state, need_server
-from fleetform.sandbox.openstack.rules import OBJECT, TEXT, anything, checked
+from fleetform.sandbox.openstack.nova.server import change, check_state, fail, need_server
+from fleetform.sandbox.openstack.rules import OBJECT, TEXT, anything, checked, optional, whole
 from fleetform.sandbox.openstack.service import NOVA
 
 route = NOVA.router.route
@@ -36,6 +37,16 @@ def finish_task(cloud: Cloud, server: Doc, task: str, outcome: Doc) -> None:
     elif task == "unshelving":
         place = groups.choose_host(cloud, server)
         outcome = {**outcome, "_zone": place[0], "_host": place[1]} if place else {}
+    if outcome and task not in ("pausing", "unpausing"):
+        after = {**server, **outcome}
+        state = after["_before"]["_state"] if after["_state"] == "resized" else after["_state"]
+        cloud.backend.power_off(server, hard=task.endswith("_hard"))
+        try:
+            if state == "active":
+                cloud.backend.power_on(after)
+        except BackendError as error:
+            fail(cloud, server, str(error))
+            return
     change(cloud, server, _task=None, **outcome)
 
 
@@ -103,6 +114,7 @@ def _delete(cloud: Cloud, server: Doc, body: Doc) -> int:
 
 @event
 def finish_delete(cloud: Cloud, server: Doc) -> None:
+    cloud.backend.power_off(server, hard=True)  # Nova gives the guest no time to shut down.
     for port in interfaces.ports_of(cloud, server):
         interfaces.unplug(cloud, server, port)
     for volume_id in list(server["_volumes"]):
@@ -110,6 +122,16 @@ def finish_delete(cloud: Cloud, server: Doc) -> None:
     cloud.charge(server)
     server["OS-SRV-USG:terminated_at"] = cloud.stamp(".000000")
     change(cloud, server, _state="deleted", _task=None, _group=None, _host=None, tags=[])
+
+
+def _console_output(cloud: Cloud, server: Doc, body: Doc) -> Response:
+    length = checked(body, {"length": optional(whole(-1))}).get("length")
+    if not server["_host"] or not server["OS-SRV-USG:launched_at"]:
+        raise HttpError(409, f"Instance {server['id']} is not ready")
+    lines = cloud.backend.console_log(server).splitlines(keepends=True)
+    if length is not None and int(length) >= 0:
+        lines = lines[max(0, len(lines) - int(length)) :]
+    return Response(200, {"output": "".join(lines)})
 
 
 OTHERS = {
@@ -126,12 +148,16 @@ OTHERS = {
 def act(cloud: Cloud, call: Call, id: str) -> Response:
     body = call.request.json()
     name = next(iter(body), "") if OBJECT(body) else ""
+    if name == "os-getConsoleOutput":
+        return _console_output(cloud, need_server(cloud, id), body[name])
     if name not in POWER and name not in OTHERS:
         raise HttpError(400, f"There is no such action: {name}")
     server = need_server(cloud, id)
     if name in OTHERS:
         return Response(OTHERS[name](cloud, server, body[name]))
     states, task, outcome = POWER[name]
+    if name == "reboot" and OBJECT(body[name]) and str(body[name].get("type")).upper() == "HARD":
+        states, task = ("active", "stopped", "paused", "error"), "rebooting_hard"
     check_state(server, name.removeprefix("os-"), *states)
     if not server["OS-SRV-USG:launched_at"]:
         raise HttpError(409, f"Cannot '{name}' instance {id}, which has never been launched")

@@ -4,6 +4,7 @@ import base64
 import secrets
 
 from fleetform.sandbox import Doc, HttpError, Response
+from fleetform.sandbox.openstack.backend import BackendError
 from fleetform.sandbox.openstack.cinder import volumes as cinder
 from fleetform.sandbox.openstack.cloud import PROJECT_ID, Call, Cloud, event, listed, new_id
 from fleetform.sandbox.openstack.glance import usable_image
@@ -17,6 +18,7 @@ from fleetform.sandbox.openstack.nova.server import (
     TAG,
     TAGS,
     change,
+    fail,
     hostname_for,
 )
 from fleetform.sandbox.openstack.paging import links
@@ -239,11 +241,6 @@ def _volume_for(cloud: Cloud, server: Doc, disk: Doc) -> Doc:
         raise HttpError(403 if error.status == 413 else 400, error.message) from None
 
 
-def fail(cloud: Cloud, server: Doc, message: str) -> None:
-    fault = {"code": 500, "message": message, "created": cloud.stamp()}
-    change(cloud, server, _state="error", _task=None, _host=None, fault=fault)
-
-
 @event
 def place_server(cloud: Cloud, server: Doc, nics: list[Doc], rest: float) -> None:
     if server["_task"] != "scheduling":
@@ -267,10 +264,14 @@ def place_server(cloud: Cloud, server: Doc, nics: list[Doc], rest: float) -> Non
 def finish_boot(cloud: Cloud, server: Doc) -> None:
     if server["_task"] != "spawning":
         return
-    if server["_doomed"]:
+    try:
+        if server["_doomed"]:
+            raise BackendError("the sandbox was told to.")
+        cloud.backend.power_on(server)
+    except BackendError as error:
         for port in interfaces.ports_of(cloud, server):
             interfaces.unplug(cloud, server, port)
-        fail(cloud, server, f"Build of instance {server['id']} aborted: the sandbox was told to.")
+        fail(cloud, server, f"Build of instance {server['id']} aborted: {error}")
         return
     for volume_id in server["_volumes"]:
         volumes.connect_volume(cloud, server, volume_id)

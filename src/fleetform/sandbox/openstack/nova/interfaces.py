@@ -1,6 +1,7 @@
 """A server's ports. The port's `device_id` is the truth; the server keeps order and tags."""
 
 from fleetform.sandbox import Doc, HttpError, Response
+from fleetform.sandbox.openstack.backend import BackendError
 from fleetform.sandbox.openstack.cloud import PROJECT_ID, Call, Cloud, event
 from fleetform.sandbox.openstack.neutron.ports import PORTS
 from fleetform.sandbox.openstack.nova.server import TAG, change, check_state, need_server
@@ -111,6 +112,10 @@ def attach_interface(cloud: Cloud, call: Call, id: str) -> Response:
     for fixed in body.get("fixed_ips", []):
         wish["fixed_ip"] = fixed["ip_address"]
     port = plug(cloud, server, wish)
+    try:
+        cloud.backend.plug(server, port["id"])
+    except BackendError as error:
+        raise HttpError(500, f"Failed to attach network adapter device: {error}") from None
     return Response(200, {"interfaceAttachment": _view(call, change(cloud, server), port)})
 
 
@@ -127,5 +132,6 @@ def detach_interface(cloud: Cloud, call: Call, id: str, port_id: str) -> Respons
 def finish_unplug(cloud: Cloud, server: Doc, port_id: str) -> None:
     port = cloud.store.get("port", port_id)
     if port and port["device_id"] == server["id"]:
+        cloud.backend.unplug(server, port_id)
         unplug(cloud, server, port)
         change(cloud, server)

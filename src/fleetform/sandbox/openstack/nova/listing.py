@@ -20,6 +20,7 @@ TASK_STATUSES = {
     "resize_prep": "RESIZE",
     "resize_reverting": "REVERT_RESIZE",
     "rebooting": "REBOOT",
+    "rebooting_hard": "HARD_REBOOT",
 }
 POWER_STATES = {"active": 1, "resized": 1, "paused": 3, "stopped": 4, "shelved_offloaded": 4}
 # The microversion that brought each field.

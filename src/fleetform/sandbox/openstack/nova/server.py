@@ -43,6 +43,12 @@ def change(cloud: Cloud, server: Doc, **changes: object) -> Doc:
     return cloud.save("server", server)
 
 
+def fail(cloud: Cloud, server: Doc, message: str) -> None:
+    cloud.backend.power_off(server, hard=True)
+    fault = {"code": 500, "message": message, "created": cloud.stamp()}
+    change(cloud, server, _state="error", _task=None, _host=None, fault=fault)
+
+
 def check_state(server: Doc, action: str, *states: str, idle: bool = True) -> None:
     """Refuses unless the server is in one of `states` and, if `idle`, has no task."""
     if server["_state"] not in states:

@@ -4,6 +4,7 @@ from itertools import count, product
 from string import ascii_lowercase
 
 from fleetform.sandbox import Doc, HttpError, Response
+from fleetform.sandbox.openstack.backend import BackendError
 from fleetform.sandbox.openstack.cinder import volumes as cinder
 from fleetform.sandbox.openstack.cloud import Call, Cloud, event, new_id
 from fleetform.sandbox.openstack.nova.server import TAG, change, check_state, need_server
@@ -50,6 +51,11 @@ def reserve(cloud: Cloud, server: Doc, volume: Doc, wish: Doc, *, root: bool = F
 @event
 def connect_volume(cloud: Cloud, server: Doc, volume_id: str) -> None:
     if attachment := server["_volumes"].get(volume_id):
+        try:
+            cloud.backend.plug(server, volume_id)
+        except BackendError:  # Nova tells nobody: the volume just becomes available again.
+            release_volume(cloud, server, volume_id)
+            return
         seen = {
             **dict.fromkeys(("id", "volume_id"), volume_id),
             "server_id": server["id"],
@@ -64,6 +70,7 @@ def connect_volume(cloud: Cloud, server: Doc, volume_id: str) -> None:
 
 @event
 def release_volume(cloud: Cloud, server: Doc, volume_id: str) -> None:
+    cloud.backend.unplug(server, volume_id)
     if attachment := server["_volumes"].pop(volume_id, None):
         volume = cloud.need("volume", volume_id)
         cinder.change(cloud, "volume", volume, status="available", attachments=[])

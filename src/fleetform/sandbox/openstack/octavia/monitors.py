@@ -1,4 +1,4 @@
-"""Health monitors. They check nothing."""
+"""Health monitors. Only real guests are checked, by `sandbox.guests`."""
 
 from typing import ClassVar
 

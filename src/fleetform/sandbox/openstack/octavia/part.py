@@ -49,6 +49,12 @@ def mark(cloud: Cloud, kind: str, doc: Doc, status: str) -> Doc:
     return cloud.save(kind, doc)
 
 
+def operating_status(cloud: Cloud, kind: str, doc: Doc) -> str:
+    if not doc["admin_state_up"]:
+        return "OFFLINE"
+    return "ERROR" if kind == "member" and not cloud.backend.is_healthy(doc) else "ONLINE"
+
+
 @event
 def finish_balancer(cloud: Cloud, balancer: Doc) -> None:
     for kind in KINDS:
@@ -56,7 +62,7 @@ def finish_balancer(cloud: Cloud, balancer: Doc) -> None:
             if doc["provisioning_status"] == "PENDING_DELETE":
                 PARTS[kind].remove(cloud, doc)
             else:
-                doc["operating_status"] = "ONLINE" if doc["admin_state_up"] else "OFFLINE"
+                doc["operating_status"] = operating_status(cloud, kind, doc)
                 mark(cloud, kind, doc, "ACTIVE")
 
 
