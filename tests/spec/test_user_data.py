@@ -103,8 +103,11 @@ def test_a_bad_template_is_found_at_load(files, template, said):
     assert problem.at.line == 5
 
 
-@pytest.mark.parametrize("own", ["#cloud-config\nusers: [{name: zoë}]\n", "#!/bin/sh\necho hi"])
-def test_ssh_keys_go_beside_the_users_own_data(files, own):
+@pytest.mark.parametrize(
+    ("own", "default"),
+    [("#cloud-config\nusers: [{name: zoë}]\n", []), ("#!/bin/sh\necho hi", ["default"])],
+)
+def test_ssh_keys_go_beside_the_users_own_data(files, own, default):
     files.write(own, "own")
     node = files.node(f"user_data: {{file: own}}, ssh_keys: {{ops: {KEY}}}")
 
@@ -112,7 +115,7 @@ def test_ssh_keys_go_beside_the_users_own_data(files, own):
 
     assert first.get_payload(decode=True).decode() == own
     config = YAML(typ="safe").load(second.get_payload())
-    assert config["users"] == ["default", {"name": "ops", "ssh_authorized_keys": [KEY]}]
+    assert config["users"] == [*default, {"name": "ops", "ssh_authorized_keys": [KEY]}]
     assert config["merge_how"].startswith("list(append)+dict(no_replace,recurse_list)")
 
 

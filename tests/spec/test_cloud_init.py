@@ -1,0 +1,98 @@
+"""What we add to user data, and what we find wrong in it. tests/guests boots the results."""
+
+import pytest
+
+from fleetform.spec.cloud_init import with_keys
+from fleetform.spec.cloud_init.check import mistakes
+from fleetform.spec.cloud_init.message import read_config
+
+KEYS = "ssh_authorized_keys"
+
+
+def merged(own, **ssh_keys):
+    return read_config(with_keys(own and f"#cloud-config\n{own}\n", ssh_keys)).values
+
+
+def first_entry(config, name):
+    """cloud-init takes a user's keys from its first entry."""
+    return next(each for each in config["users"] if each != "default" and each["name"] == name)
+
+
+@pytest.mark.parametrize(
+    "users",
+    [
+        "[{name: ops, shell: /bin/zsh, ssh_authorized_keys: [theirs]}]",
+        "[{name: ops, shell: /bin/zsh, ssh-authorized-keys: theirs}]",
+        "{ops: {shell: /bin/zsh, ssh_authorized_keys: [theirs, ours]}, nobody: no}",
+    ],
+)
+def test_a_user_in_both_places_keeps_both_keys_and_no_account_comes_back(users):
+    config = merged(f"users: {users}", ops=["ours"])
+
+    assert first_entry(config, "ops") == {
+        "name": "ops",
+        "shell": "/bin/zsh",
+        KEYS: ["theirs", "ours"],
+    }
+    assert {each["name"] for each in config["users"]} == {"ops"}
+    assert "bootcmd" not in config
+
+
+def test_users_given_as_text_keep_their_order():
+    config = merged("users: zed, default, amy", ops=["ours"])
+
+    assert [each["name"] for each in config["users"]] == ["amy", "default", "zed", "ops"]
+
+
+def test_default_stands_for_the_images_own_user():
+    config = merged(f"{KEYS}: theirs\nusers: []", default=["ours"])
+
+    assert (config["users"], config[KEYS]) == (["default"], ["theirs", "ours"])
+
+
+def test_a_key_for_a_renamed_default_user_joins_its_own():
+    config = merged(f"user: {{name: boss, {KEYS}: [theirs]}}", boss=["ours"])
+
+    assert config["user"][KEYS] == ["theirs", "ours"]
+
+
+def test_a_user_in_a_list_that_only_the_guest_can_render_is_refused():
+    own = "## template: jinja\n#cloud-config\nusers:\n- name: ops\n  gecos: {{ v1.region }}\n"
+
+    assert '"default"' not in with_keys(own, {"other": ["ours"]})
+    with pytest.raises(ValueError, match="cannot be merged for ops"):
+        with_keys(own, {"ops": ["ours"]})
+
+
+@pytest.mark.parametrize(
+    ("user_data", "said"),
+    [
+        ("#cloud-config\nruncmd:\n - a\n  b: [hunter2\n", "not valid YAML at its line 4"),
+        ("#cloud-config\nhunter2\n", "not a map"),
+        ("# cloud-config\nruncmd: [hunter2]\n", "first line is misspelled"),
+        ("#cloud-config\nwrite-files: [hunter2]\n", "Did you mean write_files?"),
+        ("#cloud-config\nruncmd: hunter2\n", "runcmd is not a list"),
+        ("#cloud-config\nruncmd:\n- ls\n- echo a: hunter2\n", "Command 2"),
+        ("Content-Type: text/cloud-config\n\na: [hunter2\n", "not valid YAML"),
+    ],
+)
+def test_a_mistake_is_named_and_no_value_is_quoted(user_data, said):
+    (mistake,) = map(str, mistakes(user_data))
+
+    assert said in mistake
+    assert "hunter2" not in mistake
+
+
+@pytest.mark.parametrize(
+    "user_data",
+    [
+        "#cloud-config\n",
+        "#cloud-config\r\nruncmd: [ls, [ls, 1]]\r\nssh_keys: {}\r\nuser: a\r\nuser: b\r\n",
+        "#cloud-config\nwrite_files: [{content: !!binary YQ==}]\nown_module: 1\nbootcmd:\n",
+        "#cloud-config-archive\n- ls\n",
+        "## template: jinja\n#cloud-config\n{% if a %}\nb: c\n{% endif %}\n",
+        "#!/bin/sh\na: [\n",
+    ],
+)
+def test_what_cloud_init_takes_passes(user_data):
+    assert not list(mistakes(user_data))
