@@ -64,7 +64,7 @@ def test_ansible_reads_groups_variables_and_balancer_ports(tmp_path):
 
 
 def test_ansible_does_not_run_a_name_as_a_template(tmp_path):
-    path = written(tmp_path, ansible, jump_host="door")
+    path = written(tmp_path, ansible, jump_host="203.0.113.7")
 
     # `debug` runs in Ansible's own process, and connects to nothing.
     message = "msg='{{ fleetform_name }}|{{ ansible_ssh_common_args }}'"
@@ -105,6 +105,16 @@ def test_ssh_jumps_to_private_addresses(tmp_path, jump_host, expected):
     assert seen["hostname"] == "10.0.0.3"
     # Some releases of ssh print any address in brackets.
     assert re.sub(r"[][]", "", seen["proxyjump"]) == re.sub(r"[][]", "", expected)
+
+
+@pytest.mark.peers
+def test_ssh_keeps_each_host_key_under_its_servers_id_even_for_the_jump_host(tmp_path):
+    path = written(tmp_path, ssh_config, jump_host="app-1")
+
+    seen = ssh_sees(path, "010")
+    assert (seen["hostkeyalias"], seen["stricthostkeychecking"]) == ("id-010", "accept-new")
+    assert ssh_sees(path, "ssh://203.0.113.9:2200")["hostkeyalias"] == "id-app-1"
+    assert "hostkeyalias" not in ssh_sees(path, "ssh://203.0.113.9:2201")
 
 
 def test_a_jump_host_does_not_jump_through_itself():

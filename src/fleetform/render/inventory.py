@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from typing import Any
 
 from fleetform.model.problems import FleetError, Problem
 from fleetform.render.words import Doc, printable
+from fleetform.spec.ssh import host_key_options
 
 # Values reach a shell through ssh, so only those that no program reads as syntax get through.
 _USER = re.compile(r"\w[\w.@-]*", re.ASCII)
@@ -29,6 +31,14 @@ class Route:
     port: int | None = None
     user: str | None = None
     jump: str | None = None
+    host_key_alias: str | None = None
+    """The server's id, under which ssh keeps its host key."""
+    door: "Route | None" = None
+    """The route to the jump host, if that is a node."""
+
+    @property
+    def host_key_options(self) -> dict[str, str]:
+        return host_key_options(self.host_key_alias) if self.host_key_alias else {}
 
 
 def routes(
@@ -58,13 +68,17 @@ def routes(
         if key == jump_node or not (private or jump_host):
             ways[:0] = _public_ways(node, outputs["load_balancers"], ssh_entries)
         if way := next((way for way in ways if _HOST.fullmatch(way.host)), None):
-            found[key] = replace(way, user=user)
+            server = node["instance_id"] if _NAME.fullmatch(node["instance_id"] or "") else None
+            found[key] = replace(way, user=user, host_key_alias=server)
     if door := found.get(jump_node):
         found[jump_node] = door = replace(door, user=jump_user or user)
         host = f"[{door.host}]" if ":" in door.host else door.host
         jump_host = (f"{door.user}@" if door.user else "") + host
         jump_host += f":{door.port}" if door.port else ""
-    return {k: way if k == jump_node else replace(way, jump=jump_host) for k, way in found.items()}
+    return {
+        key: way if key == jump_node else replace(way, jump=jump_host, door=door)
+        for key, way in found.items()
+    }
 
 
 def _public_ways(node: Doc, balancers: Doc, ssh_entries: Collection[str]) -> Iterator[Route]:
@@ -79,9 +93,38 @@ def ssh_config(outputs: Doc, ways: Mapping[str, Route]) -> str:
     blocks = []
     for key, way in ways.items():
         values = {"HostName": way.host, "Port": way.port, "User": way.user, "ProxyJump": way.jump}
-        settings = (f"  {name} {value}" for name, value in values.items() if value)
-        blocks.append("\n".join([f"Host {' '.join(_names(outputs, key))}", *settings]))
+        head = f"Host {' '.join(_names(outputs, key))}"
+        blocks.append(_block(head, values | way.host_key_options))
+    if door := next((way.door for way in ways.values() if way.door), None):
+        # ProxyJump names the door by its address, which a balancer shares among nodes.
+        port = f' exec "test %p = {door.port}"' if door.port else ""
+        blocks.append(_block(f"Match originalhost {door.host}{port}", door.host_key_options))
     return "\n\n".join(blocks)
+
+
+def _block(head: str, values: Mapping[str, object]) -> str:
+    return "\n".join([head, *(f"  {name} {value}" for name, value in values.items() if value)])
+
+
+def ssh_options(way: Route) -> list[str]:
+    """Return the arguments that make ssh check the node's host key and take its jump host."""
+    return [*_arguments(way.host_key_options), *_jump_arguments(way)]
+
+
+def _arguments(options: Mapping[str, str]) -> list[str]:
+    return [word for name, value in options.items() for word in ("-o", f"{name}={value}")]
+
+
+def _jump_arguments(way: Route) -> list[str]:
+    if not (door := way.door):
+        return _arguments({"ProxyJump": way.jump} if way.jump else {})
+    # ProxyJump passes no options on, and the door's host key needs them too.
+    hop = ["ssh", *_arguments(door.host_key_options)]
+    hop += [
+        *(["-p", str(door.port)] if door.port else []),
+        *(["-l", door.user] if door.user else []),
+    ]
+    return _arguments({"ProxyCommand": " ".join([*hop, "-W", '"[%h]:%p"', door.host])})
 
 
 def hosts(outputs: Doc, ways: Mapping[str, Route]) -> str:
@@ -116,8 +159,11 @@ def ansible(outputs: Doc, ways: Mapping[str, Route]) -> str:
             "ansible_host": way.host,
             "ansible_port": way.port,
             "ansible_user": way.user,
-            "ansible_ssh_common_args": way.jump and f"-o ProxyJump={way.jump}",
+            "ansible_ssh_common_args": shlex.join(_jump_arguments(way)),
         }
+        # Not among the common arguments, where they would hide those that the user has set.
+        host_key = shlex.join(_arguments(way.host_key_options))
+        reach |= {f"ansible_{program}_extra_args": host_key for program in ("ssh", "scp", "sftp")}
         names = ("name", "group", "zone", "instance_id", "private_ips", "floating_ips", "lb_ports")
         variables[key] = {name: value for name, value in reach.items() if value}
         variables[key] |= {f"fleetform_{name}": node[name] for name in names}
