@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+GUEST_RANGES = [ipaddress.ip_network(block) for block in ("10.0.0.0/8", "203.0.113.0/24")]
 attempts = []
 
 
@@ -20,6 +21,17 @@ def is_loopback(host):
         return host in (None, "localhost")
 
 
+def is_guest(host):
+    """Whether we are in the closed namespace of `sandbox guests`, and this is an address there."""
+    namespace = os.environ.get("FLEETFORM_GUESTS")
+    if not namespace or namespace != os.readlink("/proc/self/ns/net"):
+        return False
+    try:
+        return any(ipaddress.ip_address(host) in block for block in GUEST_RANGES)
+    except ValueError:
+        return False
+
+
 def audit(event, args):
     if event in ("socket.connect", "socket.sendto") and isinstance(args[1], tuple):
         host = args[1][0]
@@ -27,7 +39,7 @@ def audit(event, args):
         host = args[0]
     else:
         return
-    if not is_loopback(host):
+    if not is_loopback(host) and not is_guest(host):
         # SDKs swallow errors, so the attempt is also recorded for the test to fail on.
         attempts.append(host)
         raise LeftLoopback(f"a test tried to reach {host}")

@@ -6,7 +6,17 @@ from typing import Annotated
 
 import typer
 
-from fleetform.cli import changes, common, convert, files, sandbox, terminal, terraform, views
+from fleetform.cli import (
+    changes,
+    common,
+    convert,
+    files,
+    guests,
+    sandbox,
+    terminal,
+    terraform,
+    views,
+)
 from fleetform.model.problems import FleetError, Problem
 
 FAMILIES = (files, changes, views, convert, terraform)
@@ -50,8 +60,8 @@ def build() -> typer.Typer:
     for family in FAMILIES:
         for function in family.COMMANDS:
             app.command()(common.command(function))
-    group = typer.Typer(help="Serve or reset the built-in local cloud.")
-    for function in sandbox.COMMANDS:
+    group = typer.Typer(help="Serve or reset the built-in local cloud, or give it real guests.")
+    for function in (*sandbox.COMMANDS, guests.guests):
         group.command()(common.command(function))
     app.add_typer(group, name="sandbox")
     return app

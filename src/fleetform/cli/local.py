@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 URL_VARIABLE = "FLEETFORM_SANDBOX_URL"
 DIR_VARIABLE = "FLEETFORM_SANDBOX_DIR"
+# The sandbox with real guests keeps its data beside the clouds', under this name.
+GUESTS = "guests"
 
 
 def data_folder(cloud: str, root: Path | None = None) -> Path:
@@ -25,6 +27,13 @@ def data_folder(cloud: str, root: Path | None = None) -> Path:
 
 def is_chosen(flag: bool) -> bool:
     return flag or URL_VARIABLE in os.environ
+
+
+def has_guests() -> bool:
+    """Whether this process runs under `sandbox guests`."""
+    from fleetform.sandbox.guests.host import NAMESPACE_VARIABLE
+
+    return NAMESPACE_VARIABLE in os.environ
 
 
 @contextmanager

@@ -106,7 +106,7 @@ def reset(
     """
     from fleetform.sandbox.store import FILE_NAME
 
-    emptied = False
+    emptied = cloud in (None, "openstack") and _reset_guests(local.data_folder(local.GUESTS, data))
     for name in [cloud] if cloud else CLOUD_TITLES:
         folder = local.data_folder(name, data)
         # Only the sandbox's own files: the folder may be one that the user chose.
@@ -120,6 +120,14 @@ def reset(
             emptied = True
     if not emptied:
         terminal.say("The sandbox is empty already.")
+
+
+def _reset_guests(folder: Path) -> bool:
+    from fleetform.sandbox.guests.session import erase
+
+    if erased := erase(folder):
+        terminal.say(f"Removed the guests and their disks from {folder}.")
+    return erased
 
 
 COMMANDS = (serve, reset)

@@ -103,6 +103,8 @@ def inventory(
         raise FleetError(Problem(f"Cannot jump through {door}", cause, fix))
     write = {"ansible": formats.ansible, "ssh-config": formats.ssh_config, "hosts": formats.hosts}
     where = " in the sandbox: these addresses lead nowhere" * local.is_chosen(options.sandbox)
+    if local.has_guests():
+        where = " in the sandbox: these addresses lead to its guests"
     terminal.result(f"# Fleet {fleet.name}{where}.\n{write[format](outputs, ways)}".rstrip())
     if absent := fleet.members.keys() - ways.keys():
         why = "no server, or no address that may be shown"

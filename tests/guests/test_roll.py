@@ -1,0 +1,79 @@
+"""A roll keeps a real etcd cluster serving, even when fleetform is killed in the middle of it."""
+
+import re
+import signal
+import time
+
+import pytest
+
+from tests.support.guests import APPLY, IMAGE, NEW_IMAGE, eventually
+
+LONGEST_GAP = 5
+
+
+def run_until(etcd, is_fatal):
+    """Apply, and kill -9 at the first line that `is_fatal`. Return whether it was killed."""
+    with etcd.spawn(*APPLY) as process:
+        for line in process.stderr:
+            print(time.strftime("%X"), line, end="")
+            if is_fatal(line):
+                process.kill()
+                break
+    assert process.returncode in (0, -signal.SIGKILL)
+    return process.returncode != 0
+
+
+def roll_under_writes(etcd, is_fatal):
+    """Roll to the other image, resuming after each kill. Return how many kills there were."""
+    before = etcd.outputs()["nodes"]
+    image = etcd.group["image"] = IMAGE if etcd.group.get("image") == NEW_IMAGE else NEW_IMAGE
+
+    kills = 0
+    with etcd.writer() as writer:
+        while run_until(etcd, is_fatal):
+            kills += 1
+        ended = len(writer.acknowledged)
+        eventually(lambda: len(writer.acknowledged) > ended + 5 or writer.longest_gap > LONGEST_GAP)
+    print(f"{writer}; fleetform was killed {kills} times")
+
+    assert writer.longest_gap <= LONGEST_GAP, "the cluster stopped serving"
+    assert len(writer.acknowledged) > 20
+    assert etcd.lost(writer) == []
+    for key, node in etcd.outputs()["nodes"].items():
+        assert node["instance_id"] != before[key]["instance_id"]
+        assert node["private_ips"] == before[key]["private_ips"]
+        server = etcd.cloud.compute.get_server(node["instance_id"])
+        assert etcd.cloud.image.get_image(server.image.id).name == image
+    etcd.run("plan", "--detailed-exitcode")
+    return kills
+
+
+def once_at(start):
+    pending = [start]
+    return lambda line: bool(pending and line.startswith(start) and pending.pop())
+
+
+@pytest.mark.guests
+def test_a_roll_that_is_killed_and_resumed_loses_no_write(etcd):
+    assert roll_under_writes(etcd, once_at("etcd-2/server: creating")) == 1
+
+
+@pytest.mark.guests_long
+def test_a_roll_that_is_killed_at_each_of_its_steps_loses_no_write(etcd):
+    seen = set()
+
+    def is_new_step(line):
+        step = re.match(r"etcd-\d\S*: [a-z ]+", line)
+        return bool(step) and step[0] not in seen and not seen.add(step[0])
+
+    assert roll_under_writes(etcd, is_new_step) >= 18
+
+
+@pytest.mark.guests
+def test_without_its_gates_the_same_roll_stops_the_cluster(etcd):
+    etcd.group["rollout"] = {"before": None, "ready": None}
+    try:
+        with pytest.raises(AssertionError, match="the cluster stopped serving"):
+            roll_under_writes(etcd, once_at("etcd-2/server: creating"))
+    finally:
+        del etcd.group["rollout"]
