@@ -25,11 +25,12 @@ class Run:
             source = folder / "shop.tf"
         result = convert(source, **options)
         self.text, self.notes = result.text, result.notes
+        self.result, self.doubts = result, [note.summary for note in result.doubts]
         self.summaries = [note.summary for note in self.notes]
         self.data = YAML(typ="safe").load(self.text)
         self.path = folder / "fleet.yaml"
         self.path.write_text(self.text)
-        assert self.text.count("# TODO: ") == len(self.notes)
+        assert self.text.count("# TODO: ") == len(result.doubts) + len(result.todo)
 
     @property
     def nodes(self):

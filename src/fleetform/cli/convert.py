@@ -13,8 +13,11 @@ from fleetform.model.problems import FleetError, Problem
 
 def convert(
     options: Options,
-    source: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A .tf, .tfvars or .tfvars.json file.")
+    sources: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="PATH...", help="A folder, or .tf, .tfvars, .tfvars.json and YAML files."
+        ),
     ],
     cloud: Annotated[
         Cloud | None,
@@ -25,31 +28,39 @@ def convert(
         typer.Option("--name", metavar="NAME", help="The fleet's name, by default the file's."),
     ] = None,
 ) -> None:
-    """Print a fleet file for Terraform's variables.
+    """Print a fleet file for Terraform's files.
 
-    It reads literal maps and lists of servers or groups, and calls of the OpenStack instance
-    module. What it cannot place is named on stderr and in a TODO comment. It evaluates no
-    expression: for machines that exist, use `adopt`.
+    It reads server resources, module calls, and values that list servers or groups. It says how
+    many servers it found, and whether that may be wrong. What it cannot place is named on stderr
+    and in a comment. It reads no state: for machines that exist, use `adopt`.
 
     Examples:
-      fleetform convert terraform.tfvars > fleet.yaml
-      fleetform convert main.tf --cloud aws --name shop
+      fleetform convert infra/ > fleet.yaml
+      fleetform convert infra/ prod.tfvars > fleet.yaml
+      fleetform convert terraform.tfvars --cloud aws --name shop
     """
     from fleetform.render import lines
     from fleetform.spec.settings.base import Refusal, identifier
     from fleetform.terraform import convert as converter
 
     if options.files or options.vars:
-        cause = "It reads FILE alone, and prints the fleet file."
-        fix = "Write: fleetform convert FILE > fleet.yaml"
+        cause = "It reads each PATH, and prints the fleet file."
+        fix = "Write: fleetform convert PATH > fleet.yaml"
         raise FleetError(Problem("convert takes no -f or --var", cause, fix))
     try:
         name = name if name is None else identifier(name)
     except Refusal as refusal:
         raise FleetError(*(Problem(f.summary, f.cause, f.fix) for f in refusal.faults)) from None
-    conversion = converter.convert(source, cloud, name)
+    conversion, width = converter.convert(sources, cloud, name), terminal.width()
     terminal.result(conversion.text.removesuffix("\n"))
-    terminal.show(lines.problems(conversion.notes, terminal.width(), "To do"), stderr=True)
+    sections = [
+        lines.paragraph(conversion.headline, width, "bold"),
+        list(lines.problems(conversion.doubts, width, "Check")),
+        list(lines.problems(conversion.todo, width, "To do")),
+        lines.paragraph(conversion.noise_line, width),
+    ]
+    rows = [row for section in sections if section for row in (lines.line(), *section)]
+    terminal.show(rows[1:], stderr=True)
 
 
 COMMANDS = (convert,)

@@ -1,84 +1,115 @@
-"""`convert`: a fleet file from the literal data of a Terraform file.
+"""`convert`: a fleet file from Terraform's files, with no cloud and no state.
 
-    literals, document       the file -> its values, with expressions marked and never evaluated
-    shapes                   values -> the servers and groups among them
+    document, literals       files and folders -> blocks and literal values
+    module, expressions      blocks -> their instances, as far as the files decide them
+    finding                  -> the servers: from `resources`, or the `shapes` and `roles` of values
     placing                  keys -> targets, by `spellings` or by the `instance_module`'s inputs
     nodes                    targets -> named machines and groups, with their `settings`
     checking                 the written file -> what `validate` would say of it
 
-Whatever a step leaves out goes into the `notes`.
+Whatever a step leaves out goes into the `notes`, where `risks` says how much it matters.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleetform.model.problems import FleetError, Problem
+from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.terraform import fleet_file
-from fleetform.terraform.convert import checking, shapes, spellings
-from fleetform.terraform.convert.document import Document, fields_of, read
+from fleetform.terraform.convert import checking, finding, spellings
+from fleetform.terraform.convert.document import read
+from fleetform.terraform.convert.module import Module, Project
 from fleetform.terraform.convert.nodes import Builder, identifier
-from fleetform.terraform.convert.notes import Notes
+from fleetform.terraform.convert.notes import Level, Notes
 from fleetform.terraform.convert.secrets import Secrets
 
 _USUAL_STEMS = ("main", "terraform", "variables", "vars", "locals", "stdin")
+_GROUPS_SHOWN = 20
 
 
 @dataclass(frozen=True)
 class Conversion:
     text: str
-    notes: list[Problem]
-    """What is left for the user. Each is also a comment in the text."""
+    servers: dict[str, int]
+    """How many each group has. A node outside any group stands under its own name."""
+    headline: str
+    doubts: list[Problem]
+    """Why the number of servers, or their disks, may be wrong."""
+    todo: list[Problem]
+    """What else is left for the user. Like each doubt, each is also a comment in the text."""
+    noise: list[Problem]
+    noise_line: str
+    """The names of all the noise."""
+
+    @property
+    def notes(self) -> list[Problem]:
+        return [*self.doubts, *self.todo, *self.noise]
 
 
-def convert(path: Path, cloud: str | None = None, name: str | None = None) -> Conversion:
-    """Return the fleet file for a Terraform file. Raises FleetError if there can be none."""
-    notes = Notes()
-    document = read(path, notes)
-    entries = shapes.find(document.values, document.at)
-    calls = [
-        shapes.Entry(call.name, "module", 1, fields_of(call.item), call.at, is_instance_call=True)
-        for call in document.instance_calls
-    ]
-    if not entries and not calls:
-        cause = "convert reads literal maps and lists of servers or groups, and evaluates nothing."
-        fix = "Give it the file that holds the values, or run `fleetform adopt` on the state."
-        raise FleetError(*notes, Problem("No servers found", cause, fix, document.at))
-    cloud = _cloud(document, cloud)
-    builder = Builder(cloud, notes, Secrets([*document.values, *document.instance_calls], notes))
-    if calls and not any(entry.outer for entry in entries):
-        # Loose values beside a call are there for its expressions, and are no server themselves.
-        entries = []
-        builder.leave_out(document.values)
-    for entry in (*entries, *calls):
+def convert(
+    sources: Path | Sequence[Path], cloud: str | None = None, name: str | None = None
+) -> Conversion:
+    """Return the fleet file for files and folders. Raises FleetError if there can be none."""
+    paths, notes = [sources] if isinstance(sources, Path) else sources, Notes()
+    document = read(paths, notes)
+    project = Project(paths[0] if paths[0].is_dir() else paths[0].parent)
+    try:
+        found = finding.find(Module(document, document.assigned, project), notes)
+    except RecursionError:
+        cause = "An expression, or a chain of references, is too long to follow."
+        raise FleetError(Problem("The file is nested too deeply", cause, at=document.at)) from None
+    if not found.entries:
+        cause = "No resource or module call makes one, and no value lists any."
+        fix = "Give it the folder and its .tfvars file, or run `fleetform adopt` on the state."
+        problem = Problem("No servers found", cause, fix, document.at)
+        raise FleetError(*notes.of(Level.DOUBT), problem)
+    cloud = _cloud(found, cloud, document.at)
+    builder = Builder(cloud, notes, Secrets(found.values, notes))
+    for entry in found.entries:
         builder.add(entry)
+    builder.leave_out(found.unused)
     own_name = identifier(str(builder.head.pop("fleet", "")), cloud)
-    head = {"fleet": name or own_name or _name_after(path, cloud), "cloud": cloud, **builder.head}
-    comments = [checking.comment(note) for note in notes]
+    head = {"fleet": name or own_name or _name_after(paths[0], cloud), "cloud": cloud}
+    doubts, todo, noise = map(notes.of, Level)
+    headline = _headline(builder.servers, bool(doubts))
+    comments = [checking.wrapped(headline), *map(checking.comment, [*doubts, *todo])]
+    comments += [checking.wrapped(notes.noise_line())] if noise else []
     text, faults = checking.annotate(
-        fleet_file.write(head, builder.machines, {}, {(): comments}, builder.groups)
+        fleet_file.write(head | builder.head, builder.machines, {}, {(): comments}, builder.groups)
     )
-    return Conversion(text, [*notes, *faults])
+    return Conversion(
+        text, dict(builder.servers), headline, doubts, todo + faults, noise, notes.noise_line()
+    )
 
 
-def _cloud(document: Document, chosen: str | None) -> str:
-    if document.instance_calls:
+def _headline(servers: Counter[str], has_doubts: bool) -> str:
+    groups = [f"{name} {count}" for name, count in servers.items()]
+    if more := len(groups[_GROUPS_SHOWN:]):
+        groups[_GROUPS_SHOWN:] = [f"and {more} more names"]
+    found = f"Found {servers.total()} server{'s' * (servers.total() != 1)}: {', '.join(groups)}."
+    return f"This result may be wrong, for the reasons below. {found}" if has_doubts else found
+
+
+def _cloud(found: finding.Findings, chosen: str | None, at: Location) -> str:
+    if call := next((entry for entry in found.entries if entry.is_instance_call), None):
         if chosen not in (None, "openstack"):
-            cause, at = "The file calls the instance module.", document.instance_calls[0].at
-            raise FleetError(Problem("This is for OpenStack", cause, "Leave --cloud out.", at))
+            cause = "The file calls the instance module."
+            raise FleetError(Problem("This is for OpenStack", cause, "Leave --cloud out.", call.at))
         return "openstack"
-    if chosen or len(document.clouds) == 1:
-        return chosen or next(iter(document.clouds))
-    hints = sum((spellings.cloud_hints(v.name, v.item) for v in document.values), Counter[str]())
+    if chosen or len(found.clouds) == 1:
+        return chosen or next(iter(found.clouds))
+    hints = sum((spellings.cloud_hints(v.name, v.item) for v in found.values), Counter[str]())
     (cloud, most), (_, next_most) = [*hints.most_common(2), ("", 0), ("", 0)][:2]
     if most < 2 * next_most or not most:
         cause = "The file does not say, and its keys and values fit more than one."
         fix = "Pass --cloud openstack, --cloud aws or --cloud gcp."
-        raise FleetError(Problem("Cannot tell the cloud", cause, fix, document.at))
+        raise FleetError(Problem("Cannot tell the cloud", cause, fix, at))
     return cloud
 
 
 def _name_after(path: Path, cloud: str) -> str:
+    path = path.resolve() if path.is_dir() else path.absolute()
     stem = path.name.partition(".")[0]
-    name = identifier(path.absolute().parent.name if stem in _USUAL_STEMS else stem, cloud)
+    name = identifier(path.parent.name if stem in _USUAL_STEMS else stem, cloud)
     return name if name[:1].isalpha() else "fleet"

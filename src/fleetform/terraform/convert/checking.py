@@ -15,8 +15,12 @@ OUTPUT = "output"
 
 
 def comment(problem: Problem, indent: str = "") -> str:
-    line = f" (line {problem.at.line} of {Path(problem.at.file).name})" if problem.at else ""
-    text = f"TODO: {problem.summary}{line}. {problem.cause} {problem.fix}"
+    at = problem.at
+    line = f" (line {at.line} of {Path(at.file).name})" if at and at.line else ""
+    return wrapped(f"TODO: {problem.summary}{line}. {problem.cause} {problem.fix}", indent)
+
+
+def wrapped(text: str, indent: str = "") -> str:
     width = 98 - len(indent)
     return textwrap.fill(
         " ".join(text.split()), width, subsequent_indent="  ", break_on_hyphens=False

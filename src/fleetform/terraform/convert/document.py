@@ -1,69 +1,154 @@
-"""A Terraform file's data: its values, locals, variable defaults and module calls."""
+"""Reads Terraform files and folders into blocks and assigned values."""
 
 import json
 import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.spec.parse import parse
+from fleetform.spec.parse_limits import NOT_A_FLEET
 from fleetform.spec.report import Report
 from fleetform.spec.source import read_text
 from fleetform.spec.tree import Item
-from fleetform.terraform.convert.literals import EXPRESSION, Reader, Syntax, parts
-from fleetform.terraform.convert.notes import ADOPT, Notes
+from fleetform.terraform.convert.items import Field, fields_of
+from fleetform.terraform.convert.literals import Reader, Syntax, parts
+from fleetform.terraform.convert.notes import Notes
 
 MAX_BYTES = 1024 * 1024
 """About 5,000 servers. The parser takes many seconds for a file of this size."""
 
-# The keys of each provider's block that say where to work.
-_PROVIDERS = {
-    "openstack": {
-        "cloud": "profile",
-        "region": "region",
-        "tenant_name": "project",
-        "tenant_id": "project",
-    },
-    "aws": {"profile": "profile", "region": "region"},
-    "google": {"project": "project", "region": "region", "zone": "zone"},
-}
+_LOADED = ("*.tf", "terraform.tfvars", "terraform.tfvars.json", "*.auto.tfvars*")
+"""What Terraform loads from a folder, in its order."""
+_TERRAFORM_FILE = re.compile(r"[^.#].*\.(tf|tfvars)(\.json)?")
+_YAML_START = re.compile(r"(\s*#.*\n)*\s*(---|[\w-]+:(\s|$))")
 
 
-class Field(NamedTuple):
-    name: str
-    item: Item
+@dataclass(frozen=True, eq=False)
+class Block:
+    kind: str
+    labels: tuple[str, ...]
+    body: Syntax
+    reader: Reader
     at: Location
 
-
-def fields_of(item: Item) -> list[Field]:
-    return [Field(name, value, item.keys[name].at) for name, value in item.map.items()]
+    @property
+    def name(self) -> str:
+        return ".".join(self.labels)
 
 
 @dataclass
 class Document:
+    """The files of one module together."""
+
     at: Location
-    values: list[Field] = field(default_factory=list)
-    instance_calls: list[Field] = field(default_factory=list)
-    """Calls of the instance module."""
-    clouds: set[str] = field(default_factory=set)
-    """The clouds that its providers, resources and modules name."""
+    assigned: dict[str, Field] = field(default_factory=dict)
+    """What stands outside any block, as in a .tfvars file. A later file wins."""
+    blocks: list[Block] = field(default_factory=list)
 
 
-def read(path: Path, notes: Notes) -> Document:
-    text, document = read_text(path, MAX_BYTES), Document(Location(str(path)))
-    if not text.strip():
-        raise FleetError(Problem("The file is empty", "", "Check the path.", document.at))
-    if path.suffix.lower() == ".json" or text.lstrip()[0] in "{[":
-        document.values = fields_of(_json(text, path))
-        return document
-    reader = Reader(text, str(path))
-    entries = parts(reader.body)
-    attributes = Syntax("body", [entry for entry in entries if entry.data == "attribute"])
-    document.values = fields_of(reader.attributes(attributes))
-    for block in (entry for entry in entries if entry.data == "block"):
-        _read_block(block, reader, document, notes)
+def read(paths: Sequence[Path], notes: Notes) -> Document:
+    """Read files and folders, and say which files beside them might have mattered."""
+    listed = [file for path in paths for file in (files_in(path) if path.is_dir() else [path])]
+    files = list({file.resolve(): file for file in listed}.values())
+    if not files:
+        cause, fix = "The folder has no .tf file.", "Name the folder or the files that do."
+        raise FleetError(Problem("No Terraform files", cause, fix, Location(str(paths[0]))))
+    document = Document(Location(str(paths[0])))
+    for file in files:
+        add_file(file, document, may_be_empty=len(files) > 1)
+    has_own_values = any(path.suffix != ".tf" and not path.is_dir() for path in paths)
+    for file in _neighbours(files, document, has_own_values):
+        cause = "It is beside the files that were read, and may add servers or change values."
+        fix = "If it belongs to this fleet, name it too, or name the folder."
+        if _is_unreadable(file):
+            fix = "convert cannot read such a file. Compare it with the result."
+        notes.doubt(f"{file.name} is not read", cause, fix, Location(str(file)))
     return document
+
+
+def files_in(folder: Path) -> list[Path]:
+    found = (file for pattern in _LOADED for file in sorted(folder.glob(pattern)))
+    return [file for file in found if _is_terraform(file) and not _is_unreadable(file)]
+
+
+def _is_terraform(file: Path) -> bool:
+    return bool(_TERRAFORM_FILE.fullmatch(file.name)) and file.is_file()
+
+
+def _is_unreadable(file: Path) -> bool:
+    return bool(re.search(r"\.tf\.json$|(^|_)override\.tf$", file.name))
+
+
+def _neighbours(files: list[Path], document: Document, has_own_values: bool) -> Iterator[Path]:
+    """Yield the files beside these that hold servers, or set or use one of the variables."""
+    declared = {block.name for block in document.blocks if block.kind == "variable"}
+    given = {file.resolve() for file in files}
+    for folder in dict.fromkeys(file.parent for file in files):
+        for file in sorted(filter(_is_terraform, folder.glob("*.tf*"))):
+            if file.resolve() in given:
+                continue
+            try:
+                text = read_text(file, MAX_BYTES)
+            except FleetError:
+                continue
+            if ".tfvars" in file.name:  # Beside one that was chosen, it is another environment's.
+                chosen = has_own_values and not any(map(file.match, _LOADED))
+                matters = not chosen and declared & set(re.findall(r'([\w-]+)"?\s*[=:]', text))
+            else:
+                used = set(re.findall(r"\bvar\.([\w-]+)", text))
+                matters = used & {*declared, *document.assigned}
+                matters |= set(re.findall(r'resource\W+(\w+_instance(?:_v2)?)"', text))
+            if matters or (declared and _is_unreadable(file)):
+                yield file
+
+
+def add_file(path: Path, document: Document, may_be_empty: bool = True) -> None:
+    text = read_text(path, MAX_BYTES)
+    if not text.strip():
+        if may_be_empty:
+            return
+        raise FleetError(Problem("The file is empty", "", "Check the path.", Location(str(path))))
+    if path.suffix.lower() == ".json" or text.lstrip()[0] in "{[":
+        values = _json(text, path)
+    elif path.suffix.lower() in (".yaml", ".yml") or _YAML_START.match(text[:4096]):
+        values = _yaml(text, path)
+    else:
+        reader = Reader(text, str(path))
+        entries = parts(reader.body)
+        values = reader.attributes(Syntax("body", [e for e in entries if e.data == "attribute"]))
+        for entry in (entry for entry in entries if entry.data == "block"):
+            *words, body = parts(entry)
+            kind, *labels = (reader.source(word).strip('"') for word in words)
+            document.blocks.append(Block(kind, tuple(labels), body, reader, reader.at(entry)))
+    document.assigned |= {each.name: each for each in fields_of(values)}
+
+
+def _yaml(text: str, path: Path) -> Item:
+    """Read values that Terraform would take in with yamldecode."""
+    report = Report()
+    try:
+        root = parse(text, str(path), report)
+    except FleetError as error:
+        if error.problems[0].summary != NOT_A_FLEET.summary:
+            raise
+        cause, fix = "They would be one YAML map.", "Put the list under a key, such as servers."
+        raise FleetError(
+            Problem("These are not variables", cause, fix, Location(str(path)))
+        ) from None
+    report.raise_any()
+    if root.map.keys() >= {"fleet", "cloud"} and root.map.keys() & {"groups", "nodes"}:
+        fix = "Check it with `fleetform validate -f FILE`."
+        raise FleetError(Problem("This is a fleet file already", "", fix, Location(str(path))))
+    pending = [root]
+    while pending:  # In HCL, which the later steps expect, all text has quotes.
+        item = pending.pop()
+        if item.text is None:
+            pending += [*item.items, *item.map.values()]
+        elif not re.fullmatch(r"true|false|-?[0-9.]+", item.text):
+            item.style = '"'
+    return root
 
 
 def _json(text: str, path: Path) -> Item:
@@ -96,68 +181,3 @@ def _json(text: str, path: Path) -> Item:
     root = parse(text, at.file, report)  # It knows each value's place, and finds repeated keys.
     report.raise_any()
     return root
-
-
-def _read_block(block: Syntax, reader: Reader, document: Document, notes: Notes) -> None:
-    *words, body = parts(block)
-    kind, *labels = (reader.source(word).strip('"') for word in words)
-    name, at = ".".join(labels), reader.at(block)
-    if kind in ("provider", "resource", "data"):
-        document.clouds |= _clouds_in(labels[0] if labels else "")
-    if kind == "locals":
-        document.values += fields_of(reader.attributes(body))
-    elif kind == "variable":
-        _read_variable(Field(name, reader.attributes(body), at), document, notes)
-        types = (reader.source(e) for e in parts(body) if reader.source(parts(e)[0]) == "type")
-        if any(re.search(r"optional\([\w()\s]{1,99},", text) for text in types):
-            summary, fix = f"The type of var.{name} has defaults", "Add those that you rely on."
-            notes.add(summary, "They are not read.", fix, at)
-    elif kind == "module":
-        _read_call(Field(name, reader.attributes(body), at), document, notes)
-    elif kind == "provider" and name in _PROVIDERS:
-        for given in fields_of(reader.attributes(body)):
-            if given.name in _PROVIDERS[name]:
-                document.values.append(given._replace(name=_PROVIDERS[name][given.name]))
-            else:
-                cause = "Credentials and endpoints come from the cloud's usual places."
-                notes.unplaced(f"the provider's {given.name}", cause, given.at)
-    elif kind != "terraform":
-        fix = (
-            "`fleetform adopt` reads what they made, from the state." if kind == "resource" else ""
-        )
-        notes.add(f"{kind} blocks are not read", "convert reads data alone.", fix, at)
-
-
-def _read_variable(variable: Field, document: Document, notes: Notes) -> None:
-    default = variable.item.get("default")
-    if "default" not in variable.item.map:
-        fix = "Convert the .tfvars file that sets it, or fill it in."
-        notes.add(f"var.{variable.name} has no value", "It has no default.", fix, variable.at)
-    elif default.text and variable.item.get("sensitive").text == "true":
-        document.values.append(variable._replace(item=replace(default, origin="env")))
-    else:
-        document.values.append(variable._replace(item=default))
-
-
-def _read_call(call: Field, document: Document, notes: Notes) -> None:
-    source = call.item.get("source").text or ""
-    document.clouds |= _clouds_in(source)
-    inputs = call._replace(item=call.item.without("source", "version"))
-    if "for_each" in call.item.map:
-        cause = "It repeats with for_each, and convert evaluates nothing."
-        fix = "Compare its arguments with this file, or run `fleetform adopt` on the state."
-        notes.add(f"module.{call.name} is not read", cause, fix, call.at)
-    elif re.search(r"instance-module/openstack|terraform-openstack-instance-module", source) or (
-        "key_pair_name" in call.item.map and call.item.map.keys() & {"ports", "hot_ports"}
-    ):
-        document.clouds.add("openstack")
-        document.instance_calls.append(inputs)
-    elif all(item.origin == EXPRESSION for item in inputs.item.map.values()):
-        notes.add(f"module.{call.name} is not read", "It has no literal argument.", ADOPT, call.at)
-    else:
-        document.values.append(inputs)
-
-
-def _clouds_in(text: str) -> set[str]:
-    words = set(re.split(r"[^a-z]+", text.replace("google", "gcp")))
-    return words & {"openstack", "aws", "gcp"}

@@ -1,4 +1,4 @@
-"""HCL's literal values as items. Anything else is marked as an expression, and never evaluated.
+"""HCL's literal values as items. Anything else is marked as an expression.
 
 This reads python-hcl2's syntax tree, since its dictionaries lose places and repeated keys.
 """
@@ -12,9 +12,7 @@ from lark import LarkError, Tree
 from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.spec.limits import MAX_DEPTH
 from fleetform.spec.tree import Item
-
-EXPRESSION = "expression"
-"""An item's `origin`. Its value is the expression if that is a bare reference, and else empty."""
+from fleetform.terraform.convert.items import EXPRESSION
 
 _CASTS = ("tolist", "tomap", "toset")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\"}
@@ -61,6 +59,11 @@ class Reader:
                 put(found, key, Item("", key.at, origin=EXPRESSION))
         return found
 
+    def attribute(self, body: Syntax, name: str) -> Syntax | None:
+        """Return the expression that a body gives for a name."""
+        pairs = (parts(entry) for entry in parts(body) if entry.data == "attribute")
+        return next((value for key, value in pairs if self.source(key) == name), None)
+
     def value(self, tree: Syntax, depth: int = 0) -> Item:
         at, inner = self.at(tree), parts(tree)
         if depth > MAX_DEPTH:
@@ -76,9 +79,9 @@ class Reader:
             case "literal_value":
                 return Item(None if self.source(tree) == "null" else self.source(tree), at)
             case "string" if not any(parts(part) for part in inner):
-                return self._text(self.source(tree)[1:-1], at, quoted=True)
+                return self.string(self.source(tree)[1:-1], at, quoted=True)
             case "heredoc_template" | "heredoc_template_trim":
-                return self._text(_heredoc(self.source(tree)), at, quoted=False)
+                return self.string(_heredoc(self.source(tree)), at, quoted=False)
             case "function_call" if len(inner) == 2 and len(parts(inner[1])) == 1:
                 argument = parts(inner[1])[0]
                 if self.source(inner[0]) in _CASTS:
@@ -91,7 +94,11 @@ class Reader:
         source = self.source(tree)
         if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?", source):
             return Item(source, at)
-        # Other expressions may hold a secret, so they are never shown.
+        return self.expression(tree)
+
+    def expression(self, tree: Syntax) -> Item:
+        """Mark a value as unknown. Only a bare reference is kept: the rest may hold a secret."""
+        source, at = self.source(tree), self.at(tree)
         reference = re.fullmatch(r"(var|local|each|data|module)\.[\w.-]{1,80}", source)
         return Item(source if reference else "", at, origin=EXPRESSION)
 
@@ -107,7 +114,7 @@ class Reader:
             put(found, key, self.value(value, depth + 1))
         return found
 
-    def _text(self, raw: str, at: Location, quoted: bool) -> Item:
+    def string(self, raw: str, at: Location, quoted: bool) -> Item:
         def unescape(found: re.Match[str]) -> str:
             code = found[1]
             if len(code) > 1 and (point := int(code[1:], 16)) < 0x110000 and point >> 11 != 0x1B:

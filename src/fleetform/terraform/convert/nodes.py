@@ -1,6 +1,7 @@
 """From the entries that were found to the machines and groups of a fleet."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.spec.limits import MAX_NODES
 from fleetform.terraform.convert import instance_module, networks
-from fleetform.terraform.convert.document import Field
+from fleetform.terraform.convert.items import Field
 from fleetform.terraform.convert.notes import Notes
 from fleetform.terraform.convert.placing import UNKNOWN, Flat, Placer
 from fleetform.terraform.convert.secrets import Secrets
@@ -33,6 +34,9 @@ class Builder:
     head: Flat = field(default_factory=dict)
     machines: list[Machine] = field(default_factory=list)
     groups: dict[str, Flat] = field(default_factory=dict)
+    servers: Counter[str] = field(default_factory=Counter)
+    """How many each group has. A node outside any group stands under its own name."""
+    _first_numbers: dict[str, int] = field(default_factory=dict)
     _scopes: dict[Scope, Flat] = field(default_factory=dict)
     _taken: set[str] = field(default_factory=set)
     _suffixes: dict[str, int] = field(default_factory=dict)
@@ -56,18 +60,25 @@ class Builder:
         name, hostname, role = (
             _word(flat.pop(f"@{k}", None)) for k in ("name", "hostname", "group")
         )
-        if flat.get("@count") is None:
-            self._add_server(entry, flat, name, hostname, role)
+        if entry.is_assumed:
+            cause = "The role has a flavor but no count."
+            self.notes.doubt(f"{entry.key} is taken for one server", cause, "Check it.", entry.at)
+        if entry.index is not None:
+            self._add_numbered(entry, flat | {"name": hostname or name or None}, entry.index)
+        elif flat.get("@count") is None:
+            self._add_server(entry, flat, name, hostname, role or entry.group or "")
         else:
             self._add_group(entry, flat, name, hostname, role)
 
     def leave_out(self, values: Sequence[Field]) -> None:
         """Report values that no entry inherits, apart from those for the file's head."""
         for each in values:
-            if node_target(each.name, each.item)[1:] in _HEAD:
+            key = node_target(each.name, each.item)[1:]
+            if key in _HEAD and key not in self.head and not each.item.origin:
                 self._place([each], in_module=False)
             else:
-                self.notes.unplaced(each.name, "It is no input of the module's call.", each.at)
+                summary, cause = f"Cannot place {each.name}", "No server that was read uses it."
+                self.notes.left_out(each.name, each.item, summary, cause, each.at)
 
     def _shared(self, scope: Scope | None) -> Flat:
         """Return what the entries of a scope inherit."""
@@ -78,7 +89,8 @@ class Builder:
             if scope.outer is None and "fleet" not in self.head and _word(own.get("@name")):
                 self.head["fleet"] = own.pop("@name")
             for key in ("@name", "@count"):
-                if own.pop(key, UNKNOWN) is not UNKNOWN:
+                value = own.pop(key, None)
+                if value is not None and (value is not UNKNOWN or key == "@count"):
                     giver = _giver(scope.fields, key)
                     self.notes.unplaced(giver.name, "It belongs to no one group.", giver.at)
             self._scopes[scope] = _over(self._shared(scope.outer), own)
@@ -96,23 +108,40 @@ class Builder:
 
     def _add_server(self, entry: Entry, flat: Flat, name: str, hostname: str, role: str) -> None:
         label = entry.key or name or hostname.partition(".")[0] or str(entry.position)
+        if role and role != label and identifier(label, self.cloud) in self._taken:
+            label = f"{role}-{label}"
         key = self._claim(f"{entry.collection}-{label}" if label.isdigit() else label, entry.at)
         if entry.key and hostname and name not in ("", entry.key, hostname):
             self.notes.unplaced("name", "The host name is used instead.", entry.at)
         if flat.pop("@zones", UNKNOWN) is not UNKNOWN:
             self.notes.unplaced("the list of zones", "Only a group spreads over zones.", entry.at)
-        named = not label.isdigit() and not entry.is_instance_call
+        named = not label.isdigit() and not entry.is_exact
         flat["name"] = hostname or name or (label if named else None)
-        if role and role not in self._roles:
-            self._roles[role] = self._claim(role, entry.at)
-        self._count(1, entry.at)
-        self.machines.append(Machine(key, self._settings(flat, entry), self._roles.get(role)))
+        group = self._role(role, entry.at) if role not in ("", label) else None
+        self._count(group or key, 1, entry.at)
+        self.machines.append(Machine(key, self._settings(flat, entry), group))
+
+    def _add_numbered(self, entry: Entry, flat: Flat, index: int) -> None:
+        """Add one of the servers that a resource makes with count."""
+        if index == 0:
+            self._roles.pop(entry.group or "", None)  # Another module may have used the name.
+        group = self._role(entry.group or "", entry.at)
+        counts_from_zero = re.search(r"(?<![0-9])0+(?![0-9])", flat["name"] or "")
+        number = index + self._first_numbers.setdefault(group, 0 if counts_from_zero else 1)
+        key = self._claim(f"{group}-{number}", entry.at)
+        self._count(group, 1, entry.at)
+        self.machines.append(Machine(key, self._settings(flat, entry), group, number))
+
+    def _role(self, role: str, at: Location) -> str:
+        if role not in self._roles:
+            self._roles[role] = self._claim(role, at)
+        return self._roles[role]
 
     def _add_group(self, entry: Entry, flat: Flat, name: str, hostname: str, role: str) -> None:
         given = flat.pop("@count")
         whole = re.fullmatch(r"\s*([0-9]{1,18})(\.0+)?\s*", str(given))
         count = int(whole[1]) if whole else 0
-        self._count(count, entry.at)
+        self._check_room(count, entry.at)
         zone = _word(flat.get("zone")).replace("_", "-")
         alone = entry.collection == "node" and entry.outer is None
         label = entry.key or name or role or hostname or ("node" if alone else zone)
@@ -120,9 +149,10 @@ class Builder:
         first = 0 if entry.is_instance_call else 1  # Terraform counts from 0.
         label = f"{entry.collection}-{label}" if label.isdigit() else label
         group = self._claim(label, entry.at, range(first, first + count))
+        self._count(group, count, entry.at)
         if not whole:
             cause = "The file gives no whole number for it."
-            self.notes.add(f"{group} has count 0 for now", cause, "Set its count.", entry.at)
+            self.notes.doubt(f"{group} has count 0 for now", cause, "Set its count.", entry.at)
         stem = hostname or (name if name != label else "")
         for key, value in (("role", role), ("name", name)):
             if value not in ("", label, stem):
@@ -153,9 +183,13 @@ class Builder:
             raise FleetError(Problem("The file holds too much", cause, "Split it.", entry.at))
         return finish(flat, self.cloud, entry.at, self.notes)
 
-    def _count(self, more: int, at: Location) -> None:
+    def _count(self, group: str, more: int, at: Location) -> None:
+        self._check_room(more, at)
         self._nodes += more
-        if self._nodes > MAX_NODES:
+        self.servers[group] += more
+
+    def _check_room(self, more: int, at: Location) -> None:
+        if self._nodes + more > MAX_NODES:
             cause = f"A fleet has at most {MAX_NODES:,}."
             raise FleetError(Problem("Too many nodes", cause, "Check the counts.", at))
 

@@ -1,36 +1,90 @@
-"""What the user must know about a conversion."""
+"""What the user must know about a conversion, sorted by how much it matters."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from pathlib import Path
 
 from fleetform.model.problems import Location, Problem
+from fleetform.spec.tree import Item
+from fleetform.terraform.convert import risks
 
 ADOPT = "Fill it in, or run `fleetform adopt` on the state, which holds every value."
 _LINES_SHOWN = 8
+
+
+class Level(Enum):
+    DOUBT = auto()
+    """The number of servers, or their disks, may be wrong."""
+    TODO = auto()
+    NOISE = auto()
 
 
 @dataclass
 class Notes:
     """Each note once, however many places it concerns."""
 
-    places: dict[Problem, set[Location]] = field(default_factory=dict)
+    counts_are_exact: bool = False
+    """Whether resources gave the number of servers, so that no stray key can change it."""
+    _places: dict[tuple[Level, Problem], set[Location]] = field(default_factory=dict)
+    _noise: dict[str, None] = field(default_factory=dict)
+    _resources: dict[str, Location] = field(default_factory=dict)
 
-    def add(self, summary: str, cause: str, fix: str, at: Location) -> None:
+    def add(
+        self, summary: str, cause: str, fix: str, at: Location, level: Level = Level.TODO
+    ) -> None:
         note = Problem(_shown(summary), _shown(cause), _shown(fix))
-        self.places.setdefault(note, set()).add(at)
+        self._places.setdefault((level, note), set()).add(at)
 
-    def unplaced(self, key: str, cause: str, at: Location) -> None:
+    def doubt(self, summary: str, cause: str, fix: str, at: Location) -> None:
+        self.add(summary, cause, fix, at, Level.DOUBT)
+
+    def noise(self, name: str, summary: str, cause: str, at: Location) -> None:
+        self._noise[_shown(name)] = None
+        self.add(summary, cause, "", at, Level.NOISE)
+
+    def unplaced(self, key: str, cause: str, at: Location, item: Item | None = None) -> None:
         """Name a key. Its value is never shown, since nothing says that it is no secret."""
-        self.add(f"Cannot place {key}", cause, "", at)
+        risk = risks.of_key(key, item, self.counts_are_exact)
+        level = Level.DOUBT if risk else Level.TODO
+        self.add(f"Cannot place {key}", f"{cause} {risk}".strip(), "", at, level)
 
-    def __iter__(self) -> Iterator[Problem]:
-        for note, places in sorted(self.places.items(), key=lambda pair: min(pair[1])):
-            first = min(places)
-            lines = sorted({at.line for at in places} - {first.line})
-            also = ", ".join(map(str, lines[:_LINES_SHOWN]))
-            also += f" and {len(lines) - _LINES_SHOWN} more" if lines[_LINES_SHOWN:] else ""
-            also = also and f" Also on line{'s' * (len(lines) > 1)} {also}."
-            yield replace(note, cause=note.cause + also, at=first)
+    def left_out(self, key: str, item: Item, summary: str, cause: str, at: Location) -> None:
+        """Name a key that matches no setting. It is noise, unless it bears on servers or disks."""
+        if risk := risks.of_key(key, item, self.counts_are_exact):
+            self.doubt(summary, f"{cause} {risk}", "", at)
+        else:
+            self.noise(key, summary, cause, at)
+
+    def unread_resource(self, kind: str, at: Location) -> None:
+        self._resources.setdefault(kind, at)
+
+    def of(self, level: Level) -> list[Problem]:
+        found = [_placed(note, ats) for (each, note), ats in self._places.items() if each is level]
+        if level is Level.TODO and self._resources:
+            cause = f"These types are left out: {', '.join(map(_shown, sorted(self._resources)))}."
+            fix = "Add what the fleet needs of them, or make it before you apply."
+            at = min(self._resources.values())
+            found.append(Problem("resource blocks are not read", cause, fix, at))
+        return sorted(found, key=lambda note: note.at or Location(""))
+
+    def noise_line(self) -> str:
+        if not self._noise:
+            return ""
+        return f"Also left out, naming no server or disk: {', '.join(self._noise)}."
+
+
+def _placed(note: Problem, places: set[Location]) -> Problem:
+    first, *others = sorted(places)
+    lines = [
+        str(at.line) if at.file == first.file else f"{at.line} of {Path(at.file).name}"
+        for at in others
+        if (at.file, at.line) != (first.file, first.line)
+    ]
+    lines = list(dict.fromkeys(lines))
+    also = ", ".join(lines[:_LINES_SHOWN])
+    also += f" and {len(lines) - _LINES_SHOWN} more" if lines[_LINES_SHOWN:] else ""
+    also = also and f" Also on line{'s' * (len(lines) > 1)} {also}."
+    return replace(note, cause=note.cause + also, at=first)
 
 
 def _shown(text: str) -> str:

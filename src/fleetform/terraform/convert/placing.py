@@ -9,9 +9,8 @@ from fleetform.spec import keys
 from fleetform.spec.settings.base import Model, natural
 from fleetform.spec.settings.layout import settings_model
 from fleetform.spec.tree import Item
-from fleetform.terraform.convert import instance_module, spellings
-from fleetform.terraform.convert.document import Field, fields_of
-from fleetform.terraform.convert.literals import EXPRESSION
+from fleetform.terraform.convert import instance_module, risks, spellings
+from fleetform.terraform.convert.items import EXPRESSION, Field, fields_of
 from fleetform.terraform.convert.notes import ADOPT, Notes
 from fleetform.terraform.convert.secrets import Secrets
 from fleetform.terraform.fleet_file import Reference
@@ -24,6 +23,7 @@ UNKNOWN = Reference(EXPRESSION, "")
 
 _MAY_BE_EMPTY = ("value", "content")
 _LISTS = re.compile(r"@(zones|nic\..*|tags)")
+_DISK_CONTENT = re.compile("size|gb|count|source|snapshot|image|disk|volume")
 _MAPS = ("@tags", "@labels")
 _ONLY_ON = {"@project": "openstack gcp", "@profile": "openstack aws", "@startup_script": "gcp"}
 _ONLY_ON |= {"@pool": "openstack", "@nic.mac": "openstack"}
@@ -56,8 +56,11 @@ class Placer:
                 value = earlier + value
             elif earlier is UNKNOWN and isinstance(value, list) and each.name == "hot_ports":
                 value = [{}, *value]
-            elif earlier is not None and value is UNKNOWN:
+            elif earlier is not None and value is UNKNOWN and target != "@count":
                 continue
+            elif earlier is UNKNOWN and target == "@count":
+                cause = f"{each.name} gives the count too, and is used instead."
+                self.notes.doubt(f"Cannot place {givers[target]}", cause, "", each.at)
             elif earlier not in (None, UNKNOWN, value):
                 cause = f"{each.name} gives {target.lstrip('@')} too, and is used instead."
                 self.notes.unplaced(givers[target], cause, each.at)
@@ -84,11 +87,12 @@ class Placer:
             # Terraform's templates are not Jinja.
             if target != "user_data_template" and self._field(f"{scope}.{target}".lstrip(".")):
                 return target
-        if each.item.origin == EXPRESSION:
-            self._expression(each.name, each.item)
-        else:
-            cause = f"No setting on {self.model.cloud_title} matches it."
-            self.notes.unplaced(f"{scope}.{each.name}".lstrip("."), cause, each.at)
+        key = f"{scope}.{each.name}".lstrip(".")
+        cause = f"No setting on {self.model.cloud_title} matches it."
+        if scope in ("boot_volume", "volumes") and not _DISK_CONTENT.search(each.name):
+            self.notes.add(f"Cannot place {key}", cause, "", each.at)  # The disk itself is there.
+        elif each.item.value is not None:
+            self.notes.left_out(key, each.item, f"Cannot place {key}", cause, each.at)
         return ""
 
     def _field(self, path: str) -> tuple[Any, type[Model] | None] | None:
@@ -161,11 +165,11 @@ class Placer:
 
     def _misfit(self, name: str, item: Item, path: str) -> Any:
         cause = f"It is not of the form that {path.lstrip('@')} takes."
-        self.notes.unplaced(name, cause, item.at)
+        self.notes.unplaced(name, cause, item.at, item)
 
     def _data(self, name: str, item: Item, key: str) -> Any:
         if item.origin == EXPRESSION:
-            self._expression(name, item)
+            self._expression(name, item, in_disk=key in ("size", "id"))
             return UNKNOWN
         if isinstance(item.value, list):
             return [self._data(name, entry, key) for entry in item.value]
@@ -175,9 +179,14 @@ class Placer:
             return Reference("file", item.text or "")
         return self.secrets.reference(name, key, item) or natural(item.data())
 
-    def _expression(self, name: str, item: Item) -> None:
-        cause = f"convert does not evaluate {item.text or 'it'}, so it is left out."
-        self.notes.add(f"{name} is an expression", cause, ADOPT, item.at)
+    def _expression(self, name: str, item: Item, in_disk: bool = False) -> None:
+        cause = f"convert cannot work out {item.text or 'its value'}, so it is left out."
+        if in_disk or risks.of_key(name, item, counts_are_exact=True):
+            self.notes.doubt(
+                f"{name} is an expression", f"{cause} It names a disk.", ADOPT, item.at
+            )
+        else:
+            self.notes.add(f"{name} is an expression", cause, ADOPT, item.at)
 
 
 def _listed(item: Item) -> list[Item]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from fleetform.spec.tree import Item
-from fleetform.terraform.convert.document import Field, fields_of
+from fleetform.terraform.convert.items import Field, fields_of
 from fleetform.terraform.convert.notes import Notes
 from fleetform.terraform.convert.spellings import normal
 from fleetform.terraform.fleet_file import Reference
@@ -41,8 +41,12 @@ class Secrets:
         return "PRIVATE KEY" in text or (is_free and any(each in text for each in self._known))
 
 
+def is_secret_key(key: str) -> bool:
+    return bool(_SECRET_KEY.search(normal(key)))
+
+
 def _is_secret(key: str, item: Item) -> bool:
-    return item.origin == "env" or bool(_SECRET_KEY.search(normal(key)))
+    return item.origin == "env" or is_secret_key(key)
 
 
 def _secret_texts(fields: Iterable[Field]) -> Iterator[str]:

@@ -21,6 +21,9 @@ _INSTEAD = {"image": ("snapshot", "source_volume", "backup"), "nics": ("network_
 
 def finish(given: Flat, cloud: str, at: Location, notes: Notes) -> Flat:
     flat = dict(given)
+    if isinstance(boot := flat.get("boot_volume"), dict) and "@image" in boot:
+        flat["boot_volume"] = {key: value for key, value in boot.items() if key != "@image"}
+        flat["image"] = boot["@image"]
     networks.gather_nics(flat, at, notes)
     _gather_labels(flat, cloud, at, notes)
     _gather_access(flat, cloud, at, notes)

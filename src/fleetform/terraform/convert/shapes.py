@@ -2,18 +2,26 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleetform.model.problems import Location
 from fleetform.spec.tree import Item
-from fleetform.terraform.convert.document import Field, fields_of
-from fleetform.terraform.convert.spellings import names_machines, node_target, normal
+from fleetform.terraform.convert import roles
+from fleetform.terraform.convert.items import Field, fields_of, made
+from fleetform.terraform.convert.spellings import (
+    is_role,
+    names_machines,
+    node_target,
+    normal,
+    singular,
+)
 
 # Their entries may look like servers, with a count or a type of their own.
 _OPAQUE = ("metadata", "@tags", "@labels", "nics", "volumes", "boot_volume", "@nic.network")
 _BESIDE_AN_IMAGE = {"@count", "@hostname", "@nic.network", "@nic.subnet", "@nic.ip", "nics", "zone"}
 _OF_MACHINES = re.compile("node|instance|server|vm")
-_COUNTED = re.compile(r"(?:number_of|num)_(\w+?)s?|(\w+?)s?_count")
+_OWN_NAMES = re.compile(r"names|members|(node|instance|server|vm|host|machine)(s|_?names)")
+_ADDRESS = re.compile(r"[0-9]{1,3}(\.[0-9]{1,3}){3}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +44,27 @@ class Entry:
     at: Location
     outer: Scope | None = None
     is_instance_call: bool = False
+    group: str | None = None
+    """The group that a single server belongs to."""
+    index: int | None = None
+    """Its count.index there."""
+    is_exact: bool = False
+    """Whether a resource or the instance module makes it, so that no guess went into it."""
+    is_counted: bool = True
+    """False if the files do not say how often its block repeats."""
+    is_assumed: bool = False
+    """Whether a role that has no count was taken for one server."""
 
 
-def find(values: Sequence[Field], at: Location) -> list[Entry]:
-    values = _fold_flat_groups(values)
-    found = list(_within(values, None))
+def find(values: Sequence[Field], at: Location, outer: Scope | None = None) -> list[Entry]:
+    values = roles.fold(values)
+    found = _deal_out(list(_within(values, outer)))
     return found or ([Entry(None, "node", 1, values, at)] if _is_machine(values) else [])
 
 
-def _within(fields: Sequence[Field], outer: Scope | None, name: str = "") -> Iterator[Entry]:
+def _within(
+    fields: Sequence[Field], outer: Scope | None, name: str = "", group: str | None = None
+) -> Iterator[Entry]:
     """Yield the entries below a map. Its other keys become their scope."""
     beside: list[Field] = []
     scope = Scope(beside, outer)
@@ -55,31 +75,105 @@ def _within(fields: Sequence[Field], outer: Scope | None, name: str = "") -> Ite
         own, found = fields_of(each.item), []
         listed = (all_maps and names_machines(name)) or (among and _targets(own).keys() - {""})
         is_setting = node_target(each.name, each.item) in _OPAQUE
-        if not is_setting or (listed and _is_machine(own)):
+        if _lists_own_names(each, fields) and group:
+            found = _named(each, scope, group) or [_empty_group(group, each.at, scope)]
+        elif not is_setting or (listed and _is_machine(own)):
             found = list(_below(each, scope))
-            expected = names_machines(each.name.rstrip("s") + "s")
+            expected = names_machines(each.name.rstrip("s") + "s") or is_role(each.name)
             if not found and (listed or _is_machine(own, expected)):
-                found = [Entry(each.name, name, position, own, each.at, scope)]
+                is_assumed = each.item.style == roles.ASSUMED
+                found = [
+                    Entry(each.name, name, position, own, each.at, scope, is_assumed=is_assumed)
+                ]
         yield from found
         beside += [] if found else [each]
 
 
 def _below(holder: Field, scope: Scope) -> Iterator[Entry]:
-    if not isinstance(entries := holder.item.value, list):
-        yield from _within(fields_of(holder.item), scope, holder.name)
-        return
     named = names_machines(holder.name)
-    if named and all(entry.text and entry.style and not entry.origin for entry in entries):
-        for position, entry in enumerate(entries, 1):
-            yield Entry(entry.text, holder.name, position, (), entry.at, scope)
-    elif any(_is_machine(fields_of(entry)) or (named and entry.map) for entry in entries):
+    if not isinstance(entries := holder.item.value, list):
+        own = fields_of(holder.item)
+        if named and own and all(_ADDRESS.fullmatch(each.item.text or "") for each in own):
+            for position, each in enumerate(own, 1):
+                address = [each._replace(name="ip")]
+                yield Entry(each.name, holder.name, position, address, each.at, scope)
+        else:
+            yield from _within(roles.fold(own), scope, holder.name, holder.name)
+    elif named and all(map(_is_name, entries)):
+        yield from _named(holder, scope, None)
+    elif any(_is_listed_machine(entry, holder.name) for entry in entries):
         for position, entry in enumerate(entries, 1):
             if isinstance(entry.value, dict):
                 own = fields_of(entry)
-                nested = list(_within(own, scope))
+                label = entry.get("name").text if not entry.get("name").origin else None
+                rest = [each for each in own if not (label and each.name == "name")]
+                nested = list(_within(rest, scope, group=label or f"{holder.name}-{position}"))
                 yield from nested or [Entry(None, holder.name, position, own, entry.at, scope)]
             else:  # It has no place, and will be reported.
-                scope.fields.append(Field(f"{holder.name}[{position - 1}]", entry, entry.at))
+                scope.fields.append(Field(f"{holder.name}.{position - 1}", entry, entry.at))
+
+
+def _is_name(item: Item) -> bool:
+    return bool(item.text and item.style and not item.origin)
+
+
+def _is_listed_machine(entry: Item, holder: str) -> bool:
+    expected = is_role(holder) or bool(re.search("pools$|groups$", holder))
+    return _is_machine(fields_of(entry), expected) or bool(names_machines(holder) and entry.map)
+
+
+def _lists_own_names(each: Field, siblings: Sequence[Field]) -> bool:
+    """Whether a key lists the names of the group that it stands in."""
+    word, entries = normal(each.name), each.item.value
+    if not (isinstance(entries, list) and _OWN_NAMES.fullmatch(word)):
+        return False
+    is_sure = (bool(entries) and names_machines(word)) or _is_machine(siblings)
+    return all(map(_is_name, entries)) and (is_sure or each.item.style == roles.LISTED)
+
+
+def _named(holder: Field, scope: Scope, group: str | None) -> list[Entry]:
+    found = []
+    for position, entry in enumerate(holder.item.items, 1):
+        is_address = _ADDRESS.fullmatch(entry.text or "")
+        key, own = (None, [Field("ip", entry, entry.at)]) if is_address else (entry.text, [])
+        found.append(Entry(key, group or holder.name, position, own, entry.at, scope, group=group))
+    return found
+
+
+def _empty_group(name: str, at: Location, scope: Scope) -> Entry:
+    return Entry(name, "", 1, [Field("count", made(0, at), at)], at, scope)
+
+
+def _deal_out(entries: list[Entry]) -> list[Entry]:
+    """Hand each entry its share of the maps by role, such as `volumes = {db = ...}`."""
+    labels = [_labels(entry) for entry in entries]
+    below: dict[Scope, list[int]] = {}
+    for position, entry in enumerate(entries):
+        scope = entry.outer
+        while scope:
+            below.setdefault(scope, []).append(position)
+            scope = scope.outer
+    for scope, positions in below.items():
+        known = {label for position in positions for label in labels[position]}
+        for given in [each for each in scope.fields if roles.is_by_role(each, known)]:
+            left = {each.name: each for each in fields_of(given.item)}
+            for position in positions:
+                share, taken = roles.share_of(given, labels[position])
+                entry = entries[position]
+                entries[position] = replace(entry, fields=[*share, *entry.fields])
+                left = {key: each for key, each in left.items() if key not in taken}
+            scope.fields.remove(given)
+            scope.fields.extend(f._replace(name=f"{given.name}.{f.name}") for f in left.values())
+    return entries
+
+
+def _labels(entry: Entry) -> list[str]:
+    """Return the words by which a map by role may mean an entry."""
+    words = [entry.key, entry.group, entry.collection]
+    for each in entry.fields:
+        if node_target(each.name, each.item) in ("@name", "@group", "@tags"):
+            words += [item.text for item in each.item.items if not item.origin]
+    return [singular(word) for word in words if word]
 
 
 def _targets(fields: Sequence[Field]) -> dict[str, str]:
@@ -92,30 +186,3 @@ def _is_machine(fields: Sequence[Field], expected: bool = False) -> bool:
         return True
     # Many things have a count, and few a node_count.
     return "@count" in found and (expected or bool(_OF_MACHINES.search(normal(found["@count"]))))
-
-
-def _fold_flat_groups(values: Sequence[Field]) -> list[Field]:
-    """Read worker_count and worker_flavor as a group, worker."""
-    groups: dict[str, Field] = {}
-    for each in values:
-        match = _COUNTED.fullmatch(normal(each.name)[:99])
-        if match and node_target(each.name, each.item) != "local_ssds":
-            item = Item({"count": each.item}, each.at, {"count": Item("count", each.at)})
-            groups.setdefault(match[1] or match[2], Field(match[1] or match[2], item, each.at))
-    for each in values:
-        words = normal(each.name).split("_", 4)
-        splits = [("_".join(words[:n]), "_".join(words[n:])) for n in range(len(words) - 1, 0, -1)]
-        for name, key in (*splits, *((last, first) for first, last in splits)):
-            group = groups.get(name) or groups.get(name.removesuffix("s"))
-            if group and key not in group.item.map and each.at != group.at:
-                group.item.map[key], group.item.keys[key] = each.item, Item(key, each.at)
-                break
-    kept = {
-        group.at: group
-        for name, group in groups.items()
-        if _is_machine(fields_of(group.item), names_machines(f"{name}s"))
-    }
-    if all(node_target(each.name, each.item) == "@count" for each in values if each.at in kept):
-        return list(values)  # With node_count alone, the whole file is the group.
-    used = {key.at for group in kept.values() for key in group.item.keys.values()}
-    return [kept.get(each.at, each) for each in values if each.at in kept or each.at not in used]

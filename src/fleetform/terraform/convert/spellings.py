@@ -16,7 +16,8 @@ _NODE = {
     "@fleet": "fleet cluster cluster_name stack_name prefix name_prefix",
     "@group": "group role group_name pool_name",
     "@count": "count replicas number num quantity amount instances nodes servers vms "
-    "desired_count desired_size desired_capacity",
+    "desired_count desired_size desired_capacity pool_size group_size cluster_size "
+    "target_size",
     "@zones": "zones azs az_list availability_zones",
     "@region": "region region_name",
     "@project": "project project_name project_id tenant tenant_name tenant_id",
@@ -41,12 +42,12 @@ _NODE = {
     "security_group_id security_group_ids security_group_names vpc_security_group_ids sg sgs",
     "boot_volume": "boot_disk root_volume root_disk root_block_device",
     "boot_volume.size": "disk disk_size volume_size root_size boot_size boot_disk_size "
-    "root_disk_size boot_volume_size root_volume_size",
+    "root_disk_size boot_volume_size root_volume_size os_disk_size",
     "boot_volume.type": "disk_type volume_type boot_disk_type root_disk_type boot_volume_type "
     "root_volume_type",
     "boot_volume.snapshot": "snapshot_id",
     "volumes": "data_volumes data_disks extra_volumes extra_disks additional_volumes "
-    "additional_disks ebs_volumes ebs_block_device ebs_block_devices",
+    "additional_disks ebs_volumes ebs_block_device ebs_block_devices disks",
     "@data.size": "data_disk_size data_volume_size extra_disk_size extra_volume_size",
     "@data.type": "data_disk_type data_volume_type extra_disk_type extra_volume_type",
     "@public": "floating_ip fip assign_floating_ip create_floating_ip eip create_eip elastic_ip",
@@ -82,7 +83,7 @@ _SCOPES = {
     },
     "nics.fixed_ips": {"ip": "ip_address", "subnet": "subnet_id"},
     "nics.allowed_address_pairs": {"ip": "ip_address", "mac": "mac_address"},
-    "boot_volume": _VOLUME,
+    "boot_volume": _VOLUME | {"@image": "image image_name image_id source_image"},
     "volumes": _VOLUME | {"@name": "name", "id": "volume_id", "device": "device_name"},
 }
 TARGETS = {
@@ -90,12 +91,23 @@ TARGETS = {
     for scope, table in _SCOPES.items()
 }
 _PREFIX = re.compile(
-    r"^(instance|vm|node|server|machine|compute|default|common|os|openstack|aws|ec2|gcp|gce|num"
-    r"|number_of)_"
+    r"^((instance|vm|node|server|machine)s?|compute|default|common|os|openstack|aws|ec2|gcp|gce"
+    r"|num|number_of)_"
 )
 _MACHINES = re.compile(
-    r"(^|_)(servers|nodes|instances|vms|machines|hosts|hostnames|workers|masters"
-    r"|(node|instance|vm|worker)_(groups|pools|names))$|^server_names$"
+    r"(^|_)(servers|nodes|instances|vms|machines|hosts|hostnames|workers|masters|agents"
+    r"|(node|instance|vm|worker|agent)_?(groups|pools|names))$|^server_names$"
+)
+_ROLE = re.compile(
+    r"(^|_)(node|instance|server|vm|machine|host|master|worker|agent|minion|slave|manager|leader"
+    r"|follower|control(ler|_?plane)?|cp|compute|storage|etcd|bastion|jump(host|box)?|login|head"
+    r"|edge|gateway|ingress|infra|proxy|web|app|api|db|database|frontend|backend|broker|client"
+    r"|runner|seed|mon|monitor|osd|gpu_node|zookeeper|kafka|cache)s?$"
+)
+_OTHER_THINGS = re.compile(
+    r"(^|_)(v?cpus?|cores?|ram|memory|disks?|volumes?|ssds?|nvme|subnets?|azs?|zones?|ports?|users?"
+    r"|retry|retries|dns|ntp|name_?servers|allowed|known|pods?|days|threads?|bits|shards?|rules?"
+    r"|(ip|nic|gpu|accelerator)s?_count|vlan|project)(_|$)"
 )
 _MAY_BE_A_FLAVOR = {"size": r"[a-zA-Z].*", "type": r"[a-z]+[0-9]\w*[.-].+"}
 _CLOUD_KEYS = {
@@ -140,7 +152,21 @@ def _first_target(key: str) -> str:
 
 
 def names_machines(key: str) -> bool:
-    return bool(_MACHINES.search(normal(key)))
+    return bool(_MACHINES.search(normal(key))) and not counts_other_things(key)
+
+
+def is_role(word: str) -> bool:
+    """Whether people call a kind of server by this word."""
+    return bool(_ROLE.search(normal(word)))
+
+
+def counts_other_things(key: str) -> bool:
+    """Whether a key such as cpu_count or dns_servers is about something else than the servers."""
+    return bool(_OTHER_THINGS.search(normal(key)))
+
+
+def singular(word: str) -> str:
+    return re.sub(r"(?<=\w[^siu0-9])s$|(?<=vm|db)s$", "", normal(word))
 
 
 def cloud_hints(key: str, item: Item) -> Counter[str]:

@@ -1,0 +1,156 @@
+"""The Terraform functions that fleet definitions commonly use. Any other gives an unknown value."""
+
+import ipaddress
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from fleetform.spec.limits import MAX_NODES
+from fleetform.spec.tree import Item
+from fleetform.terraform.convert.items import (
+    ERROR,
+    EXPRESSION,
+    InvalidError,
+    UnknownError,
+    entries,
+    fields_of,
+    known,
+    made,
+    map_of,
+    mapping,
+    number,
+    pairs,
+    plain,
+    text,
+)
+
+LONGEST_TEXT = 256 * 1024
+
+
+def _try(*choices: Item) -> Item:
+    return _first(each for each in choices if each.style != ERROR)
+
+
+def _can(item: Item) -> bool:
+    return item.style != ERROR and known(item) is item
+
+
+def _coalesce(*choices: Item) -> Item:
+    return _first(each for each in choices if each.origin or each.value not in (None, "", []))
+
+
+def _first(choices: Iterator[Item]) -> Item:
+    if (found := next(choices, None)) is None:
+        raise InvalidError
+    return found
+
+
+def _lookup(holder: Item, key: Item, *default: Item) -> Item:
+    return mapping(holder).get(text(key)) or _first(iter(default))
+
+
+def _merge(*maps: Item) -> Item:
+    given = [each for each in maps if known(each).value is not None and mapping(each)]
+    return map_of((field for each in given for field in fields_of(each)), maps[0].at)
+
+
+def _flatten(item: Item) -> Iterator[Item]:
+    for each in entries(item):
+        if each.origin == EXPRESSION:  # It may be a list of any length.
+            raise UnknownError
+        yield from _flatten(each) if isinstance(each.value, list) else [each]
+
+
+def _distinct(item: Item) -> list[Item]:
+    return list({repr(plain(each)): each for each in entries(item)}.values())
+
+
+def _toset(item: Item) -> Item:
+    if any(each.origin for each in entries(item)):
+        return item
+    return replace(item, value=_distinct(item), style="set")
+
+
+def _range(*bounds: Item) -> range:
+    numbers = range(*(int(number(each)) for each in bounds))
+    if len(numbers) > MAX_NODES:
+        raise UnknownError
+    return numbers
+
+
+def _format(pattern: Item, *arguments: Item) -> str:
+    left = iter(arguments)
+
+    def fill(verb: re.Match[str]) -> str:
+        if verb[0] == "%%":
+            return "%"
+        if not verb[2]:
+            raise UnknownError
+        argument = _first(left)
+        return verb[0] % number(argument) if verb[2] == "d" else f"%{verb[1]}s" % text(argument)
+
+    return re.sub(r"%%|%(?:(-?[0-9]{0,2})([dsv]))?", fill, text(pattern))
+
+
+def _join(separator: Item, parts: Item) -> str:
+    if len(text(separator)) * len(entries(parts)) > LONGEST_TEXT:
+        raise UnknownError
+    return text(separator).join(map(text, entries(parts)))
+
+
+def _replace(whole: Item, old: Item, new: Item) -> str:
+    is_pattern = re.fullmatch("/.+/", text(old))
+    if is_pattern or text(whole).count(text(old)) * len(text(new)) > LONGEST_TEXT:
+        raise UnknownError
+    return text(whole).replace(text(old), text(new))
+
+
+def _length(item: Item) -> int:
+    if (value := known(item).value) is None:
+        raise InvalidError
+    return len(value)
+
+
+def _same(item: Item) -> Item:
+    return item
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "can": _can,
+    "cidrhost": lambda net, n: str(ipaddress.ip_network(text(net), strict=False)[int(number(n))]),
+    "coalesce": _coalesce,
+    "coalescelist": _coalesce,
+    "compact": lambda item: [each for each in entries(item) if known(each).value],
+    "concat": lambda *lists: [each for item in lists for each in entries(item)],
+    "contains": lambda item, wanted: plain(wanted) in map(plain, entries(item)),
+    "distinct": _distinct,
+    "element": lambda item, index: entries(item)[int(number(index)) % len(entries(item))],
+    "file": lambda path: Item(posixpath.normpath(text(path)), path.at, origin="file"),
+    "flatten": _flatten,
+    "format": _format,
+    "join": _join,
+    "keys": lambda item: [made(key, item.keys[key].at) for key in sorted(mapping(item))],
+    "length": _length,
+    "lookup": _lookup,
+    "lower": lambda item: text(item).lower(),
+    "max": lambda *numbers: max(map(number, numbers)),
+    "merge": _merge,
+    "min": lambda *numbers: min(map(number, numbers)),
+    "pathexpand": _same,
+    "range": _range,
+    "replace": _replace,
+    "split": lambda separator, item: text(item).split(text(separator)),
+    "sum": lambda item: sum(map(number, entries(item))),
+    "tolist": lambda item: item if item.origin else replace(item, style=""),
+    "tomap": _same,
+    "tonumber": number,
+    "toset": _toset,
+    "tostring": text,
+    "try": _try,
+    "upper": lambda item: text(item).upper(),
+    "values": lambda item: [value for _, value in pairs(item)],
+    "zipmap": lambda keys, item: dict(zip(map(text, entries(keys)), entries(item), strict=True)),
+}
+"""Each takes items, and returns an item or a Python value."""
