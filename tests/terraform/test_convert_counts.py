@@ -102,6 +102,8 @@ def test_settings_by_role_reach_their_groups():
         ("scaling = {max_size = 9}", "scaling"),
         ('db_ips = ["192.0.2.1"]', "db_ips"),
         ("volumes = {cache = {data = {size = 5}}}", "volumes.cache"),
+        ('pools = [{flavor = "x", size = 3}]', "size"),
+        ('servers = {a = {flavor = "x", workers = 4}}', "workers"),
         ("log_disk_gb = 5", "log_disk_gb"),
         ("extras = [{disk = 5}]", "extras"),
         ('variable "db_count" {}', "var.db_count"),

@@ -60,7 +60,7 @@ def _may_count(word: str, item: Item | None) -> bool:
         is_plain_switch = word in ("create", "enabled") or word.startswith("deploy_")
         return is_plain_switch or (has_role and bool(_SWITCH.search(word)))
     if text is not None:
-        return is_role(word) and text.isdecimal()
+        return (is_role(word) or word in ("size", "n")) and text.isdecimal()
     return is_role(word) or (has_role and bool(_LIST.search(word)))
 
 

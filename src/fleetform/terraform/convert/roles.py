@@ -37,42 +37,38 @@ ASSUMED = "assumed"
 def fold(values: Sequence[Field]) -> list[Field]:
     """Read worker_count and worker_flavor as a map, worker."""
     values = [each for given in values for each in _counters_in(given)]
-    roles: dict[str, Field] = {}
-    for each in values:
-        if found := _role_of(each):
-            role, key = found
-            value = replace(each.item, style=LISTED) if key == "names" else each.item
-            item = Item({key: value}, each.at, {key: Item(each.name, each.at)})
-            roles.setdefault(singular(role), Field(singular(role), item, each.at))
-    counted = {role.at for role in roles.values()}
-    for each in values if roles else ():
-        flavor = _FLAVOR.fullmatch(normal(each.name)[:99])
-        if (
-            flavor
-            and each.item.text
-            and is_role(flavor[1])
-            and not _ANY_MACHINE.fullmatch(flavor[1])
-        ):
-            item = Item({}, each.at, style=ASSUMED)
-            roles.setdefault(singular(flavor[1]), Field(singular(flavor[1]), item, each.at))
+    roles = _roles(values)
     givers: dict[str, list[Field]] = {name: [] for name in roles}
-    for each in (each for each in values if each.at not in counted):
+    counters = {role.at for role in roles.values() if role.item.map}
+    for each in (each for each in values if each.at not in counters):
         for name, key in _splits(each.name):
-            if name in roles and key not in roles[name].item.map:
-                roles[name].item.map[key], roles[name].item.keys[key] = (
-                    each.item,
-                    Item(key, each.at),
-                )
+            if name in roles and key not in (item := roles[name].item).map:
+                item.map[key], item.keys[key] = each.item, Item(key, each.at)
                 givers[name].append(each)
                 break
     kept = {name: role for name, role in roles.items() if _is_of_servers(role)}
     if len(kept) == 1 and _ANY_MACHINE.fullmatch(next(iter(kept))):
         return list(values)  # With node_count alone, the whole map is the group.
     starts = {role.at: role for role in kept.values()}
-    used = {each.at for name in kept for each in givers[name]}
-    return [
-        starts.get(each.at, each) for each in values if each.at in starts or each.at not in used
-    ]
+    used = {each.at for name in kept for each in givers[name]} - starts.keys()
+    return [starts.get(each.at, each) for each in values if each.at not in used]
+
+
+def _roles(values: Sequence[Field]) -> dict[str, Field]:
+    """Start a map for each role that has a count or names, and then for each with a flavor."""
+    roles: dict[str, Field] = {}
+    for each in values:
+        if found := _role_of(each):
+            role, key = singular(found[0]), found[1]
+            value = replace(each.item, style=LISTED) if key == "names" else each.item
+            item = Item({key: value}, each.at, {key: Item(each.name, each.at)})
+            roles.setdefault(role, Field(role, item, each.at))
+    for each in values if roles else ():
+        flavor = _FLAVOR.fullmatch(normal(each.name)[:99])
+        role = singular(flavor[1]) if flavor and each.item.text else ""
+        if is_role(role) and not _ANY_MACHINE.fullmatch(role):
+            roles.setdefault(role, Field(role, Item({}, each.at, style=ASSUMED), each.at))
+    return roles
 
 
 def _counters_in(given: Field) -> list[Field]:
@@ -103,11 +99,8 @@ def _role_of(each: Field) -> tuple[str, str] | None:
     if item.text is None or not (is_number or item.origin):
         return None
     if counter := _COUNTER.fullmatch(word):
-        return (
-            (counter[1] or counter[2] or counter[3], "node_count")
-            if is_number or not counter[3]
-            else None
-        )
+        role = counter[1] or counter[2] or (is_number and counter[3])
+        return (role, "node_count") if role else None
     return (word, "node_count") if is_number and word.endswith("s") and is_role(word) else None
 
 

@@ -78,7 +78,7 @@ def _within(
         if _lists_own_names(each, fields) and group:
             found = _named(each, scope, group) or [_empty_group(group, each.at, scope)]
         elif not is_setting or (listed and _is_machine(own)):
-            found = list(_below(each, scope))
+            found = list(_below(each, scope, all_maps and names_machines(name)))
             expected = names_machines(each.name.rstrip("s") + "s") or is_role(each.name)
             if not found and (listed or _is_machine(own, expected)):
                 is_assumed = each.item.style == roles.ASSUMED
@@ -89,7 +89,8 @@ def _within(
         beside += [] if found else [each]
 
 
-def _below(holder: Field, scope: Scope) -> Iterator[Entry]:
+def _below(holder: Field, scope: Scope, is_server: bool) -> Iterator[Entry]:
+    """Yield the entries within a value. Within a listed server, a counter is no role."""
     named = names_machines(holder.name)
     if not isinstance(entries := holder.item.value, list):
         own = fields_of(holder.item)
@@ -98,7 +99,9 @@ def _below(holder: Field, scope: Scope) -> Iterator[Entry]:
                 address = [each._replace(name="ip")]
                 yield Entry(each.name, holder.name, position, address, each.at, scope)
         else:
-            yield from _within(roles.fold(own), scope, holder.name, holder.name)
+            yield from _within(
+                own if is_server else roles.fold(own), scope, holder.name, holder.name
+            )
     elif named and all(map(_is_name, entries)):
         yield from _named(holder, scope, None)
     elif any(_is_listed_machine(entry, holder.name) for entry in entries):
