@@ -86,6 +86,8 @@ class Fleet:
     def _node(self, member: Member, zone: str | None, report: Report) -> Node | None:
         if known := self._built.get((member.key, zone)):
             return known
+        if report.template_budget.runaways:  # The file is refused, so the other nodes can wait.
+            return None
         values = {
             "fleet": self.name,
             "group": member.group,
