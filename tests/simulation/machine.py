@@ -73,7 +73,7 @@ class Machine(ExitStack):
             (selectors.DefaultSelector, "select", select),
             (Calls, "_on_thread", on_thread),
             (Service, "_discover", discover),
-            (client,  "sign_in", lambda *_: nobody),
+            (client, "sign_in", lambda *_: nobody),
             (client.Client, "_sign_in", sign_in),
         ]:
             self.enter_context(patch.object(owner, name, value))

@@ -1,68 +1,34 @@
 """From `load_balancers` to the resources of a global proxy Network Load Balancer."""
 
-import re
-import secrets
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-from fleetform.clouds import passthrough
-from fleetform.clouds.gcp import data_sources
+from fleetform.clouds.gcp.build.firewall import GOOGLE_RANGES, FirewallBuilder
 from fleetform.clouds.gcp.catalog import Catalog
-from fleetform.clouds.gcp.client.compute import Client
-from fleetform.clouds.gcp.data_sources import STAYS, Job, mapping
-from fleetform.clouds.gcp.documents import boot_disk, data_disks, id_path, link_of, metadata_of
-from fleetform.clouds.gcp.kinds.base import AddressKind, ComputeKind, FixedKind, GoogleKind, LabelledKind
-from fleetform.clouds.gcp.names import lookup, name_of, named, path_of, region_of, slug, tag_for, tag_prefix, to_labels
-from fleetform.clouds.gcp.relations import disk_at, ip_in_use, path_to, private_ip, ref_to, reservation, reserved
-from fleetform.clouds.gcp.settings import settings_of
-from fleetform.clouds.shared import copied, kept_twin, together
-from fleetform.clouds.terraform import Attr, Blocks, Body, Pinned, TerraformMapping, UserData, block, keys_of
-from fleetform.engine.calls import CloudError, ignore_missing
-from fleetform.engine.kind import Update
-from fleetform.engine.listing import Doc, Listing
-from fleetform.engine.owner import Owner
-from fleetform.engine.run import Run
-from fleetform.engine.snapshot import Snapshot, View
-from fleetform.model.address import Address, Lookup, Ref
-from fleetform.model.marks import Mark, from_text, to_text
-from fleetform.model.plan import Action, Change, Diff
-from fleetform.model.problems import Problem
-from fleetform.model.reference import Reference
-from fleetform.model.resource import Disk, Machine, Observed, Resource, cannot_shrink, replaces, updates
-from fleetform.clouds.gcp.kinds.server.resource import EPHEMERAL, Account, Nic, Nics, Public, Server, Uses
-from fleetform.clouds.gcp.kinds.private_ip import PrivateIp
-from fleetform.clouds.gcp.kinds.floating_ip import FloatingIp
-from fleetform.clouds.gcp.kinds.load_balancer import Balancer
-from fleetform.clouds.gcp.kinds.volume import Volume
-from fleetform.clouds.gcp.kinds.firewall import Firewall
-from fleetform.clouds.gcp.kinds.server_group import ServerGroup
-from fleetform.clouds.gcp.kinds.health_check import HealthCheck
-from fleetform.clouds.gcp.kinds.endpoint_group import EndpointGroup
-from fleetform.clouds.gcp.kinds.backend import Backend
-from fleetform.clouds.gcp.kinds.proxy import Proxy
-from fleetform.clouds.gcp.kinds.listener import Listener
-from fleetform.clouds.gcp.kinds.member import Member, PoolMember
-from collections import defaultdict
-from ipaddress import ip_address, ip_network
 from fleetform.clouds.gcp.documents import ip_key
+from fleetform.clouds.gcp.kinds.backend import Backend
+from fleetform.clouds.gcp.kinds.endpoint_group import EndpointGroup
+from fleetform.clouds.gcp.kinds.health_check import HealthCheck
+from fleetform.clouds.gcp.kinds.listener import Listener
+from fleetform.clouds.gcp.kinds.load_balancer import Balancer
+from fleetform.clouds.gcp.kinds.member import Member, PoolMember
+from fleetform.clouds.gcp.kinds.proxy import Proxy
 from fleetform.clouds.gcp.names import means
-from fleetform.clouds.shared import basics, failed, machine_basics
-from fleetform.model.problems import suggest
-from fleetform.model.values import digest
+from fleetform.clouds.gcp.relations import reserved
+from fleetform.clouds.shared import failed
+from fleetform.engine.snapshot import Snapshot
+from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.problems import Problem
+from fleetform.model.resource import Resource
 from fleetform.spec.node import Node
 from fleetform.spec.settings.balancer import LoadBalancer
-from fleetform.spec.settings.common import Rule
 from fleetform.topology.balancers import Frontend
-from fleetform.clouds.gcp.build.firewall import GOOGLE_RANGES, FirewallBuilder
 
 # Google's own 30 seconds would cut a quiet SSH session.
 IDLE_SECONDS = 3600
 
 
 class BalancerBuilder:
-    def __init__(self, snapshot: Snapshot[Catalog], firewall: FirewallBuilder, problems: list[Problem]) -> None:
+    def __init__(
+        self, snapshot: Snapshot[Catalog], firewall: FirewallBuilder, problems: list[Problem]
+    ) -> None:
         self._snapshot, self._firewall, self._problems = snapshot, firewall, problems
         self.addresses: list[Balancer] = []
         self.resources: dict[Address, Resource] = {}  # All the rest.
@@ -105,7 +71,11 @@ class BalancerBuilder:
 
     def _join(self, frontend: Frontend, node: Node, checked_port: int) -> Address:
         """Put a node in the endpoint group for its zone and subnet, and return that group."""
-        subnet, zone, port = self._subnet(frontend, node), node.zone or "", frontend.entry.target_port
+        subnet, zone, port = (
+            self._subnet(frontend, node),
+            node.zone or "",
+            frontend.entry.target_port,
+        )
         for admitted in sorted({port, checked_port or port}):
             self._firewall.admit(node, subnet, f"tcp:{admitted}", GOOGLE_RANGES)
         group = Address(frontend.node, "endpoint_group", f"{frontend.key}/{zone}/{subnet}/{port}")
@@ -113,7 +83,10 @@ class BalancerBuilder:
         server, name = Address(node.key, "server"), node.name
         if self._snapshot.topology.keeps(node, "name"):
             name = self._snapshot.live[server].resource.name
-        sort, address = Member if frontend.node else PoolMember, Address(node.key, "member", group.key)
+        sort, address = (
+            Member if frontend.node else PoolMember,
+            Address(node.key, "member", group.key),
+        )
         self._add(sort(address=address, group=group, server=server, instance=name))
         return group
 

@@ -4,61 +4,20 @@ A rule is known by its content. Nodes that ask for the same share it, and an edi
 rule in before the old one goes.
 """
 
-import re
-import secrets
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-from fleetform.clouds import passthrough
-from fleetform.clouds.gcp import data_sources
-from fleetform.clouds.gcp.catalog import Catalog
-from fleetform.clouds.gcp.client.compute import Client
-from fleetform.clouds.gcp.data_sources import STAYS, Job, mapping
-from fleetform.clouds.gcp.documents import boot_disk, data_disks, id_path, link_of, metadata_of
-from fleetform.clouds.gcp.kinds.base import AddressKind, ComputeKind, FixedKind, GoogleKind, LabelledKind
-from fleetform.clouds.gcp.names import lookup, name_of, named, path_of, region_of, slug, tag_for, tag_prefix, to_labels
-from fleetform.clouds.gcp.relations import disk_at, ip_in_use, path_to, private_ip, ref_to, reservation, reserved
-from fleetform.clouds.gcp.settings import settings_of
-from fleetform.clouds.shared import copied, kept_twin, together
-from fleetform.clouds.terraform import Attr, Blocks, Body, Pinned, TerraformMapping, UserData, block, keys_of
-from fleetform.engine.calls import CloudError, ignore_missing
-from fleetform.engine.kind import Update
-from fleetform.engine.listing import Doc, Listing
-from fleetform.engine.owner import Owner
-from fleetform.engine.run import Run
-from fleetform.engine.snapshot import Snapshot, View
-from fleetform.model.address import Address, Lookup, Ref
-from fleetform.model.marks import Mark, from_text, to_text
-from fleetform.model.plan import Action, Change, Diff
-from fleetform.model.problems import Problem
-from fleetform.model.reference import Reference
-from fleetform.model.resource import Disk, Machine, Observed, Resource, cannot_shrink, replaces, updates
-from fleetform.clouds.gcp.kinds.server.resource import EPHEMERAL, Account, Nic, Nics, Public, Server, Uses
-from fleetform.clouds.gcp.kinds.private_ip import PrivateIp
-from fleetform.clouds.gcp.kinds.floating_ip import FloatingIp
-from fleetform.clouds.gcp.kinds.load_balancer import Balancer
-from fleetform.clouds.gcp.kinds.volume import Volume
-from fleetform.clouds.gcp.kinds.firewall import Firewall
-from fleetform.clouds.gcp.kinds.server_group import ServerGroup
-from fleetform.clouds.gcp.kinds.health_check import HealthCheck
-from fleetform.clouds.gcp.kinds.endpoint_group import EndpointGroup
-from fleetform.clouds.gcp.kinds.backend import Backend
-from fleetform.clouds.gcp.kinds.proxy import Proxy
-from fleetform.clouds.gcp.kinds.listener import Listener
-from fleetform.clouds.gcp.kinds.member import Member, PoolMember
 from collections import defaultdict
-from ipaddress import ip_address, ip_network
-from fleetform.clouds.gcp.documents import ip_key
-from fleetform.clouds.gcp.names import means
-from fleetform.clouds.shared import basics, failed, machine_basics
-from fleetform.model.problems import suggest
+from collections.abc import Iterator
+
+from fleetform.clouds.gcp.catalog import Catalog
+from fleetform.clouds.gcp.kinds.firewall import Firewall
+from fleetform.clouds.gcp.names import tag_for
+from fleetform.clouds.gcp.settings import settings_of
+from fleetform.clouds.shared import failed
+from fleetform.engine.snapshot import Snapshot
+from fleetform.model.address import Address, Lookup
+from fleetform.model.problems import Problem, suggest
 from fleetform.model.values import digest
 from fleetform.spec.node import Node
-from fleetform.spec.settings.balancer import LoadBalancer
 from fleetform.spec.settings.common import Rule
-from fleetform.topology.balancers import Frontend
 
 MOST_TAGS = 64
 ICMP_V6 = "58"  # Compute knows it by number only, and refuses plain ICMP from IPv6 ranges.
