@@ -35,8 +35,6 @@ def document_lines(document):
 
 def plan_lines(document):
     def field(name, old, new, forces_replacement):
-        if name == "firewalls":  # A set, which Google Cloud plans show in any order.
-            old, new = (text and ", ".join(sorted(text.split(", "))) for text in (old, new))
         text = f"{name}: {flow(new)}" if old is None else f"{name}: {flow(old)} -> {flow(new)}"
         return f"{text} (replaces)" if forces_replacement else text
 

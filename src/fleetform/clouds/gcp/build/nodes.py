@@ -83,7 +83,7 @@ class NodeBuilder:
             labels=settings.labels,
             tags=frozenset(settings.tags),
             firewall_tags=frozenset(firewall.tags[node.key]),
-            firewalls=Uses(firewall.guarding[node.key]),
+            firewalls=Uses(sorted(firewall.guarding[node.key])),
             power_state=settings.power_state,
             running=settings.power_state == "running",
         )

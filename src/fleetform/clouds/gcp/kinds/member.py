@@ -70,7 +70,7 @@ async def list_members(
             unread.append((group, mark))
     read = await together({group["id"]: _endpoints(client, group) for group, _ in unread})
     for group, mark in unread:
-        for name in {name_of(endpoint.get("instance", "")) for endpoint in read[group["id"]]}:
+        for name in sorted({name_of(each.get("instance", "")) for each in read[group["id"]]}):
             if held := by_name.get((group["zone"], name)):
                 members.append(_document(group, mark, *held))
     return members

@@ -106,7 +106,7 @@ def read(view: View[Catalog], doc: Doc, address: Address) -> Server:
         labels=doc.get("labels", {}),
         tags=tags - own_tags,
         firewall_tags=own_tags,
-        firewalls=Uses(filter(None, map(view.listing.address, own_tags))),
+        firewalls=Uses(filter(None, map(view.listing.address, sorted(own_tags)))),
         power_state=POWER.get(doc["status"], "running"),
         running=doc["status"] not in POWER,
     )
