@@ -59,10 +59,12 @@ class BalancerBuilder:
         path, port = (health.http or "", health.port or 0) if health else ("", 0)
         # The nodes of a `per_node` entry share one check.
         check = HealthCheck(address=Address("", "health_check", frontend.key), path=path, port=port)
+        if not frontend.node:
+            self._add(check)  # An export lists resources in this order, which must not change.
         backend = Backend(
             address=frontend.address("backend"),
-            health_check=self._add(check),
             groups=frozenset(self._join(frontend, node, port) for node in frontend.targets),
+            health_check=self._add(check),
             idle_timeout=max(1, round(frontend.entry.idle_timeout or IDLE_SECONDS)),
         )
         proxy = self._add(Proxy(address=frontend.address("proxy"), backend=self._add(backend)))
