@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.earlier_secrets import earlier_secrets
 from fleetform.engine.kind import AnyKind
 from fleetform.engine.listing import MutableListing
 from fleetform.engine.plan.ownership import check_identity, placed_zones, sort_out
@@ -35,6 +36,7 @@ async def observe(
     catalog = await driver.resolve(references(fleet, nodes), listing)
     view = View(fleet=fleet, nodes=nodes, listing=listing, catalog=catalog)
     observed = parse_all(driver.kinds, view)
+    fleet.secrets.earlier |= earlier_secrets(view, observed)
     view = replace(view, live=sort_out(observed)[0])
     return Snapshot(
         fleet=fleet,

@@ -1,16 +1,26 @@
 """Makes a fleet's marks, and compares a desired resource with an observed one and its mark."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Diff
 from fleetform.model.resource import FieldRule, Observed, Resource, parts, rules
-from fleetform.model.values import ITEM_DIGEST, describe, digest, item_digest, slow_digest
+from fleetform.model.values import (
+    ITEM_DIGEST,
+    describe,
+    digest,
+    item_digest,
+    parts_as_text,
+    slow_digest,
+)
+from fleetform.spec.secrets import Secrets
 
 _SET = "yes"
+# The note that lists which values came from a secret, for when the file no longer says so.
+SECRETS = "secrets"
 
 
 @dataclass(frozen=True)
@@ -19,6 +29,7 @@ class Owner:
 
     fleet: str
     id: str = ""
+    secrets: Secrets = field(default_factory=Secrets, compare=False, repr=False)
 
     @property
     def salt(self) -> str:
@@ -37,14 +48,14 @@ class Owner:
                 notes[name] = found.mark.notes.get(name, "")
             else:
                 notes[name] = self._note(getattr(desired, name), rule)
+        notes[SECRETS] = self._secrets_note(desired, found)
         return self.bare_mark(desired.address, **notes)
 
     def interim_mark(self, desired: Resource, found: Observed[Resource]) -> Mark:
         """Return the mark for the time of an update: it lists both old and new items as ours."""
         notes = dict(found.mark.notes)
         for name, note in self.mark(desired, found).notes.items():
-            rule = rules(type(desired))[name]
-            if rule.shared:
+            if name == SECRETS or rules(type(desired))[name].shared:
                 notes[name] = "".join(sorted(_items(note) | _items(notes.get(name, ""))))
         return replace(found.mark, notes=notes)
 
@@ -73,6 +84,32 @@ class Owner:
             elif new is not None and not _same(new, old):
                 diffs.append(Diff(name, rule, old, new))
         return diffs
+
+    def own_items(self, found: Observed[Resource], name: str) -> list[Any]:
+        """Return the keys or items of a shared field that fleetform added."""
+        ours = _items(found.mark.notes.get(name, ""))
+        return [i for i in getattr(found.resource, name) if item_digest(i, self.salt) in ours]
+
+    def noted_secrets(self, found: Observed[Resource]) -> list[str]:
+        """Return the values in the cloud that were secrets when they were written."""
+        noted = _items(found.mark.notes.get(SECRETS, ""))
+        return [text for text in _texts(found.resource) if item_digest(text, self.salt) in noted]
+
+    def _secrets_note(self, desired: Resource, found: Observed[Resource] | None) -> str:
+        """This note changes only along with a field, so it is never a change of its own."""
+        note = found.mark.notes.get(SECRETS, "") if found else ""
+        if not (self.secrets or note) or (found and not self.differences(desired, found)):
+            return note
+        texts = set(filter(self.secrets.shows_in, _texts(desired)))
+        if found:
+            staying = {
+                text
+                for name, rule in rules(type(desired)).items()
+                if rule.is_ignored(desired.ignored) or getattr(desired, name) is None
+                for text in parts_as_text(getattr(found.resource, name))
+            }
+            texts |= staying.intersection(self.noted_secrets(found))
+        return "".join(sorted({item_digest(text, self.salt) for text in texts}))
 
     def _note(self, value: Any, rule: FieldRule) -> str:
         """Unset values leave no note, so a field added in a later release changes nothing."""
@@ -117,6 +154,13 @@ class Unknown:
 
     def __str__(self) -> str:
         return "(earlier value)"
+
+
+def _texts(resource: Resource) -> Iterator[str]:
+    """Yield the single values of the fields that a plan may show."""
+    for name, rule in rules(type(resource)).items():
+        if not rule.secret:
+            yield from parts_as_text(getattr(resource, name))
 
 
 def _items(note: str) -> set[str]:

@@ -30,7 +30,7 @@ class View(Generic[CatalogT]):
 
     @cached_property
     def owner(self) -> Owner:
-        return Owner(self.fleet.name, self.fleet.id or "")
+        return Owner(self.fleet.name, self.fleet.id or "", self.fleet.secrets)
 
     def node_ports(self, node: str) -> dict[str, int]:
         """Return the ports of a node's own listeners, by BALANCER/ENTRY."""

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -38,6 +38,17 @@ def describe(value: object) -> str:
         joint = " " if hasattr(value, "_fields") else ", "
         return joint.join(describe(item) for item in value if item is not None and item != "")
     return "" if value is None else str(value)
+
+
+def parts_as_text(value: object) -> Iterator[str]:
+    """Yield each word, number and borrowed name in a value. A map's keys are left out."""
+    if isinstance(value, Lookup):
+        yield from filter(None, (value.id, value.name))
+    elif isinstance(value, Mapping | frozenset | tuple | list) and not isinstance(value, Address):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from parts_as_text(item)
+    elif value and isinstance(value, str | int) and value is not True:
+        yield str(value)
 
 
 def _letters(raw: bytes, length: int) -> str:

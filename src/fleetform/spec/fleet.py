@@ -1,6 +1,6 @@
 """A loaded fleet file."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ from fleetform.spec.dialect import Dialect
 from fleetform.spec.members import Member, place
 from fleetform.spec.node import Node
 from fleetform.spec.report import Report
-from fleetform.spec.secrets import redactor
+from fleetform.spec.secrets import Secrets
 from fleetform.spec.settings.balancer import LoadBalancer
 from fleetform.spec.settings.layout import Group
 from fleetform.spec.tree import Item
@@ -30,8 +30,9 @@ class Fleet:
     paths: tuple[Path, ...]
     groups: dict[str, Group]
     load_balancers: dict[str, LoadBalancer]
-    secrets: frozenset[str] = field(repr=False)
-    """Every `{env:}` value and `admin_pass`."""
+    secrets: Secrets = field(repr=False)
+    notes: tuple[str, ...]
+    """Remarks on the file, for each plan to show."""
     source: Item = field(repr=False)
     members: Mapping[str, Member] = field(repr=False)
     idle_sources: frozenset[str] = field(repr=False)
@@ -47,10 +48,9 @@ class Fleet:
         """Return where a value was typed, as in `locate("groups", "app", "count")`."""
         return self.source.locate(*path)
 
-    @cached_property
-    def redact(self) -> Callable[[str], str]:
-        """Hides the fleet's secrets in a text."""
-        return redactor(self.secrets)
+    def redact(self, text: str) -> str:
+        """Hide the fleet's secrets in a text."""
+        return self.secrets.redact(text)
 
     def nodes(self, placed: Mapping[str, str] = {}) -> dict[str, Node]:
         """Return the nodes in natural order. `placed` has the zones of those that exist."""

@@ -87,7 +87,8 @@ def _build(
         paths=paths,
         groups=roster.groups,
         load_balancers=_balancers(root.get("load_balancers"), dialect.balancer, report),
-        secrets=frozenset(report.secrets),
+        secrets=report.secrets,
+        notes=_empty_variables(report),
         source=root,
         members=roster.members,
         idle_sources=frozenset(roster.idle_sources),
@@ -98,6 +99,15 @@ def _build(
     _check_user_data(fleet, nodes, report)
     _check_balancers(fleet, nodes, report)
     return fleet
+
+
+def _empty_variables(report: Report) -> tuple[str, ...]:
+    first = {name: at for at, name in sorted(report.empty.items(), reverse=True)}
+    return tuple(
+        f"The environment variable {name} is set but empty, as a missing CI secret is. "
+        f"The file reads it at {at}."
+        for name, at in sorted(first.items())
+    )
 
 
 def _vars(root: Item, overrides: Mapping[str, str], report: Report) -> dict[str, Any]:

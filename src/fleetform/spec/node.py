@@ -9,13 +9,12 @@ from fleetform.model.problems import Location
 from fleetform.model.resource import Peers
 from fleetform.spec.cloud_init import with_keys
 from fleetform.spec.report import Report
-from fleetform.spec.settings.base import KeyPath, ValidationError, refuse
+from fleetform.spec.secrets import Secrets
+from fleetform.spec.settings.base import ValidationError, refuse
 from fleetform.spec.settings.common import NodeSettings
 from fleetform.spec.settings.layout import Rollout
-from fleetform.spec.templates import Template, compiled
+from fleetform.spec.templates import PEERS, Template, compiled, reached
 from fleetform.spec.tree import Item
-
-PEERS = frozenset({"nodes", "groups", "load_balancers"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +34,7 @@ class Node:
     """Its merged layers, which know where each value was typed."""
     values: Mapping[str, Any] = field(repr=False, compare=False)
     """What its templates see."""
-    secrets: frozenset[str] = field(repr=False, compare=False)
+    secrets: Secrets = field(repr=False, compare=False)
 
     def locate(self, *path: str | int) -> Location:
         """Return where a setting was typed, or else the nearest thing that holds it."""
@@ -56,7 +55,7 @@ class Node:
         return json.dumps(
             {
                 "source": template.source if template else self.settings.user_data,
-                "values": dict(_reached(self.values, path) for path in uses),
+                "values": {".".join(map(str, path)): reached(self.values, path) for path in uses},
                 "ssh_keys": {user: sorted(lines) for user, lines in keys.items()},
             },
             sort_keys=True,
@@ -71,10 +70,9 @@ class Node:
 
     def checked_user_data(self, peers: Peers, report: Report) -> str | None:
         text, template = self.settings.user_data, self._template
-        values = {**peers(), **self.values} if self.reads_peers else self.values
         try:
             if template:
-                text = template.render(values, report.template_budget)
+                text = "".join(self._pieces(template, peers, report))
             if self._keys:
                 text = with_keys(text, self._keys)
             limit = self.settings.user_data_limit
@@ -91,6 +89,12 @@ class Node:
                 report.add(problem.summary, problem.cause, problem.fix, at, once="user data")
         return text
 
+    def _pieces(self, template: Template, peers: Peers, report: Report) -> list[str]:
+        values = {**peers(), **self.values} if self.reads_peers else self.values
+        pieces = template.pieces(values, self.secrets, report.template_budget)
+        self.secrets.add_user_data(pieces)
+        return pieces
+
     @property
     def _template(self) -> Template | None:
         source = self.settings.user_data_template
@@ -99,11 +103,3 @@ class Node:
     @property
     def _keys(self) -> Mapping[str, tuple[str, ...]]:
         return self.settings.ssh_keys if self.settings.keys_in_user_data else {}
-
-
-def _reached(value: Any, path: KeyPath) -> tuple[str, Any]:
-    for step in path:
-        if not isinstance(value, Mapping):
-            break
-        value = value.get(step)
-    return ".".join(map(str, path)), value

@@ -113,7 +113,7 @@ def _resolve(item: Item, key: str, report: Report, read: Callable[[Path], str]) 
     elif item.map:
         item = item.having({k: _resolve(v, k, report, read) for k, v in item.map.items()})
     if item.text and (item.origin == "env" or key == "admin_pass"):
-        report.secrets.add(item.text)
+        report.secrets.given.add(item.text)
     return item
 
 
@@ -122,6 +122,8 @@ def _fetch(item: Item, key: str, report: Report, read: Callable[[Path], str]) ->
     if item.origin == "env":
         value = os.environ.get(target)
         if value is not None and value.encode(errors="replace").decode() == value:
+            if not value.strip():
+                report.empty[item.at] = target
             return value
         state = "not set" if value is None else "not UTF-8 text"
         cause = "The file reads this value from the environment."

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 from fleetform.model.problems import FleetError, Location, Problem, suggest
 from fleetform.spec.dialect import Dialect
 from fleetform.spec.keys import fields, has_setting, prune
-from fleetform.spec.secrets import redactor
+from fleetform.spec.secrets import Secrets, redactor
 from fleetform.spec.settings.balancer import LoadBalancer
 from fleetform.spec.settings.base import KeyPath, Model, ValidationError
 from fleetform.spec.settings.common import NodeSettings
@@ -36,10 +36,12 @@ _EXPECTED = {
 class Report:
     """The problems found so far, each once."""
 
-    def __init__(self, secrets: Iterable[str] = (), dialects: Sequence[Dialect] = ()) -> None:
+    def __init__(self, secrets: Secrets | None = None, dialects: Sequence[Dialect] = ()) -> None:
         self.dialects = dialects
         self.problems: list[Problem] = []
-        self.secrets = set(secrets)
+        self.secrets = Secrets() if secrets is None else secrets
+        self.empty: dict[Location, str] = {}
+        """Where the file reads an environment variable that is set but empty, and its name."""
         self.unreadable: set[Location] = set()
         """Values that are already reported, and about which nothing more can be said."""
         self.template_budget = Budget()
@@ -50,12 +52,14 @@ class Report:
         key = at, once or (summary, cause)
         if key not in self._seen and at not in self.unreadable:
             self._seen.add(key)
+            if at in self.empty:
+                cause = f"{cause} {self.empty[at]} is set but empty."
             self.problems.append(Problem(summary, cause, fix, at))
 
     def add_within(self, problem: Problem, within: Item, once: Hashable = None) -> None:
         parts = [problem.summary, problem.cause, problem.fix]
         item, _ = within.find(problem.path)
-        if item.origin == "env" and item.text:
+        if item.origin and item.text and self.secrets.went_into(item.text):
             parts = list(map(redactor([item.text, item.text.lower()], shortest=1), parts))
         self.add(parts[0], parts[1], parts[2], within.locate(*problem.path), once)
 
@@ -122,14 +126,13 @@ class Report:
         if not self.problems:
             return
         order = {file: index for index, file in enumerate(files)}
-        redact = redactor(self.secrets)
 
         def position(problem: Problem) -> tuple[int, Location]:
             at = problem.at or Location("")
             return order.get(at.file, len(order)), at
 
         def clean(text: str) -> str:
-            shown = redact(text)[:400]
+            shown = self.secrets.redact(text)[:400]
             return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown)
 
         raise FleetError(

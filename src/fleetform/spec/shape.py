@@ -36,14 +36,15 @@ class Prepared:
                     network = settings.nics[int(path[1])].subnet
                 seen = {**values, "network": network or ""}
             try:
-                text = template.render(seen, report.template_budget)
+                pieces = template.pieces(seen, report.secrets, report.template_budget)
             except ValidationError as error:
                 report.add_within(
                     replace(error.problems[0], path=path), self.source, once="template"
                 )
                 failed = True
             else:
-                settings = settings and _with(settings, path, text)
+                report.secrets.add_setting(pieces, ".".join(map(str, path)))
+                settings = settings and _with(settings, path, "".join(pieces))
         if settings is None or failed:
             return None
         if settings.floating_ip:

@@ -12,9 +12,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import missing
 from jinja2.visitor import NodeTransformer
 
-from fleetform.model.problems import suggest
+from fleetform.model.problems import Problem, suggest
 from fleetform.spec.limits import MAX_TEMPLATE_VALUE
-from fleetform.spec.settings.base import refuse
+from fleetform.spec.settings.base import ValidationError, refuse
 from fleetform.spec.template_budget import METER
 
 _PADDING = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "to_bytes"}
@@ -120,6 +120,13 @@ def _result(name: str, value: Any) -> Any:
     return _watched(value) if isinstance(value, Iterator) else METER.get().admit(value)
 
 
+class UnknownNameError(ValidationError):
+    def __init__(self, name: str, fix: str) -> None:
+        cause = "Nothing there has this name."
+        super().__init__(Problem(f"The template uses unknown {name}", cause, fix))
+        self.name = name
+
+
 class _Unknown(StrictUndefined):
     __slots__ = ()
 
@@ -130,7 +137,7 @@ class _Unknown(StrictUndefined):
         holder, name = self._undefined_obj, str(self._undefined_name)
         known = METER.get().names if holder is missing else ()
         fix = suggest(name, map(str, holder) if isinstance(holder, Mapping) else known)
-        raise refuse(f"The template uses unknown {name}", "Nothing there has this name.", fix)
+        raise UnknownNameError(name, fix)
 
 
 class _Environment(ImmutableSandboxedEnvironment):

@@ -10,10 +10,13 @@ from jinja2.exceptions import SecurityError
 from jinja2.meta import find_undeclared_variables
 
 from fleetform.spec.limits import MAX_TEMPLATE_TOKENS
+from fleetform.spec.secrets import Secrets
 from fleetform.spec.settings.base import KeyPath, ValidationError, refuse
 from fleetform.spec.template_budget import Budget
-from fleetform.spec.template_sandbox import ENVIRONMENT, metered
+from fleetform.spec.template_sandbox import ENVIRONMENT, UnknownNameError, metered
+from fleetform.spec.template_secrets import FENCE, fence_secrets
 
+PEERS = frozenset({"nodes", "groups", "load_balancers"})
 _DICT_METHODS = frozenset(dir(dict))
 _LONGEST_PLAIN = 255
 """A longer template goes through the meter, however plain it is."""
@@ -24,13 +27,16 @@ def is_template(text: str) -> bool:
 
 
 class Template:
-    def __init__(self, source: str) -> None:
-        self.source = source
+    def __init__(self, source: str, secret: frozenset[KeyPath] = frozenset()) -> None:
+        """`secret` has those of its `uses` that lead to a secret. Only `pieces` gives any."""
+        self.source, self._secret = source, secret
         try:
             if any(islice(ENVIRONMENT.lex(source), MAX_TEMPLATE_TOKENS, None)):
                 cause = f"The limit is {MAX_TEMPLATE_TOKENS:,} names, signs and stretches of text."
                 raise refuse("The template is too long", cause, "Use a loop for what repeats.")
             tree = ENVIRONMENT.parse(source)
+            if secret:
+                fence_secrets(tree, lambda node: not secret.isdisjoint(_paths(node)))
             self._parts = _plain_parts(tree) if len(source) <= _LONGEST_PLAIN else None
             with Budget().rendering():  # Jinja works out constant expressions as it compiles.
                 self.uses = frozenset(_uses(metered(tree)))
@@ -45,6 +51,13 @@ class Template:
             raise refuse("Invalid template", cause, fix) from None
         except (RecursionError, SyntaxError, ValueError, MemoryError):
             raise refuse("Invalid template", "It is too complex.", "Simplify it.") from None
+
+    def pieces(self, values: Mapping[str, Any], secrets: Secrets, budget: Budget) -> list[str]:
+        """Render it, in pieces that are by turns public and computed from a secret."""
+        known = (path for path in self.uses if path[0] not in PEERS) if secrets else ()
+        secret = frozenset(path for path in known if secrets.went_into(reached(values, path)))
+        template = compiled(self.source, secret) if secret else self
+        return template.render(values, budget).split(FENCE)
 
     def render(self, values: Mapping[str, Any], budget: Budget | None = None) -> str:
         """Render it, or raise ValidationError. Renderings that share a budget share its limits."""
@@ -74,17 +87,32 @@ class Template:
     def _run(self, values: Mapping[str, Any]) -> str:
         try:
             return self._compiled.render(values)
+        except UnknownNameError as error:
+            if self._secret and error.name not in self.source:
+                cause = "It looks up a name that is computed, perhaps from a secret."
+                raise refuse("The template uses an unknown name", cause, "Mend it.") from None
+            raise
         except ValidationError:
             raise
         except SecurityError:
             cause = "Templates cannot change values or reach into Python."
             raise refuse("The template is not allowed", cause, "Use filters instead.") from None
         except Exception as error:  # A template can run into any error that Python has.
-            cause = f"{type(error).__name__}: {error}."
+            detail = "its message may quote a secret, and is hidden" if self._secret else error
+            cause = f"{type(error).__name__}: {detail}."
             raise refuse("The template failed", cause, "Mend the expression.") from None
 
 
 compiled = lru_cache(maxsize=4096)(Template)
+
+
+def reached(value: Any, path: KeyPath) -> Any:
+    """Return the value that one of a template's `uses` leads to."""
+    for step in path:
+        if not isinstance(value, Mapping):
+            break
+        value = value.get(step)
+    return value
 
 
 def _plain_parts(tree: nodes.Template) -> list[tuple[str, str]] | None:
@@ -104,14 +132,17 @@ def _plain_parts(tree: nodes.Template) -> list[tuple[str, str]] | None:
 def _uses(tree: nodes.Template) -> Iterator[KeyPath]:
     """Yield what is read from outside, as exactly as the text tells: ("vars", "db", "port")."""
     outside = find_undeclared_variables(tree)
-    pending: list[nodes.Node] = [tree]
+    return (path for path in _paths(tree) if path[0] in outside)
+
+
+def _paths(root: nodes.Node) -> Iterator[KeyPath]:
+    pending = [root]
     while pending:
         node = pending.pop()
         if (path := _path(node)) is None:
             pending.extend(node.iter_child_nodes())
             continue
-        if path[0] in outside:
-            yield path
+        yield path
         if isinstance(node, nodes.Call):
             pending.extend(node.args[1:])
 

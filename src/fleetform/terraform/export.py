@@ -107,7 +107,11 @@ def _write(job: Export[Any], folder: Path, pins: Pins, force: bool, online: bool
     pins.chosen = {key: tuple(job.pins[key]) for key, t in texts.items() if redact(t) == t}
     folders.write(folder, files, pins, force)
     variables = sorted(configuration.expressions.variables)
-    notes = [*configuration.user_datas.notes, *_left_behind(job.view.nodes.values())]
+    notes = [
+        *configuration.user_datas.notes,
+        *configuration.expressions.notes(),
+        *_left_behind(job.view.nodes.values()),
+    ]
     return Exported(list(files), len(items), len(pins.imports), variables, notes)
 
 

@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from fleetform.clouds.terraform import Attr, Blocks, Code, Data, Pinned, UserData
 from fleetform.model.address import Address
 from fleetform.model.values import digest
 from fleetform.spec.fleet import Fleet
+from fleetform.spec.secrets import DISTINCTIVE
 from fleetform.spec.source import read_text
 from fleetform.terraform.hcl import Block, Raw, Text, inline, quoted
 
@@ -22,6 +24,16 @@ def label_of(address: Address) -> str:
     return word if word[0].isalpha() else f"_{word}"
 
 
+def secret_pattern(secrets: Iterable[str]) -> re.Pattern[str]:
+    """As in plans, a short secret is one only as a whole word, and a very short one alone."""
+    patterns = [
+        re.escape(text) if len(text) >= DISTINCTIVE else rf"(?<![^\W_]){re.escape(text)}(?![^\W_])"
+        for text in sorted(secrets, key=len, reverse=True)
+        if len(text) >= 4
+    ]
+    return re.compile(f"({'|'.join(patterns) or '(?!)'})")
+
+
 class Secret(str):
     """Text that is a variable's value as a whole. It is the variable's name."""
 
@@ -31,14 +43,8 @@ class Expressions:
         self, fleet: Fleet, types: Mapping[Address, str], user_data: Callable[[UserData], Any]
     ) -> None:
         self._types, self._user_data = types, user_data
-        self._names = _variable_names(fleet)
-        # As in plans, a short secret is one only as a whole word, and a very short one alone.
-        patterns = [
-            re.escape(text) if len(text) >= 8 else rf"(?<![^\W_]){re.escape(text)}(?![^\W_])"
-            for text in sorted(self._names, key=len, reverse=True)
-            if len(text) >= 4
-        ]
-        self._secrets = re.compile(f"({'|'.join(patterns) or '(?!)'})")
+        self._secrets, self._names = fleet.secrets, _variable_names(fleet)
+        self._pattern = secret_pattern(self._names)
         self.variables: set[str] = set()
         self.data: dict[tuple[str, str], Block] = {}
 
@@ -82,7 +88,16 @@ class Expressions:
         ]
 
     def holds_secret(self, text: str) -> bool:
-        return text in self._names or bool(self._secrets.search(text))
+        return text in self._names or bool(self._pattern.search(text))
+
+    def notes(self) -> Iterator[str]:
+        """Explain the variables that stand for no environment variable."""
+        secrets = self._secrets
+        for text, name in self._names.items():
+            if name in self.variables and text in secrets.computed:
+                yield f"Set {name} to what {secrets.computed[text]} computes from a secret."
+            elif name in self.variables and text in secrets.earlier:
+                yield f"Set {name} to the secret that the cloud has, and the file no longer gives."
 
     def _source(self, data: Data) -> str:
         body = self.body(data.arguments)
@@ -102,7 +117,7 @@ class Expressions:
     def _without_secrets(self, text: str) -> str | Text:
         if text in self._names:
             return self._variable(self._names[text])
-        if len(pieces := self._secrets.split(text)) == 1:
+        if len(pieces := self._pattern.split(text)) == 1:
             return text
         return Text(
             self._variable(self._names[piece]) if index % 2 else piece
@@ -123,12 +138,18 @@ def _variable_names(fleet: Fleet) -> dict[str, str]:
         return names
     words = {word for path in fleet.paths for word in re.findall(r"\w+", read_text(path))}
     for name in sorted(words & os.environ.keys()):
-        if os.environ[name] in fleet.secrets:
+        if os.environ[name] in fleet.secrets.given:
             # Terraform keeps words such as count and version for itself, in lower case.
             names.setdefault(os.environ[name], name if name[0].isupper() else f"env_{name}")
     for key, node in fleet.nodes().items():
         if password := getattr(node.settings, "admin_pass", None):
             names.setdefault(password, label_of(Address(key, "admin_pass", key)))
-    for number, secret in enumerate(sorted(fleet.secrets - names.keys()), 1):
+    uses: Counter[str] = Counter()
+    for text, setting in fleet.secrets.computed.items():
+        stem = "computed_" + re.sub(r"[^A-Za-z0-9]+", "_", setting)
+        uses[stem] += 1
+        names.setdefault(text, stem if uses[stem] == 1 else f"{stem}__{uses[stem]}")
+    rest = sorted(fleet.secrets.given - names.keys()) + sorted(fleet.secrets.earlier - names.keys())
+    for number, secret in enumerate(rest, 1):
         names[secret] = f"secret_{number}"
     return {secret: name for secret, name in names.items() if secret.strip()}

@@ -14,7 +14,7 @@ from fleetform.model.problems import FleetError, Problem
 from fleetform.spec.node import Node
 from fleetform.spec.peers import peer_values
 from fleetform.spec.report import Report
-from fleetform.terraform.expressions import Secret, label_of
+from fleetform.terraform.expressions import Secret, label_of, secret_pattern
 from fleetform.terraform.hcl import Text
 
 # Reserved addresses, which no user's text has, in two sets that differ in every way.
@@ -45,17 +45,17 @@ class UserDatas:
 
     def _encodes_a_secret(self, node: Node) -> bool:
         """Whether a secret shapes the text other than by standing in it as it is."""
-        secrets = sorted((each for each in node.secrets if len(each) >= 4), key=len, reverse=True)
-        if not (secrets and node.user_data_identity):
+        if not (node.secrets and node.user_data_identity):
             return False
+        pattern = secret_pattern(node.secrets.given)
 
         def blanked(value: Any) -> Any:
             if isinstance(value, Mapping):
                 return {key: blanked(item) for key, item in value.items()}
             if isinstance(value, list | tuple):
                 return [blanked(item) for item in value]
-            for secret in secrets if isinstance(value, str) else ():
-                value = value.replace(secret, "#")
+            if isinstance(value, str) and value.strip():
+                return "#" if value in node.secrets.given else pattern.sub("#", value)
             return value
 
         def peers() -> Mapping[str, Any]:

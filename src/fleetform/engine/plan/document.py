@@ -9,7 +9,7 @@ from fleetform.engine.plan.plan import Plan
 from fleetform.model.address import Lookup
 from fleetform.model.plan import Action, Change, Diff
 from fleetform.model.resource import parts, rules
-from fleetform.model.values import describe, plain, slow_digest
+from fleetform.model.values import describe, parts_as_text, plain, slow_digest
 from fleetform.spec.secrets import HIDDEN
 
 FORMAT_VERSION = 1
@@ -111,8 +111,10 @@ def _fields(diff: Diff, change: Change, redact: Redact) -> Iterator[dict[str, An
         ]
     for name, before, after in pairs:
         old_text, new_text = describe(before), describe(after)
-        if diff.rule.secret or redact(new_text) != new_text:
+        if diff.rule.secret or any(redact(t) != t for t in (new_text, *parts_as_text(after))):
             old_text, new_text = old_text and HIDDEN, new_text and HIDDEN
+        elif any(redact(text) != text for text in parts_as_text(before)):
+            old_text = HIDDEN
         yield {
             "name": redact(name),
             "old": redact(old_text) or None,

@@ -43,7 +43,9 @@ def make_plan(snapshot: Snapshot[Any], resources: Iterable[Resource], intent: In
         desired=desired,
         changes=tuple(changes),
         retained=tuple(sorted(retained, key=lambda each: natural(str(each.address)))),
-        notes=snapshot.findings.notes + _stale_lookups(desired, found, remade),
+        notes=snapshot.fleet.notes
+        + snapshot.findings.notes
+        + _stale_lookups(desired, found, remade),
         intent=intent,
     )
     plan = add_rolls(plan)
