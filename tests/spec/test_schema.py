@@ -38,6 +38,9 @@ def test_it_accepts_the_examples(schema, example):
         "{cloud: openstack, nodes: {a: {allow: [{port: 1-2, from: a}], power_state: stopped}}}",
         "groups: {a: {retired: [2], nodes: {'1': {flavor: {env: F}}}, rollout: {ready: {tcp: 1}}}}",
         "load_balancers: {a: {subnet: [a, b], services: {s: {health: {tcp: 81}}}}}",
+        "groups: {a: {count: '{{ vars.n }}', protect: '{{ vars.p }}', nics: '{{ vars.nics }}'}}",
+        "{cloud: aws, defaults: {boot_volume: '{{ vars.b }}', power_state: '{{ vars.state }}'}}",
+        "{cloud: gcp, defaults: {allow: {ssh: {port: 22, from: a}, http: null}}}",
     ],
 )
 def test_it_accepts_what_people_type(schema, text):
@@ -54,6 +57,7 @@ def test_it_accepts_what_people_type(schema, text):
         "{cloud: aws, nodes: {a: {count: 2}}}",
         "{cloud: aws, groups: {a: {count: many}}}",
         "{cloud: openstack, defaults: {nics: [{netwrok: a}]}}",
+        "{cloud: aws, defaults: {allow: {ssh: {prot: 22}}}}",
     ],
 )
 def test_it_refuses_mistakes(schema, text):

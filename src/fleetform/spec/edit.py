@@ -118,6 +118,10 @@ class _Edit:
 
     def put(self, path: Keys, value: object, after: str = "") -> None:
         given, _ = self._fleet.source.find(path)
+        if any(each.origin == "vars" for each in (given, *given.items)):
+            cause = "It is a template, and the edit would cut it off from its variable."
+            fix = "Change the variable under vars, or pass --var NAME=VALUE to plan and apply."
+            raise FleetError(Problem(f"Cannot edit {path[-1]}", cause, fix, given.at))
         if given.origin:
             cause = f"It is read from {{{given.origin}: ...}}."
             fix = "Change it there."

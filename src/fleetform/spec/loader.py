@@ -20,6 +20,7 @@ from fleetform.spec.settings.base import Unquoted, ValidationError, identifier, 
 from fleetform.spec.settings.layout import Head, head_model
 from fleetform.spec.source import read_source
 from fleetform.spec.tree import Item, layered
+from fleetform.spec.variables import Variables
 
 SECTIONS = ("defaults", "groups", "nodes", "load_balancers")
 _FULLY_CHECKED = 100
@@ -55,6 +56,8 @@ def _build(
     root: Item, paths: tuple[Path, ...], overrides: Mapping[str, str], report: Report
 ) -> Fleet | None:
     dialects = {dialect.name: dialect for dialect in report.dialects}
+    variables = _vars(root, overrides, report)
+    root = Variables({"vars": variables}, report).fill_head(root)
     head = report.validate(head_model(tuple(dialects)), root.only(Head.model_fields))
     cloud = (root.get("cloud").text or "").strip().lower()
     dialect = dialects.get(cloud, report.dialects[0])
@@ -75,15 +78,17 @@ def _build(
         cause = "It may be cut off, or be the base of an overlay that was not given."
         fix = "Add groups or nodes. For a fleet with no machines, write nodes: {}."
         report.add("The file has no groups or nodes", cause, fix, Location(root.at.file))
+    fleet_name = head.fleet if head else "fleet"
+    root = Variables({"fleet": fleet_name, "vars": variables}, report).fill_sections(root, dialect)
     roster = Roster(root, model, report)
     fleet = Fleet(
-        name=head.fleet if head else "fleet",
+        name=fleet_name,
         id=head.id if head else None,
         cloud=cloud,
         profile=head.profile if head else None,
         region=head.region if head else None,
         project=head.project if head else None,
-        vars=_vars(root, overrides, report),
+        vars=variables,
         paths=paths,
         groups=roster.groups,
         load_balancers=_balancers(root.get("load_balancers"), dialect.balancer, report),

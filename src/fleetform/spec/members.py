@@ -12,7 +12,7 @@ from fleetform.spec.report import Report
 from fleetform.spec.settings.base import ValidationError, identifier
 from fleetform.spec.settings.common import NodeSettings
 from fleetform.spec.settings.layout import Group, Rollout
-from fleetform.spec.shape import Shape
+from fleetform.spec.shape import Shape, with_listed_rules
 from fleetform.spec.tree import Item, layered
 
 
@@ -110,7 +110,7 @@ class Roster:
                 base.prepare(zone, self._report)
         elif not members:
             self._check_unused(base)
-            for rule in base.layers.get("allow").items:
+            for rule in with_listed_rules(base.layers, self._report).get("allow").items:
                 self.idle_sources.update(each.text for each in rule.get("from").items if each.text)
         for index, (key, number) in enumerate(members.items()):
             where = item.locate("names", index) if group.names else at

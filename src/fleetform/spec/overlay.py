@@ -17,7 +17,7 @@ from fleetform.spec.tree import Item, merge
 _FREE_MAPS = frozenset(
     {"metadata", "labels", "vars", "ssh_keys", "ports", "value_specs", "additional_properties"}
 )
-_NAMED_ENTRIES = ("groups", "nodes", "volumes", "load_balancers", "per_node", "services")
+_NAMED_ENTRIES = ("groups", "nodes", "volumes", "load_balancers", "per_node", "services", "allow")
 _FILE_BODIES = ("user_data", "user_data_template", "content")
 
 
@@ -26,7 +26,12 @@ def combine(documents: Sequence[Item], report: Report) -> Item:
     marked = (_mark_references(document, free=True) for document in documents)
     folded = (_each_layer(document, lambda layer: _fold(layer, report)) for document in marked)
     resolved = _resolve(reduce(_overlay, folded), "", report, cache(read_text))
-    return _each_layer(resolved, _spell_out)
+    return spell_out_shorthands(resolved)
+
+
+def spell_out_shorthands(document: Item) -> Item:
+    """Call this whenever texts have changed, so that later layers merge into what they now say."""
+    return _each_layer(document, _spell_out)
 
 
 def _overlay(base: Item, over: Item) -> Item:

@@ -1,7 +1,8 @@
 """The JSON Schema of a fleet file, for editors.
 
 The models hold the long form of finished settings. A file holds what people type: any part of the
-settings, shorthands, other spellings, `null`, `{file:}` and `{env:}`. This widens one to the other.
+settings, shorthands, other spellings, `null`, `{file:}`, `{env:}` and templates. This widens one to
+the other.
 """
 
 import re
@@ -21,7 +22,13 @@ Schema = dict[str, Any]
 _NULL = {"type": "null"}
 _REFERENCE = {"$ref": "#/$defs/reference"}
 _TEXT = {"$ref": "#/$defs/text"}
+_TEMPLATE = {"$ref": "#/$defs/template"}
 _SHARED = {
+    "template": {
+        "description": "A template that uses vars.",
+        "type": "string",
+        "pattern": r"\{[{%]",
+    },
     "reference": {
         "description": "A value read from a file or from the environment.",
         "type": "object",
@@ -48,10 +55,14 @@ def json_schema(dialects: Sequence[Dialect]) -> Schema:
     models: list[type[Model]] = [head_model(clouds), Group]
     models += (model for dialect in dialects for model in (dialect.settings, dialect.balancer))
     _, made = models_json_schema([(m, "validation") for m in models], schema_generator=_Generator)
-    defs: Schema = {name: _widen(schema) for name, schema in made["$defs"].items()}
+    defs: Schema = {name: _widen(schema, templated=False) for name, schema in made["$defs"].items()}
     head, group = defs.pop("Head"), defs.pop("Group")["properties"]
     for cloud in clouds:
         settings = defs[f"{cloud}__Settings"]["properties"]
+        listed = settings["allow"]["anyOf"]
+        listed.append(
+            {"type": "object", "additionalProperties": {"anyOf": [listed[0]["items"], _NULL]}}
+        )
         settings.update({alias: settings[name] for alias, name in ALIASES.items()})
         shared = {
             name: {"$ref": f"#/$defs/{cloud}__Settings/properties/{name}"} for name in settings
@@ -108,10 +119,12 @@ class _Generator(GenerateJsonSchema):
         return made
 
 
-def _widen(schema: Schema, *more: Schema) -> Schema:
+def _widen(schema: Schema, *more: Schema, templated: bool = True) -> Schema:
     notes = {key: schema[key] for key in ("description", "default") if schema.get(key) is not None}
     rest = {key: value for key, value in schema.items() if key not in ("description", "default")}
     forms = [form for form in _forms(rest) if form != _NULL] + list(more)
+    if templated and _TEXT not in forms:
+        forms.append(_TEMPLATE)
     return {**notes, **(forms[0] if len(forms) == 1 else {"anyOf": forms})}
 
 

@@ -87,7 +87,8 @@ class Shape:
         known = self._prepared.get(zone)
         if known and (known.settings or report is self._reported):
             return known
-        source = _complete_nics(report.known_keys(self.model, self.layers), self.model, report)
+        layers = report.known_keys(self.model, with_listed_rules(self.layers, report))
+        source = _complete_nics(layers, self.model, report)
         if zone and zone in self.zones:
             source = source.having({**source.map, "zone": self.zones[zone]})
         settings = report.validate(self.model, source, zone, partial)
@@ -105,6 +106,22 @@ class Shape:
         if not partial:
             self._prepared[zone], self._reported = prepared, report
         return prepared
+
+
+def with_listed_rules(layers: Item, report: Report) -> Item:
+    """Turn a map of named `allow` rules into a list. The names serve only to merge them."""
+    allow = layers.get("allow")
+    if not isinstance(allow.value, dict):
+        return layers
+    rules = []
+    for name, rule in allow.map.items():
+        if isinstance(rule.value, dict):
+            rules.append(rule)
+        elif rule.value is not None:
+            cause = f"It is a list of rules, or a map of named rules, and {name} is not a rule."
+            fix = "Write [{port: 22, from: CIDR}] or {ssh: {port: 22, from: CIDR}}."
+            report.add("Invalid allow", cause, fix, layers.locate("allow"), once="allow")
+    return layers.having({**layers.map, "allow": replace(allow, value=rules)})
 
 
 def _complete_nics(layers: Item, model: type[NodeSettings], report: Report) -> Item:
@@ -140,6 +157,7 @@ def _template_texts(source: Item) -> Iterator[tuple[KeyPath, str]]:
     for name in ("metadata", "labels"):
         found += (((name, key), item) for key, item in source.get(name).map.items())
     found += ((("tags", index), tag) for index, tag in enumerate(source.get("tags").items))
+    found.append((("floating_ip", "dns_name"), source.get("floating_ip").get("dns_name")))
     for index, nic in enumerate(source.get("nics").items):
         found += ((("nics", index, name), nic.get(name)) for name in ("name", "dns_name"))
         found += ((("nics", index, "tags", i), tag) for i, tag in enumerate(nic.get("tags").items))

@@ -37,6 +37,7 @@ class Template:
             tree = ENVIRONMENT.parse(source)
             if secret:
                 fence_secrets(tree, lambda node: not secret.isdisjoint(_paths(node)))
+            self.lone_value = _lone_value(tree)
             self._parts = _plain_parts(tree) if len(source) <= _LONGEST_PLAIN else None
             with Budget().rendering():  # Jinja works out constant expressions as it compiles.
                 self.uses = frozenset(_uses(metered(tree)))
@@ -113,6 +114,14 @@ def reached(value: Any, path: KeyPath) -> Any:
             break
         value = value.get(step)
     return value
+
+
+def _lone_value(tree: nodes.Template) -> KeyPath | None:
+    """Return ("vars", "zones") for "{{ vars.zones }}", and None if the template does more."""
+    match tree.body:
+        case [nodes.Output(nodes=[nodes.Getattr() | nodes.Getitem() as only])]:
+            return _path(only)
+    return None
 
 
 def _plain_parts(tree: nodes.Template) -> list[tuple[str, str]] | None:

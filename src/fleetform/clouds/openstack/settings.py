@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, cast
 
 from pydantic import Field
 
-from fleetform.clouds.openstack.settings_nic import Nic, place
+from fleetform.clouds.openstack.settings_nic import Nic, dns_name_problems, place
 from fleetform.model.marks import TAG_PREFIX
 from fleetform.model.problems import Problem
 from fleetform.model.reference import Reference
@@ -141,7 +141,7 @@ class FloatingIp(common.FloatingIp):
     description: str | None = None
     """A description of the address."""
     dns_name: Word | None = None
-    """Its name in an external DNS service."""
+    """Its name in an external DNS service. A template."""
     dns_domain: Word | None = None
     """Its DNS domain, ending with a dot."""
 
@@ -353,6 +353,7 @@ class Settings(common.NodeSettings):
                 )
         if (floating := self.floating_ip) is None:
             return
+        yield from dns_name_problems(floating.dns_name, ("floating_ip", "dns_name"))
         for nic in (nic for nic in self.nics if nic.key == floating.nic):
             if nic.no_fixed_ip:
                 cause, fix = f"NIC {nic.key} has no_fixed_ip.", "Choose another with nic."

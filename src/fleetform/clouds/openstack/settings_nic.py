@@ -48,6 +48,12 @@ def place(network: str | None, known_by: Any, subnet: Any, ip: str | None = None
     return Reference("network", network, ip=ip or "")
 
 
+def dns_name_problems(name: str | None, path: tuple[str, ...]) -> Iterator[Problem]:
+    if name and not _DNS_NAME.fullmatch(name):
+        cause = f"{name} is not made of labels of letters, digits and inner hyphens."
+        yield Problem("Invalid dns_name", cause, "Change it.", path=path)
+
+
 class FixedIp(Model):
     """One address of a port. A lone value is the address."""
 
@@ -158,9 +164,7 @@ class Nic(common.PortNic):
             yield Problem(f"value_specs cannot set {name}", cause, fix, path=("value_specs", name))
 
     def rendered_problems(self) -> Iterator[Problem]:
-        if self.dns_name and not _DNS_NAME.fullmatch(self.dns_name):
-            cause = f"{self.dns_name} is not made of labels of letters, digits and inner hyphens."
-            yield Problem("Invalid dns_name", cause, "Change it.", path=("dns_name",))
+        yield from dns_name_problems(self.dns_name, ("dns_name",))
         if len(self.name or "") > 255:
             yield Problem(
                 "Invalid port name", "Neutron takes 255 characters.", "Shorten it.", path=("name",)

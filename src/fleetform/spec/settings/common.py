@@ -71,7 +71,8 @@ PortRange = Annotated[
     tuple[Port, Port], BeforeValidator(_port_range, json_schema_input_type=int | str)
 ]
 PublicKeys = Annotated[
-    tuple[str, ...], BeforeValidator(_key_lines, json_schema_input_type=str | list[str])
+    tuple[Annotated[str, Field(min_length=1)], ...],
+    BeforeValidator(_key_lines, json_schema_input_type=str | list[str]),
 ]
 RunningOrStopped = Annotated[
     Literal["running", "stopped"], spelled(active="running", shutoff="stopped")
@@ -270,7 +271,7 @@ class NodeSettings(Model):
     nic_defaults: Nic | None = None
     """Settings for each NIC that does not set them itself."""
     allow: tuple[Rule, ...] = ()
-    """Firewall rules that the fleet owns."""
+    """Firewall rules that the fleet owns: a list, or a map of named rules, which merges."""
     boot_volume: Volume | None = None
     """The root disk."""
     floating_ip: Annotated[FloatingIp | None, OrFalse] = None
