@@ -21,6 +21,7 @@ from fleetform.engine.plan import safety
 from fleetform.engine.plan.document import checksum, document, fingerprint
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.status import status
+from fleetform.engine.user_data import user_data
 from fleetform.model.events import Listener, Outcome
 from fleetform.model.plan import LEASE, Intent
 from fleetform.model.problems import FleetError, Problem
@@ -124,6 +125,10 @@ class Connection:
     def status(self) -> dict[str, Any]:
         """Return each node's state and drift, as `status --json` prints it."""
         return self.perform(status)
+
+    def render(self, node: str, *, show_secrets: bool = False) -> dict[str, Any]:
+        """Return a node's user data as it would be sent now, as `render --json` prints it."""
+        return self.perform(user_data, node, show_secrets)
 
     def unlock(self) -> list[str]:
         """Free the lease, and return who held it."""

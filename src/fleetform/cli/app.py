@@ -15,11 +15,12 @@ from fleetform.cli import (
     sandbox,
     terminal,
     terraform,
+    user_data,
     views,
 )
 from fleetform.model.problems import FleetError, Problem
 
-FAMILIES = (files, changes, views, convert, terraform)
+FAMILIES = (files, changes, views, user_data, convert, terraform)
 
 # What Typer returns after Ctrl-C.
 _INTERRUPTED = 130

@@ -63,9 +63,9 @@ def width() -> int:
     return min(console.width, 120) if console.is_terminal else 80
 
 
-def result(text: str) -> None:
+def result(text: str, end: str = "\n") -> None:
     with _writing(stderr=False):
-        print(text, flush=True)
+        print(text, end=end, flush=True)
 
 
 def result_json(data: Any) -> None:

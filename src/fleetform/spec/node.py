@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fleetform.model.problems import Location
+from fleetform.model.problems import FleetError, Location
 from fleetform.model.resource import Peers
 from fleetform.spec.cloud_init import with_keys
 from fleetform.spec.report import Report
-from fleetform.spec.secrets import Secrets
+from fleetform.spec.secrets import HIDDEN, Secrets, masked
 from fleetform.spec.settings.base import ValidationError, refuse
 from fleetform.spec.settings.common import NodeSettings
 from fleetform.spec.settings.layout import Rollout
@@ -67,6 +67,23 @@ class Node:
         text = self.checked_user_data(peers, report)
         report.raise_any()
         return text
+
+    def user_data_without_secrets(self, peers: Peers) -> str | None:
+        """Secrets are hidden before the parts are joined, since joining may encode them."""
+        text, template, redact = self.settings.user_data, self._template, self.secrets.redact
+        if template and template.source in self.secrets:
+            text = HIDDEN
+        elif template:
+            text = masked(self._pieces(template, peers, Report(self.secrets)))
+        hidden = {
+            "user_data": text and redact(text),
+            "user_data_template": None,
+            "ssh_keys": {user: tuple(map(redact, keys)) for user, keys in self._keys.items()},
+        }
+        try:
+            return replace(self, settings=self.settings.model_copy(update=hidden)).user_data(peers)
+        except FleetError:  # Nothing can be joined to a text whose first line is hidden.
+            return HIDDEN
 
     def checked_user_data(self, peers: Peers, report: Report) -> str | None:
         text, template = self.settings.user_data, self._template

@@ -1,0 +1,67 @@
+"""A node's user data as it would be sent now, for people to read."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from fleetform.engine.driver import AnyDriver
+from fleetform.engine.observe import observe
+from fleetform.engine.snapshot import View
+from fleetform.model.address import Address
+from fleetform.model.problems import FleetError, Problem, suggest
+from fleetform.spec.fleet import Fleet
+from fleetform.spec.node import Node
+from fleetform.spec.peers import peer_values
+
+# Reserved for documentation, so that nobody takes it for a real address.
+STAND_IN = "192.0.2.1"
+
+
+async def user_data(driver: AnyDriver, key: str, show_secrets: bool = False) -> dict[str, Any]:
+    """Return what `render --json` prints."""
+    _check_is_node(driver.fleet, key)
+    view = await observe(driver)
+    node = view.nodes[key]
+    stand_ins: list[str] = []
+    peers = cache(lambda: _peers(driver, view, stand_ins))
+    text = node.user_data(peers)
+    shown = text if show_secrets else node.user_data_without_secrets(peers)
+    return {
+        "format_version": 1,
+        "fleet": view.fleet.name,
+        "node": key,
+        "user_data": shown or None,
+        "secrets_hidden": shown != text,
+        "stand_ins": stand_ins,
+    }
+
+
+def _check_is_node(fleet: Fleet, key: str) -> None:
+    if key in fleet.members:
+        return
+    cause, fix = f"Fleet {fleet.name} has no such node.", suggest(key, fleet.members)
+    if members := fleet.targets((key,)):
+        cause, fix = "It is a group.", f"Name one of its nodes, such as {members[0]}."
+    raise FleetError(Problem(f"Unknown node {key}", cause, fix))
+
+
+def _peers(driver: AnyDriver, view: View[Any], stand_ins: list[str]) -> dict[str, Any]:
+    """Return the real peers, and list in `stand_ins` those whose addresses are still to be made."""
+
+    def ips_of(node: Node) -> list[str]:
+        ips = driver.private_ips(view, node)
+        if ips or Address(node.key, "server") in view.live:
+            return ips
+        ips = [next(iter(nic.addresses), STAND_IN) for nic in node.settings.nics]
+        if STAND_IN in ips:
+            stand_ins.append(node.key)
+        return ips
+
+    def balancer_of(name: str) -> Mapping[str, Any]:
+        outputs = driver.balancer_outputs(view, name) or {}
+        if outputs.get("address"):
+            return outputs
+        stand_ins.append(name)
+        return {**outputs, "address": STAND_IN}
+
+    return peer_values(view.fleet, view.nodes, ips_of, balancer_of)
