@@ -89,6 +89,22 @@ def test_secrets_become_sensitive_variables(desk_on, monkeypatch):
     assert all(f"TF_VAR_{name}" in ran.said for name in names)
 
 
+def test_what_is_computed_from_a_secret_becomes_a_variable_too(desk_on, monkeypatch):
+    desk = desk_on("openstack")
+    monkeypatch.setenv("PW", "hunter2 & more")
+    monkeypatch.setenv("PIN", "739")
+    desk.site.file["vars"] = {"pw": {"env": "PW"}, "pin": {"env": "PIN"}}
+    metadata = {"url": "db://{{ vars.pw | urlencode }}@host", "pin": "pin {{ vars.pin }}"}
+    desk.site.file["nodes"] = {"db": {"metadata": metadata, "user_data_template": "{{ vars.pin }}0"}}
+
+    ran = desk.export("--offline")
+
+    text = desk.exported()
+    assert "hunter2" not in text + ran.said and "739" not in text
+    assert "db://${var.computed_metadata_url}@host" in text
+    assert "Set computed_metadata_pin to what metadata.pin computes" in " ".join(ran.said.split())
+
+
 def test_a_secret_in_a_name_stays_out_of_the_pins(desk_on, monkeypatch):
     desk = desk_on("openstack")
     monkeypatch.setenv("CODE_NAME", "hunter2")
