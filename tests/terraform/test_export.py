@@ -95,7 +95,9 @@ def test_what_is_computed_from_a_secret_becomes_a_variable_too(desk_on, monkeypa
     monkeypatch.setenv("PIN", "739")
     desk.site.file["vars"] = {"pw": {"env": "PW"}, "pin": {"env": "PIN"}}
     metadata = {"url": "db://{{ vars.pw | urlencode }}@host", "pin": "pin {{ vars.pin }}"}
-    desk.site.file["nodes"] = {"db": {"metadata": metadata, "user_data_template": "{{ vars.pin }}0"}}
+    desk.site.file["nodes"] = {
+        "db": {"metadata": metadata, "user_data_template": "{{ vars.pin }}0"}
+    }
 
     ran = desk.export("--offline")
 
