@@ -7,7 +7,9 @@ from typing import ClassVar
 from fleetform import Timing
 from fleetform.sandbox import Sandbox, Settings
 
-QUICK = Timing(request=20, wait=30, backoff=0.005, poll=0.005, poll_limit=0.05, settle=0.05)
+QUICK = Timing(
+    request=20, wait=30, backoff=0.005, poll=0.005, poll_limit=0.05, settle=0.05, retry=0.3
+)
 
 
 @dataclass(frozen=True)

@@ -40,10 +40,12 @@ class Timing:
     poll_limit: float = 3  # The longest.
     settle: float = 10  # How long a write without a reply may take to show in listings.
     lease: float = 120
+    # How long to keep asking a cloud that throttles, has no capacity or fails our polls.
+    retry: float = 300
     clock: Clock = field(default=Clock(), compare=False, repr=False)
 
     def pause(self, attempt: int) -> float:
-        return float(min(30, self.backoff * 2**attempt)) * random.uniform(0.5, 1)
+        return float(min(30, self.backoff * 2 ** min(attempt, 20))) * random.uniform(0.5, 1)
 
 
 class Failure(Enum):
@@ -144,7 +146,8 @@ class Calls:
     async def _retrying(
         self, call: Callable[[], T], *, repeatable: bool, fenced: bool, urgent: bool
     ) -> T:
-        attempt = 0
+        attempt = throttles = 0
+        throttled_since = None
         while True:
             try:
                 async with nullcontext() if urgent else self._slots:
@@ -156,12 +159,22 @@ class Calls:
             except CloudError as error:
                 unsure = error.failure is Failure.UNSURE and not repeatable
                 self._fence.in_doubt |= unsure
-                attempt += 1
-                final = error.failure in (Failure.FINAL, Failure.MISSING)
-                if final or unsure or attempt >= self.timing.attempts:
+                throttled = error.failure is Failure.THROTTLED
+                if unsure or error.failure in (Failure.FINAL, Failure.MISSING):
                     raise
-                pause = max(min(error.retry_after, 120), self.timing.pause(attempt - 1))
-                if error.failure is Failure.THROTTLED:
+                if throttled:
+                    # Rate quotas refill by the minute, so these are bounded by time, not by count.
+                    throttles += 1
+                    throttled_since = throttled_since or time.monotonic()
+                    spent = time.monotonic() - throttled_since
+                    if throttles >= self.timing.attempts and spent >= self.timing.retry:
+                        error.fix = error.fix or f"It throttled this request for {spent:.0f} s."
+                        raise
+                elif (attempt := attempt + 1) >= self.timing.attempts:
+                    raise
+                pause = self.timing.pause((throttles if throttled else attempt) - 1)
+                pause = max(min(error.retry_after, 120), pause)
+                if throttled:
                     self._calm_until = max(self._calm_until, time.monotonic() + pause)
                     self._spacing = min(self.timing.backoff, self._spacing * 1.5 + 0.005)
                 log.debug("%s; trying again in %.1f s", error, pause)

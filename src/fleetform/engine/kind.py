@@ -169,13 +169,17 @@ class Kind(ABC, Generic[R, ClientT, CatalogT]):
         return {str(found.address): found for found in listed if found.state is not State.GOING}
 
     async def gone(self, id_: str) -> None:
-        going = False
+        last_going = 0.0
 
         def reached(found: Observed[R] | None) -> bool:
-            nonlocal going
-            if found and going and found.state is State.FAILED:
-                raise CloudError(f"deletion ended in {found.status} {found.fault}".rstrip())
-            going = going or (found is not None and found.state is State.GOING)
+            nonlocal last_going
+            if found and found.state is State.GOING:
+                last_going = time.monotonic()
+            elif found and last_going:
+                # Cinder puts a busy volume back to `available`. A stale listing may only seem to.
+                lasting = time.monotonic() - last_going > self.timing.settle
+                if found.state is State.FAILED or (found.state is State.READY and lasting):
+                    raise CloudError(f"deletion ended in {found.status} {found.fault}".rstrip())
             return found is None
 
         await self._poller.wait(id_, reached, "go")

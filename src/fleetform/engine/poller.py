@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from fleetform.engine.calls import CloudError, Timing
+from fleetform.engine.calls import CloudError, Failure, Timing
 
 T = TypeVar("T")
 
@@ -26,6 +26,7 @@ class Poller(Generic[T]):
         self._fetch, self._timing = fetch, timing
         self._waiters: set[_Waiter[T]] = set()
         self._task: asyncio.Task[None] | None = None
+        self._failing_since: float | None = None
 
     async def wait(
         self, id_: str, until: Callable[[T | None], bool], what: str, seconds: float | None = None
@@ -47,6 +48,7 @@ class Poller(Generic[T]):
             self._waiters.discard(waiter)
 
     async def _run(self) -> None:
+        self._failing_since = None
         while self._waiters:
             # Look often at what has just begun, and less often the longer it takes.
             age = time.monotonic() - max(waiter.since for waiter in self._waiters)
@@ -58,10 +60,11 @@ class Poller(Generic[T]):
         try:
             readings = await self._fetch({waiter.id for waiter in waiters})
         except Exception as error:
-            for waiter in waiters:
+            for waiter in () if self._may_pass(error) else waiters:
                 if not waiter.result.done():
                     waiter.result.set_exception(error)
             return
+        self._failing_since = None
         for waiter in waiters:
             if waiter.result.done():
                 continue
@@ -70,3 +73,10 @@ class Poller(Generic[T]):
                     waiter.result.set_result(reading)
             except Exception as error:
                 waiter.result.set_exception(error)
+
+    def _may_pass(self, error: Exception) -> bool:
+        """The cloud's work goes on while we cannot see it, so a short outage fails no waiter."""
+        self._failing_since = self._failing_since or time.monotonic()
+        passing = (Failure.THROTTLED, Failure.REFUSED, Failure.UNSURE)
+        in_time = time.monotonic() - self._failing_since < self._timing.retry
+        return isinstance(error, CloudError) and error.failure in passing and in_time
