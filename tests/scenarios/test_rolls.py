@@ -222,3 +222,12 @@ def test_a_tcp_gate_tries_the_address_of_the_node(site_on):
 
         service.listen()
         site.converge()
+
+
+def test_a_cloud_init_gate_reads_each_new_servers_console(site, log):
+    site.group("app", count=1, rollout={"ready": [{"cloud_init": True}, f"echo read >> {log}"]})
+    site.converge()
+
+    site.converge(replace=["app-1"])
+
+    assert lines(log) == ["read"]

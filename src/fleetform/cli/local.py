@@ -31,9 +31,9 @@ def is_chosen(flag: bool) -> bool:
 
 def has_guests() -> bool:
     """Whether this process runs under `sandbox guests`."""
-    from fleetform.sandbox.guests.host import NAMESPACE_VARIABLE
+    from fleetform.spec.ssh import GUESTS_VARIABLE
 
-    return NAMESPACE_VARIABLE in os.environ
+    return GUESTS_VARIABLE in os.environ
 
 
 @contextmanager

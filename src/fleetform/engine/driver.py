@@ -12,7 +12,7 @@ from fleetform.engine.snapshot import CatalogT, Findings, Snapshot, View
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Record
 from fleetform.model.reference import Reference
-from fleetform.model.resource import Resource
+from fleetform.model.resource import Observed, Resource
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
 
@@ -58,7 +58,7 @@ class Driver(ABC, Generic[ClientT, CatalogT]):
 
     def __init__(self, fleet: Fleet, calls: Calls, sandbox: str | None) -> None:
         """Set `client` and `locks`. Given a sandbox's URL, read no credential and no proxy."""
-        self.fleet, self.calls = fleet, calls
+        self.fleet, self.calls, self.in_sandbox = fleet, calls, bool(sandbox)
 
     @classmethod
     def kind(cls, name: str) -> type[AnyKind]:
@@ -100,6 +100,10 @@ class Driver(ABC, Generic[ClientT, CatalogT]):
         """Return what is free of the limited quotas, and a warning for each closed to us."""
 
     # Outputs.
+
+    @abstractmethod
+    async def console_log(self, server: Observed[Any]) -> str:
+        """Return as much of a server's console log as the cloud keeps, or "" if it has none now."""
 
     @staticmethod
     @abstractmethod

@@ -11,14 +11,13 @@ from typing import Any
 
 from fleetform.model.problems import FleetError, Problem
 from fleetform.render.words import Doc, printable
-from fleetform.spec.ssh import host_key_options
+from fleetform.spec.ssh import USER, host_key_options
 
 # Values reach a shell through ssh, so only those that no program reads as syntax get through.
-_USER = re.compile(r"\w[\w.@-]*", re.ASCII)
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _HOST = re.compile(r"[\w:][\w.:-]*", re.ASCII)
 _JUMP = re.compile(
-    rf"({_USER.pattern}@)?({_NAME.pattern}|\[[0-9a-fA-F:]+\])(:[0-9]{{1,5}})?", re.ASCII
+    rf"({USER.pattern}@)?({_NAME.pattern}|\[[0-9a-fA-F:]+\])(:[0-9]{{1,5}})?", re.ASCII
 )
 _YAML_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 
@@ -54,7 +53,7 @@ def routes(
     `ssh_entries` are the balancers' per-node entries that lead to SSH, as "gateway/ssh". A node
     with no usable address is left out.
     """
-    if user is not None and not _USER.fullmatch(user):
+    if user is not None and not USER.fullmatch(user):
         fix = "Use letters, digits, '_', '.', '@' and '-'."
         raise FleetError(Problem(f"Invalid --user {user}", fix=fix))
     if jump_host is not None and not _JUMP.fullmatch(jump_host):

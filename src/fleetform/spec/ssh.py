@@ -1,4 +1,11 @@
-"""How the system's ssh is told to check a node's host key."""
+"""How the system's ssh reaches a node, and checks its host key."""
+
+import re
+
+USER = re.compile(r"\w[\w.@-]*", re.ASCII)
+# Set where a sandbox's addresses lead to real guests. It holds the name of their network
+# namespace, as /proc/self/ns/net gives it.
+GUESTS_VARIABLE = "FLEETFORM_GUESTS"
 
 
 def host_key_options(server_id: str) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The AWS driver: joins the client, the kinds, the catalog and the builder for the engine."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from fleetform.clouds.aws import build, catalog, findings, outputs, quotas
 from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, Catalog
@@ -9,12 +10,13 @@ from fleetform.clouds.aws.client.session import Session
 from fleetform.clouds.aws.kinds import KINDS
 from fleetform.clouds.aws.listing import list_all
 from fleetform.clouds.aws.locks import KeyPairLocks
-from fleetform.engine.calls import Calls
+from fleetform.engine.calls import Calls, CloudError
 from fleetform.engine.driver import Driver
 from fleetform.engine.listing import Doc, Listing, MutableListing
 from fleetform.engine.snapshot import Findings
 from fleetform.model.plan import Record
 from fleetform.model.reference import Reference
+from fleetform.model.resource import Observed, Resource
 from fleetform.spec.fleet import Fleet
 
 
@@ -46,6 +48,16 @@ class AwsDriver(Driver[Client, Catalog]):
 
     async def inspect(self, view: AwsView) -> Findings:
         return await findings.inspect(self.client, view)
+
+    async def console_log(self, server: Observed[Resource]) -> str:
+        read = partial(self.client.read, "ec2:GetConsoleOutput", InstanceId=server.id)
+        try:
+            reply = await read(Latest=True)
+        except CloudError as error:
+            if error.code != "UnsupportedOperation":
+                raise
+            reply = await read()  # Xen has only a copy, which is posted some minutes after boot.
+        return str(reply.get("Output") or "")
 
     async def free_quota(
         self, names: Collection[str], snapshot: AwsSnapshot

@@ -10,13 +10,14 @@ from fleetform.clouds.gcp.client.session import Session
 from fleetform.clouds.gcp.kinds import KINDS
 from fleetform.clouds.gcp.listing import foreign_ports, list_all, taken
 from fleetform.clouds.gcp.locks import HealthCheckLocks
-from fleetform.clouds.gcp.names import name_of, region_of
+from fleetform.clouds.gcp.names import name_of, path_of, region_of
 from fleetform.engine.calls import Calls
 from fleetform.engine.driver import Driver
 from fleetform.engine.listing import Doc, Listing, MutableListing
 from fleetform.engine.snapshot import Findings, Snapshot, View
 from fleetform.model.plan import Record, Target
 from fleetform.model.reference import Reference
+from fleetform.model.resource import Observed, Resource
 from fleetform.spec.fleet import Fleet
 
 
@@ -62,6 +63,12 @@ class GoogleDriver(Driver[Client, Catalog]):
             dict(taken(view.listing)),
             foreign_ports=ports,
         )
+
+    async def console_log(self, server: Observed[Resource]) -> str:
+        if server.status != "RUNNING":  # Compute keeps no output of a stopped instance.
+            return ""
+        reply = await self.client.get(f"{path_of(server.raw['selfLink'])}/serialPort")
+        return str(reply.get("contents") or "")
 
     async def free_quota(
         self, names: Collection[str], snapshot: Snapshot[Catalog]

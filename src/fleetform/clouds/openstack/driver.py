@@ -16,14 +16,14 @@ from fleetform.clouds.openstack.kinds.port_reservation import reserved
 from fleetform.clouds.openstack.kinds.server_group import broken_promises
 from fleetform.clouds.openstack.listing import list_project
 from fleetform.clouds.openstack.locks import SecurityGroupLocks
-from fleetform.engine.calls import Calls
+from fleetform.engine.calls import Calls, CloudError
 from fleetform.engine.driver import Driver
 from fleetform.engine.listing import Listing, MutableListing
 from fleetform.engine.snapshot import Findings, Snapshot, View
 from fleetform.model.address import Address
 from fleetform.model.plan import Record
 from fleetform.model.reference import Reference
-from fleetform.model.resource import Resource
+from fleetform.model.resource import Observed, Resource
 from fleetform.spec.fleet import Fleet
 
 
@@ -82,6 +82,16 @@ class OpenStack(Driver[Client, Catalog]):
     def build(snapshot: Snapshot[Catalog]) -> Iterable[Resource]:
         of_nodes = build_nodes(snapshot)
         return of_nodes + build_balancers(snapshot, of_nodes)
+
+    async def console_log(self, server: Observed[Resource]) -> str:
+        path = f"/servers/{server.id}/action"
+        try:
+            reply = await self.client.nova.query(path, {"os-getConsoleOutput": {}})
+        except CloudError as error:
+            if error.code not in (404, 409):  # No console yet, or no host.
+                raise
+            return ""
+        return str(reply.get("output") or "")
 
     async def free_quota(
         self, names: Collection[str], snapshot: Snapshot[Catalog]

@@ -2,19 +2,22 @@
 
 import asyncio
 import os
-import signal
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from ipaddress import ip_address
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
-from fleetform.engine.calls import CloudError, Timing
+from fleetform.engine.apply import boot_log, shell
+from fleetform.engine.calls import CloudError, Failure, Timing
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
 from fleetform.spec.node import Node
+from fleetform.spec.settings.checks import Check, Hook, Probe, Ready, Remote
+from fleetform.spec.ssh import GUESTS_VARIABLE, host_key_options
 
 _PROBE_SECONDS = 10
 
@@ -23,92 +26,137 @@ class GateError(CloudError):
     """A gate did not pass."""
 
 
-async def hook(name: str, command: str, values: dict[str, str], timeout: float) -> None:
-    """Run a command such as `before`, once."""
+class LastingError(GateError):
+    """A gate did not pass, and trying again will not help."""
+
+
+class NodeValues(dict[str, str]):
+    """What a check is told about its node, with the means to look at it."""
+
+    read_console: Callable[[], Awaitable[str]]
+    # Its addresses are a sandbox's, and on the user's network may be somebody's real machine.
+    is_imaginary: bool = False
+
+
+async def hook(name: str, command: Hook, values: NodeValues, timeout: float) -> str:
+    """Run a command such as `before`, once. Return the end of its output."""
     try:
-        await asyncio.wait_for(_run(command, values), timeout)
+        return await asyncio.wait_for(_run(command, values), timeout)
     except TimeoutError:
         raise GateError(f"`{name}` did not end in {timeout:g} s") from None
 
 
-async def passes(gate: Any, values: dict[str, str], timeout: float) -> bool:
-    """Try a check once."""
+async def passes(gate: Ready, values: NodeValues, timeout: float) -> bool:
+    """Try a check, or each of a list, once."""
     try:
-        await asyncio.wait_for(_check(gate, values)(), timeout)
+        async with asyncio.timeout(timeout):
+            for check in _listed(gate):
+                await _try(check, values)
     except (GateError, TimeoutError):
         return False
     return True
 
 
 async def wait_until(
-    state: str, gate: Any, values: dict[str, str], timeout: float, timing: Timing
+    state: str, gate: Ready, values: NodeValues, timeout: float, timing: Timing
 ) -> None:
-    """Repeat a check until it passes, or its time is up. `state` is "ready" or "healthy"."""
-    check, began, last = _check(gate, values), time.monotonic(), "the check did not end"
+    """Repeat each check in turn until it passes, or time is up. `state` is "ready" or "healthy"."""
+    pending, began, last = list(_listed(gate)), time.monotonic(), ""
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout):
-            while True:
+            while pending:
                 try:
-                    return await check()
+                    await _try(pending[0], values)
+                    pending, last = pending[1:], ""
+                except LastingError as error:
+                    raise GateError(f"not {state}: {error}", fix=error.fix) from None
                 except GateError as error:
-                    last = str(error)
-                age = time.monotonic() - began
-                await asyncio.sleep(min(timing.poll_limit, max(timing.poll, age / 4)))
-    raise GateError(f"not {state} after {timeout:g} s: {last}")
+                    last, age = str(error), time.monotonic() - began
+                    await asyncio.sleep(min(timing.poll_limit, max(timing.poll, age / 4)))
+            return
+    raise GateError(f"not {state} after {timeout:g} s: {last or 'the check did not end'}")
 
 
-def node_values(driver: AnyDriver, view: View[Any], node: Node) -> dict[str, str]:
-    """Return what a check is told about its node."""
-    private, public = (
-        driver.private_ips(view, node),
-        driver.node_outputs(view, node)["floating_ips"],
-    )
+def node_values(driver: AnyDriver, view: View[Any], node: Node) -> NodeValues:
+    private = driver.private_ips(view, node)
+    public = driver.node_outputs(view, node)["floating_ips"]
     server = view.live.get(Address(node.key, "server"))
-    return {
-        "fleet": view.fleet.name,
-        "group": node.group or "",
-        "node": node.key,
-        "name": node.name,
-        "zone": (server and server.resource.zone) or "",
-        "instance_id": server.id if server else "",
-        "ip": next(iter([*public, *private]), ""),
-        "private_ip": next(iter(private), ""),
-        "floating_ip": next(iter(public), ""),
-    }
-
-
-def _check(gate: Any, values: dict[str, str]) -> Callable[[], Awaitable[None]]:
-    if isinstance(gate, str):
-        return partial(_run, gate, values)
-    if gate.tcp:
-        return partial(_connect, values["ip"], gate.tcp)
-    url = gate.http
-    for name, value in values.items():
-        is_ipv6 = name.endswith("ip") and ":" in value
-        url = url.replace(f"{{{name}}}", f"[{value}]" if is_ipv6 else quote(value, safe=""))
-    return partial(asyncio.to_thread, _get, url)
-
-
-async def _run(command: str, values: dict[str, str]) -> None:
-    # Values travel in the environment, so no name can ever become shell syntax.
-    process = await asyncio.create_subprocess_shell(
-        command,
-        env=os.environ | {f"FLEETFORM_{name.upper()}": value for name, value in values.items()},
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.STDOUT,
-        start_new_session=True,
+    values = NodeValues(
+        fleet=view.fleet.name,
+        group=node.group or "",
+        node=node.key,
+        name=node.name,
+        zone=(server and server.resource.zone) or "",
+        instance_id=server.id if server else "",
+        ip=next(iter([*public, *private]), ""),
+        private_ip=next(iter(private), ""),
+        floating_ip=next(iter(public), ""),
     )
+
+    async def read_console() -> str:
+        return await driver.console_log(server) if server else ""
+
+    values.read_console = read_console
+    values.is_imaginary = driver.in_sandbox and GUESTS_VARIABLE not in os.environ
+    return values
+
+
+def _listed(gate: Ready) -> Sequence[Check]:
+    return gate if isinstance(gate, tuple) else [gate]
+
+
+async def _try(check: Check, values: NodeValues) -> None:
+    if isinstance(check, str) or check.ssh:
+        await _run(check, values)
+    elif check.tcp:
+        await _connect(values["ip"], check.tcp)
+    elif check.http:
+        await asyncio.to_thread(partial(_get, _filled(check.http, values)))
+    else:
+        await _check_cloud_init(values)
+
+
+async def _run(command: str | Probe | Remote, values: NodeValues) -> str:
+    words = ["/bin/sh", "-c", command] if isinstance(command, str) else _ssh(command, values)
+    # Values travel in the environment, so no name can ever become shell syntax.
+    variables = {f"FLEETFORM_{name.upper()}": value for name, value in values.items()}
+    status, output = await shell.run(words, variables)
+    if status:
+        tail = " | ".join(output.strip().splitlines()[-3:])[-600:]
+        raise GateError(f"the command exited with {status}{tail and ': '}{tail}")
+    return output
+
+
+def _ssh(remote: Probe | Remote, values: NodeValues) -> list[str]:
+    if not values["ip"]:
+        raise GateError("the node has no address to connect to")
+    if values.is_imaginary and not ip_address(values["ip"]).is_loopback:
+        fix = "Rehearse it under `fleetform sandbox guests`."
+        raise LastingError("ssh has no machine to reach in this sandbox", fix=fix)
+    options = {"BatchMode": "yes", "ConnectTimeout": "30", "ServerAliveInterval": "15"}
+    options |= host_key_options(values["instance_id"])
+    words = ["ssh", *(f"-o{name}={value}" for name, value in options.items())]
+    return [
+        *words,
+        *(["-l", remote.user] if remote.user else []),
+        values["ip"],
+        "--",
+        remote.ssh or "",
+    ]
+
+
+async def _check_cloud_init(values: NodeValues) -> None:
     try:
-        output, _ = await process.communicate()
-    except asyncio.CancelledError:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        await process.wait()
-        raise
-    if process.returncode:
-        tail = " | ".join(output.decode(errors="replace").strip().splitlines()[-3:])
-        raise GateError(f"the command exited with {process.returncode}{tail and ': '}{tail}")
+        log = await values.read_console()
+    except CloudError as error:
+        kind = LastingError if error.failure is Failure.FINAL else GateError
+        raise kind(f"its console log cannot be read: {error}", fix=error.fix) from None
+    if words := boot_log.failure(log):
+        fix = "Its console log and its /var/log/cloud-init-output.log say more."
+        raise LastingError(f"cloud-init failed: {words}", fix=fix)
+    if not boot_log.has_finished(log):
+        what = "does not show that cloud-init has finished" if log.strip() else "is empty"
+        raise GateError(f"its console log {what}")
 
 
 async def _connect(host: str, port: int) -> None:
@@ -121,11 +169,31 @@ async def _connect(host: str, port: int) -> None:
     writer.close()
 
 
+def _filled(url: str, values: Mapping[str, str]) -> str:
+    for name, value in values.items():
+        is_ipv6 = name.endswith("ip") and ":" in value
+        url = url.replace(f"{{{name}}}", f"[{value}]" if is_ipv6 else quote(value, safe=""))
+    return url
+
+
+def _page(url: str) -> tuple[str | None, str]:
+    parts = urlsplit(url)
+    return parts.hostname, parts.path.rstrip("/")
+
+
 def _get(url: str) -> None:
     from http.client import HTTPException
-    from urllib.request import urlopen
+    from urllib.request import HTTPRedirectHandler, build_opener
+
+    class SamePage(HTTPRedirectHandler):
+        """Follows to https or to a closing slash. Any other page may be a maintenance notice."""
+
+        def redirect_request(self, *arguments: Any) -> Any:
+            if _page(target := arguments[-1]) != _page(url):
+                raise GateError(f"{url} redirects to {target.partition('?')[0]}")
+            return super().redirect_request(*arguments)
 
     try:
-        urlopen(url, timeout=_PROBE_SECONDS).close()
+        build_opener(SamePage).open(url, timeout=_PROBE_SECONDS).close()
     except (OSError, HTTPException, ValueError) as error:
         raise GateError(f"{url}: {error}") from None

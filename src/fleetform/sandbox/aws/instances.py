@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from moto.core.responses import ActionResult, EmptyResult
+from moto.core.types import Base64EncodedString
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 from moto.ec2.models.instances import Instance, InstanceState, StateReason
 from moto.ec2.utils import filter_reservations, random_public_ip
@@ -13,6 +14,7 @@ from fleetform.sandbox.aws import limits
 from fleetform.sandbox.aws.account import ID
 from fleetform.sandbox.aws.interfaces import Interfaces, check_attachable
 from fleetform.sandbox.aws.layer import refusal
+from fleetform.sandbox.console import CONSOLE_LOG
 
 CODES = {"pending": 0, "running": 16, "shutting-down": 32, "stopping": 64, "stopped": 80}
 GONE = ("shutting-down", "terminated")
@@ -274,6 +276,16 @@ class Instances(Interfaces):
                 self.account.later("transition_time", lambda: self._end(instance))
 
         return self._transition("TerminatingInstances", (*CODES, "terminated"), terminate)
+
+    def get_console_output(self) -> ActionResult:
+        instance = self.ec2.get_instance(self.params.get("InstanceId"))
+        hypervisor = INSTANCE_TYPES[instance.instance_type].get("Hypervisor")
+        if self.params.get("Latest") and hypervisor == "xen":
+            message = "Retrieving the latest console output is not supported for this instance."
+            raise refusal("UnsupportedOperation", message)
+        output = Base64EncodedString.from_raw_string(CONSOLE_LOG)
+        reply = {"InstanceId": instance.id, "Timestamp": datetime.now(UTC)}
+        return ActionResult(reply | ({} if instance.state == "pending" else {"Output": output}))
 
     def modify_instance_attribute(self) -> Any:
         instance = self.ec2.get_instance(self.params.get("InstanceId"))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from fleetform.sandbox import Doc, HttpError, Request
+from fleetform.sandbox.console import CONSOLE_LOG
 from fleetform.sandbox.gcp import (
     balancers,
     catalog,
@@ -98,6 +99,8 @@ def _call(
             return listing.stored(cloud, request, collection, scope)
         case "GET", True, None:
             return cloud.show(cloud.need(path))
+        case "GET", True, "serialPort" if collection == "instances":
+            return _serial_port(cloud.need(path))
         case "POST", True, "wait" if collection == "operations":
             # Compute's own wait is best effort too, and may return before the end.
             return cloud.show(cloud.need(path))
@@ -114,6 +117,17 @@ def _call(
         case "POST", True, _ if method in actions:
             return run(method, lambda: _act(cloud, cloud.need(path), actions[method], request))
     return None
+
+
+def _serial_port(instance: Doc) -> Doc:
+    if instance["status"] != "RUNNING":
+        raise not_ready(path_of(instance["selfLink"]))
+    return {
+        "kind": "compute#serialPortOutput",
+        "contents": CONSOLE_LOG,
+        "start": "0",
+        "next": str(len(CONSOLE_LOG)),
+    }
 
 
 def _body(request: Request) -> Doc:

@@ -22,8 +22,6 @@ PROGRAMS = {
     "unshare": "util-linux",
     "setpriv": "util-linux",
 }
-# What the user's command gets: the name of the namespace, as /proc/self/ns/net gives it.
-NAMESPACE_VARIABLE = "FLEETFORM_GUESTS"
 _ENTERED_VARIABLE = "FLEETFORM_GUESTS_ENTERED_BY"
 # QEMU's own needs beside the guest's memory, mostly for translated code.
 OVERHEAD_MIB = 300

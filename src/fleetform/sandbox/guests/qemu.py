@@ -67,7 +67,10 @@ def nic(id: str, tap: str, mac: str) -> Device:
 
 class Guest:
     def __init__(self, id: str, memory_mib: int, devices: Sequence[Device], folder: Path) -> None:
-        """Start it, or raise BackendError. Its console and QEMU's messages go to `folder`."""
+        """Start it, or raise BackendError. Its console and QEMU's messages go to `folder`.
+
+        The console log starts afresh, so that nobody takes an earlier boot's lines for this one's.
+        """
         self.memory_mib = memory_mib
         self.devices: dict[str, Device] = {}
         self.is_paused = True
@@ -80,7 +83,7 @@ class Guest:
             *(host.find("setpriv"), "--pdeathsig=KILL", host.find(host.QEMU), "-uuid", id),
             *("-S", "-nodefaults", "-no-user-config", "-display", "none", "-machine", "pc"),
             *(*engine, "-accel", "tcg,tb-size=256", "-m", str(memory_mib)),
-            *("-chardev", "file,id=console,path=console.log,append=on"),
+            *("-chardev", "file,id=console,path=console.log"),
             *("-serial", "chardev:console"),
             *("-chardev", f"socket,id=qmp,fd={theirs.fileno()}", "-mon", "qmp,mode=control"),
         ]

@@ -15,6 +15,7 @@ from fleetform.sandbox import Store
 from fleetform.sandbox.guests import host
 from fleetform.sandbox.guests.hypervisor import Hypervisor
 from fleetform.sandbox.store import FILE_NAME
+from fleetform.spec.ssh import GUESTS_VARIABLE
 
 _TICK_SECONDS = 0.2
 
@@ -57,7 +58,7 @@ def run(
     """Return the command's exit status, as a shell would give it."""
     # The command ends with this process too, and does not inherit its right to change the network.
     launcher = [host.find("setpriv"), "--pdeathsig=KILL", "--inh-caps=-all", "--ambient-caps=-all"]
-    environment = {**os.environ, **variables, host.NAMESPACE_VARIABLE: host.namespace()}
+    environment = {**os.environ, **variables, GUESTS_VARIABLE: host.namespace()}
     process = subprocess.Popen([*launcher, "--", *command], env=environment)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The terminal sends it to the command as well.
     for number in signal.SIGTERM, signal.SIGHUP:

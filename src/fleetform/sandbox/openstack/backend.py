@@ -1,6 +1,7 @@
 """The hook through which real machines and disks can stand behind the API."""
 
 from fleetform.sandbox import Doc
+from fleetform.sandbox.console import CONSOLE_LOG
 
 
 class NotYet(Exception):
@@ -33,7 +34,7 @@ class Backend:
         """Gives a new volume, snapshot or backup the content of its source."""
 
     def console_log(self, server: Doc) -> str:
-        return f"Cloud-init v. sandbox finished at {server['OS-SRV-USG:launched_at']}.\n"
+        return CONSOLE_LOG
 
     def is_healthy(self, member: Doc) -> bool:
         """Whether a pool member passes its pool's health check."""

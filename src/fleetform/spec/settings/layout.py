@@ -5,7 +5,7 @@ from functools import cache
 from itertools import count, islice
 from typing import Annotated, Any, Literal
 
-from pydantic import Discriminator, Field, Tag, create_model
+from pydantic import Field, create_model
 
 from fleetform.model.problems import Problem
 from fleetform.spec.limits import MAX_NODES
@@ -14,36 +14,11 @@ from fleetform.spec.settings.base import (
     Identifier,
     Many,
     Model,
-    Port,
     Seconds,
     Word,
     spelled,
 )
-
-
-class Probe(Model):
-    """A check that a node answers."""
-
-    tcp: Port | None = None
-    """A port that must accept a connection."""
-    http: Word | None = None
-    """A URL that must answer with success. It may hold {ip}, {name} and {node}."""
-
-    def problems(self) -> Iterator[Problem]:
-        if bool(self.tcp) == bool(self.http):
-            fix = "Write a command, {tcp: PORT} or {http: URL}."
-            yield Problem("Unclear ready check", "It is either tcp or http.", fix)
-        elif self.http and not self.http.startswith(("http://", "https://")):
-            fix = 'Write it like "http://{ip}:8080/healthz".'
-            yield Problem(
-                "Invalid URL", "It must start with http:// or https://.", fix, path=("http",)
-            )
-
-
-Ready = Annotated[
-    Annotated[str, Tag("<command>")] | Annotated[Probe, Tag("<probe>")],
-    Discriminator(lambda value: "<probe>" if isinstance(value, dict | Probe) else "<command>"),
-]
+from fleetform.spec.settings.checks import Hook, Ready
 
 
 class Rollout(Model):
@@ -51,10 +26,10 @@ class Rollout(Model):
 
     batch: Annotated[int, Field(ge=1)] = 1
     """How many nodes go down at once."""
-    before: str | None = None
-    """A command to run before each node goes down."""
+    before: Hook | None = None
+    """A command to run before each node goes down: here, or with {ssh: COMMAND} on the node."""
     ready: Ready | None = None
-    """What must pass before the roll moves on: a command, {tcp: PORT} or {http: URL}."""
+    """What must pass before the roll moves on: a command, a check such as {tcp: 22}, or a list."""
     timeout: Seconds = 600.0
     """How long to wait for each check, such as 90s or 10m."""
 

@@ -83,6 +83,10 @@ class Service:
         send = partial(self._send, "POST", path, version, json=body)
         return await self.calls.write(send, repeatable=repeatable, **options)
 
+    async def query(self, path: str, body: Json) -> Json:
+        """Send a POST that only reads."""
+        return await self.calls.read(partial(self._send, "POST", path, 0, json=body))
+
     async def put(
         self, path: str, body: Json | None = None, *, version: int = 0, **options: bool
     ) -> Json:

@@ -1,0 +1,39 @@
+"""Reads from a console log how cloud-init has fared in the latest boot."""
+
+import re
+
+from fleetform.spec.cloud_init.mounts import FAILURE
+
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# A log may hold several boots. All before the last of these belongs to an earlier one.
+_BOUNDARY = re.compile(
+    r"Cloud-init v\. \S+ running 'init-local'|\] Linux version \d|^SeaBIOS"
+    r"|\] reboot: (Power down|Restarting system|System halted)",
+    re.MULTILINE,
+)
+# User data can change cloud-init's last words, but not systemd's.
+_FINISHED = re.compile(
+    r"Cloud-init v\. \S+ finished at|Reached target .*[Cc]loud-init"
+    r"|Finished .*(cloud-final|Cloud-init: Final Stage|Execute cloud user/final scripts)"
+)
+_FAILED = re.compile(
+    r"(Failed to run module \S+|Running module \S+ .*failed|failed (run of )?stage \S+"
+    r"|Failed loading yaml blob|Failed at merging in cloud config|Used fallback datasource"
+    r"|Datasource DataSourceNone|Failed to start .*([Cc]loud-(init|config|final)|cloud user/final)"
+    rf"|{FAILURE} \S+ (did not|holds|could not) [a-z ]+)"
+)
+
+
+def _latest_boot(log: str) -> str:
+    log = _COLOUR.sub("", log)
+    return log[max((found.end() for found in _BOUNDARY.finditer(log)), default=0) :]
+
+
+def failure(log: str) -> str | None:
+    """Return the words that report cloud-init's first failure, if it has had one."""
+    found = _FAILED.search(_latest_boot(log))
+    return found[0].strip() if found else None
+
+
+def has_finished(log: str) -> bool:
+    return bool(_FINISHED.search(_latest_boot(log)))
