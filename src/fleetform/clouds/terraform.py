@@ -100,6 +100,8 @@ class TerraformMapping:
     # What Terraform keeps as resources of their own, such as attachments.
     beside: Callable[[Any, Any], Iterable[ExportedResource]] = lambda export, resource: ()
     import_id: Callable[[Any, Any], str] = lambda export, found: found.id
+    # Arguments that come after all others, in this order.
+    last: tuple[str, ...] = ()
     # What `release` must say of a mark that stays.
     stays: str = ""
 
@@ -116,6 +118,7 @@ class TerraformMapping:
                 _put(same, path.split("."), _plain(getattr(resource, own)))
         # A reader looks for the name first.
         body = {"name": None} | same | rest
+        body |= {name: body.pop(name) for name in self.last if name in body}
         if not (found := export.view.live.get(resource.address)):
             return ExportedResource(self.type, resource.address, body)
         lost = (name for name in self.lost if _is_set(body.get(name)))

@@ -135,7 +135,7 @@ class Nics(Ec2Kind[Nic]):
         action = "ec2:ModifyNetworkInterfaceAttribute"
         await self.client.write(action, NetworkInterfaceId=id_, **attribute)
 
-    async def detach(self, id_: str, attachment: Doc) -> None:
+    async def detach_from(self, id_: str, attachment: Doc) -> None:
         action = "ec2:DetachNetworkInterface"
         await self.client.remove(action, AttachmentId=attachment["AttachmentId"])
         await self.wait(id_, lambda found: not found.attached, "be detached")
@@ -146,5 +146,5 @@ class Nics(Ec2Kind[Nic]):
         if (instance := instance_of(doc)) and doc["Attachment"]["DeviceIndex"]:
             if not self.is_ours(instance):
                 raise CloudError(f"{found.id} is attached to {instance}, which is not ours")
-            await self.detach(found.id, doc["Attachment"])
+            await self.detach_from(found.id, doc["Attachment"])
         await self.client.remove("ec2:DeleteNetworkInterface", NetworkInterfaceId=found.id)

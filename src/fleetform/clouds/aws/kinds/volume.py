@@ -118,7 +118,7 @@ class Volumes(Ec2Kind[Volume]):
         changes = passthrough.to_request(desired, changed)
         await self.client.create("ec2:ModifyVolume", VolumeId=id_, **changes)
 
-    async def detach(self, id_: str, instance: str) -> None:
+    async def detach_from(self, id_: str, instance: str) -> None:
         """Never by force: a mounted volume stays, and the wait for it says so."""
         await self.client.remove(
             "ec2:DetachVolume", "IncorrectState", VolumeId=id_, InstanceId=instance
@@ -129,7 +129,7 @@ class Volumes(Ec2Kind[Volume]):
         for instance in holders(now.raw) if now else ():
             if not self.is_ours(instance):
                 raise CloudError(f"{found.id} is attached to {instance}, which is not ours")
-            await self.detach(found.id, instance)
+            await self.detach_from(found.id, instance)
             await self.wait(found.id, lambda each: not each.attached, UNMOUNTED)
         if not now or now.state is not State.GOING:
             await self.client.remove("ec2:DeleteVolume", "IncorrectState", VolumeId=found.id)

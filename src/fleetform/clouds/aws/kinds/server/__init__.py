@@ -218,11 +218,15 @@ class Servers(Ec2Kind[Instance]):
                     ref(self.run, nic["NetworkInterfaceId"])
                     in now.hot_nics - update.desired.hot_nics
                 ):
-                    await self.run.get(Nics).detach(nic["NetworkInterfaceId"], nic["Attachment"])
+                    await self.run.get(Nics).detach_from(
+                        nic["NetworkInterfaceId"], nic["Attachment"]
+                    )
         if diff := update.diffs.get("volumes"):
             leaving = {key: name for key, name in now.volumes.items() if diff.new.get(key) != name}
             for device in leaving.values():
-                await self.run.get(Volumes).detach(disks(update.found.raw)[device]["VolumeId"], id_)
+                await self.run.get(Volumes).detach_from(
+                    disks(update.found.raw)[device]["VolumeId"], id_
+                )
             if leaving:
                 await self._until(id_, lambda each: not leaving.keys() & each.volumes, UNMOUNTED)
 

@@ -130,4 +130,5 @@ MAPPING = TerraformMapping(
     lost=("instance_market_options",),  # Read from the spot request, which does not last.
     differs=_differs,
     beside=_attachments,
+    last=("metadata_options", "instance_market_options"),
 )
