@@ -2,8 +2,6 @@
 
 import re
 
-from fleetform.spec.cloud_init.mounts import FAILURE
-
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # A log may hold several boots. All before the last of these belongs to an earlier one.
 _BOUNDARY = re.compile(
@@ -20,7 +18,7 @@ _FAILED = re.compile(
     r"(Failed to run module \S+|Running module \S+ .*failed|failed (run of )?stage \S+"
     r"|Failed loading yaml blob|Failed at merging in cloud config|Used fallback datasource"
     r"|Datasource DataSourceNone|Failed to start .*([Cc]loud-(init|config|final)|cloud user/final)"
-    rf"|{FAILURE} \S+ (did not|holds|could not) [a-z ]+)"
+    r"|fleetform: volume \S+ (did not|holds|could not) [a-z ]+)"
 )
 
 
