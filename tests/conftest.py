@@ -35,10 +35,18 @@ def lab_credentials(request, monkeypatch):
         monkeypatch.setenv("OS_CLIENT_CONFIG_FILE", str(LAB_CLOUDS))
 
 
-def _site(name, folder):
+def pytest_addoption(parser):
+    parser.addoption("--variant", default="", help="run on this variant of the sandboxes")
+
+
+def _site(request, name, folder, variant=None):
+    from fleetform.sandbox import variants_of
     from tests.support.site import Site
 
-    with import_module(f"tests.backends.{name}").Backend() as backend:
+    variant = request.config.getoption("--variant") if variant is None else variant
+    if variant and (name == "lab" or variant not in variants_of(name)):
+        pytest.skip(f"{name} has no variant {variant}")
+    with import_module(f"tests.backends.{name}").Backend(variant) as backend:
         site = Site(backend, folder)
         yield site
         if not backend.sandbox:
@@ -48,27 +56,27 @@ def _site(name, folder):
 @pytest.fixture(params=[*SANDBOXES, LAB])
 def site(request, tmp_path, lab_credentials):
     """A fleet file and a cloud to run it on: each sandbox, and real OpenStack."""
-    yield from _site(request.param, tmp_path)
+    yield from _site(request, request.param, tmp_path)
 
 
 @pytest.fixture(params=SANDBOXES)
 def sandbox_site(request, tmp_path):
     """For tests that inject faults, or are too long for the lab."""
-    yield from _site(request.param, tmp_path)
+    yield from _site(request, request.param, tmp_path)
 
 
 @pytest.fixture(params=["openstack", LAB])
 def openstack_site(request, tmp_path, lab_credentials):
-    yield from _site(request.param, tmp_path)
+    yield from _site(request, request.param, tmp_path)
 
 
 @pytest.fixture
-def site_on(tmp_path, lab_credentials):
-    """For tests of one cloud: `site_on("aws")`."""
+def site_on(request, tmp_path, lab_credentials):
+    """For tests of one cloud: `site_on("aws")`, or `site_on("openstack", "routed")`."""
     sites = []
 
-    def start(name):
-        sites.append(_site(name, tmp_path))
+    def start(name, variant=None):
+        sites.append(_site(request, name, tmp_path, variant))
         return next(sites[-1])
 
     yield start

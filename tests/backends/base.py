@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from fleetform import Timing
-from fleetform.sandbox import Sandbox, Settings
+from fleetform.sandbox import Sandbox, Settings, variants_of
 
 QUICK = Timing(
     request=20, wait=30, backoff=0.005, poll=0.005, poll_limit=0.05, settle=0.05, retry=0.3
@@ -43,8 +43,13 @@ class Backend(ABC):
     creating_a_server: ClassVar[dict]
     listing_servers: ClassVar[dict]
 
+    def __init__(self, variant=""):
+        self.variant = variant
+        self.lacks = variants_of(self.cloud)[variant].lacks if variant else ()
+
     def __enter__(self):
-        self.sandbox = Sandbox(self.cloud, settings=Settings(boot_time=0.02, transition_time=0.005))
+        settings = Settings(boot_time=0.02, transition_time=0.005, variant=self.variant)
+        self.sandbox = Sandbox(self.cloud, settings=settings)
         self.sandbox.__enter__()
         return self
 

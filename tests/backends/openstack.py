@@ -11,6 +11,20 @@ import openstack
 
 from tests.backends import base
 
+# Each with its service, its path, and the setting that a variant without it lacks.
+COLLECTIONS = {
+    "servers": ("compute", "/servers/detail", ""),
+    "server_groups": ("compute", "/os-server-groups", ""),
+    "ports": ("network", "/ports", ""),
+    "floatingips": ("network", "/floatingips", "floating_ip"),
+    "security_groups": ("network", "/security-groups", "security_groups"),
+    "volumes": ("block_storage", "/volumes/detail", "volumes"),
+    **{
+        key: ("load_balancer", f"/lbaas/{key}", "load_balancers")
+        for key in ("loadbalancers", "listeners", "pools", "healthmonitors")
+    },
+}
+
 
 def until(condition, seconds=120):
     deadline = time.monotonic() + seconds
@@ -48,9 +62,8 @@ class Backend(base.Backend):
     def servers(self, fleet):
         servers = {}
         listed = [s for s in self.sdk.compute.servers() if self.is_relevant(fleet, s.to_dict())]
-        ports = self._all(self.sdk.network, "/ports", "ports")
-        floating = self._all(self.sdk.network, "/floatingips", "floatingips")
-        volumes = self._all(self.sdk.block_storage, "/volumes/detail", "volumes")
+        ports = self._all("ports")
+        floating, volumes = self._all("floatingips"), self._all("volumes")
         for server in listed:
             assert server.name not in servers, f"two servers are called {server.name}"
             own = {port["id"]: port for port in ports if port["device_id"] == server.id}
@@ -74,24 +87,8 @@ class Backend(base.Backend):
         return servers
 
     def resource_counts(self, fleet):
-        sdk = self.sdk
-        collections = [
-            (sdk.compute, "/servers/detail", "servers"),
-            (sdk.compute, "/os-server-groups", "server_groups"),
-            (sdk.network, "/ports", "ports"),
-            (sdk.network, "/floatingips", "floatingips"),
-            (sdk.network, "/security-groups", "security_groups"),
-            (sdk.block_storage, "/volumes/detail", "volumes"),
-            (sdk.load_balancer, "/lbaas/loadbalancers", "loadbalancers"),
-            (sdk.load_balancer, "/lbaas/listeners", "listeners"),
-            (sdk.load_balancer, "/lbaas/pools", "pools"),
-            (sdk.load_balancer, "/lbaas/healthmonitors", "healthmonitors"),
-        ]
         return Counter(
-            key
-            for service, path, key in collections
-            for raw in self._all(service, path, key)
-            if self.is_relevant(fleet, raw)
+            key for key in COLLECTIONS for raw in self._all(key) if self.is_relevant(fleet, raw)
         )
 
     def forwards(self, fleet):
@@ -121,7 +118,12 @@ class Backend(base.Backend):
 
     def delete_server(self, server):
         self.sdk.compute.delete_server(server.id)
-        until(lambda: self.sdk.compute.get(f"/servers/{server.id}").status_code == 404)
+
+        def is_gone():
+            reply = self.sdk.compute.get(f"/servers/{server.id}")
+            return reply.status_code == 404 or reply.json()["server"]["status"] == "SOFT_DELETED"
+
+        until(is_gone)
 
     def stop_server(self, server):
         self.sdk.compute.stop_server(server.id)
@@ -146,9 +148,11 @@ class Backend(base.Backend):
 
         until(reached)
 
-    @staticmethod
-    def _all(service, path, key):
-        items = []
+    def _all(self, key):
+        name, path, setting = COLLECTIONS[key]
+        if setting in self.lacks:
+            return []
+        service, items = getattr(self.sdk, name), []
         while path:
             response = service.get(path)
             assert response.ok, response.text

@@ -7,6 +7,8 @@ import secrets
 import subprocess
 import sys
 
+import pytest
+
 import fleetform
 
 
@@ -46,7 +48,10 @@ class Site:
         self.file["groups"].setdefault(name, {}).update(copy.deepcopy(settings))
 
     def load(self):
-        self.path.write_text(json.dumps(self.file, indent=1))
+        text = json.dumps(self.file, indent=1)
+        if lacking := [key for key in self.backend.lacks if f'"{key}":' in text]:
+            pytest.skip(f"the variant has no {lacking[0]}")
+        self.path.write_text(text)
         fleet = fleetform.load([self.path])
         if self.sandbox and self.stocks:
             self.sandbox.stock(fleet)

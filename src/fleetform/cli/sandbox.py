@@ -55,6 +55,13 @@ def serve(
         typer.Option("--quota", metavar="NAME=N", help="Set a quota, as in cores=8. Repeatable."),
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Fixes the random faults.")] = 0,
+    variant: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Imitate a sort of cloud, such as routed. An unknown name lists them.",
+        ),
+    ] = None,
 ) -> None:
     """Serve the local cloud to other clients, until Ctrl-C.
 
@@ -64,6 +71,7 @@ def serve(
     Examples:
       fleetform sandbox serve --port 8700 --boot-time 5s
       fleetform sandbox serve --latency 50ms --fault-rate 0.05
+      fleetform sandbox serve --variant provider-only
     """
     from fleetform.sandbox import Settings
 
@@ -73,7 +81,9 @@ def serve(
         raise FleetError(Problem(f"Cannot stock a sandbox of {cloud}", cause, "Drop --cloud."))
     if faults and not fault_rate:
         raise FleetError(Problem("--fault needs --fault-rate", fix="Add --fault-rate 0.05."))
-    settings = Settings(latency=latency or 0, fault_rate=fault_rate, seed=seed)
+    settings = Settings(
+        latency=latency or 0, fault_rate=fault_rate, seed=seed, variant=variant or ""
+    )
     settings.boot_time = settings.boot_time if boot_time is None else boot_time
     settings.fault_kinds = tuple(faults or settings.fault_kinds)
     for quota in quotas or ():

@@ -7,6 +7,7 @@ from fleetform.sandbox.faults import Fault
 from fleetform.sandbox.runner import App, Sandbox
 from fleetform.sandbox.settings import Settings
 from fleetform.sandbox.store import Doc, Store, StoreError
+from fleetform.sandbox.variants import Variant, variants_of
 from fleetform.sandbox.web import HttpError, Request, Response, Router
 
 __all__ = [
@@ -21,4 +22,6 @@ __all__ = [
     "Settings",
     "Store",
     "StoreError",
+    "Variant",
+    "variants_of",
 ]

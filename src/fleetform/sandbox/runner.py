@@ -13,6 +13,7 @@ from fleetform.sandbox.faults import Fault, Faults
 from fleetform.sandbox.server import Server
 from fleetform.sandbox.settings import Settings
 from fleetform.sandbox.store import Store
+from fleetform.sandbox.variants import apply_variant
 from fleetform.sandbox.web import HttpError, Request, Response
 
 log = logging.getLogger(__name__)
@@ -53,6 +54,7 @@ class Sandbox:
         self.cloud = cloud
         self.requests = RequestLog(maxlen=100_000)
         self._settings = settings or Settings()
+        apply_variant(cloud, self._settings)
         self._faults = Faults(self._settings)
         self._log_lock = threading.Lock()
         self._stopping = threading.Event()

@@ -26,3 +26,5 @@ class Settings:
     fault_kinds: tuple[str, ...] = ("throttle", "error", "drop", "lost_reply")
     # Read once, at the start: fixes the random faults and the shuffling.
     seed: int = 0
+    # The name of one of the sandbox's VARIANTS. Set it before the start.
+    variant: str = ""

@@ -4,5 +4,6 @@
 """
 
 from fleetform.sandbox.openstack.app import App
+from fleetform.sandbox.openstack.variants import VARIANTS
 
-__all__ = ["App"]
+__all__ = ["VARIANTS", "App"]

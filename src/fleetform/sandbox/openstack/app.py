@@ -11,11 +11,13 @@ from fleetform.sandbox.openstack.cloud import PROJECT_ID, QUOTAS, Call, Cloud, n
 from fleetform.sandbox.openstack.service import (
     CINDER_NEWEST,
     KEYSTONE,
+    NEUTRON,
     NOVA,
     NOVA_NEWEST,
     SERVICES,
     Service,
     error_body,
+    offered,
 )
 
 if TYPE_CHECKING:
@@ -86,7 +88,7 @@ class App:
 
     def _newest(self, service: Service) -> int:
         if service is not NOVA:
-            return CINDER_NEWEST
+            return 44 if self.cloud.variant == "old-release" else CINDER_NEWEST
         wanted = self.cloud.settings.nova_microversion
         if not (found := re.fullmatch(r"2\.([1-9][0-9]*)", wanted)) or int(found[1]) > NOVA_NEWEST:
             raise ValueError(f"Nova's microversion must be from 2.1 to 2.{NOVA_NEWEST}: {wanted}.")
@@ -94,7 +96,7 @@ class App:
 
     def _dispatch(self, request: Request) -> Response:
         parts = PATH.fullmatch(request.path)
-        if not parts or parts[1] not in SERVICES:
+        if not parts or SERVICES.get(parts[1]) not in offered(self.cloud.variant):
             raise HttpError(404, f"The sandbox does not offer {request.path}.")
         service, root, path = SERVICES[parts[1]], parts[2], parts[3]
         if root not in (service.root, f"{service.root}.0") and (root or path.strip("/")):
@@ -106,6 +108,8 @@ class App:
         self.cloud.privileged = call.user_id == keystone.ADMIN_ID
         if service.oldest:
             call.version = service.microversion(request, self._newest(service))
+        if service is NEUTRON and not neutron.info.serves(self.cloud, path):
+            raise HttpError(404, "The resource could not be found.")
         handler, arguments = service.router.match(request.method, path)
         response: Response = handler(self.cloud, call, **arguments)
         if service.oldest:

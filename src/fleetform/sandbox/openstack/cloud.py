@@ -14,6 +14,7 @@ from fleetform.sandbox import Doc, HttpError, Request, Settings, Store
 from fleetform.sandbox.openstack.backend import Backend, NotYet
 
 PROJECT_ID = "5a4db0c5a4db0c5a4db0c5a4db0c0001"
+OPERATOR = dict.fromkeys(("project_id", "tenant_id"), "5a4db0c5a4db0c5a4db0c5a4db0c0000")
 # The status with which each quota's service refuses.
 QUOTAS = {
     **dict.fromkeys(("instances", "cores", "ram", "server_groups", "server_group_members"), 403),
@@ -88,6 +89,10 @@ class Cloud:
         self.privileged = False
         for kind, keys in INDEXES.items():
             store.index(kind, keys)
+
+    @property
+    def variant(self) -> str:
+        return self.settings.variant
 
     def stamp(self, suffix: str = "Z") -> str:
         return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(self.now)) + suffix

@@ -11,7 +11,7 @@ from typing import Any
 from fleetform.sandbox import Doc, HttpError, Request, Response
 from fleetform.sandbox.openstack.cloud import PROJECT_ID, Call, Cloud, event
 from fleetform.sandbox.openstack.rules import OBJECT, TEXT, checked, unwrap
-from fleetform.sandbox.openstack.service import KEYSTONE, SERVICES
+from fleetform.sandbox.openstack.service import KEYSTONE, offered
 
 PASSWORD = PROJECT = "sandbox"
 REGION = "RegionOne"
@@ -89,6 +89,12 @@ def revoke_token(cloud: Cloud, call: Call) -> Response:
     return Response(204)
 
 
+@route("GET", "/registered_limits")
+def list_registered_limits(cloud: Cloud, call: Call) -> Response:
+    """Unified limits. With none, Nova's own quotas apply."""
+    return Response(200, {"registered_limits": list(cloud.store.scan("registered_limit"))})
+
+
 def _reply(cloud: Cloud, status: int, token: Doc) -> Response:
     def stamp(moment: float) -> str:
         return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
@@ -103,12 +109,12 @@ def _reply(cloud: Cloud, status: int, token: Doc) -> Response:
         "audit_ids": [_id_of(token["id"])[:22]],
         "issued_at": stamp(token["from"]),
         "expires_at": stamp(token["to"]),
-        "catalog": _catalog(cloud.url),
+        "catalog": _catalog(cloud.url, cloud.variant),
     }
     return Response(status, {"token": body}, {"X-Subject-Token": token["id"]})
 
 
-def _catalog(url: str) -> list[Any]:
+def _catalog(url: str, variant: str) -> list[Any]:
     return [
         {
             "id": _id_of(kind),
@@ -120,6 +126,6 @@ def _catalog(url: str) -> list[Any]:
                 for interface in ("public", "internal")
             ],
         }
-        for service in SERVICES.values()
+        for service in offered(variant)
         for kind in service.types
     ]

@@ -5,13 +5,12 @@ from ipaddress import ip_network
 
 from fleetform.sandbox import Doc
 from fleetform.sandbox.openstack import glance
-from fleetform.sandbox.openstack.cloud import Cloud, new_id
+from fleetform.sandbox.openstack.cloud import OPERATOR, Cloud, new_id
 from fleetform.sandbox.openstack.neutron.networks import NETWORKS, SUBNETS
 from fleetform.sandbox.openstack.neutron.security import GROUPS, RULES
 from fleetform.sandbox.openstack.nova import key_pairs
 from fleetform.sandbox.openstack.rules import UUID
 
-OPERATOR = dict.fromkeys(("project_id", "tenant_id"), "5a4db0c5a4db0c5a4db0c5a4db0c0000")
 FLAVORS = {  # vCPUs, RAM in MiB, disk in GiB
     "m1.xs": (1, 1024, 10),
     "small": (1, 2048, 20),

@@ -79,6 +79,11 @@ OCTAVIA = Service(
 SERVICES = {each.prefix: each for each in (KEYSTONE, NOVA, NEUTRON, GLANCE, CINDER, OCTAVIA)}
 
 
+def offered(variant: str) -> list[Service]:
+    absent = (CINDER, OCTAVIA) if variant == "minimal" else ()
+    return [each for each in SERVICES.values() if each not in absent]
+
+
 def error_body(service: Service | None, error: HttpError) -> Doc:
     status, message = error.status, error.message
     phrase = next((each.phrase for each in HTTPStatus if each == status), "Error")

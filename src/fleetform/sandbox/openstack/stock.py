@@ -7,7 +7,7 @@ from fleetform.model.reference import Reference
 from fleetform.sandbox.openstack import seed
 from fleetform.sandbox.openstack.cinder.copies import add_copy
 from fleetform.sandbox.openstack.cinder.volumes import add_volume
-from fleetform.sandbox.openstack.cloud import Cloud
+from fleetform.sandbox.openstack.cloud import OPERATOR, Cloud
 from fleetform.sandbox.openstack.stock_networks import NetworkStock
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.settings.balancer import LoadBalancer
@@ -52,6 +52,6 @@ def _storage(cloud: Cloud, kind: str, name: str, zone: str | None) -> None:
     body |= {"size": 1, "imageRef": seed.image(cloud, "ubuntu-22.04")["id"]}
     if zone and cloud.store.get("volume_zone", zone):
         body["availability_zone"] = zone
-    volume = add_volume(cloud, seed.OPERATOR["project_id"], body, at_once=True)
+    volume = add_volume(cloud, OPERATOR["project_id"], body, at_once=True)
     if kind != "volume":
         add_copy(cloud, kind, volume, seed.identity(name))

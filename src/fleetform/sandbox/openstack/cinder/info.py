@@ -47,3 +47,15 @@ def show_limits(cloud: Cloud, call: Call) -> Response:
     for quota, (limit, used) in LIMITS.items():
         absolute |= {limit: cloud.limit(quota), used: cloud.used(quota)}
     return Response(200, {"limits": {"rate": [], "absolute": absolute}})
+
+
+@route("GET", "/os-quota-sets/{project}")
+def show_quota_set(cloud: Cloud, call: Call, project: str) -> Response:
+    """Only with `usage`, and only each type's own quotas. A type's `_limits` are not enforced."""
+    quotas: Doc = {"id": project}
+    for each in cloud.store.scan("volume_type"):
+        sizes = [v["size"] for v in cloud.store.scan("volume") if v["volume_type"] == each["name"]]
+        for quota, used in ("volumes", len(sizes)), ("gigabytes", sum(sizes)):
+            limit = each.get("_limits", {}).get(quota, -1)
+            quotas[f"{quota}_{each['name']}"] = {"limit": limit, "in_use": used, "reserved": 0}
+    return Response(200, {"quota_set": quotas})

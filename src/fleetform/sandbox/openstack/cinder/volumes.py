@@ -74,7 +74,10 @@ def finish_storage(cloud: Cloud, doc: Doc, kind: str, changes: Doc) -> None:
 
 @event
 def remove_storage(cloud: Cloud, doc: Doc, kind: str) -> None:
-    cloud.remove(kind, doc)
+    if doc.get("_busy"):  # As on Ceph, while a clone or a client still holds it.
+        change(cloud, kind, doc, status="available")
+    else:
+        cloud.remove(kind, doc)
 
 
 def begin(cloud: Cloud, kind: str, doc: Doc, status: str, **outcome: object) -> Doc:

@@ -19,18 +19,35 @@ EXTENSIONS = (
 )
 
 
+# By variant, the extension that it lacks and the paths that come with that.
+ABSENT = {
+    "provider-only": ("router", ("/floatingips", "/routers")),
+    "no-security-groups": ("security-group", ("/security-group",)),
+}
+
+
+def serves(cloud: Cloud, path: str) -> bool:
+    return not path.startswith(ABSENT.get(cloud.variant, ("", ()))[1])
+
+
+def _aliases(cloud: Cloud) -> list[str]:
+    absent = ABSENT.get(cloud.variant, ("", ()))[0]
+    more = ("ip_allocation", "l2_adjacency") if cloud.variant == "routed" else ()
+    return [alias for alias in (*EXTENSIONS, *more) if alias != absent]
+
+
 def _extension(alias: str) -> Doc:
     return {"alias": alias, "name": alias, "description": "", "updated": "", "links": []}
 
 
 @route("GET", "/extensions")
 def list_extensions(cloud: Cloud, call: Call) -> Response:
-    return Response(200, {"extensions": [_extension(alias) for alias in EXTENSIONS]})
+    return Response(200, {"extensions": [_extension(alias) for alias in _aliases(cloud)]})
 
 
 @route("GET", "/extensions/{alias}")
 def show_extension(cloud: Cloud, call: Call, alias: str) -> Response:
-    if alias not in EXTENSIONS:
+    if alias not in _aliases(cloud):
         raise HttpError(404, f"Extension with alias {alias} does not exist")
     return Response(200, {"extension": _extension(alias)})
 

@@ -8,7 +8,7 @@ from ipaddress import ip_address, ip_network
 from typing import ClassVar
 
 from fleetform.sandbox import Doc, HttpError
-from fleetform.sandbox.openstack.cloud import PROJECT_ID, Cloud, indexed
+from fleetform.sandbox.openstack.cloud import OPERATOR, PROJECT_ID, Cloud, indexed, public
 from fleetform.sandbox.openstack.neutron.resource import Resource, forbidden
 from fleetform.sandbox.openstack.rules import (
     ADDRESS,
@@ -32,6 +32,12 @@ indexed("subnet", "id", "name", "network_id")
 def check_owner(doc: Doc, rule: str) -> None:
     if doc["project_id"] != PROJECT_ID:
         raise forbidden(f"rule:{rule}")
+
+
+def is_shared(cloud: Cloud, network: Doc) -> bool:
+    """Whether a network is one that another project shares with this one."""
+    stocked = network["_routed"] and not network["router:external"]
+    return bool(cloud.variant == "shared-network" and stocked)
 
 
 class Networks(Resource):
@@ -64,6 +70,10 @@ class Networks(Resource):
             if body.get("shared") or body.get("router:external"):
                 raise forbidden("rule:create_network:shared")
         doc.setdefault("_routed", cloud.stocking)
+
+    def view(self, cloud: Cloud, doc: Doc) -> Doc:
+        shown = public(doc) | ({"l2_adjacency": False} if cloud.variant == "routed" else {})
+        return shown | ({**OPERATOR, "shared": True} if is_shared(cloud, doc) else {})
 
     def release(self, cloud: Cloud, doc: Doc) -> None:
         check_owner(doc, "delete_network")

@@ -11,9 +11,10 @@ from fleetform.sandbox.openstack.neutron.networks import (
     address_key,
     allocate,
     check_owner,
+    is_shared,
     subnets_of,
 )
-from fleetform.sandbox.openstack.neutron.resource import Resource
+from fleetform.sandbox.openstack.neutron.resource import Resource, forbidden
 from fleetform.sandbox.openstack.paging import select
 from fleetform.sandbox.openstack.rules import (
     ADDRESS,
@@ -104,7 +105,13 @@ class Ports(Resource):
             check_owner(network, "create_port")
             doc["mac_address"] = _mac(cloud, network, doc.get("mac_address"))
             doc.setdefault("port_security_enabled", network["port_security_enabled"])
-        if old is None or "fixed_ips" in body:
+        # Nova and Octavia make their ports as administrators.
+        by_member = not (cloud.privileged or "device_owner" in body)
+        if by_member and is_shared(cloud, network):
+            _check_guest(body, old)
+        if old is None and by_member and cloud.variant == "routed" and "fixed_ips" not in body:
+            doc.update(fixed_ips=[], ip_allocation="deferred")
+        elif old is None or "fixed_ips" in body:
             doc["fixed_ips"] = _addresses(cloud, network, body.get("fixed_ips"), old)
         if doc["qos_policy_id"]:
             cloud.need("qos_policy", doc["qos_policy_id"])
@@ -122,6 +129,13 @@ class Ports(Resource):
         ]
         _check_security(cloud, doc, body, old)
 
+    def bind(self, cloud: Cloud, doc: Doc) -> None:
+        """A port on a routed network gets its address with its first host, and keeps it."""
+        if doc.get("ip_allocation") == "deferred" and not doc["fixed_ips"]:
+            doc["fixed_ips"] = _addresses(
+                cloud, cloud.need("network", doc["network_id"]), None, None
+            )
+
     def release(self, cloud: Cloud, doc: Doc) -> None:
         for floating in cloud.store.find("floatingip", f"port_id={doc['id']}"):
             floating.update(port_id=None, fixed_ip_address=None, router_id=None, status="DOWN")
@@ -133,7 +147,10 @@ class Ports(Resource):
             host = doc["dns_name"] or "host-" + re.sub("[.:]", "-", fixed["ip_address"])
             fqdn = host if host.endswith(".") else f"{host}.{DNS_DOMAIN}"
             names.append({"ip_address": fixed["ip_address"], "hostname": host, "fqdn": fqdn})
-        return {**public(doc), "dns_assignment": names}
+        shown = {**public(doc), "dns_assignment": names}
+        if cloud.variant == "no-security-groups":
+            del shown["security_groups"]
+        return shown
 
     def search(self, cloud: Cloud, call: Call, filters: dict[str, list[str]]) -> Iterable[Doc]:
         wanted: dict[str, list[str]] = {}
@@ -147,6 +164,15 @@ class Ports(Resource):
             for port in select(cloud, call.request, self.kind, filters, bad_marker=404, key=key)
             if all(any(ip.get(n) in wanted[n] for ip in port["fixed_ips"]) for n in wanted)
         )
+
+
+def _check_guest(body: Doc, old: Doc | None) -> None:
+    """Neutron's default policy keeps these for the network's owner."""
+    kept = body.keys() & {"mac_address", "port_security_enabled", "allowed_address_pairs"}
+    if any(old or "ip_address" in wish for wish in body.get("fixed_ips", ())):
+        kept.add("fixed_ips")
+    if kept:
+        raise forbidden(f"rule:{'update' if old else 'create'}_port:{min(kept)}")
 
 
 def _mac(cloud: Cloud, network: Doc, wish: str | None) -> str:
@@ -197,6 +223,10 @@ def _dhcp_options(old: Doc | None, body: Doc) -> list[Doc]:
 
 def _check_security(cloud: Cloud, port: Doc, body: Doc, old: Doc | None) -> None:
     secured = port["port_security_enabled"]
+    if cloud.variant == "no-security-groups":
+        if "security_groups" in body:
+            raise HttpError(400, "Unrecognized attribute(s) 'security_groups'")
+        port["security_groups"] = []
     if "security_groups" not in port and secured:
         port["security_groups"] = [
             g["id"] for g in cloud.store.find("security_group", "name=default")

@@ -35,7 +35,7 @@ def _meaning(rule: Doc) -> str:
     ports = rule["port_range_min"], rule["port_range_max"]
     parts = [
         rule[key] for key in ("security_group_id", "direction", "ethertype", "remote_group_id")
-    ]
+    ] + ([rule["remote_address_group_id"]] if rule["remote_address_group_id"] else [])
     return f"meaning={parts}{_number(rule)}{ports}{None if str(prefix).endswith('/0') else prefix}"
 
 
@@ -59,6 +59,9 @@ class Groups(Resource):
             RULES.add(cloud, {**rule, "direction": "egress"})
             if group["name"] == "default":
                 RULES.add(cloud, {**rule, "direction": "ingress", "remote_group_id": group["id"]})
+        if cloud.variant == "default-rules" and not cloud.stocking:
+            ssh = {"protocol": "tcp", "port_range_min": 22, "port_range_max": 22}
+            RULES.add(cloud, {"security_group_id": group["id"], "direction": "ingress", **ssh})
         return cloud.save(self.kind, group)
 
     def apply(self, cloud: Cloud, doc: Doc, body: Doc, old: Doc | None) -> None:
@@ -98,6 +101,8 @@ class GroupRules(Resource):
         **dict.fromkeys(("port_range_min", "port_range_max"), optional(whole(0, 65535))),
         "remote_ip_prefix": optional(RANGE),
         "remote_group_id": optional(UUID),
+        # There are no address groups, so any id will do.
+        "remote_address_group_id": optional(UUID),
     }
 
     def apply(self, cloud: Cloud, doc: Doc, body: Doc, old: Doc | None) -> None:

@@ -1,5 +1,8 @@
 """What can be done to a server: power, resize and deletion."""
 
+from collections.abc import Callable
+from functools import partial
+
 from fleetform.sandbox import Doc, HttpError, Response
 from fleetform.sandbox.openstack.backend import BackendError
 from fleetform.sandbox.openstack.cloud import Call, Cloud, event
@@ -30,7 +33,7 @@ def _begin(cloud: Cloud, server: Doc, task: str, **outcome: object) -> None:
 
 @event
 def finish_task(cloud: Cloud, server: Doc, task: str, outcome: Doc) -> None:
-    if server["_task"] != task:
+    if server["_task"] != task or server.get("_host_down"):
         return
     if task == "shelving":
         outcome.update(_host=None, _zone="")
@@ -134,7 +137,21 @@ def _console_output(cloud: Cloud, server: Doc, body: Doc) -> Response:
     return Response(200, {"output": "".join(lines)})
 
 
-OTHERS = {
+def _lock(cloud: Cloud, server: Doc, body: Doc, *, locked: bool) -> int:
+    change(cloud, server, locked=locked)
+    return 202
+
+
+def _unlocked(cloud: Cloud, id: str) -> Doc:
+    server = need_server(cloud, id)
+    if server.get("locked") and not cloud.privileged:
+        raise HttpError(409, f"Instance {id} is locked")
+    return server
+
+
+OTHERS: dict[str, Callable[[Cloud, Doc, Doc], int]] = {
+    "lock": partial(_lock, locked=True),
+    "unlock": partial(_lock, locked=False),
     "resize": _resize,
     "confirmResize": _confirm_resize,
     "revertResize": _revert_resize,
@@ -152,7 +169,7 @@ def act(cloud: Cloud, call: Call, id: str) -> Response:
         return _console_output(cloud, need_server(cloud, id), body[name])
     if name not in POWER and name not in OTHERS:
         raise HttpError(400, f"There is no such action: {name}")
-    server = need_server(cloud, id)
+    server = need_server(cloud, id) if name.endswith("lock") else _unlocked(cloud, id)
     if name in OTHERS:
         return Response(OTHERS[name](cloud, server, body[name]))
     states, task, outcome = POWER[name]
@@ -167,5 +184,11 @@ def act(cloud: Cloud, call: Call, id: str) -> Response:
 
 @route("DELETE", "/servers/{id}")
 def delete_server(cloud: Cloud, call: Call, id: str) -> Response:
-    _delete(cloud, need_server(cloud, id), {})
+    server = _unlocked(cloud, id)
+    if cloud.variant == "soft-delete" and server["OS-SRV-USG:launched_at"]:
+        # Nothing reclaims it here, as if the operator had chosen a long interval.
+        cloud.charge(server)
+        change(cloud, server, _state="soft_deleted", _task=None, _group=None)
+    else:
+        _delete(cloud, server, {})
     return Response(204)

@@ -192,7 +192,8 @@ def _nics(cloud: Cloud, wishes: list[Doc] | str | None) -> list[Doc]:
     for wish in wishes:
         if wish.get("port"):
             port = interfaces.free_port(cloud, wish["port"], 400)
-            if wish.get("fixed_ip") or not port["fixed_ips"]:
+            addressed = port["fixed_ips"] or port.get("ip_allocation") == "deferred"
+            if wish.get("fixed_ip") or not addressed:
                 raise HttpError(400, f"Port {port['id']} requires a FixedIP of its own to be used.")
             continue
         network = cloud.need("network", wish.get("uuid", ""), 400)
@@ -216,7 +217,10 @@ def _take_disks(cloud: Cloud, server: Doc, body: Doc) -> None:
     if body.get("imageRef"):
         image, flavor = usable_image(cloud, body["imageRef"]), server["_flavor"]
         server["_image"] = image["id"]
-        small_disk = not on_volume and flavor["disk"] < int(image["min_disk"])
+        if not (on_volume or flavor["disk"] or cloud.privileged):
+            raise HttpError(403, "Only volume-backed servers may have a flavor with zero disk.")
+        least = max(int(image["min_disk"]), image["size"] / 2**30)
+        small_disk = not on_volume and 0 < flavor["disk"] < least
         if small_disk or flavor["ram"] < int(image["min_ram"]):
             raise HttpError(400, "The flavor is too small for the requested image.")
     for disk in disks:

@@ -40,6 +40,8 @@ def plug(cloud: Cloud, server: Doc, wish: Doc) -> Doc:
     """Binds the port that `wish` names, or a new one on its network. Save the server afterwards."""
     if wish.get("port"):
         port = free_port(cloud, wish["port"], 404)
+        if any(port["id"] in each["_ports"] for each in cloud.store.find("server", "soft-deleted")):
+            raise HttpError(500, "Creation of virtual interface with a unique MAC address failed.")
         # At boot this fails only the first host's try, which clears the name for the next.
         if port["dns_name"] not in ("", server["_hostname"]) and server["_state"] != "building":
             message = f"The dns_name {port['dns_name']} does not match {server['_hostname']}."
@@ -52,6 +54,7 @@ def plug(cloud: Cloud, server: Doc, wish: Doc) -> Doc:
             body["security_groups"] = server["_security_groups"]
         port = PORTS.add(cloud, body)
     server["_ports"][port["id"]] = {"tag": wish.get("tag"), "made": not wish.get("port")}
+    PORTS.bind(cloud, port)
     port.update(device_id=server["id"], device_owner=f"compute:{server['_zone']}")
     status = "ACTIVE" if port["admin_state_up"] else "DOWN"
     return PORTS.touch(cloud, port, status=status, dns_name=server["_hostname"])

@@ -67,7 +67,7 @@ class Viewer:
             "image": {"id": image, "links": []} if image else "",
             "hostId": hashlib.sha224(host.encode()).hexdigest() if host else "",
             "addresses": {} if server["_state"] == "building" else self._addresses(ports),
-            "locked": False,
+            "locked": server.get("locked", False),
             "locked_reason": None,
             "trusted_image_certificates": None,
             "pinned_availability_zone": server["_pinned"],

@@ -18,7 +18,9 @@ HOSTNAME = matching(r"[a-zA-Z0-9]([a-zA-Z0-9.-]{0,253}[a-zA-Z0-9])?")
 
 
 def _keys(server: Doc) -> Iterable[str]:
-    if server["_state"] != "deleted":
+    if server["_state"] == "soft_deleted":
+        yield "soft-deleted"
+    elif server["_state"] != "deleted":
         yield "alive"
     if server["_group"] and server["_host"]:
         yield f"seated={server['_group']}"

@@ -23,14 +23,17 @@ from fleetform.sandbox.openstack.rules import (
     Rules,
     is_true,
     list_of,
-    one_of,
     optional,
     unwrap,
 )
 from fleetform.sandbox.openstack.service import OCTAVIA
 
 route = OCTAVIA.router.route
-PROVIDERS = ("amphora", "octavia")
+
+
+def providers(cloud: Cloud) -> tuple[str, ...]:
+    """The first is the default."""
+    return ("ovn",) if cloud.variant == "ovn" else ("amphora", "octavia", "ovn")
 
 
 class Balancers(Part):
@@ -38,14 +41,13 @@ class Balancers(Part):
     defaults: ClassVar[Doc] = {
         **dict.fromkeys(("flavor_id", "availability_zone", "vip_qos_policy_id")),
         "description": "",
-        "provider": "amphora",
         "additional_vips": [],
     }
     fixed: ClassVar[Rules] = {
         **dict.fromkeys(("vip_subnet_id", "vip_network_id", "vip_port_id"), UUID),
         **dict.fromkeys(("listeners", "pools"), list_of(OBJECT)),
         "vip_address": ADDRESS,
-        "provider": one_of(*PROVIDERS),
+        "provider": TEXT,
     }
     editable: ClassVar[Rules] = {"description": optional(TEXT)}
 
@@ -62,6 +64,10 @@ class Balancers(Part):
     def apply(self, cloud: Cloud, doc: Doc, old: Doc | None) -> None:
         if old is None:
             listeners, pools = doc.pop("listeners", []), doc.pop("pools", [])
+            if doc.setdefault("provider", providers(cloud)[0]) not in providers(cloud):
+                raise HttpError(400, f"Provider '{doc['provider']}' is not enabled.")
+            if cloud.variant == "old-release" and any(e.get("allowed_cidrs") for e in listeners):
+                raise HttpError(400, "Validation failure: a CIDR is not of the VIP's IP version.")
             _take_vip(cloud, doc)
             cloud.save(self.kind, doc)
             _add_tree(cloud, {"_balancer": doc["id"]}, listeners, pools)
@@ -187,7 +193,9 @@ def _quota(project: str, quota: Doc) -> Response:
 
 @route("GET", "/lbaas/providers")
 def list_providers(cloud: Cloud, call: Call) -> Response:
-    return Response(200, {"providers": [{"name": name, "description": ""} for name in PROVIDERS]})
+    return Response(
+        200, {"providers": [{"name": name, "description": ""} for name in providers(cloud)]}
+    )
 
 
 Balancers().serve()

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from fleetform.sandbox import Doc, HttpError
 from fleetform.sandbox.openstack.cloud import Cloud, public
-from fleetform.sandbox.openstack.octavia.part import Part
+from fleetform.sandbox.openstack.octavia.part import Part, refuse_on_ovn
 from fleetform.sandbox.openstack.octavia.pools import SUITABLE, check_suitable
 from fleetform.sandbox.openstack.rules import (
     OBJECT,
@@ -59,6 +59,7 @@ class Listeners(Part):
         return {"_balancer": body.pop("loadbalancer_id")}
 
     def apply(self, cloud: Cloud, doc: Doc, old: Doc | None) -> None:
+        refuse_on_ovn(cloud, doc, allowed_cidrs=doc["allowed_cidrs"])
         if doc["default_pool_id"]:
             pool = cloud.need("pool", doc["default_pool_id"])
             if pool["_balancer"] != doc["_balancer"]:

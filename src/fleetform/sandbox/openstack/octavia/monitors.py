@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from fleetform.sandbox import Doc, HttpError
 from fleetform.sandbox.openstack.cloud import Cloud, public
-from fleetform.sandbox.openstack.octavia.part import Part
+from fleetform.sandbox.openstack.octavia.part import Part, refuse_on_ovn
 from fleetform.sandbox.openstack.rules import (
     TEXT,
     UUID,
@@ -46,6 +46,7 @@ class Monitors(Part):
         return {"_pool": pool["id"], "_balancer": pool["_balancer"]}
 
     def apply(self, cloud: Cloud, doc: Doc, old: Doc | None) -> None:
+        refuse_on_ovn(cloud, doc, type=doc["type"] not in ("TCP", "UDP-CONNECT"))
         if old is None:
             datagrams = cloud.need("pool", doc["_pool"])["protocol"] in ("UDP", "SCTP")
             if doc["type"] not in UDP_TYPES if datagrams else doc["type"] in UDP_TYPES[:2]:

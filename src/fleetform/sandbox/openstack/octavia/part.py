@@ -173,3 +173,10 @@ class Part:
 
 
 PARTS: dict[str, Part] = {}
+
+
+def refuse_on_ovn(cloud: Cloud, part: Doc, **options: object) -> None:
+    """Refuses those of `options` that are set, if the part's balancer is OVN's."""
+    if cloud.need("loadbalancer", part["_balancer"])["provider"] == "ovn":
+        for name in (name for name, value in options.items() if value):
+            raise HttpError(501, f"Provider 'ovn' does not support a requested option: {name}")

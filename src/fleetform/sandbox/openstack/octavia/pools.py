@@ -6,7 +6,7 @@ from fleetform.sandbox import Doc, HttpError
 from fleetform.sandbox.openstack.cloud import Cloud, public
 from fleetform.sandbox.openstack.octavia.members import MEMBERS
 from fleetform.sandbox.openstack.octavia.monitors import MONITORS
-from fleetform.sandbox.openstack.octavia.part import Part, references
+from fleetform.sandbox.openstack.octavia.part import Part, references, refuse_on_ovn
 from fleetform.sandbox.openstack.rules import OBJECT, TEXT, UUID, Rules, list_of, one_of, optional
 
 # A listener's protocol, and the protocols that its pool may have.
@@ -55,7 +55,9 @@ class Pools(Part):
         return {"_balancer": balancer_id, "_listener": listener_id}
 
     def apply(self, cloud: Cloud, doc: Doc, old: Doc | None) -> None:
-        if doc["lb_algorithm"] == "SOURCE_IP_PORT":
+        by_port = doc["lb_algorithm"] == "SOURCE_IP_PORT"
+        refuse_on_ovn(cloud, doc, lb_algorithm=not by_port, protocol=doc["protocol"] == "HTTP")
+        if by_port and cloud.need("loadbalancer", doc["_balancer"])["provider"] != "ovn":
             raise HttpError(
                 501, "Provider 'amphora' does not support the SOURCE_IP_PORT algorithm."
             )
