@@ -25,6 +25,8 @@ class LockStore(ABC):
 
     # What one record takes of each quota.
     usage: Mapping[str, int] = {}
+    # It keeps a record elsewhere when those quotas are full.
+    has_fallback = False
 
     @abstractmethod
     async def fetch(self) -> list[Record]:

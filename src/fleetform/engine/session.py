@@ -77,8 +77,14 @@ async def _with_quotas(driver: AnyDriver, made: Plan) -> Plan:
     records = (not made.snapshot.recorded(LEASE)) + sum(
         max(map(len, roll.batches[roll.first_is_down :]), default=0) for roll in made.rolls
     )
-    needed += Counter({name: amount * records for name, amount in driver.locks.usage.items()})
-    free, warnings = await driver.free_quota(needed.keys(), made.snapshot)
+    for name, amount in driver.locks.usage.items():
+        if name in needed or not driver.locks.has_fallback:
+            needed[name] += amount * records
+    needed = +needed
+    # A project that is over a quota can delete a resource, and then not make its successor.
+    remade = {n for c in made.changes if c.removes and c.desired for n in c.desired.usage()}
+    free, warnings = await driver.free_quota(needed.keys() | remade, made.snapshot)
+    needed += Counter({name: -free[name] for name in sorted(remade) if free.get(name, 0) < 0})
     quotas = tuple(Quota(name, needed[name], max(0, free[name])) for name in needed if name in free)
     return replace(made, quotas=quotas, notes=(*made.notes, *warnings))
 

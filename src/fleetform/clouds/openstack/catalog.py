@@ -1,13 +1,15 @@
 """What the fleet uses but does not own, such as flavors and networks, and what the cloud offers."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json, Service
+from fleetform.clouds.openstack.endpoints import UNLISTED
 from fleetform.clouds.shared import Index, together
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Listing
@@ -21,14 +23,23 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _ORDINARY = re.compile(r"_?member_?|manager|reader|creator|load-balancer_.*|heat_.*|swiftoperator")
 
 
+IF_ALLOWED = "If this cloud lets members do it, set `custom_policy: true` in clouds.yaml."
+
+
 class DocumentIndex(Index):
     """An index that also keeps the cloud's documents."""
 
     def __init__(
         self, sort: str, raws: Iterable[Json], id_: str = "id", name: str = "name"
     ) -> None:
+        self.outage = ""  # Why it is empty, if its service did not answer.
         self.raw = {raw[id_]: raw for raw in raws}
         super().__init__(sort, ((key, raw.get(name) or "") for key, raw in self.raw.items()))
+
+    def _failure(self, text: str, matches: list[Lookup]) -> tuple[str, str, str]:
+        if self.outage:
+            return f"Cannot look up {self.sort} {text}", self.outage, "Try again later."
+        return super()._failure(text, matches)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,13 +62,38 @@ class Catalog:
     default_groups: frozenset[Lookup]  # The project's own `default` security group.
     groups_in_use: frozenset[str]
     public_ports: frozenset[str]  # Those that a floating IP leads to.
-    extensions: frozenset[str]  # Neutron's.
+    extensions: frozenset[str] = frozenset()  # Neutron's.
     project_id: str = ""
     roles: tuple[str, ...] = ()
     # The newest microversions, without their major part.
     nova_version: int = 0
     cinder_version: int = 0
     has_octavia: bool = True
+    balancer_providers: tuple[str, ...] = ()  # Empty if they are not known.
+    nova_limits: Mapping[str, int] = field(default_factory=dict)
+    absent: frozenset[str] = frozenset()  # The kinds that could not be listed.
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether default policies bind the user. An unknown role may have been given more."""
+        return bool(self.roles) and all(_ORDINARY.fullmatch(role.lower()) for role in self.roles)
+
+    def is_guest_on(self, network: Lookup) -> bool:
+        """Whether the network is another project's, where a member may not choose addresses."""
+        owner = self.networks.raw.get(network.id, {}).get("project_id", self.project_id)
+        return self.is_ordinary and owner != self.project_id
+
+    def is_routed(self, network: Lookup) -> bool:
+        """Whether a port on the network gets its address only once it has a host."""
+        return self.networks.raw.get(network.id, {}).get("l2_adjacency") is False
+
+    def exceeding(
+        self, limit: str, amount: int, what: str, at: Location | None
+    ) -> Iterator[Problem]:
+        """Refuse more than one of Nova's limits allows."""
+        if 0 < (most := self.nova_limits.get(limit, -1)) < amount:
+            cause = f"It would be {amount}, and this project's limit is {most}."
+            yield Problem(f"Too many {what}", cause, "Have fewer, or ask for a higher limit.", at)
 
     def lacking(self, extension: str, setting: str, at: Location) -> Iterator[Problem]:
         """Refuse a setting that needs an extension which this Neutron does not have."""
@@ -66,10 +102,10 @@ class Catalog:
             yield Problem(f"This cloud has no {setting}", cause, "Remove the setting.", at)
 
     def forbidding(self, setting: str, at: Location) -> Iterator[Problem]:
-        """Refuse an administrator's setting. A role that we do not know may have been given it."""
-        if self.roles and all(_ORDINARY.fullmatch(role.lower()) for role in self.roles):
+        """Refuse an administrator's setting."""
+        if self.is_ordinary:
             cause = f"These credentials have only the roles {', '.join(sorted(self.roles))}."
-            fix = "Remove the setting, or use an administrator's credentials."
+            fix = f"Remove the setting, or use an administrator's credentials. {IF_ALLOWED}"
             yield Problem(f"{setting} is for administrators", cause, fix, at)
 
 
@@ -81,10 +117,11 @@ async def resolve(client: Client, references: Sequence[Reference], listing: List
         "flavor": nova.list("/flavors/detail", "flavors"),
         "network": neutron.list("/networks", "networks"),
         "subnet": neutron.list("/subnets", "subnets"),
-        "extension": neutron.list("/extensions", "extensions"),
     }
-    if images := {each.name for each in references if each.sort == "image"}:
-        jobs["image"] = _images(client.glance, images)
+    if Reference("service", client.octavia.type) in references and client.octavia.present:
+        jobs["provider"] = _optional(client.octavia.list("/lbaas/providers", "providers"))
+    if "limits" in sorts:
+        jobs["limits"] = _optional(_limits(nova))
     if "key_pair" in sorts:
         jobs["key_pair"] = nova.list("/os-keypairs", "keypairs")
     if "zone" in sorts:
@@ -100,8 +137,21 @@ async def resolve(client: Client, references: Sequence[Reference], listing: List
         jobs["backup"] = _optional(cinder.list("/backups/detail", "backups"))
     kinds = ("security_group", "server_group", "volume", "port", "floating_ip")
     listed = {kind: list(listing.docs(kind).values()) for kind in kinds}
+    images = {each.name for each in references if each.sort == "image"}
+    rounds: dict[str, Awaitable[Any]] = {
+        "lists": together(jobs),
+        "images": _image_index(client.glance, images),
+        "extensions": client.extensions(),
+    }
+    found = await together(rounds)
+    lists = found["lists"]
     return replace(
-        _catalog(listed | await together(jobs), client.project_id),
+        _catalog(listed | lists, client.project_id),
+        images=found["images"],
+        extensions=frozenset(found["extensions"]),
+        balancer_providers=tuple(each["name"] for each in lists.get("provider", ())),
+        nova_limits=next(iter(lists.get("limits", ())), {}),
+        absent=frozenset(listing.docs(UNLISTED.name)),
         roles=client.roles,
         nova_version=nova.newest,
         cinder_version=cinder.newest,
@@ -171,9 +221,23 @@ def _catalog(by_sort: Mapping[str, list[Json]], project_id: str) -> Catalog:
         ),
         groups_in_use=frozenset(i for p in lists["port"] for i in p.get("security_groups") or ()),
         public_ports=frozenset(raw["port_id"] for raw in lists["floating_ip"]),
-        extensions=frozenset(each["alias"] for each in lists["extension"]),
         project_id=project_id,
     )
+
+
+async def _limits(nova: Service) -> list[Json]:
+    return [(await nova.get("/limits"))["limits"]["absolute"]]
+
+
+async def _image_index(glance: Service, wanted: set[str]) -> DocumentIndex:
+    """Only a plan that builds from an image needs Glance, so the others carry on without it."""
+    try:
+        await glance.open()
+        return DocumentIndex("image", await _images(glance, wanted) if wanted else ())
+    except CloudError as error:
+        index = DocumentIndex("image", ())
+        index.outage = f"Images could not be listed: {error}."
+        return index
 
 
 async def _images(glance: Service, wanted: set[str]) -> list[Json]:
@@ -189,7 +253,12 @@ async def _images(glance: Service, wanted: set[str]) -> list[Json]:
 async def _image(glance: Service, text: str) -> list[Json]:
     if _UUID.fullmatch(text):
         return [await glance.get(f"/images/{text}")]
-    return await glance.list("/images", "images", name=text, visibility="community")
+    for query in {"visibility": "community"}, {"visibility": "all", "os_hidden": "true"}:
+        if found := await glance.list(
+            "/images", "images", version=0, urgent=False, name=text, **query
+        ):
+            return found
+    return []
 
 
 async def _optional(listing: Awaitable[list[Json]]) -> list[Json]:
@@ -197,6 +266,12 @@ async def _optional(listing: Awaitable[list[Json]]) -> list[Json]:
     try:
         return await listing
     except CloudError as error:
-        if error.code not in (400, 404):
+        if error.code not in (400, 403, 404):
             raise
         return []
+
+
+def image_gigabytes(image: Json) -> int:
+    """Return the size of the smallest disk that holds an image."""
+    unpacked = math.ceil((image.get("virtual_size") or image.get("size") or 0) / 2**30)
+    return max(int(image.get("min_disk") or 0), unpacked)

@@ -43,6 +43,25 @@ def id_of(sort: str, ref: Ref | None, attribute: str = "id") -> Any:
     return Data(_SOURCES[sort], name, {"name": name}, attribute)
 
 
+def findable_id(export: Export[Catalog], sort: str, ref: Ref | None) -> Any:
+    """Like `id_of`, but pin the id where a data source would find no match, or several.
+
+    That is so for community and hidden images, and for an administrator's `default` group.
+    """
+    if not isinstance(ref, Lookup) or is_id(str(ref)):
+        return id_of(sort, ref)
+    catalog, key = export.view.catalog, Address("", sort, str(ref))
+    id_ = export.recall(key, "id")
+    if is_id(ref.id):
+        image = catalog.images.raw.get(ref.id, {})
+        unlisted = image.get("os_hidden") or image.get("visibility") == "community"
+        ambiguous = sort == "security_group" and not catalog.security_groups.is_unique(str(ref))
+        id_ = ref.id if unlisted or ambiguous else None
+    if id_:
+        export.keep(key, "id", id_)
+    return id_ or id_of(sort, ref)
+
+
 def network_id(network: str | None, subnet: str | None) -> Any:
     """Take both as the file has them, so that an export is the same with and without a cloud."""
     if network:

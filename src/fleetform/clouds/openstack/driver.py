@@ -15,7 +15,7 @@ from fleetform.clouds.openstack.kinds.octavia import foreign_on
 from fleetform.clouds.openstack.kinds.port_reservation import reserved
 from fleetform.clouds.openstack.kinds.server_group import broken_promises
 from fleetform.clouds.openstack.listing import list_project
-from fleetform.clouds.openstack.locks import SecurityGroupLocks
+from fleetform.clouds.openstack.locks import Locks
 from fleetform.engine.calls import Calls, CloudError
 from fleetform.engine.driver import Driver
 from fleetform.engine.listing import Listing, MutableListing
@@ -30,7 +30,7 @@ from fleetform.spec.fleet import Fleet
 class OpenStack(Driver[Client, Catalog]):
     kinds = KINDS
     secret_outputs = ("admin_pass",)
-    locks: SecurityGroupLocks
+    locks: Locks
 
     private_ips = staticmethod(outputs.private_ips)
     node_outputs = staticmethod(outputs.node_outputs)
@@ -39,7 +39,7 @@ class OpenStack(Driver[Client, Catalog]):
     def __init__(self, fleet: Fleet, calls: Calls, sandbox: str | None) -> None:
         super().__init__(fleet, calls, sandbox)
         self.client = Client(fleet, calls, sandbox)
-        self.locks = SecurityGroupLocks(self.client)
+        self.locks = Locks(self.client)
 
     def close(self) -> None:
         self.client.close()
@@ -47,7 +47,7 @@ class OpenStack(Driver[Client, Catalog]):
     async def list_all(self, listing: MutableListing) -> Sequence[Record]:
         await self.client.open()
         await list_project(self.client, listing)
-        return self.locks.among(listing.theirs("security_group"))
+        return self.locks.among(listing.theirs("security_group"), listing.theirs("server_group"))
 
     @staticmethod
     def zone_of(server: Json) -> str | None:
@@ -58,7 +58,8 @@ class OpenStack(Driver[Client, Catalog]):
 
     async def inspect(self, view: View[Catalog]) -> Findings:
         listing = view.listing
-        unlisted = (each["reason"] for each in listing.docs(UNLISTED.name).values())
+        outages = [each["note"] for each in listing.docs(UNLISTED.name).values()]
+        unlisted = filter(None, [*outages, view.catalog.images.outage])
         return Findings(
             target=await self.client.open(),
             taken={
@@ -96,7 +97,7 @@ class OpenStack(Driver[Client, Catalog]):
     async def free_quota(
         self, names: Collection[str], snapshot: Snapshot[Catalog]
     ) -> tuple[Mapping[str, int], list[str]]:
-        return await quotas.free_quota(self.client, snapshot.listing, names)
+        return await quotas.free_quota(self.client, snapshot, names)
 
 
 def _reserved_ports(view: View[Catalog]) -> Iterator[tuple[Address, int]]:

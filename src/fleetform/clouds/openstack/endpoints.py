@@ -66,7 +66,8 @@ class _Servers(Endpoint):
         return marks.from_tags(doc["metadata"])[0]
 
     async def list_all(self, client: Client) -> list[Json]:
-        return list(map(_require_whole, await self.query(client)))
+        listed = map(_require_whole, await self.query(client))
+        return [raw for raw in listed if raw["status"] != "SOFT_DELETED"]
 
     async def fetch_one(self, client: Client, id_: str) -> Json | None:
         raw = await super().fetch_one(client, id_)
@@ -83,11 +84,11 @@ def _require_whole(raw: Json) -> Json:
 
 
 class _ServerGroups(Endpoint):
-    async def list_all(self, client: Client) -> list[Json]:
+    async def list_all(self, client: Client, urgent: bool = False) -> list[Json]:
         """This list has no `next` links, and operators choose the size of its pages."""
         groups: dict[str, Json] = {}
         while True:
-            page = await self.query(client, offset=len(groups))
+            page = await self.query(client, urgent=urgent, offset=len(groups))
             if all(raw["id"] in groups for raw in page):
                 return list(groups.values())
             groups |= {raw["id"]: raw for raw in page}
@@ -100,6 +101,7 @@ class _Volumes(Endpoint):
         listing.add(BOOT_VOLUMES, docs)
 
     async def list_all(self, client: Client) -> list[Json]:
+        await client.cinder.open(microversions=True)
         return await self.query(client) if client.cinder.present else []
 
 
@@ -128,5 +130,5 @@ MEMBERS = Endpoint("member", "octavia", "", "member", "name")
 # Documents of our own making, which a listing keeps beside the cloud's.
 # By port, the `addresses` that lead to it and belong to no fleet.
 LOANS = Endpoint("loan", "", "", "")
-# By kind, the `reason` why it could not be listed.
+# By kind, a `note` on why it could not be listed, or none if the cloud has no such thing.
 UNLISTED = Endpoint("unlisted", "", "", "")

@@ -1,9 +1,9 @@
 """Lists the project in bulk. A resource is absent only if what refers to it agrees."""
 
 from collections.abc import Awaitable, Iterable, Iterator
-from typing import Any
 
 from fleetform.clouds.openstack.client.client import Client
+from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.endpoints import (
     FLOATING_IPS,
     HEALTH_CHECKS,
@@ -23,22 +23,43 @@ from fleetform.clouds.openstack.kinds.loans import note_loan
 from fleetform.clouds.openstack.kinds.member import list_members
 from fleetform.clouds.openstack.kinds.octavia import forget_parts, observed
 from fleetform.clouds.openstack.kinds.server_group import foreign_members
+from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.shared import together
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Listing, MutableListing
 from fleetform.engine.plan.ownership import sort_out
 from fleetform.model.resource import Resource
+from fleetform.spec.fleet import Fleet
+
+# Kinds that Neutron has only with an extension.
+_EXTENSIONS = {"security_group": "security-group", "floating_ip": "router"}
 
 
 async def list_project(client: Client, listing: MutableListing) -> None:
-    endpoints = (SERVER_GROUPS, PORTS, VOLUMES, FLOATING_IPS, SERVERS)
-    jobs: dict[str, Awaitable[Any]] = {each.name: each.list_all(client) for each in endpoints}
-    # Groups that other projects share may be named too.
-    jobs["security_group"] = SECURITY_GROUPS.query(client)
-    jobs["balancers"] = _list_balancers(client, listing)
-    lists = await together(jobs)
-    for endpoint in (SECURITY_GROUPS, *endpoints):
+    endpoints = (SECURITY_GROUPS, SERVER_GROUPS, PORTS, VOLUMES, FLOATING_IPS, SERVERS)
+    failures: dict[str, CloudError] = {}
+
+    async def attempt(kind: str, job: Awaitable[list[Json]]) -> list[Json]:
+        try:
+            return await job
+        except CloudError as error:
+            if kind in ("server", "port"):
+                raise
+            failures[kind] = error
+            return []
+
+    jobs = {
+        # Groups that other projects share may be named too.
+        each.name: each.query(client) if each is SECURITY_GROUPS else each.list_all(client)
+        for each in endpoints
+    }
+    jobs["load_balancer"] = _list_balancers(client)
+    lists = await together({kind: attempt(kind, job) for kind, job in jobs.items()})
+    for endpoint in (*endpoints, LOAD_BALANCERS):
         endpoint.store(listing, lists[endpoint.name])
+    for kind, error in failures.items():
+        await _do_without(client, listing, kind, error)
+    await _list_our_parts(client, listing)
     for raw in lists["security_group"]:
         if raw["project_id"] != client.project_id:
             listing.disown(SECURITY_GROUPS, raw["id"])
@@ -60,19 +81,48 @@ async def list_parts(client: Client, listing: MutableListing) -> None:
         listing.add(endpoint, lists[endpoint.name])
 
 
-async def _list_balancers(client: Client, listing: MutableListing) -> None:
+async def _do_without(
+    client: Client, listing: MutableListing, kind: str, error: CloudError
+) -> None:
+    """Carry on without a kind that the cloud lacks, or that the fleet shows no sign of having."""
+    if extension := _EXTENSIONS.get(kind):
+        if error.code != 404 or extension in await client.extensions():
+            raise error
+        note = ""
+    elif _has_use_for(client.fleet, listing, kind):
+        raise error
+    else:
+        note = (
+            f"The project's {kind.replace('_', ' ')}s could not be listed: {error}. "
+            "The file has none, and any that the fleet had before are left as they are."
+        )
+    listing.add(UNLISTED, [{"id": kind, "note": note}])
+
+
+def _has_use_for(fleet: Fleet, listing: Listing, kind: str) -> bool:
+    if kind == "load_balancer":
+        public = (mark.address for mark in listing.marks("floating_ip").values())
+        return bool(fleet.load_balancers) or any(not address.node for address in public)
+    # Each is both a node's setting and a note in its server's mark.
+    names = ("boot_volume", "volumes") if kind == "volume" else ("server_group",)
+    settings = [settings_of(node) for node in fleet.nodes().values()]
+    if kind == "server_group" and any(
+        s.scheduler_hints and s.scheduler_hints.group for s in settings
+    ):
+        return True
+    return any(getattr(each, name) for each in settings for name in names) or any(
+        name in mark.notes for mark in listing.marks("server").values() for name in names
+    )
+
+
+async def _list_balancers(client: Client) -> list[Json]:
     """Ask even if the file has none: it may have dropped its last one."""
-    if not client.octavia.present:
-        return
+    await client.octavia.open()
+    return await LOAD_BALANCERS.list_all(client) if client.octavia.present else []
+
+
+async def _list_our_parts(client: Client, listing: MutableListing) -> None:
     wanted = client.fleet.load_balancers
-    try:
-        listing.add(LOAD_BALANCERS, await LOAD_BALANCERS.list_all(client))
-    except CloudError as error:
-        # Octavia may want a role of its own, which a fleet without balancers must not need.
-        if error.code != 403 or wanted:
-            raise
-        reason = "This user may not list load balancers, so none of the fleet's is seen."
-        listing.add(UNLISTED, [{"id": LOAD_BALANCERS.name, "reason": reason}])
     ours = [raw for raw, _ in listing.ours("load_balancer")]
     if not (ours or (wanted and listing.docs("load_balancer"))):
         return

@@ -1,26 +1,38 @@
-"""Leases and rolls, as empty security groups: any member can make one, and all can see it."""
+"""Leases and rolls, as empty security groups: any member can make one, and all can see it.
 
-from collections.abc import Iterable
+Where no security group can be made, as at a full quota, an empty server group stands in.
+"""
+
+from collections.abc import Awaitable, Iterable
 
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
-from fleetform.clouds.openstack.endpoints import SECURITY_GROUPS
+from fleetform.clouds.openstack.endpoints import SECURITY_GROUPS, SERVER_GROUPS
+from fleetform.clouds.shared import together
+from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.driver import LockStore
 from fleetform.model import marks
 from fleetform.model.marks import Mark
 from fleetform.model.plan import LEASE, ROLL, Record
 
 _PATH = SECURITY_GROUPS.path
+# What Neutron answers at a full quota, to a role without networking, and with no such extension.
+_NO_SECURITY_GROUP = (409, 403, 404)
+# Starts the id of a record that is a server group.
+_IN_NOVA = "server-group:"
 
 
-class SecurityGroupLocks(LockStore):
+class Locks(LockStore):
+    has_fallback = True
+
     def __init__(self, client: Client) -> None:
         self.client, self.name = client, f"fleetform-{client.fleet.name}-run"
-        self.usage = {"security groups": 1}
+        self.usage = {"security groups": 1, "security group rules": 2}
 
-    def among(self, groups: Iterable[Json]) -> list[Record]:
-        own = (raw for raw in groups if raw["project_id"] == self.client.project_id)
-        found = ((raw["id"], SECURITY_GROUPS.mark_of(raw)) for raw in own)
+    def among(self, security_groups: Iterable[Json], server_groups: Iterable[Json]) -> list[Record]:
+        own = (raw for raw in security_groups if raw["project_id"] == self.client.project_id)
+        found = [(raw["id"], SECURITY_GROUPS.mark_of(raw)) for raw in own]
+        found += [(_IN_NOVA + raw["id"], SERVER_GROUPS.mark_of(raw)) for raw in server_groups]
         return [
             Record(id_, mark)
             for id_, mark in found
@@ -29,15 +41,85 @@ class SecurityGroupLocks(LockStore):
 
     async def fetch(self) -> list[Record]:
         await self.client.open()
-        return self.among(await SECURITY_GROUPS.query(self.client, urgent=True, name=self.name))
+        lists = await together(
+            {
+                "neutron": _if_open(
+                    SECURITY_GROUPS.query(self.client, urgent=True, name=self.name)
+                ),
+                "nova": _if_open(SERVER_GROUPS.list_all(self.client, urgent=True)),
+            }
+        )
+        return self.among(lists["neutron"], lists["nova"])
 
     async def add(self, mark: Mark) -> None:
         body = {"security_group": {"name": self.name, "description": marks.to_text(mark)}}
-        await self.client.neutron.post(_PATH, body, urgent=True)
+        try:
+            await self.client.neutron.post(_PATH, body, urgent=True)
+        except CloudError as error:
+            if error.code not in _NO_SECURITY_GROUP:
+                raise
+            await self._add_in_nova(mark, error)
 
     async def rewrite(self, record: Record, mark: Mark) -> None:
+        if record.id.startswith(_IN_NOVA):
+            return await self._make_again(record, mark)
         body = {"security_group": {"description": marks.to_text(mark)}}
         await self.client.neutron.put(f"{_PATH}/{record.id}", body, urgent=True)
+        return None
 
     async def remove(self, record: Record) -> None:
-        await self.client.neutron.delete(f"{_PATH}/{record.id}", urgent=True)
+        if (id_ := record.id.removeprefix(_IN_NOVA)) != record.id:
+            await self.client.nova.delete(f"{SERVER_GROUPS.path}/{id_}", urgent=True)
+        else:
+            await self.client.neutron.delete(f"{_PATH}/{id_}", urgent=True)
+
+    async def _add_in_nova(self, mark: Mark, refusal: CloudError) -> None:
+        body = {"server_group": {"name": marks.to_text(mark), "policies": ["affinity"]}}
+        try:
+            await self.client.nova.post(SERVER_GROUPS.path, body, urgent=True)
+        except CloudError as error:
+            if error.failure not in (Failure.FINAL, Failure.MISSING):
+                raise
+            raise CloudError(
+                f"the run's {mark.address.kind} needs an empty security group or server group, "
+                f"and neither could be made: {refusal}; {error}",
+                fix="Delete one unused group of either sort, or have its quota raised.",
+            ) from None
+
+    async def _make_again(self, record: Record, mark: Mark) -> None:
+        """Nova cannot rename a group, so a successor with the same token takes its place.
+
+        Release 0.1.0 sees only security groups. So the successor is one as soon as that is
+        possible, and the lease is lost if another run has made its own first.
+        """
+        token = record.mark.notes.get("token")
+        present = [each for each in await self.fetch() if each.mark.address == mark.address]
+        own = [each for each in present if each.mark.notes.get("token") == token]
+        in_neutron = [each for each in present if not each.id.startswith(_IN_NOVA)]
+        if not own or any(each not in own for each in in_neutron):
+            raise CloudError("the record is gone, or another has its place", Failure.MISSING)
+        if in_neutron:
+            return await self.rewrite(in_neutron[0], mark)
+        try:
+            await self.add(mark)
+        except CloudError as error:
+            if error.failure is not Failure.FINAL:
+                raise
+            # There is room for just one. Another run may slip in between, so look afterwards.
+            await self.remove(own.pop())
+            await self.add(mark)
+            if any(e.mark.address == mark.address and e.mark != mark for e in await self.fetch()):
+                raise CloudError("another record has taken its place", Failure.MISSING) from None
+        for each in own:
+            await self.remove(each)
+        return None
+
+
+async def _if_open(listing: Awaitable[list[Json]]) -> list[Json]:
+    """No record can be made in a collection that the cloud lacks, or closes to the project."""
+    try:
+        return await listing
+    except CloudError as error:
+        if error.code not in (403, 404):
+            raise
+        return []

@@ -2,12 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import suppress
 from functools import partial
 
+from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Service
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Listing
+from fleetform.engine.snapshot import View
 
 # Our name -> (limit, used).
 Readings = dict[str, tuple[int, int]]
@@ -17,6 +20,7 @@ _NOVA = {
     "RAM (MiB)": ("maxTotalRAMSize", "totalRAMUsed"),
     "server groups": ("maxServerGroups", "totalServerGroupsUsed"),
 }
+_UNIFIED = {"instances": "servers", "cores": "class:VCPU", "RAM (MiB)": "class:MEMORY_MB"}
 _CINDER = {
     "volumes": ("maxTotalVolumes", "totalVolumesUsed"),
     "gigabytes": ("maxTotalVolumeGigabytes", "totalGigabytesUsed"),
@@ -37,7 +41,7 @@ _OCTAVIA = {
 
 
 async def free_quota(
-    client: Client, listing: Listing, names: Collection[str]
+    client: Client, view: View[Catalog], names: Collection[str]
 ) -> tuple[dict[str, int], list[str]]:
     warnings: list[str] = []
 
@@ -49,11 +53,14 @@ async def free_quota(
             warnings.append(f"The quotas of {', '.join(wanted)} could not be checked: {error}.")
             return {}
 
+    types = (each["name"] for each in view.catalog.volume_types.raw.values())
+    of_types = [f"{quota} of type {name}" for name in types for quota in _CINDER]
     answers = await asyncio.gather(
-        ask(partial(_limits, client.nova, _NOVA), _NOVA),
+        ask(partial(_nova, client), _NOVA),
+        ask(partial(_volume_types, client), of_types),
         ask(partial(_limits, client.cinder, _CINDER), _CINDER),
         ask(partial(_neutron, client), _NEUTRON),
-        ask(partial(_octavia, client, listing), _OCTAVIA),
+        ask(partial(_octavia, client, view.listing), _OCTAVIA),
     )
     readings = (pair for answer in answers for pair in answer.items())
     return {name: limit - used for name, (limit, used) in readings if limit >= 0}, sorted(warnings)
@@ -62,6 +69,28 @@ async def free_quota(
 async def _limits(service: Service, keys: Mapping[str, tuple[str, str]]) -> Readings:
     limits = (await service.get("/limits"))["limits"]["absolute"]
     return {name: (limits[most], limits[used]) for name, (most, used) in keys.items()}
+
+
+async def _nova(client: Client) -> Readings:
+    """With unified limits, Nova shows as 0 a limit that is not registered, and so not enforced."""
+    readings = await _limits(client.nova, _NOVA)
+    if zero := [name for name in _UNIFIED if readings[name][0] == 0]:
+        with suppress(CloudError):
+            await client.keystone.open()
+            limits = await client.keystone.list("/registered_limits", "registered_limits")
+            registered = {each["resource_name"] for each in limits}
+            if registered & {*_UNIFIED.values(), "server_groups"}:
+                readings |= {name: (-1, 0) for name in zero if _UNIFIED[name] not in registered}
+    return readings
+
+
+async def _volume_types(client: Client) -> Readings:
+    quotas = await client.cinder.get(f"/os-quota-sets/{client.project_id}", usage="true")
+    return {
+        key.replace("_", " of type ", 1): (each["limit"], each["in_use"] + each["reserved"])
+        for key, each in quotas["quota_set"].items()
+        if key.startswith(("volumes_", "gigabytes_"))
+    }
 
 
 async def _neutron(client: Client) -> Readings:

@@ -141,7 +141,7 @@ class FloatingIp(common.FloatingIp):
     description: str | None = None
     """A description of the address."""
     dns_name: Word | None = None
-    """Its name in an external DNS service. A template."""
+    """Its name in an external DNS service. A template. A template."""
     dns_domain: Word | None = None
     """Its DNS domain, ending with a dot."""
 
@@ -271,6 +271,8 @@ class Settings(common.NodeSettings):
 
     def references(self) -> Iterator[Reference]:
         yield Reference("flavor", self.flavor)
+        if self.metadata or self.personalities or self.server_group:
+            yield Reference("limits", "compute")
         yield Reference("image", self.image or "")
         yield Reference("key_pair", self.key_pair or "")
         yield Reference("zone", self.zone or (self.zone_hints or "").partition(":")[0])
@@ -354,6 +356,10 @@ class Settings(common.NodeSettings):
         if (floating := self.floating_ip) is None:
             return
         yield from dns_name_problems(floating.dns_name, ("floating_ip", "dns_name"))
+        if (floating.dns_name or "").endswith("."):
+            cause, path = "It is relative to dns_domain.", ("floating_ip", "dns_name")
+            yield Problem("Invalid dns_name", cause, "Remove the final dot.", path=path)
+        yield from dns_name_problems(floating.dns_domain, ("floating_ip", "dns_domain"))
         for nic in (nic for nic in self.nics if nic.key == floating.nic):
             if nic.no_fixed_ip:
                 cause, fix = f"NIC {nic.key} has no_fixed_ip.", "Choose another with nic."
@@ -374,7 +380,11 @@ class LoadBalancer(balancer.LoadBalancer):
     protocols = ("tcp", "udp", "http")
     external_networks = True
 
+    provider: Word | None = None
+    """Octavia's provider, such as amphora or ovn. By default the cloud chooses."""
+
     def references(self) -> Iterator[Reference]:
+        yield Reference("service", "load-balancer")
         yield place(self.network, self.subnet, self.subnet)
         if public := self.floating_ip:
             yield from _public(public.network, public.address)

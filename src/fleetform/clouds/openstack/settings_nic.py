@@ -51,7 +51,7 @@ def place(network: str | None, known_by: Any, subnet: Any, ip: str | None = None
 def dns_name_problems(name: str | None, path: tuple[str, ...]) -> Iterator[Problem]:
     if name and not _DNS_NAME.fullmatch(name):
         cause = f"{name} is not made of labels of letters, digits and inner hyphens."
-        yield Problem("Invalid dns_name", cause, "Change it.", path=path)
+        yield Problem(f"Invalid {path[-1]}", cause, "Change it.", path=path)
 
 
 class FixedIp(Model):

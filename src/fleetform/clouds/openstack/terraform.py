@@ -29,6 +29,7 @@ from fleetform.engine.snapshot import View
 from fleetform.model import marks
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
+from fleetform.model.problems import FleetError, Problem
 from fleetform.model.reference import Reference
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
@@ -80,6 +81,8 @@ class OpenStackBridge(Bridge[Client, Catalog]):
             listing.add(FLOATING_IPS, [doc])
 
     def provider_settings(self, export: Export[Catalog]) -> Body:
+        if outage := export.view.catalog.images.outage:
+            raise FleetError(Problem("Cannot export without Glance", outage, "Try again later."))
         fleet = export.view.fleet
         project = "tenant_id" if is_id(fleet.project or "") else "tenant_name"
         return {"cloud": fleet.profile, "region": fleet.region, project: fleet.project}

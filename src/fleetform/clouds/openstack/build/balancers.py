@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from ipaddress import ip_network
-from typing import Any
+from typing import Any, cast
 
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.kinds.addressing import held_ips
@@ -15,13 +15,17 @@ from fleetform.clouds.openstack.kinds.member import Member, SharedMember, first_
 from fleetform.clouds.openstack.kinds.octavia import Named
 from fleetform.clouds.openstack.kinds.pool import Pool
 from fleetform.clouds.openstack.kinds.port.resource import Port
+from fleetform.clouds.openstack.settings import LoadBalancer
 from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address, Lookup
-from fleetform.model.problems import FleetError, Problem
+from fleetform.model.problems import FleetError, Problem, suggest
 from fleetform.model.resource import Resource
 from fleetform.spec.node import Node
 from fleetform.topology.balancers import Frontend
 
+# HAProxy sets memory aside for 50,000 connections on each listener that has no limit, and twenty
+# such exhaust an amphora. So beyond four, nodes' own ports share what four would take.
+_USUAL_CONNECTIONS, _SHARED_CONNECTIONS, _FEWEST_CONNECTIONS = 50_000, 200_000, 500
 _LONGEST_IDLE = 24 * 86400
 
 
@@ -58,19 +62,24 @@ class _Layout:
     ) -> None:
         self.view, self.fleet, self.name = view, view.fleet, name
         self.ports, self.problems = ports, problems
-        self.settings = self.fleet.load_balancers[name]
+        self.settings = cast(LoadBalancer, self.fleet.load_balancers[name])
         self.address, self.path = Address("", "load_balancer", name), ("load_balancers", name)
         self.network, self.subnet = self._place()
+        self.frontends = view.topology.frontends(name)
+        self.is_ovn = self._provider() == "ovn"
+        share = _SHARED_CONNECTIONS // max(1, sum(bool(each.node) for each in self.frontends))
+        plenty = share >= _USUAL_CONNECTIONS or self.is_ovn
+        self.connection_limit = None if plenty else max(share, _FEWEST_CONNECTIONS)
 
     def resources(self) -> Iterator[Resource]:
-        frontends = self.view.topology.frontends(self.name)
-        parts = tuple(part for each in frontends for part in self._parts(each))
+        parts = tuple(part for each in self.frontends for part in self._parts(each))
         own, borrowed = self._public()
         yield Balancer(
             address=self.address,
             name=f"{self.fleet.name}-{self.name}",
             network=self.network,
             subnet=self.subnet,
+            provider=self.settings.provider,
             borrowed_ips=borrowed,
             parts=parts,
             after=tuple({part.nic for part in parts if isinstance(part, Member) and part.nic}),
@@ -78,6 +87,39 @@ class _Layout:
         if own:
             yield own
         yield from parts
+
+    def _provider(self) -> str:
+        """Octavia does not say which is its default, so that is known only if it has just one."""
+        wanted, offered = self.settings.provider, self.view.catalog.balancer_providers
+        if wanted and offered and wanted not in offered:
+            cause, at = (
+                "This cloud's Octavia does not offer it.",
+                self.fleet.locate(*self.path, "provider"),
+            )
+            self.problems.append(
+                Problem(f"Unknown provider {wanted}", cause, suggest(wanted, offered), at)
+            )
+        live = self.view.live.get(self.address)
+        return (
+            wanted or (live and live.resource.provider) or (offered[0] if len(offered) == 1 else "")
+        )
+
+    def _refuse_beyond_ovn(self, front: Frontend) -> None:
+        entry, health = front.entry, front.health
+        for what, setting, is_set in (
+            ("protocol http", "protocol", entry.protocol == "http"),
+            ("allow", "allow", entry.allow),
+            ("idle_timeout", "idle_timeout", entry.idle_timeout),
+            ("HTTP health check", "health", health and health.http),
+            (
+                "port for health checks",
+                "health",
+                health and health.port not in (None, entry.target_port),
+            ),
+        ):
+            if is_set:
+                cause, fix = "It only forwards packets.", "Remove it, or choose another provider."
+                self._refuse(f"The OVN provider has no {what}", cause, fix, front, setting)
 
     def _place(self) -> tuple[Lookup, Lookup | None]:
         catalog, wanted = self.view.catalog, self.settings
@@ -111,7 +153,12 @@ class _Layout:
     def _parts(self, front: Frontend) -> Iterator[Named]:
         name = "/".join(filter(None, (self.fleet.name, front.key, front.node)))
         pool, protocol, health = front.address("pool"), front.entry.protocol.upper(), front.health
-        yield Pool(address=pool, name=name, balancer=self.address, protocol=protocol)
+        if self.is_ovn:
+            self._refuse_beyond_ovn(front)
+        algorithm = "SOURCE_IP_PORT" if self.is_ovn else "ROUND_ROBIN"
+        yield Pool(
+            address=pool, name=name, balancer=self.address, protocol=protocol, algorithm=algorithm
+        )
         yield Listener(
             address=front.address("listener"),
             name=name,
@@ -121,6 +168,7 @@ class _Layout:
             pool=pool,
             allow=self._allow(front),
             idle_timeout=self._idle_timeout(front),
+            connection_limit=self.connection_limit if front.node else None,
         )
         if health:
             yield HealthCheck(
@@ -137,7 +185,8 @@ class _Layout:
                 "nic": nic.address,
                 "ip": self._ip(nic),
                 "target_port": front.entry.target_port,
-                "health_port": health.port if health else None,
+                "health_port": health.port if health and not self.is_ovn else None,
+                "after": nic.awaits_address(self.view.catalog),
                 "pinned": tuple(nic.pinned),
             }
             server = Address(node.key, "server")

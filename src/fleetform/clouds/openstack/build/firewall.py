@@ -34,9 +34,10 @@ class Firewall:
             self._freeze(view.nodes[key], wanted)
         named = {source for group in self.groups.values() for source in group.references()}
         self._sources = firewall.sources | {each.key.removesuffix("/members") for each in named}
+        self.members: list[SecurityGroup] = []
         for source in sorted(self._sources):
             address, name = members_address(source), f"{view.fleet.name}-{source}-members"
-            self.groups[address] = SecurityGroup(address=address, name=name, egress=False)
+            self.members.append(SecurityGroup(address=address, name=name, egress=False))
 
     def groups_of(self, node: Node) -> frozenset[Ref]:
         groups = [members_address(name) for name in self._sources & {node.group, node.key}]

@@ -1,15 +1,16 @@
 """From nodes to their servers, ports, volumes and floating IPs, and the groups that they share."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import cast
 
 from fleetform.clouds.openstack.build.firewall import Firewall
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.kinds.floating_ip import build_floating_ip
 from fleetform.clouds.openstack.kinds.port.resource import Port, build_port
 from fleetform.clouds.openstack.kinds.server.resource import build_server, volume_refs
-from fleetform.clouds.openstack.kinds.server_group import build_server_group, joined_by
+from fleetform.clouds.openstack.kinds.server_group import ServerGroup, build_server_group, joined_by
 from fleetform.clouds.openstack.kinds.volume.resource import build_boot_volume, build_data_volume
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.engine.snapshot import Snapshot, View
@@ -26,29 +27,45 @@ def build_nodes(view: Snapshot[Catalog]) -> list[Resource]:
         for ref in volume_refs(view, node):
             if isinstance(ref, Lookup):
                 borrowers[ref.id].add(node.key)
-    resources: dict[Address, Resource] = {**firewall.groups}
+    groups = {
+        each.address: each for node in view.nodes.values() for each in _groups(view, node, firewall)
+    }
+    sizes = Counter(each.address for each in map(build_server_group, view.nodes.values()) if each)
+    for address, size in sizes.items():
+        groups[address] = replace(cast(ServerGroup, groups[address]), size=size)
+    resources: list[Resource] = []
     problems: list[Problem] = []
     for node in view.nodes.values():
         try:
-            resources |= {each.address: each for each in _node(view, node, firewall, borrowers)}
+            resources += _node(view, node, firewall, borrowers)
         except FleetError as error:
             problems += error.problems
     if problems:
         raise FleetError(*problems)
-    return _pinned_first(view, list(resources.values()))
+    return [*firewall.members, *groups.values(), *_pinned_first(view, resources)]
+
+
+def _groups(view: Snapshot[Catalog], node: Node, firewall: Firewall) -> Iterator[Resource]:
+    """Yield the security group and server groups that a node may share with others."""
+    if rules := firewall.carried.get(node.key):
+        yield firewall.groups[rules]
+    if placement := build_server_group(node):
+        yield placement
+    if view.topology.keeps(node, "server_group"):
+        joined = joined_by(view.live[Address(node.key, "server")].mark)
+        yield from (view.live[each].resource for each in joined if each in view.live)
 
 
 def _node(
     view: Snapshot[Catalog], node: Node, firewall: Firewall, borrowers: Mapping[str, set[str]]
 ) -> Iterator[Resource]:
-    settings, server = settings_of(node), view.live.get(Address(node.key, "server"))
-    if server and view.topology.keeps(node, "server_group"):
-        yield from (
-            view.live[each].resource for each in joined_by(server.mark) if each in view.live
-        )
-    if placement := build_server_group(node):
-        yield placement
+    settings, placement = settings_of(node), build_server_group(node)
     groups, has_rules = firewall.groups_of(node), node.key in firewall.carried
+    if groups and "security_group" in view.catalog.absent:
+        cause, fix = "Its Neutron lacks the extension security-group.", "Remove allow."
+        raise FleetError(
+            Problem("This cloud has no security groups", cause, fix, node.locate("allow"))
+        )
     ports = [build_port(view, node, i, groups, has_rules) for i in range(len(settings.nics))]
     if groups and not any(port.security_groups or port.network.problem for port in ports):
         raise FleetError(
@@ -65,7 +82,7 @@ def _node(
     for key, volume in settings.volumes.items():
         if not volume.id:
             yield build_data_volume(view, node, key)
-    if floating := build_floating_ip(view, node):
+    if floating := build_floating_ip(view, node, ports):
         yield floating
     yield build_server(view, node, placement.address if placement else None, borrowers)
 

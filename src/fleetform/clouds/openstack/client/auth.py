@@ -46,8 +46,11 @@ def sign_in(fleet: Fleet, timing: Timing, sandbox: str | None) -> Connection:
         region = openstack.config.get_cloud_region(
             app_name="fleetform", api_timeout=timing.request, **options
         )
-        if fleet.project and not sandbox:
-            auth = _scope(region.config["auth"], fleet.project)
+        auth = given = region.config["auth"]
+        if not sandbox:
+            auth = _with_password(auth, region.config["auth_type"])
+            auth = _scope(auth, fleet.project) if fleet.project else auth
+        if auth != given:
             # The loader's own `auth` argument can add to clouds.yaml, but cannot clear an id.
             region._auth = get_plugin_loader(region.config["auth_type"]).load_from_options(**auth)
         connection = Connection(config=region)
@@ -99,12 +102,22 @@ def _from_environment(fleet: Fleet) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value}
 
 
+def _with_password(auth: dict[str, Any], auth_type: str) -> dict[str, Any]:
+    """The clouds.yaml that Horizon offers has no password, and the SDK ignores OS_PASSWORD then."""
+    if not auth_type.endswith("password") or auth.get("password") or not auth.get("auth_url"):
+        return auth
+    if not (password := os.environ.get("OS_PASSWORD")):
+        cause, fix = "They have no password.", "Set OS_PASSWORD, or add it to secure.yaml."
+        raise FleetError(Problem("No usable OpenStack credentials", cause, fix))
+    return auth | {"password": password}
+
+
 def _scope(auth: dict[str, Any], project: str) -> dict[str, Any]:
     """Ask for the file's project, unless the credentials are tied to one of their own."""
     tied = "application_credential_secret" in auth
     if tied or project in (auth.get("project_id"), auth.get("project_name")):
         return auth
-    if re.fullmatch("[0-9a-f]{32}", project):
+    if re.fullmatch("[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", project):
         return auth | {"project_id": project, "project_name": None}
     auth = auth | {"project_id": None, "project_name": project}
     if not (auth.get("project_domain_id") or auth.get("project_domain_name")):

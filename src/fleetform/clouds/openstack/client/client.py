@@ -4,7 +4,7 @@ from fleetform.clouds.openstack.client.auth import access_of, sign_in
 from fleetform.clouds.openstack.client.octavia import Octavia
 from fleetform.clouds.openstack.client.service import Service, translated
 from fleetform.clouds.shared import together
-from fleetform.engine.calls import Calls
+from fleetform.engine.calls import Calls, ignore_missing
 from fleetform.model.plan import Target
 from fleetform.model.problems import FleetError, Problem, suggest
 from fleetform.spec.fleet import Fleet
@@ -16,7 +16,9 @@ class Client:
         self._sandbox, self._connection = bool(sandbox), sign_in(fleet, calls.timing, sandbox)
         self._target: Target | None = None
         self.project_id = ""
+        # The token's roles, unless clouds.yaml says that they mean something else here.
         self.roles: tuple[str, ...] = ()
+        self.keystone = Service(self._connection, calls, "identity", 3)
         self.nova = Service(self._connection, calls, "compute", 2)
         self.neutron = Service(self._connection, calls, "network", 2)
         self.cinder = Service(self._connection, calls, "block-storage", 3)
@@ -24,20 +26,20 @@ class Client:
         self.octavia = Octavia(self._connection, calls, "load-balancer", 2)
 
     async def open(self) -> Target:
-        """Sign in and find the services, once."""
+        """Sign in and find Nova and Neutron, once. Whoever needs another service opens it."""
         if self._target is None:
             target = await self.calls.read(self._sign_in)
             await together(
-                {
-                    "nova": self.nova.open(microversions=True),
-                    "cinder": self.cinder.open(microversions=True),
-                    "neutron": self.neutron.open(),
-                    "glance": self.glance.open(),
-                    "octavia": self.octavia.open(),
-                }
+                {"nova": self.nova.open(microversions=True), "neutron": self.neutron.open()}
             )
             self._target = target
         return self._target
+
+    async def extensions(self) -> set[str]:
+        """Return the aliases of Neutron's extensions. Some clouds do not tell."""
+        with ignore_missing():
+            return {each["alias"] for each in await self.neutron.list("/extensions", "extensions")}
+        return set()
 
     def close(self) -> None:
         self._connection.session.session.close()
@@ -56,7 +58,9 @@ class Client:
                     self.fleet.locate("project"),
                 )
             )
-        self.project_id, self.roles = access.project_id, tuple(access.role_names or ())
+        self.project_id = access.project_id
+        if str(self._connection.config.config.get("custom_policy")).lower() != "true":
+            self.roles = tuple(access.role_names or ())
         endpoints = access.service_catalog.get_endpoints_data("compute").get("compute", ())
         regions = sorted({each.region_name or "" for each in endpoints})
         region = self._connection.config.get_region_name() or (regions[0] if regions else "")

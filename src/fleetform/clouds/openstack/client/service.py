@@ -143,7 +143,7 @@ class Service:
             "%s %s %s: %s in %.2f s", self.type, method, path, status, time.monotonic() - began
         )
         if status >= 300:
-            raise _refusal(self.type, response)
+            raise _refusal(self.type, f"{method} {path}", response)
         try:
             body: Json = json.loads(response.content) if response.content else {}
         except ValueError:
@@ -182,14 +182,14 @@ def translated(service: str) -> Iterator[None]:
         raise CloudError(f"{service}: {error}".rstrip(".")) from None
 
 
-def _refusal(service: str, response: Response) -> CloudError:
+def _refusal(service: str, request: str, response: Response) -> CloudError:
     status, message = response.status_code, _message(response.json, response.reason or "")
     failure = failure_of(status)
     retry_after = seconds_in(response.headers.get("Retry-After"))
     if status == 409 and _BUSY.search(message):
         failure = Failure.REFUSED
     return CloudError(
-        f"{service} answered {status}: {message.rstrip('.')}",
+        f"{service} answered {status}: {message.rstrip('.')} ({request})",
         failure,
         code=status,
         retry_after=retry_after,

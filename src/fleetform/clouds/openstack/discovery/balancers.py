@@ -84,7 +84,10 @@ async def discover_balancers(
             continue
         found.settings[name] = reading.settings
         found.parts += reading.parts
-        if any(route.pool["lb_algorithm"] != "ROUND_ROBIN" for route in reading.routes):
+        if any(
+            route.pool["lb_algorithm"] not in ("ROUND_ROBIN", "SOURCE_IP_PORT")
+            for route in reading.routes
+        ):
             found.notes.append(f"A new or rebuilt pool of {name} will use ROUND_ROBIN.")
     return found
 
@@ -112,6 +115,7 @@ class _Balancer:
         self.settings: Body = {
             "network": name_in(view.catalog.networks, raw["vip_network_id"]),
             "subnet": name_in(subnets, raw["vip_subnet_id"]) if len(subnets.raw) > 1 else None,
+            "provider": raw.get("provider") if raw.get("provider") == "ovn" else None,
             "floating_ip": self._floating_ip(),
         }
         listeners = view.listing.docs("listener").values()

@@ -2,7 +2,7 @@
 
 import ipaddress
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -30,11 +30,15 @@ class FixedIp(NamedTuple):
 @dataclass(frozen=True)
 class FixedIps:
     entries: tuple[FixedIp, ...]
+    # Of a port on a routed network: Neutron will choose once the port has a host.
+    deferred: bool = field(default=False, compare=False, repr=False)
 
     def matches(self, held: object) -> bool:
         """Further addresses do no harm: other software and IPv6 autoconfiguration add them."""
         if not isinstance(held, FixedIps):
             return False
+        if held.deferred and self.entries == (FixedIp(),):
+            return True
         return None not in self.among(held) if self.entries else not held.entries
 
     def among(self, held: "FixedIps") -> list[FixedIp | None]:
@@ -61,7 +65,8 @@ class FixedIps:
 def held_ips(raw: Json) -> FixedIps:
     entries = [FixedIp(Lookup(each["subnet_id"]), each["ip_address"]) for each in raw["fixed_ips"]]
     # Neutron lists them in no fixed order.
-    return FixedIps(tuple(sorted(entries, key=lambda entry: (":" in str(entry), str(entry)))))
+    entries.sort(key=lambda entry: (":" in str(entry), str(entry)))
+    return FixedIps(tuple(entries), raw.get("ip_allocation") == "deferred" and not entries)
 
 
 def addresses(pinned: Iterable[str], port: Json) -> list[str]:

@@ -10,7 +10,9 @@ from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.endpoints import PORTS, SERVERS, VOLUMES
 from fleetform.clouds.openstack.kinds.base import Documents, node_docs
-from fleetform.engine.calls import CloudError
+from fleetform.clouds.shared import together
+from fleetform.engine.calls import CloudError, ignore_missing
+from fleetform.engine.poller import Poller
 from fleetform.engine.run import Run
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
@@ -35,6 +37,7 @@ class Attachments:
     def __init__(self, run: Run[Client, Catalog]) -> None:
         self.run, self.client, self.docs = run, run.client, run.get(Documents)
         self.deleted_servers: set[str] = set()  # By this run.
+        self._purges = Poller(self._still_there, run.timing)
         # Nova handles one change to a server's devices at a time.
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -86,12 +89,45 @@ class Attachments:
                 "drop a volume",
             )
 
+    async def purge(self, server: str) -> None:
+        """Delete for good a server of ours that the cloud keeps for a while after its deletion.
+
+        Such a server holds on to its volumes and ports, and takes the ports from a successor.
+        """
+        async with self._turns[server]:
+            raw = await self._even_if_deleted(server)
+            if not (
+                raw and raw["status"] == "SOFT_DELETED" and self.run.listing.our_mark(SERVERS, raw)
+            ):
+                return
+            for id_, attachment in attached_volumes(raw).items():
+                if attachment.get("delete_on_termination") and self._is_kept(id_):
+                    raise CloudError(
+                        f"Nova will delete volume {id_} with the deleted server {server}",
+                        fix=f"Run `openstack server restore {server}`, then apply again.",
+                    )
+            with ignore_missing():
+                await self.client.nova.post(f"/servers/{server}/action", {"forceDelete": None})
+            await self._purges.wait(server, lambda raw: raw is None, "go")
+
+    async def _even_if_deleted(self, server: str) -> Json | None:
+        return await self.client.nova.find(f"/servers/{server}", "server", version=SERVERS.version)
+
+    async def _still_there(self, servers: Collection[str]) -> dict[str, Json]:
+        raws = await together({id_: self._even_if_deleted(id_) for id_ in servers})
+        return {id_: raw for id_, raw in raws.items() if raw}
+
+    def _is_kept(self, volume: str) -> bool:
+        """If a volume is not ours, its owner has decided what happens to it."""
+        return bool(self.run.listing.address(volume)) and volume not in self.run.deletions
+
     async def free_port(self, port: str) -> None:
         """Clear what a deleted server may have left on a port. Nova refuses a strange DNS name."""
         ports = self.run.listing.docs("port")
         if ports[port]["device_id"] and (device := await self._device(port)):
             if await self.docs.fetch_one(SERVERS, device):
                 return
+            await self.purge(device)
             await self._unclaim(port)
         if ports[port].get("dns_name"):
             await self.docs.amend(PORTS, port, {"dns_name": ""})
@@ -108,18 +144,18 @@ class Attachments:
         raw = await self.docs.watch(
             VOLUMES, volume, lambda raw: not raw or raw["status"] != "detaching", "detach"
         )
-        for attachment in raw["attachments"] if raw and not listing.address(volume) else ():
+        for attachment in raw["attachments"] if raw else ():
             holder = listing.address(attachment["server_id"])
-            if holder and holder.node not in borrowers:
+            if not holder:
+                await self.purge(attachment["server_id"])
+            elif holder.node not in borrowers and not listing.address(volume):
                 await self.detach_volume(attachment["server_id"], volume)
 
     async def spare(self, server: Observed[Any]) -> None:
         """Keep Nova from deleting, with an adopted server, what the plan keeps."""
         run = self.run
         for id_, attachment in attached_volumes(server.raw).items():
-            # If the volume is not ours, its owner asked for that.
-            kept = run.listing.address(id_) and id_ not in run.deletions
-            if kept and attachment.get("delete_on_termination"):
+            if self._is_kept(id_) and attachment.get("delete_on_termination"):
                 if run.catalog.nova_version < _EDITABLE_DELETION:
                     raise CloudError(
                         f"Nova would delete volume {id_} with the server, and this cloud cannot "

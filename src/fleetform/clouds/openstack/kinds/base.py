@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
+from fleetform.clouds.openstack.data_sources import is_id
 from fleetform.clouds.openstack.endpoints import Endpoint
 from fleetform.clouds.terraform import TerraformMapping
 from fleetform.engine.kind import Kind, R
@@ -19,6 +20,7 @@ from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
 from fleetform.model.resource import Observed
+from fleetform.spec.node import Node
 
 TEXT_LIMIT = 255
 
@@ -156,3 +158,14 @@ def hints(model: Any) -> Json:
         return {}
     values: Json = model.model_dump(mode="json", exclude_defaults=True)
     return {**values.pop("additional_properties", {}), **values}
+
+
+def misnamed_hints(given: Json, sort: str, node: Node, *path: str) -> Iterator[Problem]:
+    """The schedulers take ids only, where people write names."""
+    for hint in "same_host", "different_host", "local_to_instance":
+        values = given.get(hint) or []
+        for value in [values] if isinstance(values, str) else values:
+            if not is_id(str(value)):
+                what = "server" if hint == "local_to_instance" else sort
+                cause, fix = f"{hint} takes no names.", f"Write the id of the {what}."
+                yield Problem(f"{value} is not an id", cause, fix, node.locate(*path, hint))

@@ -15,6 +15,7 @@ from fleetform.clouds.openstack.kinds.loans import (
     floating_claim,
     was_allocated,
 )
+from fleetform.clouds.openstack.kinds.port.resource import Port
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.shared import basics
 from fleetform.clouds.terraform import Attr, Body, Data, Export, TerraformMapping
@@ -60,7 +61,7 @@ class FloatingIp(Resource):
         return {"floating IPs": 1}
 
 
-def build_floating_ip(view: View[Catalog], node: Node) -> FloatingIp | None:
+def build_floating_ip(view: View[Catalog], node: Node, ports: Iterable[Port]) -> FloatingIp | None:
     settings, address = settings_of(node), Address(node.key, "floating_ip")
     wanted = settings.floating_ip
     if wanted is None or (wanted.address and not was_allocated(view, address, wanted.address)):
@@ -68,17 +69,20 @@ def build_floating_ip(view: View[Catalog], node: Node) -> FloatingIp | None:
     network = (
         external_network(view, wanted.network, node, "floating_ip") if wanted.network else None
     )
+    port = next(each for each in ports if each.address.key == wanted.nic)
     return FloatingIp(
         address=address,
         network=network,
-        port=Address(node.key, "port", wanted.nic),
+        port=port.address,
         fixed_ip=wanted.fixed_ip,
         description=wanted.description or "",
         dns_name=wanted.dns_name,
         dns_domain=wanted.dns_domain,
         held=bool(wanted.address),
         subnets=tuple(_subnet(view.catalog, name, network, node) for name in wanted.subnets),
-        pinned=next(nic.addresses for nic in settings.nics if nic.key == wanted.nic),
+        # On a routed network, the port has no address to lead to before that.
+        after=port.awaits_address(view.catalog),
+        pinned=tuple(port.pinned),
         **basics(view.fleet, node),
     )
 

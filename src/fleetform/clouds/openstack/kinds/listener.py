@@ -33,6 +33,8 @@ class Listener(Named):
     allow: frozenset[str] = updates(frozenset())
     idle_timeout: int | None = updates(None, shared=True)  # Seconds. None is the cloud's default.
 
+    connection_limit: int | None = None  # Given at creation. None is the cloud's default.
+
     def claims(self) -> tuple[str, ...]:
         return (port_claim(self.balancer, self.protocol, self.port),)
 
@@ -47,9 +49,13 @@ def port_claim(balancer: Ref, protocol: str, port: int) -> str:
 def _arguments(export: Export[Catalog], listener: Listener) -> Body:
     idle = listener.idle_timeout and listener.idle_timeout * 1000
     order = export.pin(listener.address, "allow", lambda f: f.raw["allowed_cidrs"], listener.allow)
+    limit = listener.connection_limit
+    if limit:
+        limit = export.pin(listener.address, "limit", lambda f: f.raw["connection_limit"]) or limit
     return kept_name(export, listener) | {
         "protocol_port": Pinned(listener.port),
         "allowed_cidrs": order or sorted(listener.allow) or None,
+        "connection_limit": limit if limit != -1 else None,
         "timeout_client_data": idle,
         "timeout_member_data": idle,
     }
@@ -89,6 +95,7 @@ class Listeners(BalancerPart[Listener]):
             "protocol": desired.protocol,
             "protocol_port": desired.port,
             "allowed_cidrs": sorted(desired.allow) or None,
+            "connection_limit": desired.connection_limit,
             **_timeouts(desired.idle_timeout),
         }
 

@@ -61,6 +61,7 @@ class Balancer(Named):
 
     network: Lookup = replaces()
     subnet: Lookup | None = replaces(None)
+    provider: str | None = replaces(None, terraform="loadbalancer_provider")
     # Floating IPs that the user holds: we point them here, and never release them.
     borrowed_ips: frozenset[Lookup] = updates(frozenset(), shared=True)
     # What a new balancer is made with.
@@ -105,6 +106,7 @@ class LoadBalancers(OpenStackKind[Balancer]):
             name=raw["name"],
             network=catalog.networks.by_id(raw["vip_network_id"]),
             subnet=catalog.subnets.by_id(raw["vip_subnet_id"]),
+            provider=raw.get("provider"),
             borrowed_ips=lent_to(view, port),
         )
         return observed(balancer, raw, mark, attached=bool(port) and port in catalog.public_ports)
@@ -132,6 +134,7 @@ class LoadBalancers(OpenStackKind[Balancer]):
             "description": marks.to_text(mark),
             "vip_network_id": desired.network.id,
             "vip_subnet_id": desired.subnet and desired.subnet.id,
+            "provider": desired.provider,
             "listeners": self._listeners(desired),
         }
         # A balancer that is made again where it was keeps its address.
@@ -139,6 +142,21 @@ class LoadBalancers(OpenStackKind[Balancer]):
         same_subnet = body["vip_subnet_id"] in (None, old.get("vip_subnet_id"))
         if old.get("vip_network_id") == desired.network.id and same_subnet:
             body |= {key: old[key] for key in ("vip_subnet_id", "vip_address")}
+        try:
+            return await self._post(body)
+        except CloudError as error:
+            if error.code == 501 and not desired.provider:
+                error.fix = "If the cloud's default provider is OVN, set the balancer's provider."
+            if error.code != 400 or not any(
+                isinstance(p, Listener) and p.allow for p in desired.parts
+            ):
+                raise
+        # Octavia before 12.0.1, 13.0.1 and 14.0.1 takes allowed_cidrs only on a listener by itself.
+        for part in desired.parts:
+            self.run.get(SentParts).names.pop(part.address, None)
+        return await self._post(body | {"listeners": None})
+
+    async def _post(self, body: Json) -> str:
         reply = await self.service.post(self.path, {"loadbalancer": given(body)})
         return str(reply["loadbalancer"]["id"])
 

@@ -25,6 +25,9 @@ def floating_claim(port: Ref) -> str:
 
 
 def external_network(view: View[Catalog], name: str, source: Node | Fleet, *path: str) -> Lookup:
+    if "floating_ip" in view.catalog.absent:
+        cause, fix = "Its Neutron has no routers.", "Remove floating_ip."
+        return failed(name, "This cloud has no floating IPs", cause, fix, source.locate(*path))
     networks = view.catalog.networks.raw.values()
     external = ((each["id"], each["name"]) for each in networks if each.get("router:external"))
     return Index("external network", external).find(name, source, *path)

@@ -22,6 +22,8 @@ class Pool(Named):
     balancer: Ref = replaces()
     protocol: str = replaces(terraform="protocol")
 
+    algorithm: str = "ROUND_ROBIN"  # Given at creation, so that an adopted pool keeps its own.
+
     def usage(self) -> dict[str, int]:
         return {"pools": 1}
 
@@ -30,7 +32,10 @@ def _arguments(export: Export[Catalog], pool: Pool) -> Body:
     method = export.pin(pool.address, "method", lambda found: found.raw["lb_algorithm"])
     # An import ties a pool to its listener, where it has one.
     listener = Attr(pool.address._replace(kind="listener"))
-    return kept_name(export, pool) | {"listener_id": listener, "lb_method": method or "ROUND_ROBIN"}
+    return kept_name(export, pool) | {
+        "listener_id": listener,
+        "lb_method": method or pool.algorithm,
+    }
 
 
 class Pools(BalancerPart[Pool]):
@@ -57,5 +62,5 @@ class Pools(BalancerPart[Pool]):
             "name": desired.name,
             "description": marks.to_text(mark),
             "protocol": desired.protocol,
-            "lb_algorithm": "ROUND_ROBIN",
+            "lb_algorithm": desired.algorithm,
         }

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.service import Json
-from fleetform.clouds.openstack.data_sources import id_of
+from fleetform.clouds.openstack.data_sources import findable_id
 from fleetform.clouds.openstack.endpoints import SECURITY_GROUPS
 from fleetform.clouds.openstack.kinds.base import OpenStackKind, given
 from fleetform.clouds.shared import failed
@@ -86,6 +86,8 @@ def held_rules(view: View[Catalog], raw: Json, *, ours: bool) -> dict[Ingress, s
     """Return the ingress rules that we made, or those that others did, each with its id."""
     rules = {}
     for rule in raw["security_group_rules"]:
+        if rule.get("remote_address_group_id"):
+            continue  # We make none, and it has no CIDR although it is not open to all.
         if rule["direction"] == "ingress" and (rule.get("description") == _OUR_RULE) == ours:
             family, group = rule["ethertype"], rule["remote_group_id"]
             cidr = rule["remote_ip_prefix"] or _ANYWHERE[family]
@@ -120,7 +122,7 @@ def _exported_rules(export: Export[Catalog], group: SecurityGroup) -> Iterator[E
     for rule in sorted(group.rules, key=lambda rule: [str(part) for part in rule]):
         whence = rule.source if isinstance(rule.source, str) else f"{rule.source}/{rule.family}"
         key = "/".join(filter(None, (group.address.key, rule.protocol, rule.ports, whence)))
-        body = _rule_body(rule, Attr(group.address), partial(id_of, "security_group"))
+        body = _rule_body(rule, Attr(group.address), partial(findable_id, export, "security_group"))
         address = Address(group.address.node, "rule", key)
         yield ExportedResource(
             "openstack_networking_secgroup_rule_v2", address, body, held.get(rule, "")
@@ -142,7 +144,7 @@ class SecurityGroups(OpenStackKind[SecurityGroup]):
             address=mark.address,
             name=raw["name"],
             rules=frozenset(held_rules(view, raw, ours=True)),
-            egress=bool(_default_egress(raw)),
+            egress=bool(_given_rules(raw, mark, view.catalog)),
         )
         return Observed(
             resource=group,
@@ -161,10 +163,18 @@ class SecurityGroups(OpenStackKind[SecurityGroup]):
         if "name" in update.diffs:
             await self.put(found.id, {"name": desired.name})
         held = held_rules(self.run, found.raw, ours=True)
-        unwanted = _default_egress(found.raw) if "egress" in update.diffs else []
+        unwanted = (
+            _given_rules(found.raw, found.mark, self.run.catalog)
+            if "egress" in update.diffs
+            else []
+        )
         if "rules" in update.diffs:
             # New rules first, so that traffic which both allow is never cut.
             if added := sorted(desired.rules - held.keys(), key=str):
+                # A new group may come with the operator's rules, and Neutron takes no second.
+                for rule, id_ in held_rules(self.run, found.raw, ours=False).items():
+                    if rule in added:
+                        await self.service.delete(f"/security-group-rules/{id_}")
                 rules = [given(_rule_body(rule, found.id, self.run.id_of)) for rule in added]
                 await self.service.post("/security-group-rules", {"security_group_rules": rules})
             unwanted += [id_ for rule, id_ in held.items() if rule not in desired.rules]
@@ -179,9 +189,15 @@ def _ports(low: int | None, high: int | None) -> str:
     return str(low) if low == high else f"{low}-{high}"
 
 
-def _default_egress(raw: Json) -> list[str]:
+def _given_rules(raw: Json, mark: Mark, catalog: Catalog) -> list[str]:
+    """Return the rules that Neutron gave a group: open egress, and what its operator chose.
+
+    The operator's cannot be told from a colleague's, except while no port is in the group yet.
+    """
+    unused = mark.address.key.endswith("/members") and raw["id"] not in catalog.groups_in_use
     return [
         rule["id"]
         for rule in raw["security_group_rules"]
-        if rule["direction"] == "egress" and not (rule["protocol"] or rule["remote_ip_prefix"])
+        if unused
+        or (rule["direction"] == "egress" and not (rule["protocol"] or rule["remote_ip_prefix"]))
     ]

@@ -32,6 +32,8 @@ class ServerGroup(Resource):
 
     policy: str = replaces()
 
+    size: int = 0  # How many nodes the file puts in it.
+
     def usage(self) -> dict[str, int]:
         return {"server groups": 1}
 
@@ -112,6 +114,8 @@ class ServerGroups(OpenStackKind[ServerGroup]):
         yield from super().check(change, view)
         newest = view.catalog.nova_version
         assert isinstance(change.desired, ServerGroup)
+        what, size = f"servers in {change.address}", change.desired.size
+        yield from view.catalog.exceeding("maxServerGroupMembers", size, what, None)
         if change.desired.policy.startswith("soft") and newest < SOFT_POLICIES:
             cause = f"It needs Nova 2.{SOFT_POLICIES}, and this is 2.{newest}."
             yield Problem(f"This cloud has no {change.desired.policy}", cause, "Use a hard policy.")

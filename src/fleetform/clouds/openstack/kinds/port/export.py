@@ -6,6 +6,7 @@ from typing import Any
 
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.data_sources import (
+    findable_id,
     id_of,
     loans,
     network_id,
@@ -30,10 +31,14 @@ def _port(export: Export[Catalog], port: Port) -> Body:
 
     pinned = export.pin(port.address, "ips", held, [nic.network, asked])
     fixed = pinned or [[subnet_id(nic.network, *each), each[1]] for each in asked]
-    groups = [id_of("security_group", each) for each in sorted(port.security_groups, key=str)]
+    groups = [
+        findable_id(export, "security_group", each)
+        for each in sorted(port.security_groups, key=str)
+    ]
     profile = nic.binding and nic.binding.profile
     return {
         "network_id": network_id(nic.network, asked[0][0] if asked else None),
+        "mac_address": port.mac,
         "dns_name": nic.dns_name and nic.dns_name.lower(),
         "admin_state_up": not port.disabled,
         "port_security_enabled": nic.port_security,

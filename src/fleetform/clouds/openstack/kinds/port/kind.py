@@ -12,9 +12,10 @@ from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.endpoints import FLOATING_IPS, PORTS, SERVERS
 from fleetform.clouds.openstack.kinds.addressing import FixedIp, FixedIps, held_ips
-from fleetform.clouds.openstack.kinds.attachments import Attachments, is_shelved
+from fleetform.clouds.openstack.kinds.attachments import Attachments
 from fleetform.clouds.openstack.kinds.base import OpenStackKind, given
 from fleetform.clouds.openstack.kinds.loans import Associations
+from fleetform.clouds.openstack.kinds.port.checks import port_problems
 from fleetform.clouds.openstack.kinds.port.export import PORT_MAPPING
 from fleetform.clouds.openstack.kinds.port.resource import Port, address_claims, parse_port
 from fleetform.engine.calls import CloudError, Failure
@@ -24,19 +25,10 @@ from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import Mark
-from fleetform.model.plan import Action, Change
+from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
 from fleetform.model.resource import Observed
 
-# The fields that a cloud has only with an extension, and the settings behind them.
-_EXTENSIONS = {
-    "port_security": ("port_security", "port-security"),
-    "address_pairs": ("allowed_address_pairs", "allowed-address-pairs"),
-    "dhcp_options": ("extra_dhcp_options", "extra_dhcp_opt"),
-    "tags": ("tags", "standard-attr-tag"),
-    **dict.fromkeys(("vnic_type", "host", "profile"), ("binding", "binding")),
-}
-_PRIVILEGED = {"host": "binding.host_id", "profile": "binding.profile"}
 # One Neutron worker makes a whole bulk request, so a few go side by side.
 _BULK, _LANES = 20, 4
 
@@ -56,27 +48,8 @@ class Ports(OpenStackKind[Port]):
     @classmethod
     def check(cls, change: Change, view: Snapshot[Catalog]) -> Iterator[Problem]:
         yield from super().check(change, view)
-        desired, node = change.desired, view.nodes[change.address.node]
-        assert isinstance(desired, Port)
-        yield from desired.problems
-        index = [nic.key for nic in node.settings.nics].index(change.address.key)
-        for name, (setting, extension) in _EXTENSIONS.items():
-            if getattr(desired, name):
-                yield from view.catalog.lacking(
-                    extension, setting, node.locate("nics", index, setting)
-                )
-        changed = {diff.name for diff in change.diffs}
-        for name, setting in _PRIVILEGED.items():
-            if getattr(desired, name) and (change.action is not Action.UPDATE or name in changed):
-                yield from view.catalog.forbidding(setting, node.locate("nics", index, "binding"))
-        hot = getattr(node.settings.nics[index], "hotplug", False)
-        if hot and change.action is Action.REPLACE and is_shelved(view, node.key):
-            yield Problem(
-                f"{change.address} cannot be replaced while its server is shelved",
-                "Nova detaches nothing from a shelved server.",
-                "Set power_state: active, and apply that first.",
-                node.locate("nics", index),
-            )
+        assert isinstance(change.desired, Port)
+        yield from port_problems(view, change.desired, change)
 
     def __init__(self, run: Run[Client, Catalog]) -> None:
         super().__init__(run)
@@ -97,6 +70,8 @@ class Ports(OpenStackKind[Port]):
         if desired.ips:
             # A port that is made again, for a new MAC say, keeps its addresses.
             held = self._freed.get((desired.address, desired.network), FixedIps(()))
+            if self.run.catalog.is_guest_on(desired.network):
+                held = FixedIps(())  # Only the network's owner may ask for an address.
             if desired.ips.entries != (FixedIp(),):
                 body["fixed_ips"] = desired.ips.request(held)
             elif held.entries:  # Neutron chose them: one for each family, as a rule.
@@ -160,11 +135,9 @@ class Ports(OpenStackKind[Port]):
         first = next(iter(self.run.catalog.subnets_of[desired.network.id].raw), "")
         wanted = [each or {"subnet_id": first} for each in ips.request(held_ips(found.raw))]
         kept = {each.get("ip_address") for each in wanted}
-        moved = [
-            raw["id"]
-            for raw in await FLOATING_IPS.query(self.client, port_id=found.id)
-            if raw["fixed_ip_address"] not in kept
-        ]
+        has_floating = "floating_ip" not in self.run.catalog.absent
+        leading = await FLOATING_IPS.query(self.client, port_id=found.id) if has_floating else []
+        moved = [raw["id"] for raw in leading if raw["fixed_ip_address"] not in kept]
         async with floating.lock:
             try:
                 for id_ in moved:
@@ -195,7 +168,7 @@ class Ports(OpenStackKind[Port]):
             default = network.get("port_security_enabled", True)
             enabled = {"on": True, "off": False}.get(new["port_security"], default)
             body["port_security_enabled"] = enabled
-            if not enabled:
+            if not enabled and "security_group" not in self.run.catalog.absent:
                 body["security_groups"] = []
         if "address_pairs" in new:
             body["allowed_address_pairs"] = [

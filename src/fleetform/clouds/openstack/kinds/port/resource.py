@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 from fleetform.clouds import passthrough
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.service import Json
-from fleetform.clouds.openstack.kinds.addressing import FixedIps, held_ips, resolve_nic
+from fleetform.clouds.openstack.kinds.addressing import FixedIp, FixedIps, held_ips, resolve_nic
 from fleetform.clouds.openstack.kinds.loans import floating_claim, lent_to, to_borrow, was_allocated
 from fleetform.clouds.openstack.kinds.security_group import find_group, group_ref
 from fleetform.clouds.openstack.settings import settings_of
@@ -42,7 +42,7 @@ class Port(Resource):
     ips: FixedIps | None = updates(None, setting="nics", disrupts=True)
     # How many addresses the file asks for, if several, so that dropping one is noticed.
     ip_count: int = noted(0, "nics")
-    mac: str | None = replaces(None, setting="nics.mac", api="mac_address", terraform="mac_address")
+    mac: str | None = replaces(None, setting="nics.mac", api="mac_address")
     security_groups: frozenset[Ref] = updates(frozenset(), shared=True, setting="security_groups")
     port_security: str | None = updates(None, shared=True, setting="nics")  # on or off
     disabled: bool = updates(False, setting="nics")
@@ -67,6 +67,12 @@ class Port(Resource):
     @property
     def pinned(self) -> list[str]:
         return [entry.ip for entry in self.ips.entries if entry.ip] if self.ips else []
+
+    def awaits_address(self, catalog: Catalog) -> tuple[Address, ...]:
+        """Return its server, if the port gets an address only when that boots."""
+        left_to_neutron = self.ips == FixedIps((FixedIp(),))
+        routed = left_to_neutron and catalog.is_routed(self.network)
+        return (Address(self.address.node, "server"),) if routed else ()
 
     def claims(self) -> tuple[str, ...]:
         floating = [f"the floating IP {address}" for address in self.borrowed_ips]
@@ -139,7 +145,9 @@ def build_port(
         host=binding.host_id,
         profile=binding.profile or {},
         value_specs=nic.value_specs,
-        bare=nic.security_groups is not None and filtered,
+        bare=nic.security_groups is not None
+        and filtered
+        and "security_group" not in catalog.absent,
         problems=tuple(problems),
         **_borrowed(view, node, nic.key),
         **passthrough.from_settings(Port, nic, "nics"),

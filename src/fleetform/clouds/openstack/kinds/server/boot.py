@@ -40,11 +40,13 @@ def boot_request(run: Run[Client, Catalog], server: Server, mark: Mark) -> tuple
     files = [
         {"path": path, "contents": _base64(text)} for path, text in server.personalities.items()
     ]
+    # Given an empty list, Nova would guess a network.
+    ports = [{"port": id_} for id_ in boot_ports(run, server)]
     body = {
         "name": server.name,
         "flavorRef": server.flavor.id,
         "imageRef": server.image.id if server.image else "",
-        "networks": server.network_mode or [{"port": id_} for id_ in boot_ports(run, server)],
+        "networks": server.network_mode or ports or "none",
         "block_device_mapping_v2": disks or None,
         "availability_zone": server.zone_hints or server.zone,
         "key_name": server.key_pair.id if server.key_pair else None,

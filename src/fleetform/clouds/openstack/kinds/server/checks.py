@@ -1,13 +1,17 @@
 """What Nova would refuse. A replacement deletes first, so the plan must find these."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from fleetform.clouds.openstack.catalog import Catalog
+from fleetform.clouds.openstack.catalog import IF_ALLOWED, Catalog, image_gigabytes
+from fleetform.clouds.openstack.kinds.base import misnamed_hints
 from fleetform.clouds.openstack.kinds.server.boot import HYPERVISOR, NETWORK_MODE, TAGS
 from fleetform.clouds.openstack.kinds.server.resource import Server
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.engine.snapshot import View
+from fleetform.model import marks
 from fleetform.model.address import Lookup
+from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
 from fleetform.model.values import item_digest
 from fleetform.spec.node import Node
@@ -17,7 +21,7 @@ def unsupported(view: View[Catalog], server: Server) -> Iterator[Problem]:
     node, newest = view.nodes[server.address.node], view.catalog.nova_version
     for setting, value, version in (
         ("tags", server.tags, TAGS),
-        ("network_mode", server.network_mode, NETWORK_MODE),
+        ("network_mode", server.network_mode or not server.boot_ports, NETWORK_MODE),
         ("hypervisor_hostname", server.hypervisor, HYPERVISOR),
     ):
         if value and newest < version:
@@ -39,8 +43,45 @@ def unbootable(view: View[Catalog], server: Server) -> Iterator[Problem]:
     for setting, value in ("zone_hints", host), ("hypervisor_hostname", server.hypervisor):
         if value:
             yield from view.catalog.forbidding(setting, node.locate(setting))
+    yield from misnamed_hints(server.hints, "server", node, "scheduler_hints")
+    files, at = server.personalities.values(), node.locate("personalities")
+    yield from catalog.exceeding("maxPersonality", len(files), "personalities", at)
+    for size in (len(text.encode()) for text in files):
+        yield from catalog.exceeding("maxPersonalitySize", size, "bytes in a personality", at)
     yield from _unfit(view, server, node)
     yield from _unconnected(view, server, node)
+
+
+def too_much_metadata(view: View[Catalog], server: Server, change: Change) -> Iterator[Problem]:
+    kept = (diff.new for diff in change.diffs if diff.name == "metadata" and not change.removes)
+    if metadata := next(kept, server.metadata):
+        # A password's digest is slow to make, and only the number of keys matters here.
+        mark = view.owner.mark(replace(server, admin_pass=None))
+        count = len(metadata) + len(marks.to_tags(mark)) + bool(server.admin_pass)
+        at = view.nodes[server.address.node].locate("metadata")
+        yield from view.catalog.exceeding(
+            "maxServerMeta", count, "metadata items, with the mark's", at
+        )
+
+
+def unchangeable(view: View[Catalog], server: Server, change: Change) -> Iterator[Problem]:
+    assert change.found
+    node, raw = view.nodes[server.address.node], change.found.raw
+    if raw.get("locked"):
+        fix = f"Run `openstack server unlock {change.found.id}`, or undo the change."
+        yield Problem(
+            f"{server.address} is locked", "Nova lets nobody change it.", fix, node.locate()
+        )
+    old = view.catalog.flavors.raw.get(raw["flavor"].get("id"), raw["flavor"])
+    new = view.catalog.flavors.raw.get(server.flavor.id)
+    resizes = any(diff.name == "flavor" for diff in change.diffs)
+    if resizes and new and raw["image"] and new["disk"] < old.get("disk", 0):
+        yield Problem(
+            f"Flavor {server.flavor} has a smaller disk",
+            f"{node.key} has {old['disk']} GiB, and a resize cannot shrink that to {new['disk']}.",
+            f"Choose another flavor, or rebuild the node with `--replace {node.key}`.",
+            node.locate("flavor"),
+        )
 
 
 def _unfit(view: View[Catalog], server: Server, node: Node) -> Iterator[Problem]:
@@ -53,12 +94,16 @@ def _unfit(view: View[Catalog], server: Server, node: Node) -> Iterator[Problem]
     if image["status"] != "active" and not (root and root.resource.image == Lookup(image["id"])):
         cause, fix = f"Glance shows it as {image['status']}.", "Wait for it, or choose another."
         yield Problem(f"Image {name} is not active", cause, fix, node.locate("image"))
-    # A flavor with no disk takes the image's size.
-    disk = flavor["disk"] if server.image and flavor["disk"] else image["min_disk"]
-    if flavor["ram"] < image["min_ram"] or disk < image["min_disk"]:
+    if server.image and not flavor["disk"] and catalog.is_ordinary:
+        cause = "Nova lets members use such a flavor only with a volume to boot from."
+        fix = f"Add boot_volume, or choose another flavor. {IF_ALLOWED}"
+        yield Problem(f"Flavor {server.flavor} has no disk", cause, fix, node.locate("flavor"))
+    least = image_gigabytes(image)
+    disk = flavor["disk"] if server.image and flavor["disk"] else least
+    if flavor["ram"] < image["min_ram"] or disk < least:
         yield Problem(
             f"Flavor {server.flavor} is too small for image {name}",
-            f"The image needs {image['min_ram']} MiB of RAM and {image['min_disk']} GiB of disk.",
+            f"The image needs {image['min_ram']} MiB of RAM and {least} GiB of disk.",
             "Choose a larger flavor.",
             node.locate("flavor"),
         )

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from urllib.parse import quote
 
 from fleetform.clouds import passthrough
@@ -10,8 +11,10 @@ from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.endpoints import PORTS, SERVERS
+from fleetform.clouds.openstack.kinds.addressing import held_ips
 from fleetform.clouds.openstack.kinds.attachments import SHELVED, Attachments, attached_volumes
 from fleetform.clouds.openstack.kinds.base import OpenStackKind, node_docs
+from fleetform.clouds.openstack.kinds.port.kind import Ports
 from fleetform.clouds.openstack.kinds.server import boot, checks, power
 from fleetform.clouds.openstack.kinds.server.export import SERVER_MAPPING
 from fleetform.clouds.openstack.kinds.server.resource import Server, parse_server
@@ -26,6 +29,9 @@ from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Problem
 from fleetform.model.resource import Observed, State
+
+# Of the longest wait. That is five minutes by default, where Nova gives a guest one.
+_SHUTDOWN_SHARE = 1 / 6
 
 
 class Servers(OpenStackKind[Server]):
@@ -43,8 +49,18 @@ class Servers(OpenStackKind[Server]):
     def check(cls, change: Change, view: Snapshot[Catalog]) -> Iterator[Problem]:
         assert isinstance(change.desired, Server)
         yield from checks.unsupported(view, change.desired)
-        if change.action is not Action.UPDATE:
+        yield from checks.too_much_metadata(view, change.desired, change)
+        if change.action is Action.UPDATE:
+            yield from checks.unchangeable(view, change.desired, change)
+        else:
             yield from checks.unbootable(view, change.desired)
+
+    @classmethod
+    def check_removal(cls, change: Change, view: Snapshot[Catalog]) -> Iterator[Problem]:
+        if change.found and change.found.raw.get("locked"):
+            cause = f"The plan would {change.action} it ({change.reason})."
+            fix = f"Run `openstack server unlock {change.found.id}` first."
+            yield Problem(f"{change.address} is locked", cause, fix)
 
     def __init__(self, run: Run[Client, Catalog]) -> None:
         super().__init__(run)
@@ -58,6 +74,31 @@ class Servers(OpenStackKind[Server]):
         return reason
 
     async def create(self, desired: Server, mark: Mark) -> str:
+        id_ = await self._boot(desired, mark)
+        if self._unaddressed(desired):
+            await self.settled(id_)
+            await self._read_addresses(desired)
+        return id_
+
+    async def search(self, address: Address) -> Observed[Server] | None:
+        """After a lost reply too, the ports must be read again."""
+        if (found := await super().search(address)) and self._unaddressed(found.resource):
+            found = await self.settled(found.id)
+            await self._read_addresses(found.resource)
+        return found
+
+    def _unaddressed(self, server: Server) -> list[str]:
+        """Return the node's ports on a routed network that had no address when last read."""
+        ports = self.run.listing.of_node("port", server.address.node)
+        return [id_ for id_, raw in ports.items() if held_ips(raw).deferred]
+
+    async def _read_addresses(self, server: Server) -> None:
+        for id_ in self._unaddressed(server):
+            port = await self.run.get(Ports).current(id_)
+            if port and self.run.live.get(port.address, port).id == id_:
+                self.run.set_live(port.address, port)
+
+    async def _boot(self, desired: Server, mark: Mark) -> str:
         body, version = boot.boot_request(self.run, desired, mark)
         ports = boot.boot_ports(self.run, desired)
         for port in ports:
@@ -112,6 +153,7 @@ class Servers(OpenStackKind[Server]):
             )
         if "ports" in diffs:
             await self._change_ports(desired, found)
+            await self._read_addresses(desired)
         if "ports" in diffs or "dns_names" in diffs:
             await self._name_ports(update)
         if "volumes" in diffs:
@@ -133,14 +175,10 @@ class Servers(OpenStackKind[Server]):
     async def delete(self, found: Observed[Server]) -> None:
         notes, path = self._deletion_notes(found), f"/servers/{found.id}"
         if found.state is State.READY and found.resource.power_state != SHELVED:
-            # The file systems on volumes that outlive the server must be closed.
-            keeps_data = attached_volumes(found.raw).keys() - self.run.deletions.keys()
-            if ("stop_first" in notes or keeps_data) and (now := await self.current(found.id)):
-                now = await self.settled(now.id) if now.state is State.BUSY else now
-                if now.status == "ACTIVE":
-                    await power.set_power(self, now, "shutoff")
-            for port in found.resource.ports if "detach_first" in notes else ():
-                await self.attachments.detach_port(found.id, self.run.id_of(port))
+            # On a host that is down this never ends, whereas deleting works.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self.timing.wait * _SHUTDOWN_SHARE):
+                    await self._wind_down(found, notes)
         if found.state is not State.GOING:
             await self.attachments.spare(found)
         if "force_delete" in notes:
@@ -150,6 +188,16 @@ class Servers(OpenStackKind[Server]):
             await self.service.delete(path)
         await self.gone(found.id)
         self.attachments.deleted_servers.add(found.id)
+
+    async def _wind_down(self, found: Observed[Server], notes: Collection[str]) -> None:
+        # The file systems on volumes that outlive the server must be closed.
+        keeps_data = attached_volumes(found.raw).keys() - self.run.deletions.keys()
+        if ("stop_first" in notes or keeps_data) and (now := await self.current(found.id)):
+            now = await self.settled(now.id) if now.state is State.BUSY else now
+            if now.status == "ACTIVE":
+                await power.set_power(self, now, "shutoff")
+        for port in found.resource.ports if "detach_first" in notes else ():
+            await self.attachments.detach_port(found.id, self.run.id_of(port))
 
     async def _change_ports(self, desired: Server, found: Observed[Server]) -> None:
         for address, port in node_docs(self.run, "port", desired.address.node):

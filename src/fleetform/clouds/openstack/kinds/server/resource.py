@@ -193,7 +193,9 @@ def parse_server(view: View[Catalog], raw: Json, mark: Mark) -> Observed[Server]
         name=raw["name"],
         zone=raw.get("OS-EXT-AZ:availability_zone") or mark.notes.get("home"),
         flavor=named,
-        image=catalog.images.by_id(raw["image"]["id"]) if raw["image"] else None,
+        image=catalog.images.by_id(raw["image"]["id"])
+        if raw["image"] and not catalog.images.outage
+        else None,
         boot_volume=root if "boot_volume" in mark.notes else None,
         ports=frozenset(plugged),
         dns_names={key: name for key, port in plugged.items() if (name := port.get("dns_name"))},

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from fleetform.clouds.openstack.catalog import Catalog
+from fleetform.clouds.openstack.catalog import Catalog, image_gigabytes
 from fleetform.clouds.openstack.kinds.attachments import is_shelved
+from fleetform.clouds.openstack.kinds.base import misnamed_hints
 from fleetform.clouds.openstack.kinds.volume.resource import Volume, path_of
 from fleetform.engine.snapshot import View
 from fleetform.model.plan import Change
@@ -22,12 +23,12 @@ def unmakeable(view: View[Catalog], volume: Volume) -> Iterator[Problem]:
             "Restore the backup yourself, and name the result in source_volume.",
             node.locate(*path, "backup"),
         )
+    yield from misnamed_hints(volume.hints, "volume", node, *path, "scheduler_hints")
     if volume.zone and catalog.volume_zones.raw:
         zone = catalog.volume_zones.find(volume.zone, node, *path, "zone")
         yield from filter(None, [zone.problem])
     image = catalog.images.raw.get(volume.image.id, {}) if volume.image else {}
-    unpacked = -(-(image.get("virtual_size") or image.get("size") or 0) // 2**30)
-    least = max(volume.expected_size, image.get("min_disk") or 0, unpacked)
+    least = max(volume.expected_size, image_gigabytes(image))
     if volume.size and volume.size < least:
         cause, fix = f"Its source needs {least} GiB.", f"Set size to {least} or more."
         yield Problem("The volume is too small", cause, fix, node.locate(*path, "size"))

@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 
 from fleetform.clouds.openstack.catalog import Catalog
-from fleetform.clouds.openstack.data_sources import foreign_keys, hints_block, id_of, sourceless
+from fleetform.clouds.openstack.data_sources import (
+    findable_id,
+    foreign_keys,
+    hints_block,
+    id_of,
+    sourceless,
+)
 from fleetform.clouds.openstack.kinds.volume.resource import Volume
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.terraform import Body, Data, Export, TerraformMapping
@@ -38,7 +44,7 @@ def _volume(export: Export[Catalog], volume: Volume) -> Body:
         "availability_zone": wanted.zone
         or export.pin(address, "zone", lambda found: found.resource.zone, node.zone)
         or volume.zone,
-        "image_id": None if gone else id_of("image", volume.image),
+        "image_id": None if gone else findable_id(export, "image", volume.image),
         "snapshot_id": None if gone else id_of("snapshot", volume.snapshot),
         "source_vol_id": None if gone else id_of("volume", volume.source_volume),
         "backup_id": None if gone else sourceless(export, address, "backup", volume.backup),

@@ -121,6 +121,8 @@ class Volumes(OpenStackKind[Volume]):
         for attachment in raw["attachments"] if raw else ():
             if attachment["server_id"] in self.run.listing.marks("server"):
                 await self.run.get(Attachments).detach_volume(attachment["server_id"], found.id)
+            else:
+                await self.run.get(Attachments).purge(attachment["server_id"])
         if raw and raw["status"] != "deleting":
             try:
                 await self.service.delete(f"/volumes/{found.id}")
@@ -128,7 +130,14 @@ class Volumes(OpenStackKind[Volume]):
                 # A request that was sent again finds the first one at work.
                 if (raw := await self.fetch_one(found.id)) and raw["status"] != "deleting":
                     raise
-        await self.gone(found.id)
+        left = await self.docs.watch(
+            VOLUMES, found.id, lambda raw: not raw or raw["status"] != "deleting", "go"
+        )
+        if left:
+            raise CloudError(
+                f"Cinder could not delete it, and it is now {left['status']}",
+                fix="Its storage may still be in use, as by a copy. Ask the cloud's operator.",
+            )
 
     async def _act(self, id_: str, action: Json) -> Observed[Volume]:
         await self.service.post(f"/volumes/{id_}/action", action, version=checks.ONLINE_EXTEND)

@@ -58,11 +58,14 @@ class Volume(Disk):
     )
     hints: Json = replaces({}, remembered="digest", setting="volumes.scheduler_hints")
     expected_size: int = 0  # That of the source.
+    type_name: str = ""  # Even where the file gives an id. Quotas go by it.
     online_resize: bool = True
     retype_policy: str | None = None
 
     def usage(self) -> dict[str, int]:
-        return {"volumes": 1, "gigabytes": self.size or self.expected_size}
+        used = {"volumes": 1, "gigabytes": self.size or self.expected_size}
+        of_type = {f"{name} of type {self.type_name}": amount for name, amount in used.items()}
+        return used | of_type if self.type_name else used
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,8 +114,11 @@ def parse_volume(view: View[Catalog], raw: Json, mark: Mark) -> Observed[Volume]
         name=raw["name"] or "",
         size=raw["size"],
         type=catalog.volume_types.by_name(raw.get("volume_type") or ""),
+        type_name=raw.get("volume_type") or "",
         zone=raw["availability_zone"],
-        image=catalog.images.by_id(image) if image and "image" in mark.notes else None,
+        image=catalog.images.by_id(image)
+        if image and "image" in mark.notes and not catalog.images.outage
+        else None,
         snapshot=catalog.snapshots.by_id(snapshot) if snapshot else None,
         source_volume=catalog.volumes.by_id(original) if original else None,
         description=marks.from_text(raw["description"])[1],
@@ -160,6 +166,7 @@ def _fields(
     return fields | {
         "address": address,
         "size": wanted.size,
+        "type_name": str(catalog.volume_types.by_id(fields["type"].id)) if wanted.type else "",
         "zone": wanted.zone or _implied_zone(view, node, wanted, address),
         "description": wanted.description or "",
         "metadata": wanted.metadata,
