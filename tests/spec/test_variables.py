@@ -83,6 +83,8 @@ def test_braces_stay_where_they_may_be_meant(files, monkeypatch):
     assert {node.rollout.before, node.rollout.ready, volume.description, volume.metadata["a"]} == {
         text
     }
+    checks = files.node(f"rollout: {{ready: ['{text}', {{ssh: '{text}'}}]}}").rollout.ready
+    assert [checks[0], checks[1].ssh] == [text, text]
     assert given.nics[0].value_specs == {"a": {"b": [text]}}
 
 

@@ -39,10 +39,8 @@ def basics(fleet: Fleet, node: Node) -> dict[str, Any]:
 def machine_basics(node: Node) -> dict[str, Any]:
     """Return the fields of a Machine."""
     settings = node.settings
-    ignored = frozenset(settings.ignore_changes or ())
-    user_data = {"user_data", "user_data_template", "ssh_keys"}
     return {
-        "ignored": ignored | {"user_data"} if ignored & user_data else ignored,
+        "ignored": frozenset(settings.ignore_changes),
         "name": node.name,
         "zone": node.zone,
         "group": node.group or "",
@@ -50,7 +48,26 @@ def machine_basics(node: Node) -> dict[str, Any]:
         "protect": bool(settings.protect),
         "render_user_data": node.user_data,
         "reads_peers": node.reads_peers,
+        "user_data_parts": node.user_data_parts,
     }
+
+
+def nic_basics(view: View[Any], node: Node) -> dict[str, Any]:
+    """Return `basics` for a NIC, whose security groups `held_groups` holds back one by one."""
+    fields = basics(view.fleet, node)
+    return fields | {"ignored": fields["ignored"] - {"security_groups"}}
+
+
+def held_groups(view: View[Any], node: Node, index: int, nic: Address) -> frozenset[Lookup] | None:
+    """Return the existing groups that a NIC was put in, if `ignore_changes` holds those back.
+
+    The fleet's own groups are on the same list, and they follow `allow`.
+    """
+    setting = "nics" if node.nic_names_own_groups(index) else "security_groups"
+    if setting not in node.settings.ignore_changes or not (found := view.live.get(nic)):
+        return None
+    added = view.owner.own_items(found, "security_groups")
+    return frozenset(group for group in added if isinstance(group, Lookup))
 
 
 def failed(text: str, summary: str, cause: str, fix: str, at: Location) -> Lookup:

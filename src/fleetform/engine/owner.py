@@ -7,7 +7,7 @@ from typing import Any
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Diff
-from fleetform.model.resource import FieldRule, Observed, Resource, parts, rules
+from fleetform.model.resource import FieldRule, Machine, Observed, Resource, parts, rules
 from fleetform.model.values import (
     ITEM_DIGEST,
     describe,
@@ -21,6 +21,8 @@ from fleetform.spec.secrets import Secrets
 _SET = "yes"
 # The note that lists which values came from a secret, for when the file no longer says so.
 SECRETS = "secrets"
+# The note that tells apart the settings which went into a server's user data.
+USER_DATA_PARTS = "user_data_parts"
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,11 @@ class Owner:
         for name, rule in rules(type(desired)).items():
             if not (rule.remembered or rule.shared):
                 continue
-            if found and rule.is_ignored(desired.ignored):
+            if found and self._is_held(rule, desired, found):
                 notes[name] = found.mark.notes.get(name, "")
             else:
                 notes[name] = self._note(getattr(desired, name), rule)
+        notes[USER_DATA_PARTS] = self._parts_note(desired, found)
         notes[SECRETS] = self._secrets_note(desired, found)
         return self.bare_mark(desired.address, **notes)
 
@@ -55,7 +58,8 @@ class Owner:
         """Return the mark for the time of an update: it lists both old and new items as ours."""
         notes = dict(found.mark.notes)
         for name, note in self.mark(desired, found).notes.items():
-            if name == SECRETS or rules(type(desired))[name].shared:
+            rule = rules(type(desired)).get(name)
+            if name == SECRETS or (rule and rule.shared):
                 notes[name] = "".join(sorted(_items(note) | _items(notes.get(name, ""))))
         return replace(found.mark, notes=notes)
 
@@ -70,7 +74,7 @@ class Owner:
                 if rule.shared:
                     new = self._merge(new, old, found.mark.notes.get(name, ""))
                 diffs.append(Diff(name, rule, Remade(tuple(gone)), new))
-            elif rule.is_ignored(desired.ignored):
+            elif self._is_held(rule, desired, found):
                 continue
             elif rule.remembered:
                 note = found.mark.notes.get(name, "")
@@ -94,6 +98,26 @@ class Owner:
         """Return the values in the cloud that were secrets when they were written."""
         noted = _items(found.mark.notes.get(SECRETS, ""))
         return [text for text in _texts(found.resource) if item_digest(text, self.salt) in noted]
+
+    def _is_held(self, rule: FieldRule, desired: Resource, found: Observed[Resource]) -> bool:
+        """Whether `ignore_changes` holds a field back. User data is made of several settings."""
+        if not (rule.setting == "user_data" and isinstance(desired, Machine)):
+            return rule.is_ignored(desired.ignored)
+        if not desired.ignores_user_data:
+            return False
+        # Without the note, which of them has changed is unknown, and the server is spared.
+        had = _items(found.mark.notes.get(USER_DATA_PARTS, ""))
+        followed = (part for part in desired.user_data_parts if part[0] not in desired.ignored)
+        return not had or all(item_digest(part, self.salt) in had for part in followed)
+
+    def _parts_note(self, desired: Resource, found: Observed[Resource] | None) -> str:
+        """A server keeps the note that it was made with, as it keeps its user data."""
+        if found or not isinstance(desired, Machine):
+            return found.mark.notes.get(USER_DATA_PARTS, "") if found else ""
+        given = desired.user_data_parts
+        if not (desired.ignores_user_data or any(identity for _, identity in given)):
+            return ""
+        return "".join(item_digest(part, self.salt) for part in given)
 
     def _secrets_note(self, desired: Resource, found: Observed[Resource] | None) -> str:
         """This note changes only along with a field, so it is never a change of its own."""

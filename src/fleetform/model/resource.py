@@ -89,7 +89,7 @@ class Resource:
     # Missing from an adopted node, which does without it until its server is next built.
     deferred: bool = False
     # The zone that the node was dealt, for when its server is not there to say.
-    home: str = noted()
+    home: str = noted(setting="zone")
 
     def loss(self) -> str:
         """Return the data that deleting this resource destroys, in words."""
@@ -139,6 +139,13 @@ class Machine(Protectable):
     )
     # Its user data reads those, so it boots once all that is `shown_to_peers` exists.
     reads_peers: bool = False
+    # Each setting that goes into its user data, with a text that changes when that setting does.
+    user_data_parts: tuple[tuple[str, str], ...] = field(default=(), compare=False, repr=False)
+
+    @property
+    def ignores_user_data(self) -> bool:
+        """Whether `ignore_changes` names a setting that goes into its user data."""
+        return any(setting in self.ignored for setting, _ in self.user_data_parts)
 
     def loss(self) -> str:
         return "its root disk"

@@ -1,12 +1,13 @@
 """From files to a checked fleet."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fleetform.model.problems import FleetError, Location, Problem, suggest
+from fleetform.model.problems import FleetError, Location, Problem, some_of, suggest
 from fleetform.spec.balancers import balancer_problems
 from fleetform.spec.dialect import Dialect
 from fleetform.spec.fleet import Fleet
@@ -103,7 +104,23 @@ def _build(
     _check_region(fleet, nodes, dialect.zone_outside_region, report)
     _check_user_data(fleet, nodes, report)
     _check_balancers(fleet, nodes, report)
-    return fleet
+    return replace(fleet, notes=(*fleet.notes, *_misnamed_ignores(nodes)))
+
+
+def _misnamed_ignores(nodes: Mapping[str, Node]) -> Iterator[str]:
+    spellings = "user_data", "user_data_template"
+    for named, given in spellings, spellings[::-1]:
+        keys = [
+            key
+            for key, node in nodes.items()
+            if getattr(node.settings, given)
+            and {named, given}.intersection(node.settings.ignore_changes) == {named}
+        ]
+        if keys:
+            yield (
+                f"{some_of(keys, 5)}: ignore_changes names {named}, but the file gives {given}. "
+                f"Name {given} to hold back its edits."
+            )
 
 
 def _empty_variables(report: Report) -> tuple[str, ...]:

@@ -61,6 +61,24 @@ class Node:
             sort_keys=True,
         )
 
+    @property
+    def user_data_parts(self) -> tuple[tuple[str, str], ...]:
+        """Each setting that goes into the user data, with the identity of its share."""
+        unset: dict[str, Any] = {"user_data": None, "user_data_template": None, "ssh_keys": {}}
+        parts = []
+        for name in unset if self.settings.keys_in_user_data else unset.keys() - {"ssh_keys"}:
+            identity = None
+            if value := getattr(self.settings, name):
+                alone = self.settings.model_copy(update={**unset, name: value})
+                identity = replace(self, settings=alone).user_data_identity
+            parts.append((name, identity or ""))
+        return tuple(sorted(parts))
+
+    def nic_names_own_groups(self, index: int) -> bool:
+        """Whether a NIC's security groups were typed under `nics`, and are not the node's."""
+        own = self.source.get("nics").items[index].get("security_groups")
+        return own.value is not None and own.at != self.source.get("security_groups").at
+
     def user_data(self, peers: Peers) -> str | None:
         """Return the text that the server boots with. `peers` is called only if it is needed."""
         report = Report(self.secrets)

@@ -18,8 +18,8 @@ from fleetform.spec.settings.layout import Group, Head
 from fleetform.spec.templates import compiled, is_template, reached
 from fleetform.spec.tree import Item
 
-# Templates that are rendered later, for each node, although they do not take just any text.
-_FOR_EACH_NODE = frozenset({"dns_name"})
+# Left as typed although they are Words: one is rendered for each node, and one is a command.
+_LEFT_ALONE = frozenset({"dns_name", "ssh"})
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def _value_of(annotation: Any, key: str) -> Any:
         return _entry_of(annotation)
     if key == "nodes" and Group in models:
         return dict[str, annotation]
-    for model in models if key not in _FOR_EACH_NODE else ():
+    for model in models if key not in _LEFT_ALONE else ():
         for name, field in model.model_fields.items():
             if key == (field.alias or name):
                 return field.rebuild_annotation()

@@ -11,6 +11,7 @@ from fleetform.clouds.aws.build.sites import Site
 from fleetform.clouds.aws.catalog import AwsSnapshot, ref
 from fleetform.clouds.aws.kinds.security_group import GUARD_PREFIX, Permit, SecurityGroup, span
 from fleetform.clouds.aws.settings import settings_of
+from fleetform.clouds.shared import held_groups
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.spec.node import Node
 from fleetform.topology.firewall import RuleSet, must_leave
@@ -59,6 +60,9 @@ class Access:
         inherited = nic.security_groups in (None, settings.security_groups)
         path = ("security_groups",) if inherited else ("nics", index, "security_groups")
         ours = self._joined[node.key, vpc]
+        held = held_groups(self._snapshot, node, index, Address(node.key, "nic", nic.key))
+        if held is not None and (held or ours):
+            return frozenset({*ours, *held})
         # An interface cannot be without a group.
         if names is None or not (names or ours):
             names = ("default",)

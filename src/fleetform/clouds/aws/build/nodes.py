@@ -15,7 +15,7 @@ from fleetform.clouds.aws.kinds.server.launch import root_of
 from fleetform.clouds.aws.kinds.volume import Volume
 from fleetform.clouds.aws.settings import Volume as VolumeSettings
 from fleetform.clouds.aws.settings import settings_of
-from fleetform.clouds.shared import basics, failed, machine_basics
+from fleetform.clouds.shared import basics, failed, machine_basics, nic_basics
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import Problem
 from fleetform.model.resource import Resource
@@ -37,6 +37,10 @@ class NodeBuilder:
 
     def network(self, access: Access) -> Iterator[Resource]:
         for index, nic in enumerate(self.settings.nics):
+            fields = nic_basics(self.snapshot, self.node)
+            found = self.snapshot.live.get(self.at("nic", nic.key))
+            if found and self.site.zone not in ("", found.raw["AvailabilityZone"]):
+                fields["ignored"] -= {"nics"}  # An interface has to follow its node's zone.
             yield Nic(
                 address=self.at("nic", nic.key),
                 subnet=self.site.subnets[nic.key],
@@ -46,7 +50,7 @@ class NodeBuilder:
                 security_groups=access.groups_of(self.node, index),
                 hotplug=nic.hotplug,
                 **passthrough.from_settings(Nic, nic, "nics"),
-                **self.basics,
+                **fields,
             )
         if (public := self.settings.floating_ip) and not public.ephemeral:
             at = self.node.locate("floating_ip")

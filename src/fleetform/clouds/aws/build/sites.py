@@ -18,7 +18,8 @@ class Site:
 
 def site_of(snapshot: AwsSnapshot, node: Node) -> Site:
     zone, subnets = node.zone or _zone(snapshot, node), {}
-    if snapshot.topology.keeps(node, "zone"):
+    keeps = snapshot.topology.keeps
+    if keeps(node, "zone") or (keeps(node, "nics") and not node.zone):
         # Or its interfaces would move, and take it along.
         zone = snapshot.live[Address(node.key, "server")].resource.zone
     for index, nic in enumerate(settings_of(node).nics):

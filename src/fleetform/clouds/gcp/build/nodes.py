@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from ipaddress import ip_address, ip_network
-from typing import Any
 
 from fleetform.clouds import passthrough
 from fleetform.clouds.gcp.build.firewall import FirewallBuilder
@@ -54,12 +53,8 @@ class NodeBuilder:
     def server(self, firewall: FirewallBuilder) -> Server:
         node, settings, boot = self.node, self.settings, self.settings.boot_volume
         account = settings.service_account
-        fields: dict[str, Any] = machine_basics(node)
-        if "user_data_template" not in settings.ignore_changes:
-            # Keys are metadata of their own here, so ignoring them says nothing of user data.
-            fields["ignored"] = self.basics["ignored"]
         return Server(
-            **fields,
+            **machine_basics(node),
             **passthrough.from_settings(Server, settings),
             address=Address(node.key, "server"),
             flavor=self._in_zone("flavor", settings.flavor, "flavor"),

@@ -70,7 +70,7 @@ def _differs(export: AwsExport, found: Observed[Instance]) -> Iterator[str]:
     wanted = export.desired[found.address]
     # Its peers may have changed since it booted, or other software launched it.
     adopted = not re.fullmatch("[a-z2-7]{40}", found.raw.get("ClientToken", ""))
-    if adopted or export.node(wanted).reads_peers or "user_data" in wanted.ignored:
+    if adopted or export.node(wanted).reads_peers or wanted.ignores_user_data:
         yield "user_data"
     if wanted.ephemeral_ip and not found.raw.get("PublicIpAddress"):
         yield "associate_public_ip_address"

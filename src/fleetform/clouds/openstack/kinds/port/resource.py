@@ -11,7 +11,7 @@ from fleetform.clouds.openstack.kinds.loans import floating_claim, lent_to, to_b
 from fleetform.clouds.openstack.kinds.security_group import find_group, group_ref
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.openstack.settings_nic import Binding, Nic
-from fleetform.clouds.shared import basics, failed
+from fleetform.clouds.shared import failed, held_groups, nic_basics
 from fleetform.engine.snapshot import View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
@@ -37,7 +37,7 @@ class Port(Resource):
 
     setting: ClassVar[str] = "nics"
 
-    name: str = updates(setting="nics", terraform="name")
+    name: str = updates(setting="name", terraform="name")
     network: Lookup = replaces(setting="nics")
     ips: FixedIps | None = updates(None, setting="nics", disrupts=True)
     # How many addresses the file asks for, if several, so that dropping one is noticed.
@@ -112,9 +112,13 @@ def build_port(
             find_group(view, name, node, "nics", index, "security_groups")
             for name in nic.security_groups or ()
         ]
+        held = held_groups(view, node, index, address)
+        # `default` comes and goes with the node's rules, unless the file names groups.
+        if held is not None and (nic.security_groups is not None or held - catalog.default_groups):
+            named = list(held)
         problems += [group.problem for group in named if group.problem]
         groups = own_groups | frozenset(named)
-        if nic.security_groups is None and not has_rules:
+        if nic.security_groups is None and not has_rules and not named:
             groups |= catalog.default_groups
     elif not filtered and (nic.security_groups or nic.allowed_address_pairs):
         what = "security_groups" if nic.security_groups else "allowed_address_pairs"
@@ -123,6 +127,10 @@ def build_port(
         problem = Problem(f"Unusable {what}", cause, fix, node.locate("nics", index, what))
         groups = frozenset({Lookup("", what, problem)})  # So that an existing port differs too.
     binding, own_mac = nic.binding or Binding(), nic.mac or (live.mac if live else None)
+    fields = nic_basics(view, node)
+    if nic.name is not None:  # Then its name is part of `nics`, and does not follow the node's.
+        fields["ignored"] -= {"name"}
+        fields["ignored"] |= {"name"} if "nics" in fields["ignored"] else set()
     return Port(
         address=address,
         name=f"{node.name}-{nic.key}" if nic.name is None else nic.name,
@@ -151,7 +159,7 @@ def build_port(
         problems=tuple(problems),
         **_borrowed(view, node, nic.key),
         **passthrough.from_settings(Port, nic, "nics"),
-        **basics(view.fleet, node),
+        **fields,
     )
 
 

@@ -94,9 +94,10 @@ def build_server(
     scheduling, fields = _scheduling(hints(settings.scheduler_hints)), machine_basics(node)
     if name := scheduling.pop("group", None):
         group = catalog.server_groups.find(name, node, "scheduler_hints", "group")
-        if "scheduler_hints" in fields["ignored"]:
-            fields["ignored"] |= {"server_group"}
     live = view.live.get(Address(node.key, "server"))
+    was_hinted = live and "server_group" in live.mark.notes and not joined_by(live.mark)
+    if "scheduler_hints" in fields["ignored"] and (name or (was_hinted and not group)):
+        fields["ignored"] |= {"server_group"}  # That field also holds the group of a hint.
     if (
         live
         and "boot_volume" in fields["ignored"]

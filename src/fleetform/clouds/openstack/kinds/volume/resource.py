@@ -150,7 +150,7 @@ def _fields(
     catalog, path = view.catalog, path_of(address)
     fields = basics(view.fleet, node)
     if path[0] in fields["ignored"]:
-        fields["ignored"] |= {"volumes", "zone"}
+        fields["ignored"] |= {"volumes", "zone"} if wanted.zone else {"volumes"}
     else:
         fields["ignored"] -= {"volumes"}
     fields |= passthrough.from_settings(Volume, wanted, "volumes")
