@@ -4,6 +4,7 @@ Every request of the driver, and every reply, is also checked against the discov
 """
 
 from collections import Counter
+from dataclasses import replace
 from typing import ClassVar
 
 from fleetform.sandbox.gcp.stock import STOCK
@@ -45,6 +46,12 @@ class Backend(base.Backend):
 
     def __enter__(self):
         super().__enter__()
+        conditions = self.sandbox.app.cloud.conditions
+        conditions.throttle_time /= 60
+        conditions.health_time /= 60
+        conditions.drain_time /= 60
+        if conditions.throttle_time or conditions.capacity_refusals:
+            self.timing = replace(self.timing, retry=10)
         self.judge = Judge(self.sandbox)
         self.google = Google(self.sandbox.url)
         stock = self.sandbox.app.stock

@@ -9,11 +9,14 @@ from typing import Any
 from urllib.parse import unquote
 
 from fleetform.sandbox import HttpError, Request, Response, Settings, Store
-from fleetform.sandbox.gcp import api, stock
+from fleetform.sandbox.gcp import api, permissions, stock
 from fleetform.sandbox.gcp.state import Compute
+from fleetform.sandbox.gcp.variants import VARIANTS, conditions_of
+
+__all__ = ["VARIANTS", "App"]
 
 ROOT = "/compute/v1/"
-# Always accepted, for clients that take a ready-made token.
+# Always accepted, for clients that take a ready-made token. It is never throttled or denied.
 FIXED_TOKEN = "sandbox"
 REASONS = {401: "authError", 429: "rateLimitExceeded", 500: "backendError", 503: "backendError"}
 
@@ -21,7 +24,9 @@ REASONS = {401: "authError", 429: "rateLimitExceeded", 500: "backendError", 503:
 class App:
     def __init__(self, store: Store, settings: Settings, url: str) -> None:
         self.cloud = Compute(store, settings, api.KINDS)
+        self.cloud.conditions = conditions_of(settings.variant)
         self._url = url
+        self._throttled_since = 0.0
         self._folder: Path | None = None
         stock.basics(self.cloud, stock.PROJECT)
 
@@ -30,9 +35,21 @@ class App:
             return self._issue_token()
         if not request.path.startswith(ROOT):
             raise HttpError(404, f"The sandbox does not offer {request.path}.", "notFound")
-        self._check_token(request.headers.get("authorization", "").removeprefix("Bearer "))
+        token = request.headers.get("authorization", "").removeprefix("Bearer ")
+        self._check_token(token)
         path = unquote(request.path.removeprefix(ROOT))
+        if token != FIXED_TOKEN:
+            self._check_rate(request)
+            permissions.check(self.cloud, request, path)
         return Response(200, api.answer(self.cloud, request, path))
+
+    def _check_rate(self, request: Request) -> None:
+        seconds = self.cloud.conditions.throttle_time
+        inserts = request.method == "POST" and request.path.endswith("/instances")
+        if seconds and inserts and not self._throttled_since:
+            self._throttled_since = time.time()
+        if time.time() < self._throttled_since + seconds:
+            raise HttpError(403, "Rate Limit Exceeded", "rateLimitExceeded")
 
     def _issue_token(self) -> Response:
         # The client is promised an hour, so that a short lifetime ends in a 401, as revoking does.

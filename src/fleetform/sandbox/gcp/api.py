@@ -16,7 +16,6 @@ from fleetform.sandbox.gcp import (
 )
 from fleetform.sandbox.gcp.operations import Outcome
 from fleetform.sandbox.gcp.rules import (
-    OperationError,
     check_fingerprint,
     check_labels,
     in_use,
@@ -40,6 +39,7 @@ CATALOG: dict[str, Callable[[Compute, str], list[Doc]]] = {
     "zones": catalog.zones,
     "machineTypes": catalog.machine_types,
     "diskTypes": catalog.disk_types,
+    "acceleratorTypes": catalog.accelerator_types,
 }
 
 
@@ -68,7 +68,7 @@ def _read_catalog(cloud: Compute, request: Request, path: str) -> Doc | None:
     if family := re.fullmatch(r"(projects/[^/]+)/global/images/family/([^/]+)", path):
         return cloud.show(catalog.newest_in_family(cloud, family[1], family[2]))
     parts = re.fullmatch(r"(projects/[^/]+)/(regions|zones)(?:/([^/]+))?", path) or re.fullmatch(
-        r"(projects/[^/]+/zones/[^/]+)/(machineTypes|diskTypes)(?:/([^/]+))?", path
+        r"(projects/[^/]+/zones/[^/]+)/(machineTypes|diskTypes|acceleratorTypes)(?:/([^/]+))?", path
     )
     if not parts:
         return None
@@ -112,8 +112,10 @@ def _call(
             return run("insert", lambda: _insert(cloud, scope, collection, _body(request)))
         case "DELETE", True, None if collection != "operations":
             return run("delete", lambda: _delete(cloud, cloud.need(path)))
-        case "PATCH" | "PUT", True, None if kind.patchable:
-            return run("patch", lambda: _act(cloud, cloud.need(path), _patch, request))
+        case "PATCH" | "PUT", True, None if kind.patchable or kind.update:
+            return run(
+                "patch", lambda: _act(cloud, cloud.need(path), kind.update or _patch, request)
+            )
         case "POST", True, _ if method in actions:
             return run(method, lambda: _act(cloud, cloud.need(path), actions[method], request))
     return None
@@ -145,10 +147,8 @@ def _insert(cloud: Compute, scope: str, collection: str, body: Doc) -> Outcome:
     cloud.save(doc | {"_busy": "insert"})
     if collection == "instances":
         outcome.seconds = cloud.settings.boot_time
-        if doc["name"] in cloud.settings.failing_boots:
-            message = f"The zone '{name_of(scope)}' does not have enough resources available."
-            outcome.failure = OperationError("ZONE_RESOURCE_POOL_EXHAUSTED", message, 503)
-            outcome.removed = True
+        outcome.failure = instances.shortage(cloud, doc, booting=True)
+        outcome.removed = outcome.failure is not None
     return outcome
 
 

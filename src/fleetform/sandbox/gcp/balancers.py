@@ -1,6 +1,7 @@
 """The global proxy Network Load Balancer: rule -> proxy -> backend service -> endpoint groups."""
 
 import re
+import time
 
 from fleetform.sandbox import Doc, Request
 from fleetform.sandbox.gcp import listing
@@ -50,6 +51,7 @@ def _attach(cloud: Compute, doc: Doc, request: Request) -> None:
     for asked in required(request.json(), "networkEndpoints"):
         if (endpoint := _endpoint(cloud, doc, asked)) not in doc["_endpoints"]:
             doc["_endpoints"].append(endpoint)
+            doc.setdefault("_attached", {})[endpoint["instance"]] = time.time()
 
 
 def _detach(cloud: Compute, doc: Doc, request: Request) -> None:
@@ -57,10 +59,49 @@ def _detach(cloud: Compute, doc: Doc, request: Request) -> None:
         if (endpoint := _endpoint(cloud, doc, asked)) not in doc["_endpoints"]:
             raise invalid("networkEndpoints", endpoint, "The endpoint is not in the group.")
         doc["_endpoints"].remove(endpoint)
+        services = cloud.users(doc["selfLink"], "backendServices")
+        limit = max((s["connectionDraining"]["drainingTimeoutSec"] for s in services), default=0)
+        until = time.time() + min(limit, cloud.conditions.drain_time)
+        doc.setdefault("_draining", {})[endpoint["instance"]] = [endpoint, until]
+
+
+def endpoint_states(cloud: Compute, doc: Doc) -> list[tuple[Doc, str]]:
+    states = [(endpoint, _health(cloud, doc, endpoint)) for endpoint in doc["_endpoints"]]
+    leaving = doc.get("_draining", {}).values()
+    return states + [(endpoint, "DRAINING") for endpoint, until in leaving if until > time.time()]
 
 
 def _list_endpoints(cloud: Compute, doc: Doc, request: Request) -> Doc:
-    return listing.fixed(cloud, request, [{"networkEndpoint": e} for e in doc["_endpoints"]])
+    shown = bool(request.body) and request.json().get("healthStatus") == "SHOW"
+    items = [
+        {"networkEndpoint": endpoint} | ({"healths": [{"healthState": state}]} if shown else {})
+        for endpoint, state in endpoint_states(cloud, doc)
+    ]
+    return listing.fixed(cloud, request, items)
+
+
+def _health(cloud: Compute, group: Doc, endpoint: Doc) -> str:
+    instance = cloud.need(f"{scope_of(group['selfLink'])}/instances/{endpoint['instance']}")
+    since = group.get("_attached", {}).get(endpoint["instance"], 0)
+    checked = time.time() >= since + cloud.conditions.health_time
+    return "HEALTHY" if checked and instance["status"] == "RUNNING" else "UNHEALTHY"
+
+
+def _get_health(cloud: Compute, doc: Doc, request: Request) -> Doc:
+    group = cloud.need(required(request.json(), "group"))
+    if all(backend["group"] != group["selfLink"] for backend in doc["backends"]):
+        raise invalid("resource.group", group["name"], "It is no backend of this service.")
+    states = [
+        each
+        | {
+            "instance": f"{group['zone']}/instances/{each['instance']}",
+            "healthState": _health(cloud, group, each),
+        }
+        for each in group["_endpoints"]
+    ]
+    return {"kind": "compute#backendServiceGroupHealth"} | (
+        {"healthStatus": states} if states else {}
+    )
 
 
 def forget_instance(cloud: Compute, instance: Doc) -> None:
@@ -150,7 +191,8 @@ KINDS = {
         scopes=("global",),
         prepare=_prepare_service,
         uses=lambda doc: [*doc["healthChecks"], *(each["group"] for each in doc["backends"])],
-        usage=lambda doc: {"BACKEND_SERVICES": 1},
+        usage=lambda doc: {"BACKEND_SERVICES": 1, "GLOBAL_EXTERNAL_PROXY_LB_BACKEND_SERVICES": 1},
+        queries={"getHealth": _get_health},
         patchable=True,
     ),
     "targetTcpProxies": Kind(

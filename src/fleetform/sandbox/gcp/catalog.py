@@ -4,6 +4,7 @@ import re
 
 from fleetform.sandbox import Doc
 from fleetform.sandbox.gcp.rules import invalid, not_found
+from fleetform.sandbox.gcp.series import GPUS, features
 from fleetform.sandbox.gcp.state import LINK, Compute, Kind, name_of, path_of, project_of, scope_of
 
 ZONES = {"us-central1": "abcf", "us-east1": "bcd", "us-west1": "abc", "europe-west1": "bcd"}
@@ -18,7 +19,17 @@ CPUS = {f"{series}-standard-{n}": n for series, sizes in SIZES.items() for n in 
     "e2-small": 2,
     "e2-medium": 2,
 }
-DISK_TYPES = ("pd-standard", "pd-balanced", "pd-ssd", "pd-extreme", "hyperdisk-balanced")
+DISK_TYPES = (
+    "pd-standard",
+    "pd-balanced",
+    "pd-ssd",
+    "pd-extreme",
+    "hyperdisk-balanced",
+    "hyperdisk-extreme",
+    "hyperdisk-throughput",
+)
+# The most of each that an instance can have.
+ACCELERATORS = {"nvidia-tesla-t4": 4, "nvidia-tesla-v100": 8, **dict.fromkeys(GPUS.values(), 8)}
 REGION_QUOTAS = (
     "INSTANCES",
     "CPUS",
@@ -26,6 +37,9 @@ REGION_QUOTAS = (
     "N2D_CPUS",
     "DISKS_TOTAL_GB",
     "SSD_TOTAL_GB",
+    "HDB_TOTAL_GB",
+    "NVIDIA_T4_GPUS",
+    "NVIDIA_L4_GPUS",
     "LOCAL_SSD_TOTAL_GB",
     "IN_USE_ADDRESSES",
     "STATIC_ADDRESSES",
@@ -34,6 +48,9 @@ REGION_QUOTAS = (
     "RESOURCE_POLICIES",
 )
 PROJECT_QUOTAS = (
+    "CPUS_ALL_REGIONS",
+    "GPUS_ALL_REGIONS",
+    "GLOBAL_EXTERNAL_PROXY_LB_BACKEND_SERVICES",
     "FIREWALLS",
     "STATIC_ADDRESSES",
     "HEALTH_CHECKS",
@@ -106,7 +123,8 @@ def _cpus(cloud: Compute) -> dict[str, int]:
 
 def _machine_type(zone: str, name: str, cpus: int) -> Doc:
     path = f"{zone}/machineTypes/{name}"
-    return _entry("machineType", path, zone=name_of(zone), guestCpus=cpus, memoryMb=cpus * 4096)
+    size = {"guestCpus": cpus, "memoryMb": cpus * 4096}
+    return _entry("machineType", path, zone=name_of(zone), **size, **features(name, cpus))
 
 
 def machine_types(cloud: Compute, zone: str) -> list[Doc]:
@@ -122,6 +140,13 @@ def machine_type(cloud: Compute, zone: str, name: str) -> Doc | None:
 
 def disk_types(cloud: Compute, zone: str) -> list[Doc]:
     return [_entry("diskType", f"{zone}/diskTypes/{name}") for name in (*DISK_TYPES, "local-ssd")]
+
+
+def accelerator_types(cloud: Compute, zone: str) -> list[Doc]:
+    return [
+        _entry("acceleratorType", f"{zone}/acceleratorTypes/{name}", maximumCardsPerInstance=most)
+        for name, most in ACCELERATORS.items()
+    ]
 
 
 def newest_in_family(cloud: Compute, project: str, family: str) -> Doc:

@@ -18,14 +18,23 @@ from fleetform.sandbox.gcp.rules import (
     not_ready,
     required,
 )
-from fleetform.sandbox.gcp.state import Action, Compute, name_of, path_of, region_of, scope_of
+from fleetform.sandbox.gcp.series import REFUSED_DISKS, default_disk, series_of
+from fleetform.sandbox.gcp.state import (
+    Action,
+    Compute,
+    name_of,
+    path_of,
+    region_of,
+    scope_of,
+    timestamp,
+)
 
 # The counts of local SSDs that a series takes, and the least for so many vCPUs or more.
 LOCAL_SSDS: dict[str, tuple[set[int], dict[int, int]]] = {
     "n1": ({*range(1, 9), 16, 24}, {}),
     "n2": ({1, 2, 4, 8, 16, 24}, {12: 2, 22: 4, 42: 8, 82: 16}),
     "n2d": ({1, 2, 4, 8, 16, 24}, {32: 2, 64: 4, 96: 8}),
-    "e2": (set(), {}),
+    **{series: (set(), {}) for series in ("e2", "n4", "t2a", "t2d", "c3", "c3d", "c4", "c4a")},
 }
 
 
@@ -33,10 +42,25 @@ def local_ssds(doc: Doc) -> int:
     return sum(disk["type"] == "SCRATCH" for disk in doc["disks"])
 
 
-def check_fit(doc: Doc) -> None:
-    """The machine type must have room for the devices."""
+def bundled_ssds(cloud: Compute, doc: Doc) -> int:
+    machine = catalog.machine_type(cloud, scope_of(doc["selfLink"]), name_of(doc["machineType"]))
+    return int((machine or {}).get("bundledLocalSsds", {}).get("partitionCount", 0))
+
+
+def check_fit(cloud: Compute, doc: Doc) -> None:
+    """The machine type must suit the devices."""
     machine, count = name_of(doc["machineType"]), local_ssds(doc)
-    if count and (limits := LOCAL_SSDS.get(machine.partition("-")[0])):
+    for disk in (cloud.need(each["source"]) for each in doc["disks"] if "source" in each):
+        if (type := name_of(disk["type"])) in REFUSED_DISKS.get(series_of(machine), ()):
+            why = f"{type} disk type cannot be used by {machine} machine type."
+            raise invalid("resource.disks", disk["name"], why)
+        if len({disk.get("architecture"), doc.get("_architecture")} - {None}) > 1:
+            why = f"The disk's architecture is not compatible with machine type {machine}."
+            raise invalid("resource.disks", disk["name"], why)
+    if bundled := bundled_ssds(cloud, doc):
+        if count != bundled:
+            raise invalid("resource.disks", count, f"{machine} comes with {bundled} local SSDs.")
+    elif count and (limits := LOCAL_SSDS.get(machine.partition("-")[0])):
         least = max((n for cpus, n in limits[1].items() if doc["_cpus"] >= cpus), default=1)
         allowed = [0, *sorted(n for n in limits[0] if n >= least)]
         if count not in allowed:
@@ -73,6 +97,7 @@ def add_disk(cloud: Compute, doc: Doc, asked: Doc) -> None:
             if not cloud.get(f"{scope}/disks/{name}"):
                 renamed = {"diskType": "type", "diskSizeGb": "sizeGb", "diskName": "name"}
                 body = {renamed.get(key, key): value for key, value in fresh.items()}
+                body.setdefault("type", f"{scope}/diskTypes/{default_disk(doc['machineType'])}")
                 made = cloud.create(scope, "disks", body | {"name": name})
                 doc.setdefault("_made", []).append(made["selfLink"])
         link = f"{scope}/disks/{name}" if fresh else required(asked, "source")
@@ -81,6 +106,7 @@ def add_disk(cloud: Compute, doc: Doc, asked: Doc) -> None:
             raise invalid("resource.disks.source", link, "The disk is in another zone.")
         for user in cloud.users(source["selfLink"], "instances"):
             raise in_use(path_of(source["selfLink"]), path_of(user["selfLink"]))
+        cloud.save(source | {"lastAttachTimestamp": timestamp(), "_blank": False})
         disk |= {"source": source["selfLink"], "diskSizeGb": source["sizeGb"]}
         disk["deviceName"] = f"persistent-disk-{index}"
     disk["deviceName"] = asked.get("deviceName") or disk["deviceName"]
@@ -163,6 +189,7 @@ def _pick(items: list[Doc], key: str, request: Request, parameter: str) -> Doc:
 def _attach_disk(cloud: Compute, doc: Doc, request: Request) -> None:
     required(request.json(), "source")
     add_disk(cloud, doc, request.json())
+    check_fit(cloud, doc)
 
 
 def _detach_disk(cloud: Compute, doc: Doc, request: Request) -> None:

@@ -7,12 +7,14 @@ from fleetform.sandbox import Doc, HttpError, Request
 from fleetform.sandbox.gcp import balancers, catalog, devices
 from fleetform.sandbox.gcp.networks import allocate, ip_key, reservation
 from fleetform.sandbox.gcp.rules import (
+    OperationError,
     check_fingerprint,
     check_name,
     check_unique,
     invalid,
     required,
 )
+from fleetform.sandbox.gcp.series import GPUS, series_of
 from fleetform.sandbox.gcp.state import Compute, Kind, name_of, path_of, region_of, scope_of
 
 
@@ -26,9 +28,15 @@ def _prepare(cloud: Compute, doc: Doc) -> None:
     doc |= {"disks": [], "networkInterfaces": [], "cpuPlatform": "Intel Broadwell"}
     for disk in disks:
         devices.add_disk(cloud, doc, disk)
+    ssd = {"type": "SCRATCH", "autoDelete": True, "interface": "NVME"}
+    for _ in range(0 if devices.local_ssds(doc) else devices.bundled_ssds(cloud, doc)):
+        type = f"{doc['zone']}/diskTypes/local-ssd"
+        devices.add_disk(cloud, doc, ssd | {"initializeParams": {"diskType": type}})
+    _take_gpus(doc)
+    _take_shielding(cloud, doc, doc.get("shieldedInstanceConfig"))
     for nic in nics:
         devices.add_nic(cloud, doc, nic)
-    devices.check_fit(doc)
+    devices.check_fit(cloud, doc)
     policies = [
         cloud.refer(doc, "resource.resourcePolicies", link, "resourcePolicies")["selfLink"]
         for link in doc.get("resourcePolicies", [])
@@ -46,6 +54,44 @@ def _take_machine_type(cloud: Compute, doc: Doc, link: str) -> None:
     if not (found := catalog.machine_type(cloud, scope_of(doc["selfLink"]), name)):
         raise invalid("resource.machineType", name, "No machine type has that name in this zone.")
     doc |= {"machineType": found["selfLink"], "_cpus": found["guestCpus"]}
+    doc["_architecture"] = found["architecture"]
+
+
+def _take_gpus(doc: Doc) -> None:
+    series, field = series_of(doc["machineType"]), "resource.guestAccelerators"
+    if series in GPUS and not doc.get("guestAccelerators"):
+        link = f"{doc['zone']}/acceleratorTypes/{GPUS[series]}"
+        doc["guestAccelerators"] = [{"acceleratorType": link, "acceleratorCount": 1}]
+    for gpu in doc.get("guestAccelerators", []):
+        name = catalog.in_zone(doc, field, gpu["acceleratorType"], "acceleratorTypes")
+        gpu["acceleratorType"] = f"{doc['zone']}/acceleratorTypes/{name}"
+        fits = name == GPUS.get(series) or (series == "n1" and name not in GPUS.values())
+        if not fits or gpu["acceleratorCount"] > catalog.ACCELERATORS.get(name, 0):
+            raise invalid(field, name, "It is not compatible with the machine type.")
+        if doc["scheduling"]["onHostMaintenance"] != "TERMINATE":
+            raise invalid(field, name, "Instances with accelerators do not support live migration.")
+
+
+def _take_shielding(cloud: Compute, doc: Doc, asked: Doc | None) -> None:
+    field, boot = "resource.shieldedInstanceConfig", cloud.need(doc["disks"][0]["source"])
+    if {"type": "UEFI_COMPATIBLE"} in boot.get("guestOsFeatures", []):
+        usual = {"enableSecureBoot": False, "enableVtpm": True, "enableIntegrityMonitoring": True}
+        config = doc["shieldedInstanceConfig"] = usual | (asked or {})
+        if config["enableIntegrityMonitoring"] and not config["enableVtpm"]:
+            raise invalid(field, asked, "Integrity monitoring needs the vTPM.")
+    elif asked:
+        raise invalid(field, asked, "It can only be set when using a UEFI-compatible disk.")
+
+
+def shortage(cloud: Compute, doc: Doc, booting: bool = False) -> OperationError | None:
+    """Return the zone's refusal, if it has no room for this instance now."""
+    conditions, path = cloud.conditions, path_of(doc["selfLink"])
+    never = name_of(doc["machineType"]) in conditions.exhausted
+    never |= booting and doc["name"] in cloud.settings.failing_boots
+    if never or conditions.refuses(path):
+        message = f"The zone '{name_of(doc['zone'])}' does not have enough resources available."
+        return OperationError("ZONE_RESOURCE_POOL_EXHAUSTED", message, 503)
+    return None
 
 
 def _take_tags(cloud: Compute, doc: Doc, tags: Doc) -> None:
@@ -113,7 +159,8 @@ def _set_metadata(cloud: Compute, doc: Doc, request: Request) -> None:
 def _set_machine_type(cloud: Compute, doc: Doc, request: Request) -> None:
     _stopped(doc)
     _take_machine_type(cloud, doc, required(request.json(), "machineType"))
-    devices.check_fit(doc)
+    _take_gpus(doc)
+    devices.check_fit(cloud, doc)
 
 
 def _set_service_account(cloud: Compute, doc: Doc, request: Request) -> None:
@@ -128,6 +175,17 @@ def _set_scheduling(cloud: Compute, doc: Doc, request: Request) -> None:
 
 def _set_deletion_protection(cloud: Compute, doc: Doc, request: Request) -> None:
     doc["deletionProtection"] = request.arg("deletionProtection", "true") == "true"
+
+
+def _update(cloud: Compute, doc: Doc, request: Request) -> None:
+    """Of all that Compute can update this way, the sandbox takes three properties."""
+    body = request.json()
+    check_fingerprint("Instance", body.get("fingerprint"), doc["fingerprint"])
+    if body.get("shieldedInstanceConfig") != doc.get("shieldedInstanceConfig"):
+        _stopped(doc)
+        _take_shielding(cloud, doc, body.get("shieldedInstanceConfig"))
+    doc |= {key: body.get(key, False) for key in ("canIpForward", "deletionProtection")}
+    doc["fingerprint"] = cloud.fingerprint()
 
 
 def _set_name(cloud: Compute, doc: Doc, request: Request) -> None:
@@ -161,6 +219,8 @@ def _start(cloud: Compute, doc: Doc, request: Request) -> Doc | None:
         return None
     if doc["status"] == "SUSPENDED":
         raise HttpError(400, "A suspended instance is resumed, not started.", "resourceNotReady")
+    if refusal := shortage(cloud, doc):
+        raise refusal
     for access in devices.access_configs(doc):
         access["natIP"] = access.get("natIP") or allocate(cloud)
     doc |= {"status": "STAGING", "_busy": "start"}
@@ -194,7 +254,16 @@ def _usage(doc: Doc) -> dict[str, int]:
     if doc["status"] in ("TERMINATED", "SUSPENDED"):
         return {"INSTANCES": 1}
     own = f"{name_of(doc['machineType']).partition('-')[0].upper()}_CPUS"
+    gpus = {
+        re.sub("-(TESLA-)?", "_", name_of(gpu["acceleratorType"]).upper()) + "_GPUS": gpu[
+            "acceleratorCount"
+        ]
+        for gpu in doc.get("guestAccelerators", [])
+    }
     return {
+        **gpus,
+        "GPUS_ALL_REGIONS": sum(gpus.values()),
+        "CPUS_ALL_REGIONS": doc["_cpus"],
         "INSTANCES": 1,
         own if own in catalog.REGION_QUOTAS else "CPUS": doc["_cpus"],
         "LOCAL_SSD_TOTAL_GB": 375 * devices.local_ssds(doc),
@@ -224,6 +293,7 @@ KINDS = {
         uses=_uses,
         usage=_usage,
         on_delete=_on_delete,
+        update=_update,
         actions={
             **devices.ACTIONS,
             "setTags": _set_tags,

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from fleetform.sandbox import Doc, HttpError, Request, Settings, Store
+from fleetform.sandbox.gcp.conditions import Conditions
 from fleetform.sandbox.gcp.rules import (
     OperationError,
     check_labels,
@@ -48,6 +49,8 @@ class Kind:
     states: tuple[str, str, str] | None = None
     labelled: bool = False
     patchable: bool = False
+    # Its PUT or PATCH, where that is not the usual one.
+    update: Action | None = None
 
 
 def path_of(link: str) -> str:
@@ -88,6 +91,7 @@ class Compute:
     def __init__(self, store: Store, settings: Settings, kinds: Mapping[str, Kind]) -> None:
         self.store = store
         self.settings = settings
+        self.conditions = Conditions()
         self.kinds = kinds
         for collection in kinds:
             store.index(collection, self._keys)
@@ -174,10 +178,12 @@ class Compute:
         before, region = doc.get("_usage", {}), region_of(doc["selfLink"])
         for metric in before | usage:
             if more := usage.get(metric, 0) - before.get(metric, 0):
-                used = self.store.counter(f"{region} {metric}", more)
+                whole = metric.endswith("_ALL_REGIONS")
+                scope = f"{project_of(region)}/global" if whole else region
+                used = self.store.counter(f"{scope} {metric}", more)
                 limit = self.settings.quotas.get(metric, used)
                 if more > 0 and used > limit:
-                    message = f"Quota '{metric}' exceeded. Limit: {limit:.1f} in {name_of(region)}."
+                    message = f"Quota '{metric}' exceeded. Limit: {limit:.1f} in {name_of(scope)}."
                     raise OperationError("QUOTA_EXCEEDED", message, 403)
         doc["_usage"] = usage
 

@@ -47,6 +47,13 @@ def _add(cloud: Compute, project: str, reference: Reference) -> None:
             _add_subnet(cloud, region_of(zone), reference.parent, name, reference.ip)
         case "disk":
             _add_disk(cloud, zone, name)
+        case "snapshot":
+            path = (
+                path_of(name)
+                if "projects/" in name
+                else f"{project}/global/snapshots/{name_of(name)}"
+            )
+            _ensure(cloud, path, description=STOCK)
         case "address":
             _add_address(cloud, region_of(zone) if reference.zone else f"{project}/global", name)
 
@@ -71,10 +78,14 @@ def add_image(cloud: Compute, project: str, reference: str) -> None:
     elif "/" in reference and not reference.startswith(("global/", "family/")):
         project = f"projects/{reference.partition('/')[0]}"
     exact = f"{project}/global/images/{name}"
+    traits = {
+        "architecture": "ARM64" if "arm64" in name else "X86_64",
+        "guestOsFeatures": [{"type": "UEFI_COMPATIBLE"}, {"type": "GVNIC"}],
+    }
     if re.search(r"-v\d+\w?$", name) or reference.endswith(f"images/{name}"):
-        _ensure(cloud, exact)
+        _ensure(cloud, exact, **traits)
     elif not cloud.get(exact):
-        _ensure(cloud, f"{exact}-v20260101", family=name)
+        _ensure(cloud, f"{exact}-v20260101", family=name, **traits)
 
 
 def _add_subnet(
