@@ -7,3 +7,8 @@ def site(site_on):
     site = site_on("gcp")
     site.group("app", count=1)
     return site
+
+
+@pytest.fixture
+def conditions(site):
+    return site.sandbox.app.cloud.conditions

@@ -173,6 +173,8 @@ class Calls:
                 elif (attempt := attempt + 1) >= self.timing.attempts:
                     raise
                 pause = self.timing.pause((throttles if throttled else attempt) - 1)
+                # A renewal must get through soon after the throttling ends, or the lease lapses.
+                pause = min(pause, self.timing.lease / 40) if urgent else pause
                 pause = max(min(error.retry_after, 120), pause)
                 if throttled:
                     self._calm_until = max(self._calm_until, time.monotonic() + pause)

@@ -26,6 +26,7 @@ ADDRESS_KINDS = ("private_ip", "floating_ip", "load_balancer")
 # of the network for a subnet, and of the subnet for a network.
 UNKNOWN = "?"
 _ZONAL = {"flavor": "machineTypes", "disk type": "diskTypes"}
+_FOR_INSTANCES = ("PRIVATE", "PRIVATE_RFC_1918")  # Subnets of other purposes take no NIC.
 _SUBNET_PATH = re.compile(r"projects/[\w.:-]+/regions/[\w-]+/subnetworks/[\w-]+")
 
 
@@ -194,7 +195,7 @@ def _nic_place(nic: Reference) -> tuple[str, str | None, str | None]:
 
 def _subnet(question: Reference, subnets: Sequence[Doc]) -> Match | Miss:
     region, network, subnet = _nic_place(question)
-    docs = [doc for doc in subnets if doc.get("purpose", "PRIVATE").startswith("PRIVATE")]
+    docs = [doc for doc in subnets if doc.get("purpose", "PRIVATE") in _FOR_INSTANCES]
     if network:
         known = [name_of(doc["network"]) for doc in docs]
         if not (docs := [doc for doc in docs if means(network, doc["network"])]):

@@ -8,8 +8,8 @@ from fleetform.clouds.gcp.catalog import Catalog, resolve
 from fleetform.clouds.gcp.client.compute import Client
 from fleetform.clouds.gcp.client.session import Session
 from fleetform.clouds.gcp.kinds import KINDS
-from fleetform.clouds.gcp.listing import foreign_ports, list_all, taken
-from fleetform.clouds.gcp.locks import HealthCheckLocks
+from fleetform.clouds.gcp.listing import check_outages, foreign_ports, list_all, taken
+from fleetform.clouds.gcp.locks import Locks
 from fleetform.clouds.gcp.names import name_of, path_of, region_of
 from fleetform.engine.calls import Calls
 from fleetform.engine.driver import Driver
@@ -23,7 +23,7 @@ from fleetform.spec.fleet import Fleet
 
 class GoogleDriver(Driver[Client, Catalog]):
     kinds = KINDS
-    locks: HealthCheckLocks
+    locks: Locks
     build = staticmethod(build)
     private_ips = staticmethod(outputs.private_ips)
     node_outputs = staticmethod(outputs.node_outputs)
@@ -32,14 +32,14 @@ class GoogleDriver(Driver[Client, Catalog]):
     def __init__(self, fleet: Fleet, calls: Calls, sandbox: str | None) -> None:
         super().__init__(fleet, calls, sandbox)
         self.client, self._sandbox = Client(Session(fleet, calls.timing, sandbox), calls), sandbox
-        self.locks = HealthCheckLocks(self.client, fleet.name)
+        self.locks = Locks(self.client, fleet)
 
     def close(self) -> None:
         self.client.session.close()
 
     async def list_all(self, listing: MutableListing) -> Sequence[Record]:
         await list_all(self.client, listing)
-        return self.locks.among(listing.theirs("health_check"))
+        return self.locks.among(listing.theirs("health_check"), listing.theirs("server_group"))
 
     @staticmethod
     def zone_of(server: Doc) -> str:
@@ -61,6 +61,7 @@ class GoogleDriver(Driver[Client, Catalog]):
                 "gcp", session.account, session.project, regions or "global", bool(self._sandbox)
             ),
             dict(taken(view.listing)),
+            tuple(check_outages(view)),
             foreign_ports=ports,
         )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from fleetform.clouds.gcp.catalog import Catalog
+from fleetform.clouds.gcp.catalog import ADDRESS_KINDS, Catalog
 from fleetform.clouds.gcp.client.compute import Client
 from fleetform.clouds.gcp.documents import boot_disk, link_of, nat_ips, with_pending
 from fleetform.clouds.gcp.kinds import KINDS
@@ -11,18 +11,38 @@ from fleetform.clouds.gcp.kinds.member import Members, list_members
 from fleetform.clouds.gcp.kinds.server.kind import Servers
 from fleetform.clouds.gcp.kinds.server.resource import ip_claim
 from fleetform.clouds.gcp.kinds.volume import Volumes
-from fleetform.clouds.gcp.names import lookup, path_of
+from fleetform.clouds.gcp.names import lookup, name_of, path_of, region_of
 from fleetform.clouds.shared import together
-from fleetform.engine.listing import Listing, MutableListing
+from fleetform.engine.calls import CloudError
+from fleetform.engine.listing import Doc, Listing, MutableListing
 from fleetform.engine.snapshot import View
+from fleetform.model.problems import some_of
 
 _LISTED = [kind for kind in KINDS if issubclass(kind, ComputeKind)]
 
 
+class _Outages:
+    """The zones and regions that Google could not list, as a kind of the listing."""
+
+    name = "outage"
+
+    def id_of(self, doc: Doc) -> str:
+        return name_of(doc["scope"])
+
+    def aliases(self, doc: Doc) -> Iterable[str]:
+        return ()
+
+    def mark_of(self, doc: Doc) -> None:
+        return None
+
+
 async def list_all(client: Client, listing: MutableListing) -> None:
-    pending = await client.pending()
+    pending, down = await client.pending(), set[str]()
     names = sorted({kind.collection for kind in _LISTED})
-    listed = await together({name: client.pages(f"{client.project}/{name}") for name in names})
+    listed = await together(
+        {name: client.pages(f"{client.project}/{name}", unreachable=down) for name in names}
+    )
+    listing.add(_Outages(), ({"scope": scope} for scope in sorted(down)))
     for kind in _LISTED:
         docs = filter(kind.includes, listed[kind.collection])
         listing.add(kind, (with_pending(doc, pending) for doc in docs))
@@ -46,6 +66,29 @@ async def list_all(client: Client, listing: MutableListing) -> None:
     listing.add(Members, await list_members(client, listing, listing.ours("endpoint_group")))
 
 
+def check_outages(view: View[Catalog]) -> Iterator[str]:
+    """Refuse if a zone or region of the fleet could not be listed, and yield a note for others."""
+    listing = view.listing
+    if not (outages := listing.docs(_Outages.name)):
+        return
+    places = {"global", *(node.zone or "" for node in view.nodes.values())}
+    for doc, mark in (each for kind in _LISTED for each in listing.ours(kind.name)):
+        groups = (backend["group"] for backend in doc.get("backends", ()))
+        links = (doc["selfLink"], *doc.get("users", ()), *groups)
+        places |= {mark.notes.get("home", ""), *(path_of(link).split("/")[3] for link in links)}
+    places |= set(map(region_of, places))
+    if ours := [doc["scope"] for name, doc in outages.items() if name in places]:
+        raise CloudError(
+            f"Google Cloud cannot reach {', '.join(ours)}, so its lists of the fleet's resources "
+            "are not complete",
+            fix="Try again once it is back. Nothing was changed.",
+        )
+    yield (
+        f"Google Cloud cannot reach {some_of(list(outages), 5)}. The file names nothing there, "
+        "but whatever the fleet once left there is not in this plan."
+    )
+
+
 def _released(listing: Listing) -> set[str]:
     """Return the links of what cannot lose its mark, and now serves others alone."""
     used: dict[bool, set[str]] = {True: set(), False: set()}
@@ -61,7 +104,12 @@ def _released(listing: Listing) -> set[str]:
 
 
 def taken(listing: Listing) -> Iterator[tuple[str, str]]:
-    """Yield the claims that other people's instances hold, each with its holder."""
+    """Yield the claims that other people's resources hold, each with its holder."""
+    for address in (doc for kind in ADDRESS_KINDS for doc in listing.theirs(kind)):
+        # A forwarding rule or a router may hold an address, too.
+        for user in (user for user in address.get("users", ()) if "/instances/" not in user):
+            ip, subnet = address["address"], address.get("subnetwork")
+            yield ip_claim(ip, lookup(subnet)) if subnet else f"the address {ip}", path_of(user)
     for doc in listing.theirs("server"):
         holder = f"the instance {link_of(doc)}"
         yield f"the server name {doc['name']}", holder

@@ -12,6 +12,8 @@ from fleetform.model.marks import TAG_PREFIX, Mark, from_tags, to_tags
 from fleetform.model.values import digest
 
 LABEL = "fleetform-"
+# In the mark of a placement policy that only holds a lease or a roll's record.
+RECORD = Address("", "server_group", "record")
 
 
 def path_of(link: str) -> str:

@@ -1,22 +1,24 @@
 """Reads, whole listings, and writes that are seen through to the end of their operation."""
 
 import asyncio
+import time
 import uuid
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 from fleetform.clouds.gcp.client.session import Session
-from fleetform.clouds.gcp.names import path_of
+from fleetform.clouds.gcp.names import name_of, path_of
 from fleetform.clouds.shared import together
-from fleetform.engine.calls import Calls, CloudError, Failure, ignore_missing
+from fleetform.engine.calls import Calls, CloudError, Failure, ignore_missing, log
 from fleetform.engine.listing import Doc
 from fleetform.engine.poller import Poller
 
-CONFLICT, STALE = 409, 412
+DENIED, CONFLICT, STALE = 403, 409, 412
 # Our request ids start with this, which tells the operations of a killed run from other people's.
 OURS = "f1ee7f04"
 # An operation that ends with one of these did nothing, and may succeed later.
-PASSING = {"RESOURCE_NOT_READY", "RESOURCE_OPERATION_RATE_EXCEEDED", "RATE_LIMIT_EXCEEDED"}
+BUSY = ("RESOURCE_NOT_READY", "RESOURCE_OPERATION_RATE_EXCEEDED", "RATE_LIMIT_EXCEEDED")
+NO_CAPACITY = ("ZONE_RESOURCE_POOL_EXHAUSTED", "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS")
 # Up to this many things are cheaper to read one by one than to list.
 FEW = 8
 
@@ -40,28 +42,35 @@ class Client:
         return None
 
     async def pages(
-        self, path: str, *, method: str = "GET", urgent: bool = False, **query: str
+        self,
+        path: str,
+        body: Doc | None = None,
+        *,
+        urgent: bool = False,
+        unreachable: set[str] | None = None,
+        query: Mapping[str, str] = {},
     ) -> list[Doc]:
-        """Return everything in a list or an aggregated list, or raise."""
+        """Return everything in a list or an aggregated list. With a body, the request is a POST.
+
+        The zones and regions that an aggregated list had to leave out are put into `unreachable`.
+        Whoever takes a missing document for a missing resource must look there.
+        """
         found: list[Doc] = []
-        collection = path.rpartition("/")[2]
-        body: Doc | None = {} if method == "POST" else None
         while True:
-            send = partial(self.session.send, method, path, query, body)
+            send = partial(
+                self.session.send, "GET" if body is None else "POST", path, {**query}, body
+            )
             page = await self.calls.read(send, urgent=urgent)
             items, down = page.get("items", []), list(page.get("unreachables", []))
             if isinstance(items, dict):
                 for scope, part in items.items():
-                    found += part.get(collection, [])
+                    found += part.get(name_of(path), [])
                     if part.get("warning", {}).get("code") == "UNREACHABLE":
                         down.append(scope)
             else:
                 found += items
-            if down:
-                raise CloudError(
-                    f"Google Cloud cannot reach {', '.join(sorted(set(down)))}, so the list of "
-                    f"{collection} is not complete"
-                )
+            if unreachable is not None:
+                unreachable.update(down)
             if not page.get("nextPageToken"):
                 return found
             query = {**query, "pageToken": page["nextPageToken"]}
@@ -70,7 +79,7 @@ class Client:
         self, method: str, path: str, body: Doc | None = None, *, urgent: bool = False, **query: str
     ) -> Doc:
         """Return the operation, once it has succeeded."""
-        attempt, timing = 0, self.calls.timing
+        attempt, began, timing = 0, time.monotonic(), self.calls.timing
         while True:
             # Compute answers a repeated request id with the first request's operation.
             token = {"requestId": OURS + str(uuid.uuid4())[len(OURS) :]}
@@ -82,13 +91,20 @@ class Client:
             if not (errors := operation.get("error", {}).get("errors")):
                 return operation
             attempt += 1
-            if errors[0].get("code") not in PASSING or attempt == timing.attempts:
+            code, spent = errors[0].get("code"), time.monotonic() - began
+            in_time = spent < timing.retry or (code in BUSY and attempt < timing.attempts)
+            if code not in (*BUSY, *NO_CAPACITY) or not in_time:
                 status = operation.get("httpErrorStatusCode", 0)
+                fix = (
+                    f"It was asked {attempt} times in {spent:.0f} s. Try later, or another flavor."
+                )
                 raise CloudError(
                     "; ".join(f"{e.get('message', '')} ({e.get('code')})" for e in errors),
                     Failure.MISSING if status == 404 else Failure.FINAL,
                     code=status,
+                    fix=fix if code in NO_CAPACITY else "",
                 )
+            log.debug("%s %s: %s; trying again", method, path, code)
             await asyncio.sleep(timing.pause(attempt))
 
     async def delete(self, path: str, *, urgent: bool = False) -> None:
@@ -108,7 +124,8 @@ class Client:
                     raise
 
     async def running_operations(self) -> list[Doc]:
-        return await self.pages(f"{self.project}/aggregated/operations", filter="status != DONE")
+        path = f"{self.project}/aggregated/operations"
+        return await self.pages(path, query={"filter": "status != DONE"})
 
     async def pending(self) -> dict[str, Doc]:
         """Return, by their target's id, the deletions and the operations of ours that still run.

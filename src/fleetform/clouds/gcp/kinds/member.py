@@ -87,7 +87,7 @@ def _document(group: Doc, mark: Mark, server: Doc, node: str) -> Doc:
 
 
 async def _endpoints(client: Client, group: Doc) -> list[Doc]:
-    items = await client.pages(f"{link_of(group)}/listNetworkEndpoints", method="POST")
+    items = await client.pages(f"{link_of(group)}/listNetworkEndpoints", {})
     return [item["networkEndpoint"] for item in items]
 
 

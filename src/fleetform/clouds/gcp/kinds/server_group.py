@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.data_sources import STAYS, Job, mapping
 from fleetform.clouds.gcp.kinds.base import FixedKind
-from fleetform.clouds.gcp.names import name_of
+from fleetform.clouds.gcp.names import RECORD, name_of
 from fleetform.clouds.terraform import Body, block
 from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
+from fleetform.model.marks import Mark
 from fleetform.model.resource import Resource
 
 # The most that Google offers. More instances than this share domains.
@@ -35,6 +36,11 @@ class ServerGroups(FixedKind[ServerGroup]):
     name, collection = "server_group", "aggregated/resourcePolicies"
     resource = ServerGroup
     terraform = mapping("resource_policy", _arguments, same={"region": "region"}, stays=STAYS)
+
+    @classmethod
+    def mark_of(cls, doc: Doc) -> Mark | None:
+        mark = super().mark_of(doc)
+        return mark if mark and mark.address != RECORD else None
 
     @classmethod
     def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> ServerGroup:
