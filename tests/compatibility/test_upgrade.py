@@ -129,6 +129,19 @@ def test_a_rich_fleet_and_its_export_are_carried_on(release, current, cloud):
     assert current.json("plan")["new_fleet"]
 
 
+def test_secrets_and_ignored_user_data_change_nothing(release, current, cloud, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter-one")
+    given = {"count": 1, "metadata": {"token": {"env": "TOKEN"}}, "ignore_changes": ["user_data"]}
+    write_fleet(cloud, **given, user_data_template="#!/bin/sh\n")
+    release(*APPLY)
+    write_fleet(cloud, **given, user_data_template="#!/bin/sh\necho edited\n")
+
+    assert_settled(current)
+
+    monkeypatch.setenv("TOKEN", "hunter-two")
+    assert "hunter" not in json.dumps([current.json("plan"), current.json("output")])
+
+
 def test_a_saved_plan_creates_a_rich_fleet(release, current, cloud):
     shutil.copy(RICH / f"rich-{cloud}.yaml", "fleet.yaml")
     options = ()

@@ -39,3 +39,19 @@ def test_a_secret_stays_hidden_when_it_is_computed_rotated_or_made_a_literal(sit
     }
     site.converge()
     assert "fleetform:secrets" not in site.servers()["app-1"].metadata
+
+
+def test_a_secret_firewall_source_stays_hidden_as_it_is_rotated_and_dropped(site, monkeypatch):
+    monkeypatch.setenv("OFFICE", "198.51.100.0/25")
+    site.group("app", count=1, allow={"ssh": {"port": 22, "from": {"env": "OFFICE"}}})
+    site.converge()
+
+    monkeypatch.setenv("OFFICE", "198.51.100.128/25")
+    assert "198.51.100." not in everything_shown(site)
+    site.converge()
+
+    monkeypatch.delenv("OFFICE")
+    site.group("app", allow={"ssh": {"port": 22, "from": "192.0.2.0/24"}})
+    assert "198.51.100." not in everything_shown(site)
+    site.converge()
+    assert 22 in site.backend.open_ports(site.servers()["app-1"])
