@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from fleetform.clouds import PROVIDERS
-from fleetform.engine import saved, session
+from fleetform.engine import planning, saved, session
 from fleetform.engine.apply import lease
 from fleetform.engine.calls import Calls, CloudError, Timing
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import outputs
 from fleetform.engine.plan import safety
-from fleetform.engine.plan.document import checksum, document, fingerprint
+from fleetform.engine.plan.document import document, fingerprint
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.status import status
 from fleetform.engine.user_data import user_data
@@ -51,10 +51,28 @@ class Connection:
         self._driver.close()
 
     def plan(
-        self, *, destroy: bool = False, delete_data: bool = False, replace: Collection[str] = ()
+        self,
+        *,
+        destroy: bool = False,
+        delete_data: bool = False,
+        replace: Collection[str] = (),
+        cancel_replace: bool = False,
+        skip_gates: bool = False,
+        targets: Collection[str] = (),
+        limit: int | None = None,
     ) -> Plan:
         """Return what would change. Writes nothing."""
-        return self.perform(session.plan, Intent(destroy, delete_data, frozenset(replace)))
+        intent = Intent(
+            destroy=destroy,
+            delete_data=delete_data,
+            replace=_names(replace),
+            cancel_replace=cancel_replace,
+            skip_gates=skip_gates,
+            targets=_names(targets),
+            limit=limit,
+        )
+        safety.check_intent(intent)
+        return self.perform(planning.plan, intent)
 
     def document(self, plan: Plan) -> dict[str, Any]:
         """Return the plan as JSON data without secrets, as `plan --json` prints it."""
@@ -66,13 +84,20 @@ class Connection:
     def load_plan(self, path: str | Path) -> Plan:
         """Plan again as the saved plan was made, and refuse if the changes now differ."""
         earlier = saved.read(Path(path))
-        current = self.perform(session.plan, earlier.intent)
-        if checksum(current) != earlier.checksum:
-            raise FleetError(saved.outdated(earlier.changes, self.document(current)["changes"]))
+        current = self.perform(planning.plan, earlier.intent)
+        saved.check(earlier, current, self.document(current))
         return current
 
-    def check(self, plan: Plan, *, allow_destroy: bool = False, ignore_quota: bool = False) -> None:
+    def check(
+        self,
+        plan: Plan,
+        *,
+        allow_destroy: bool = False,
+        ignore_quota: bool = False,
+        max_effect: str = "loses",
+    ) -> None:
         """Raise what `apply` would raise before its first write."""
+        safety.check_effect(plan, max_effect, self.fleet.redact)
         if not ignore_quota:
             safety.check_quotas(plan)
         if not allow_destroy:
@@ -84,6 +109,7 @@ class Connection:
         *,
         allow_destroy: bool = False,
         ignore_quota: bool = False,
+        max_effect: str = "loses",
         lock_timeout: float = 0,
         on_replan: Callable[[Plan], None] | None = None,
         listener: Listener = lambda _: None,
@@ -100,7 +126,12 @@ class Connection:
                     changes = (self.document(each)["changes"] for each in (plan, current))
                     raise FleetError(saved.outdated(*changes))
                 on_replan(current)
-            self.check(current, allow_destroy=allow_destroy, ignore_quota=ignore_quota)
+            self.check(
+                current,
+                allow_destroy=allow_destroy,
+                ignore_quota=ignore_quota,
+                max_effect=max_effect,
+            )
 
         async def work(driver: AnyDriver) -> None:
             try:
@@ -112,7 +143,9 @@ class Connection:
                 outcome.interrupted = True
 
         outcome = Outcome()
-        self.check(plan, allow_destroy=allow_destroy, ignore_quota=ignore_quota)
+        self.check(
+            plan, allow_destroy=allow_destroy, ignore_quota=ignore_quota, max_effect=max_effect
+        )
         # A dead run's lease is an orphan too, so it is worth a run with nothing else to do.
         if plan.changes or plan.snapshot.recorded(LEASE):
             self.perform(work)
@@ -154,6 +187,10 @@ class Connection:
                 for p in problems
             )
         )
+
+
+def _names(given: Collection[str]) -> frozenset[str]:
+    return frozenset([given] if isinstance(given, str) else given)
 
 
 @contextmanager

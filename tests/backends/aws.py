@@ -45,6 +45,7 @@ class Backend(base.Backend):
     balancer: ClassVar = {"subnet": "front", "floating_ip": True}
 
     creating_a_server: ClassVar = {"body": "Action=RunInstances"}
+    deleting_a_server: ClassVar = {"body": "Action=TerminateInstances"}
     listing_servers: ClassVar = {"body": "Action=DescribeInstances&"}
 
     @property

@@ -41,6 +41,7 @@ class Backend(ABC):
 
     # Arguments of a Fault that picks out these requests.
     creating_a_server: ClassVar[dict]
+    deleting_a_server: ClassVar[dict]
     listing_servers: ClassVar[dict]
 
     def __init__(self, variant=""):

@@ -42,6 +42,7 @@ class Backend(base.Backend):
     balancer: ClassVar[dict] = {"floating_ip": True}
 
     creating_a_server: ClassVar[dict] = {"method": "POST", "path": "/instances$"}
+    deleting_a_server: ClassVar = {"method": "DELETE", "path": "/instances/[^/]+$"}
     listing_servers: ClassVar[dict] = {"method": "GET", "path": "/aggregated/instances$"}
 
     def __enter__(self):

@@ -45,6 +45,7 @@ class Backend(base.Backend):
     server_group = "soft-anti-affinity"
     balancer: ClassVar = {"network": "private", "floating_ip": "floating"}
     creating_a_server: ClassVar = {"method": "POST", "path": "/servers$"}
+    deleting_a_server: ClassVar = {"method": "DELETE", "path": "/servers/[^/]+$"}
     listing_servers: ClassVar = {"method": "GET", "path": "/servers/detail"}
 
     @cached_property

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import fleetform
 from fleetform.engine.listing import Listing
 from fleetform.engine.owner import Owner
-from fleetform.engine.plan.graph import add_steps
 from fleetform.engine.plan.ownership import sort_out
 from fleetform.engine.plan.planner import make_plan
 from fleetform.engine.snapshot import Findings, Snapshot
 from fleetform.model.address import Address
+from fleetform.model.effects import INTERRUPTS, NONE, if_dropped, stops_server
 from fleetform.model.plan import Intent, Record, Target
 from fleetform.model.resource import Disk, Machine, Observed, Resource, replaces, updates
 
@@ -19,28 +19,29 @@ DEFAULTS = {"flavor": "small", "image": "one", "nics": [{"network": "net"}]}
 
 @dataclass(frozen=True, kw_only=True)
 class Nic(Resource):
-    setting = "nics"
+    setting, removal = "nics", INTERRUPTS
     network: str = replaces("net", setting="nics")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Volume(Disk):
     setting = "volumes"
-    size: int = updates(10, setting="volumes")
+    size: int = updates(10, effect=NONE, setting="volumes")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Server(Machine):
-    flavor: str = updates("small", disrupts=True, setting="flavor")
+    flavor: str = updates("small", effect=stops_server, setting="flavor")
     image: str = replaces("one", setting="image")
+    power_state: str = updates("active", effect=stops_server, setting="power_state")
     nic: Address = replaces(setting="nics")
-    volumes: frozenset = updates(frozenset(), setting="volumes")
-    metadata: dict = updates({}, shared=True, setting="metadata")
+    volumes: frozenset = updates(frozenset(), effect=if_dropped, setting="volumes")
+    metadata: dict = updates({}, effect=NONE, shared=True, setting="metadata")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Member(Resource):
-    serves = True
+    serves, removal = True, INTERRUPTS
     nic: Address = replaces()
 
 
@@ -74,6 +75,7 @@ def build(fleet):
             volumes=frozenset(volumes),
             metadata=given.metadata,
             protect=given.protect,
+            power_state=given.power_state,
             running=given.power_state == "active",
             ignored=ignored,
         )
@@ -87,7 +89,9 @@ def build(fleet):
 def observed(fleet):
     """Return what the cloud has once the fleet has been applied, by address."""
     return {
-        str(each.address): Observed(resource=each, id=f"id-{each.address}", mark=OWNER.mark(each))
+        str(each.address): Observed(
+            resource=each, attached=True, id=f"id-{each.address}", mark=OWNER.mark(each)
+        )
         for each in build(fleet)
     }
 
@@ -105,7 +109,7 @@ def plan(fleet, have=(), rolling=(), **intent):
         findings=Findings(Target("toy", "", "", "")),
     )
     asked = Intent(**intent)
-    return add_steps(make_plan(snapshot, () if asked.destroy else build(fleet), asked))
+    return make_plan(snapshot, () if asked.destroy else build(fleet), asked)
 
 
 def altered(found, **fields):

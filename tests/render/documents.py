@@ -32,6 +32,7 @@ def change(action, address, *fields, reason=None, loses=None, disrupts=False, sh
         "fields": list(fields),
         "loses": loses,
         "disrupts": disrupts,
+        "effect": "loses" if loses else "interrupts" if disrupts else "none",
     }
 
 

@@ -11,6 +11,8 @@ import pytest
 
 import fleetform
 
+INTENT = ("destroy", "delete_data", "replace", "cancel_replace", "skip_gates", "targets", "limit")
+
 
 class Site:
     def __init__(self, backend, folder):
@@ -75,11 +77,12 @@ class Site:
         """Return the plan as address -> action."""
         return {str(change.address): str(change.action) for change in self.plan(**intent).changes}
 
-    def try_apply(self, *, destroy=False, delete_data=False, replace=(), **options):
+    def try_apply(self, **options):
         """Run `apply --yes --allow-destroy`, and return the outcome."""
+        intent = {name: options.pop(name) for name in INTENT if name in options}
         options = {"allow_destroy": True, "on_replan": lambda _: None} | options
         with self.connect() as connection:
-            plan = connection.plan(destroy=destroy, delete_data=delete_data, replace=replace)
+            plan = connection.plan(**intent)
             return connection.apply(plan, **({"listener": self.events.append} | options))
 
     def apply(self, **options):

@@ -18,10 +18,27 @@ if TYPE_CHECKING:
 
 Replace = Annotated[
     list[str] | None,
-    typer.Option("--replace", metavar="NODE", help="Rebuild this node. Repeatable."),
+    typer.Option("--replace", metavar="TARGET", help="Rebuild this node or group. Repeatable."),
 ]
 DeleteData = Annotated[
-    bool, typer.Option("--delete-data", help="Delete data volumes that no node needs any more.")
+    bool,
+    typer.Option("--delete-data", help="Delete the volumes and addresses that would be retained."),
+]
+Targets = Annotated[
+    list[str] | None,
+    typer.Option("--target", metavar="TARGET", help="Change only this node or group. Repeatable."),
+]
+Limit = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Only the first N nodes of each roll.")
+]
+CancelReplace = Annotated[
+    bool, typer.Option("--cancel-replace", help="Withdraw an unfinished --replace.")
+]
+SkipGates = Annotated[
+    bool, typer.Option("--skip-gates", help="For emergencies: roll with no checks or hooks.")
+]
+MaxEffect = Annotated[
+    Literal["none", "interrupts", "loses"], typer.Option(help="Refuse any stronger change.")
 ]
 IgnoreQuota = Annotated[bool, typer.Option("--ignore-quota", help="Go on if a quota is too small.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", "-auto-approve", help="Do not ask.")]
@@ -49,7 +66,12 @@ def plan(
     detailed_exitcode: Annotated[
         bool, typer.Option("--detailed-exitcode", help="Exit with 2 if there are changes.")
     ] = False,
+    max_effect: MaxEffect = "loses",
+    targets: Targets = None,
+    limit: Limit = None,
     replace: Replace = None,
+    cancel_replace: CancelReplace = False,
+    skip_gates: SkipGates = False,
     delete_data: DeleteData = False,
     destroy: Annotated[bool, typer.Option("--destroy", help="Plan to delete the fleet.")] = False,
     ignore_quota: IgnoreQuota = False,
@@ -68,15 +90,23 @@ def plan(
 
     if as_json and format not in (None, "json"):
         raise FleetError(Problem(f"Both --json and --format {format}", fix="Keep one."))
-    if destroy and replace:
-        raise FleetError(Problem("Both --destroy and --replace", fix="Keep one."))
     if out and out.exists() and any(p.exists() and out.samefile(p) for p in options.paths):
         raise FleetError(Problem(f"{out} is the fleet file", fix="Save the plan elsewhere."))
     with connected(options) as connection:
-        made = connection.plan(destroy=destroy, delete_data=delete_data, replace=replace or ())
+        made = connection.plan(
+            destroy=destroy,
+            delete_data=delete_data,
+            replace=replace or (),
+            cancel_replace=cancel_replace,
+            skip_gates=skip_gates,
+            targets=targets or (),
+            limit=limit,
+        )
         document, refusals = connection.document(made), list[Problem]()
         try:
-            connection.check(made, allow_destroy=True, ignore_quota=ignore_quota)
+            connection.check(
+                made, allow_destroy=True, ignore_quota=ignore_quota, max_effect=max_effect
+            )
         except FleetError as error:
             refusals += error.problems
         if out and not refusals:
@@ -107,7 +137,12 @@ def apply(
         bool,
         typer.Option("--allow-destroy", help="With --yes or --plan: let servers go or be rebuilt."),
     ] = False,
+    max_effect: MaxEffect = "loses",
+    targets: Targets = None,
+    limit: Limit = None,
     replace: Replace = None,
+    cancel_replace: CancelReplace = False,
+    skip_gates: SkipGates = False,
     delete_data: DeleteData = False,
     ignore_quota: IgnoreQuota = False,
     lock_timeout: LockTimeout = None,
@@ -124,18 +159,36 @@ def apply(
       fleetform apply --sandbox
       fleetform apply --sandbox --yes --replace web-1 --allow-destroy
     """
-    run = _Run(yes, allow_destroy, ignore_quota, lock_timeout or 0, as_json, saved is not None)
+    run = _Run(
+        yes, allow_destroy, ignore_quota, lock_timeout or 0, as_json, saved is not None, max_effect
+    )
     with connected(options, parallelism=parallelism, wait=_positive(timeout)) as connection:
         if saved is None:
             return run.carry_out(
-                connection, connection.plan(delete_data=delete_data, replace=replace or ())
+                connection,
+                connection.plan(
+                    delete_data=delete_data,
+                    replace=replace or (),
+                    cancel_replace=cancel_replace,
+                    skip_gates=skip_gates,
+                    targets=targets or (),
+                    limit=limit,
+                ),
             )
         made = connection.load_plan(saved)
-        if delete_data > made.intent.delete_data or not made.intent.replace >= set(replace or ()):
+        intent, nodes = made.intent, connection.fleet.targets
+        if (
+            delete_data > intent.delete_data
+            or cancel_replace > intent.cancel_replace
+            or skip_gates > intent.skip_gates
+            or limit not in (None, intent.limit)
+            or not all({*(nodes((name,)) or [name])} <= intent.replace for name in replace or ())
+            or (targets and not {*nodes(tuple(targets))} <= intent.targets)
+        ):
             raise FleetError(
                 Problem(
                     "A saved plan cannot be widened",
-                    "It was made without this --replace or --delete-data.",
+                    "It was made without this --replace, --delete-data or other choice of changes.",
                     "Give those to `fleetform plan --out`.",
                 )
             )
@@ -199,11 +252,12 @@ class _Run:
     lock_timeout: float
     as_json: bool
     is_saved: bool = False
+    max_effect: str = "loses"
 
     def carry_out(self, connection: "Connection", plan: "Plan") -> None:
         from fleetform.render.lines import line
         from fleetform.render.plan import plan_lines
-        from fleetform.render.progress import done_line, outcome_document, trouble_lines
+        from fleetform.render.progress import done_line, outcome_document, trouble_lines, what_next
 
         approved = self.yes or self.is_saved or plan.is_empty
         asking = not approved and terminal.can_ask()
@@ -212,7 +266,12 @@ class _Run:
         aside = self.as_json or (asking and not sys.stdout.isatty())
         terminal.show(plan_lines(document, terminal.width()), stderr=aside)
         allow_destroy = self.allow_destroy or not approved
-        connection.check(plan, allow_destroy=allow_destroy, ignore_quota=self.ignore_quota)
+        connection.check(
+            plan,
+            allow_destroy=allow_destroy,
+            ignore_quota=self.ignore_quota,
+            max_effect=self.max_effect,
+        )
         if not approved:
             _ask(plan, asking)
 
@@ -229,6 +288,7 @@ class _Run:
                 plan,
                 allow_destroy=allow_destroy,
                 ignore_quota=self.ignore_quota,
+                max_effect=self.max_effect,
                 lock_timeout=self.lock_timeout,
                 on_replan=on_replan if self.yes and not self.is_saved else None,
                 listener=listener,
@@ -242,7 +302,8 @@ class _Run:
             terminal.result_json(document | outcome_document(outcome))
         if not outcome.ok:
             again = "destroy" if plan.intent.destroy else "apply"
-            terminal.say(f"What was done stays. Run {again} again to do the rest.", stderr=True)
+            for advice in what_next(outcome, again, bool(plan.intent.replace)):
+                terminal.say(advice, stderr=True)
             raise typer.Exit(1)
 
 

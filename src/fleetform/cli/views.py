@@ -17,11 +17,20 @@ ShowSecrets = Annotated[
 ]
 
 
-def status(options: Options, as_json: AsJson = False) -> None:
+def status(
+    options: Options,
+    as_json: AsJson = False,
+    detailed_exitcode: Annotated[
+        bool,
+        typer.Option(
+            "--detailed-exitcode", help="Exit with 2 if there is drift, or others' additions."
+        ),
+    ] = False,
+) -> None:
     """Show each node's state, addresses and drift.
 
-    It also shows retained volumes, an unfinished roll and the lease, and works even when the plan
-    would be refused.
+    It also shows what is retained, the rules and attachments that others added, an unfinished roll
+    and the lease. It works even when the plan would be refused.
 
     Examples:
       fleetform status --sandbox
@@ -34,6 +43,9 @@ def status(options: Options, as_json: AsJson = False) -> None:
         terminal.result_json(document)
     else:
         terminal.show(status_lines(document, terminal.width()))
+    drift = document["drift"] or any(node["drift"] for node in document["nodes"].values())
+    if detailed_exitcode and (drift or document["additions"] or document["problems"]):
+        raise typer.Exit(2)
 
 
 def output(options: Options, as_json: AsJson = False, show_secrets: ShowSecrets = False) -> None:

@@ -1,6 +1,7 @@
 """What every cloud's driver does in the same way."""
 
 import asyncio
+import re
 from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import Any, TypeVar
@@ -68,6 +69,11 @@ def held_groups(view: View[Any], node: Node, index: int, nic: Address) -> frozen
         return None
     added = view.owner.own_items(found, "security_groups")
     return frozenset(group for group in added if isinstance(group, Lookup))
+def rule_text(protocol: str, ports: str, source: object) -> str:
+    """Spell out a firewall rule. A source of ours is the group that holds a group's members."""
+    if isinstance(source, Address):
+        source = re.sub(r"^members/|/members$|@.*", "", source.key)
+    return " ".join(filter(None, (protocol, ports, f"from {source}")))
 
 
 def failed(text: str, summary: str, cause: str, fix: str, at: Location) -> Lookup:

@@ -4,5 +4,5 @@ driver, kind         what a cloud must provide
 observe              lists a cloud into a `snapshot`
 plan/                snapshot and desired resources -> a plan; no I/O
 apply/               carries a plan out, keeping what changes meanwhile in a `run`
-session              puts those together
+planning, session    put those together, for `plan` and for `apply`
 """

@@ -123,6 +123,14 @@ class Kind(ABC, Generic[R, ClientT, CatalogT]):
         if update.mark != update.interim_mark:
             await self.write_mark(await self.settled(update.found.id), update.mark)
 
+    async def detach(self, found: Observed[R]) -> None:
+        """Take a disk or a public address off whatever has it, and keep it. Safe to repeat."""
+        raise NotImplementedError(f"{self.name} cannot be detached")
+
+    async def wait_healthy(self, found: Observed[R], seconds: float) -> None:
+        """Return once a pool that checks this member's health has it in service."""
+        return
+
     def explain(self, desired: R, found: Observed[R]) -> str:
         """Return why a resource failed, and what may help."""
         return f"the cloud reports {found.status}{f': {found.fault}' if found.fault else ''}"

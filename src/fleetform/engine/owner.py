@@ -23,6 +23,8 @@ _SET = "yes"
 SECRETS = "secrets"
 # The note that tells apart the settings which went into a server's user data.
 USER_DATA_PARTS = "user_data_parts"
+# The note that lists the settings which `adopt` could not copy into the file.
+UNCOPIED = "uncopied"
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Owner:
 
     def mark(self, desired: Resource, found: Observed[Resource] | None = None) -> Mark:
         """Return the mark that a resource bears once it is as desired."""
-        notes = {}
+        notes = {UNCOPIED: found.mark.notes.get(UNCOPIED, "") if found else ""}
         for name, rule in rules(type(desired)).items():
             if not (rule.remembered or rule.shared):
                 continue
@@ -134,6 +136,17 @@ class Owner:
             }
             texts |= staying.intersection(self.noted_secrets(found))
         return "".join(sorted({item_digest(text, self.salt) for text in texts}))
+
+    def additions(self, found: Observed[Resource]) -> Iterator[tuple[str, Any]]:
+        """Yield what other people added to the shared fields: the field's name, and the item."""
+        for name, rule in rules(type(found.resource)).items():
+            value = getattr(found.resource, name)
+            if rule.shared and isinstance(value, frozenset | Mapping):
+                ours = _items(found.mark.notes.get(name, ""))
+                items = (item for item in value if not isinstance(item, Address))
+                yield from (
+                    (name, each) for each in items if item_digest(each, self.salt) not in ours
+                )
 
     def _note(self, value: Any, rule: FieldRule) -> str:
         """Unset values leave no note, so a field added in a later release changes nothing."""

@@ -30,6 +30,8 @@ class Run(View[CatalogT], Generic[ClientT, CatalogT]):
     read_peers: Callable[[View[CatalogT]], Mapping[str, Any]]
     # Resources that the request for another one has made too, until their own steps take them.
     made_early: dict[Address, Observed[Any]] = field(default_factory=dict)
+    # The addresses whose create went unanswered, and so may yet have a duplicate.
+    unanswered: set[Address] = field(default_factory=set)
     _cache: dict[object, Any] = field(default_factory=dict)
 
     @property

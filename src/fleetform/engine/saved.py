@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fleetform.engine.plan.document import FORMAT_VERSION, checksum
+from fleetform.engine.plan.document import FORMAT_VERSION, checksum, rollouts_checksum
 from fleetform.engine.plan.plan import Plan
 from fleetform.model.plan import Intent
 from fleetform.model.problems import FleetError, Location, Problem, some_of
@@ -19,6 +19,8 @@ class SavedPlan:
     intent: Intent
     checksum: str
     changes: Changes
+    widest_batch: int
+    rollouts: str | None  # Their checksum. Plans of the first release have none.
 
 
 def write(path: Path, plan: Plan, document: dict[str, Any]) -> None:
@@ -26,7 +28,12 @@ def write(path: Path, plan: Plan, document: dict[str, Any]) -> None:
     extra = {
         "delete_data": intent.delete_data,
         "replace": sorted(intent.replace),
+        "cancel_replace": intent.cancel_replace,
+        "skip_gates": intent.skip_gates,
+        "targets": sorted(intent.targets),
+        "limit": intent.limit,
         "checksum": checksum(plan),
+        "rollouts_checksum": rollouts_checksum(plan),
     }
     try:
         path.write_text(json.dumps(document | extra, indent=2) + "\n")
@@ -41,16 +48,44 @@ def read(path: Path) -> SavedPlan:
     try:
         data = json.loads(path.read_bytes())
         if data["format_version"] == FORMAT_VERSION:
-            replace = frozenset(map(str, data["replace"]))
-            intent = Intent(data["destroy"] is True, data["delete_data"] is True, replace)
+            intent = Intent(
+                destroy=data["destroy"] is True,
+                delete_data=data["delete_data"] is True,
+                replace=frozenset(map(str, data["replace"])),
+                cancel_replace=data.get("cancel_replace") is True,
+                skip_gates=data.get("skip_gates") is True,
+                targets=frozenset(map(str, data.get("targets", ()))),
+                limit=int(data.get("limit") or 0) or None,
+            )
             changes = [{**each, "address": str(each["address"])} for each in data["changes"]]
-            return SavedPlan(intent, str(data["checksum"]), changes)
+            rollouts = data.get("rollouts_checksum")
+            return SavedPlan(
+                intent, str(data["checksum"]), changes, _widest(data["rolls"]), rollouts
+            )
         cause = f"It has format {data['format_version']}; this release reads {FORMAT_VERSION}."
     except OSError as error:
         cause = f"{error.strerror}."
     except (ValueError, KeyError, TypeError, RecursionError):
         cause = "It is cut off, or was not written by `plan --out`."
     raise FleetError(Problem("Cannot read the saved plan", cause, _AGAIN, Location(str(path))))
+
+
+def check(earlier: SavedPlan, current: Plan, document: dict[str, Any]) -> None:
+    """Refuse a plan that does not do what the saved one did, in the same way."""
+    if checksum(current) != earlier.checksum:
+        raise FleetError(outdated(earlier.changes, document["changes"]))
+    if earlier.rollouts is None:
+        alike = _widest(document["rolls"]) <= earlier.widest_batch or not earlier.widest_batch
+    else:
+        alike = earlier.rollouts == rollouts_checksum(current)
+    if not alike:
+        cause = "A group's `rollout` has changed since: its batches, gates or hooks."
+        fix = "Plan again, and approve that. Nothing was changed."
+        raise FleetError(Problem("The plan is no longer what was approved", cause, fix))
+
+
+def _widest(rolls: Any) -> int:
+    return max((len(batch) for roll in rolls for batch in roll["batches"]), default=0)
 
 
 def outdated(approved: Changes, current: Changes) -> Problem:

@@ -4,17 +4,18 @@ from collections import defaultdict
 from dataclasses import asdict
 from typing import Any
 
-from fleetform.engine import session
+from fleetform.engine import planning
 from fleetform.engine.apply import lease
 from fleetform.engine.calls import Clock
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import outputs as outputs_of
-from fleetform.engine.plan import safety
 from fleetform.engine.plan.document import FORMAT_VERSION
+from fleetform.engine.plan.notes import named
 from fleetform.engine.plan.plan import Plan
+from fleetform.engine.plan.retention import is_kept
 from fleetform.engine.snapshot import Snapshot
-from fleetform.model.address import Address, natural
+from fleetform.model.address import Address, Lookup, natural
 from fleetform.model.plan import LEASE, ROLL, Intent
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Machine, Observed, State
@@ -26,7 +27,7 @@ async def status(driver: AnyDriver) -> dict[str, Any]:
     refusals: tuple[Problem, ...] = ()
     seen = await observe(driver)
     try:
-        plan = await session.plan(driver, Intent(), seen)
+        plan = await planning.plan(driver, Intent(), seen)
     except FleetError as error:
         refusals = error.problems
 
@@ -65,7 +66,14 @@ async def status(driver: AnyDriver) -> dict[str, Any]:
             for change in changes
         ],
         "retained": _retained(seen, plan, servers),
-        "rolling": sorted({r.mark.address.node for r in seen.recorded(ROLL)}, key=natural),
+        "additions": [
+            {"address": redact(str(address)), "node": address.node or None, "added": redact(text)}
+            for address in sorted(seen.live, key=lambda address: natural(str(address)))
+            for text in _additions(seen, seen.live[address])
+        ],
+        "rolling": sorted(
+            {r.mark.address.node or r.mark.address.key for r in seen.recorded(ROLL)}, key=natural
+        ),
         "lease": _lease(seen, driver.calls.timing.clock),
         "problems": [redact(str(problem)) for problem in refusals],
     }
@@ -117,19 +125,27 @@ def _balancer(seen: Snapshot[Any], name: str, outputs: dict[str, Any]) -> dict[s
 
 
 def _retained(seen: Snapshot[Any], plan: Plan | None, servers: set[str]) -> list[dict[str, Any]]:
-    """Return the data volumes that no server uses: dropped from the file, or between servers."""
+    """Return the volumes and addresses that were dropped from the file, or are between servers."""
     kept = {found.address: found for found in (plan.retained if plan else ())}
     for address, found in seen.live.items():
-        if safety.is_kept(found) and address.node not in servers:
+        if is_kept(found) and address.node not in servers:
             kept[address] = found
     return [
         {
             "address": seen.fleet.redact(str(address)),
             "node": address.node or None,
             "id": kept[address].id,
+            **({"ip": seen.fleet.redact(kept[address].ips[0])} if kept[address].ips else {}),
         }
         for address in sorted(kept, key=lambda address: natural(str(address)))
     ]
+
+
+def _additions(seen: Snapshot[Any], found: Observed[Any]) -> list[str]:
+    """Return the rules and attachments that others added. Their tags and metadata are no drift."""
+    items = seen.owner.additions(found)
+    held = (f"{name} {named(item)}" for name, item in items if isinstance(item, Lookup | tuple))
+    return sorted([*held, *found.additions])
 
 
 def _lease(seen: Snapshot[Any], clock: Clock) -> dict[str, Any] | None:

@@ -15,10 +15,13 @@ class Event:
 
     phase: Phase
     address: Address
-    # create, update, delete, or a stage of the roll: begin, before, ready, finish.
+    # create, update, delete, swap, or a stage of the roll: prepare, healthy, begin, before, ready,
+    # rejoin, after, finish, pause.
     verb: str
     message: str = ""
     seconds: float = 0.0
+    # Of a failure: the cloud refused the request itself, so sending it again will not help.
+    final: bool = False
 
 
 # A text is a remark on the run as a whole, such as "waiting for the lease".
@@ -31,6 +34,8 @@ class Outcome:
     failed: list[Event] = field(default_factory=list)
     skipped: list[Event] = field(default_factory=list)
     interrupted: bool = False
+    # After a run that did not finish: the nodes that it took down and did not bring back.
+    down: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:

@@ -2,11 +2,21 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from fleetform.model.address import Address
+from fleetform.model.effects import INTERRUPTS, LOSES, NONE, Effect
 from fleetform.model.marks import Mark
-from fleetform.model.resource import FieldRule, Observed, Protectable, Resource, State
+from fleetform.model.resource import (
+    Disk,
+    FieldRule,
+    Machine,
+    Observed,
+    PublicAddress,
+    Resource,
+    State,
+)
 
 LEASE = "lease"
 ROLL = "roll"
@@ -37,7 +47,11 @@ class Intent:
 
     destroy: bool = False
     delete_data: bool = False
-    replace: frozenset[str] = frozenset()
+    replace: frozenset[str] = frozenset()  # Nodes and groups, as are `targets`.
+    cancel_replace: bool = False
+    skip_gates: bool = False
+    targets: frozenset[str] = frozenset()
+    limit: int | None = None  # Only so many nodes of each roll.
 
 
 class Action(StrEnum):
@@ -65,26 +79,76 @@ class Change:
     desired: Resource | None = None
     found: Observed[Resource] | None = None
     diffs: tuple[Diff, ...] = ()
+    # An update with nothing desired retains its resource: it is detached, and given this mark.
+    retains: Mark | None = None
+    # Of a replacement: the new resource is made before the node goes down.
+    builds_first: bool = False
+    # Of a replacement: the old resource is retained.
+    keeps_old: bool = False
+    # What an earlier run made or retained, and now takes the address in place of a new resource.
+    successor: Observed[Resource] | None = None
 
     @property
     def removes(self) -> bool:
         return self.action in (Action.REPLACE, Action.DELETE)
 
     @property
-    def destroys(self) -> bool:
-        """Whether a server or disk that has been in use is lost."""
+    def deletes(self) -> bool:
+        return self.removes and not self.keeps_old
+
+    @property
+    def detaches(self) -> bool:
+        return bool(self.retains and self.found and self.found.resource.references())
+
+    def effect_of(self, diff: Diff) -> Effect:
+        effect = diff.rule.effect
+        if isinstance(effect, Effect):
+            return effect
+        return effect(diff.old, diff.new, self.found and self.found.resource)
+
+    @cached_property
+    def effect(self) -> Effect:
         found = self.found
-        return (
-            self.removes
-            and found is not None
-            and isinstance(found.resource, Protectable)
-            and not found.unused
-            and found.state is not State.GOING
-        )
+        if found is None or found.state is State.GOING:
+            return NONE
+        if not self.removes:
+            return (
+                INTERRUPTS if self.detaches else max(map(self.effect_of, self.diffs), default=NONE)
+            )
+        if found.unused:
+            return NONE
+        return min(found.resource.removal_effect(), INTERRUPTS if self.keeps_old else LOSES)
+
+    @property
+    def loss(self) -> str:
+        """What is gone for good afterwards, in words."""
+        if self.found is None or self.effect is not LOSES:
+            return ""
+        resource = self.found.resource
+        if isinstance(resource, Machine) and not self.removes:
+            return resource.lost_on_stop()
+        return resource.loss()
+
+    @property
+    def destroys(self) -> bool:
+        """Whether a server or disk that has been in use goes, or data on it does."""
+        if not (self.found and isinstance(self.found.resource, Machine | Disk)):
+            return False
+        return self.effect is LOSES or (self.deletes and self.effect is INTERRUPTS)
+
+    @property
+    def takes_down(self) -> bool:
+        """Whether its node stops serving for it, so that it must go through the roll."""
+        found = self.found
+        if not (found and self.address.node and self.effect and found.resource.paced):
+            return False
+        if self.action is Action.UPDATE and self.desired:
+            return any(diff.rule.paced and self.effect_of(diff) for diff in self.diffs)
+        return found.attached or not isinstance(found.resource, Disk | PublicAddress)
 
     @property
     def disrupts(self) -> bool:
-        return any(diff.rule.disrupts for diff in self.diffs)
+        return self.action is Action.UPDATE and self.takes_down
 
 
 @dataclass(frozen=True)

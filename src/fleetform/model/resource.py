@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, ClassVar, Generic, Literal, TypedDict, TypeVar, Unpack
 
 from fleetform.model.address import Address, Lookup
+from fleetform.model.effects import INTERRUPTS, LOSES, NONE, Effect, EffectOf
 from fleetform.model.marks import Mark
 
 Memory = Literal["text", "digest", "password"]
@@ -18,6 +19,8 @@ class FieldRule:
     """How one field is compared. A desired None leaves a readable field to the cloud."""
 
     replaces: bool
+    # What an update does. A replacement has the effect of its resource's `removal`.
+    effect: Effect | EffectOf = NONE
     # The node setting behind the field, such as "imds.hop_limit". It locates errors, and its first
     # word is the one that `ignore_changes` takes.
     setting: str = ""
@@ -25,8 +28,9 @@ class FieldRule:
     # and in the Terraform resource. See clouds/passthrough.py.
     api: str = ""
     terraform: str = ""
-    # An update that takes the node down, and so goes through the roll.
-    disrupts: bool = False
+    # An update that interrupts goes through the roll, unless it is not `paced`: a group shares its
+    # firewall rules, so those change for all of its nodes at once.
+    paced: bool = True
     # Other software may add to this set or map, or set this value; we manage only our part.
     shared: bool = False
     # The cloud cannot show this value, so the mark remembers it in this way.
@@ -43,7 +47,7 @@ class _Options(TypedDict, total=False):
     setting: str
     api: str
     terraform: str
-    disrupts: bool
+    paced: bool
     shared: bool
     remembered: Memory
     secret: bool
@@ -56,9 +60,11 @@ def _field(default: Any, rule: FieldRule) -> Any:
     return field(default=default, metadata={"rule": rule})
 
 
-def updates(default: Any = MISSING, **options: Unpack[_Options]) -> Any:
-    """Declare a field that changes in place."""
-    return _field(default, FieldRule(replaces=False, **options))
+def updates(
+    default: Any = MISSING, *, effect: Effect | EffectOf, **options: Unpack[_Options]
+) -> Any:
+    """Declare a field that changes in place, and what that does to what is running."""
+    return _field(default, FieldRule(replaces=False, effect=effect, **options))
 
 
 def replaces(default: Any = MISSING, **options: Unpack[_Options]) -> Any:
@@ -68,13 +74,17 @@ def replaces(default: Any = MISSING, **options: Unpack[_Options]) -> Any:
 
 def noted(default: Any = "", setting: str = "") -> Any:
     """Declare a field that lives in the mark alone, where it outlasts its line in the file."""
-    return updates(default, remembered="text", setting=setting)
+    return updates(default, effect=NONE, remembered="text", setting=setting)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Resource:
     """Desired or observed. Fields without a rule are inputs to the kind and are not compared."""
 
+    # What deleting or replacing one does. It has no default: each kind must say.
+    removal: ClassVar[Effect]
+    # Whether that goes through its node's roll. A balancer's parts and firewall rules do not.
+    paced: ClassVar[bool] = True
     # The node setting that brings resources of this kind into being.
     setting: ClassVar[str] = ""
     # Sends traffic to its node: removed before the node goes down, made again once it is ready.
@@ -91,9 +101,17 @@ class Resource:
     # The zone that the node was dealt, for when its server is not there to say.
     home: str = noted(setting="zone")
 
+    def removal_effect(self) -> Effect:
+        """Return `removal`, or less where this very resource has nothing to lose."""
+        return min(self.removal, LOSES if self.loss() else INTERRUPTS)
+
     def loss(self) -> str:
-        """Return the data that deleting this resource destroys, in words."""
+        """Return what deleting this resource destroys for good, in words."""
         return ""
+
+    def firewall_rules(self) -> frozenset[str]:
+        """Return each rule that it holds in full, as in "tcp 22 from 10.0.0.0/8"."""
+        return frozenset()
 
     def claims(self) -> tuple[str, ...]:
         """Return, in words, what only one resource can hold: "address 10.0.0.5 on be"."""
@@ -118,7 +136,7 @@ class Resource:
 
 @dataclass(frozen=True, kw_only=True)
 class Protectable(Resource):
-    """What `protect` guards, and what is destroyed only with consent."""
+    """Bears the `protect` note, so that protection outlasts its line in the file."""
 
     protect: bool = noted(False)
 
@@ -127,7 +145,9 @@ class Protectable(Resource):
 class Machine(Protectable):
     """Every cloud's server. Its address is Address(node, "server")."""
 
-    name: str = updates(setting="name")
+    removal = LOSES
+
+    name: str = updates(effect=NONE, setting="name")
     zone: str | None = replaces(None, setting="zone")
     group: str = noted()
     generation: int = replaces(0, remembered="text", setting="generation")
@@ -150,12 +170,17 @@ class Machine(Protectable):
     def loss(self) -> str:
         return "its root disk"
 
+    def lost_on_stop(self) -> str:
+        """Return what stopping it erases, in words."""
+        return ""
+
     def claims(self) -> tuple[str, ...]:
         return (f"the server name {self.name}",)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Disk(Protectable):
+    removal = LOSES
     # Made afresh when its node is replaced on request.
     boots: ClassVar[bool] = False
 
@@ -164,6 +189,16 @@ class Disk(Protectable):
 
     def loss(self) -> str:
         return "its data"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublicAddress(Resource):
+    """An address that others may have written down. It outlives its line in the file."""
+
+    removal = LOSES
+
+    def loss(self) -> str:
+        return "its public address"
 
 
 def cannot_shrink(old: int, new: int) -> tuple[str, str] | None:
@@ -179,6 +214,8 @@ def rules(kind: type[Resource]) -> dict[str, FieldRule]:
 
 @cache
 def _rules(kind: Any) -> dict[str, FieldRule]:
+    if not hasattr(kind, "removal"):
+        raise TypeError(f"{kind.__name__} must declare the effect of its `removal`")
     return {each.name: each.metadata["rule"] for each in fields(kind) if "rule" in each.metadata}
 
 
@@ -220,6 +257,10 @@ class Observed(Generic[R_co]):
     created: str = ""  # Sorts by age.
     attached: bool = False  # Of duplicates, the attached one stays.
     unused: bool = False  # Never ran, so deleting it loses nothing.
+    ips: tuple[str, ...] = ()  # The addresses that a NIC or a public address holds.
+    undeletable: str = ""  # Why the cloud would refuse to delete it: "it has snapshots".
+    # What others attached or added that no shared field shows, in words and with ids.
+    additions: tuple[str, ...] = ()
     container: str = ""  # The id of a resource whose deletion takes this one with it.
     raw: Any = field(default=None, repr=False, compare=False)
 

@@ -30,6 +30,9 @@ class Item:
     fields: tuple[Field, ...]
     loses: str | None
     disrupts: bool
+    effect: str
+    rules_added: tuple[str, ...]
+    rules_removed: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,12 @@ def _shape(change: Doc, node: str) -> Hashable:
     role = _short(_role(change))
     texts = (_general(text, node) for text in (role, change["reason"], change["loses"]))
     fields = ((_general(f["name"], node), f["forces_replacement"]) for f in change["fields"])
-    return change["action"], change["disrupts"], *texts, *fields
+    return change["action"], change["disrupts"], change["effect"], _rules(change), *texts, *fields
+
+
+def _rules(change: Doc) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    rules = change.get("firewall_rules", {})
+    return tuple(rules.get("added", ())), tuple(rules.get("removed", ()))
 
 
 def _items(
@@ -127,6 +135,9 @@ def _items(
             fields=tuple(map(field, zip(*(twin["fields"] for twin in twins), strict=True))),
             loses=common([twin["loses"] for twin in twins])[0],
             disrupts=twins[0]["disrupts"],
+            effect=twins[0]["effect"],
+            rules_added=_rules(twins[0])[0],
+            rules_removed=_rules(twins[0])[1],
         )
         for twins in zip(*(by_node[node] for node in nodes), strict=True)
     )

@@ -23,7 +23,7 @@ def plan_markdown(plan: Doc) -> str:
 
 def _signed(row: str) -> str:
     """GitHub colours each line of a diff block by its first character."""
-    if found := re.match(r"( {0,2})([-+]) ", row):
+    if found := re.match(r"( {0,2}| {6}(?=. allow ))([-+]) ", row):
         return f"{found[2]} {found[1]}{row[found.end() :]}"
     return f"{'!' if re.match(r' {0,2}(-/[+]|~) ', row) else ' '} {row}"
 

@@ -13,6 +13,7 @@ _PLAIN_REASONS = ("missing", "destroy")
 # Of a new resource: bookkeeping, and what goes without saying.
 _UNSAID_FIELDS = ("group", "home", "ip_count", "keep", "firewall_tags", "firewalls", "instance")
 _UNSAID_VALUES = ("power_state=active", "power_state=running", "enabled=yes", "ips=any")
+_RULE_FIELDS = ("rules", "allowed", "ranges", "source_tags", "target_tags")
 _BATCHES_SHOWN = 8
 
 
@@ -75,6 +76,7 @@ def retained(volumes: list[Doc]) -> str:
     by_role: dict[str, list[str]] = {}
     for volume in volumes:
         role = volume["address"].removeprefix(f"{volume['node']}/")
+        role += f" ({volume['ip']})" if "ip" in volume else ""
         by_role.setdefault(role, []).append(volume["node"] or "the fleet")
     return "; ".join(f"{role} of {spans(nodes)}" for role, nodes in by_role.items())
 
@@ -98,10 +100,14 @@ def _fold(each: Fold, action: str, kinds: set[str], width: int) -> Iterator[Text
     for item in each.items:
         name = line((f"{SIGNS[item.action]} {item.role}", STYLES[item.action]))
         words = list(_words(item, each, kinds, width))
-        fields = item.fields if item.action != "create" else ()
-        if words or fields or item.kind == "server":
+        fields = [f for f in item.fields if item.action != "create" and not _is_rule(f, item)]
+        if words or fields or item.kind == "server" or item.rules_added or item.rules_removed:
             yield from flow(line("  ") + name, words, width, 6)
             yield from (row for field in fields for row in _difference(field, width))
+            for sign, rules in ("create", item.rules_added), ("delete", item.rules_removed):
+                for rule in rules:
+                    text = f"{SIGNS[sign]} allow {rule}"
+                    yield from paragraph(text, width, STYLES[sign], first=" " * 6, rest=" " * 8)
         else:
             bare.setdefault(item.action, []).append(name)
     # Parts of which there is no more to say share their lines.
@@ -114,17 +120,25 @@ def _words(item: Item, within: Fold, kinds: set[str], width: int) -> Iterator[Te
     obvious = item.reason in _PLAIN_REASONS or (item.fields and item.reason.endswith(" changed"))
     lead = within.items[0]
     repeated = lead.kind == "server" and item is not lead and item.reason == lead.reason
+    goes_with_server = lead.kind == "server" and item is not lead and lead.action != "update"
     if not (obvious or repeated):
         yield line((f"({item.reason})", "dim"))
     for field in item.fields if item.action == "create" else ():
-        if not _goes_unsaid(field, item, kinds):
+        if not _goes_unsaid(field, item, kinds) and not _is_rule(field, item):
             yield from _settings(field, width - 6)
     if item.disrupts:
-        yield line(("takes the node down", "yellow"))
+        yield line(("interrupts: takes the node down", "yellow"))
+    elif item.effect == "interrupts" and not (repeated or goes_with_server):
+        yield line(("interrupts", "yellow"))
     if item.loses:
         yield line((f"loses {item.loses}", "bold red"))
     if fate := _boot_volume(item, within):
         yield line((fate, "bold"))
+
+
+def _is_rule(field: Field, item: Item) -> bool:
+    """Firewall rules have lines of their own."""
+    return bool(item.rules_added or item.rules_removed) and field.name in _RULE_FIELDS
 
 
 def _boot_volume(item: Item, within: Fold) -> str | None:

@@ -21,10 +21,19 @@ _WORDS = {
     "create": ("creating", "created"),
     "update": ("updating", "updated"),
     "delete": ("deleting", "deleted"),
+    "swap": ("switching to the new one", "switched"),
+    "after": ("running `after`", "ran `after`"),
+    "pause": ("pausing before its batch", "paused"),
     "before": ("running `before`", "going down"),
     "ready": ("waiting until ready", "back in service"),
 }
-_WRITES = ("create", "update", "delete")
+_WRITES = ("create", "update", "delete", "swap")
+_STAGES = {
+    "prepare": "rendering the user data",
+    "healthy": "the check on the rest of the group",
+    "rejoin": "the balancer's health check",
+    "after": "the `after` hook",
+}
 _ROWS = 8
 
 
@@ -86,15 +95,19 @@ class Board:
 def done_line(outcome: Outcome, seconds: float) -> Text:
     counts = Counter(event.verb for event in outcome.done)
     made, gone = ({e.address for e in outcome.done if e.verb == v} for v in ("create", "delete"))
-    replaced = len(made & gone)
+    swapped = {event.address for event in outcome.done if event.verb == "swap"}
+    replaced = len((made & gone) | swapped)
     totals = {
-        "created": counts["create"] - replaced,
+        "created": len(made - gone - swapped),
         "updated": counts["update"],
         "replaced": replaced,
-        "deleted": counts["delete"] - replaced,
+        "deleted": counts["delete"] - len(gone & (made | swapped)),
     }
     parts = [f"{number} {word}" for word, number in totals.items() if number]
-    parts = parts or ["nothing changed"]
+    # A write that failed may have done a part of its work.
+    parts = parts or [
+        "no change finished" if _work(outcome.failed) or outcome.interrupted else "nothing changed"
+    ]
     for word, events in ("failed", outcome.failed), ("skipped", _work(outcome.skipped)):
         parts += [f"{len(events)} {word}"] if events else []
     word = "Done" if outcome.ok else "Interrupted" if outcome.interrupted else "Not finished"
@@ -120,6 +133,27 @@ def trouble_lines(outcome: Outcome, width: int) -> Iterator[Text]:
         yield from paragraph(f"Skipped: {verb} {_subjects(events)} ({why})", width, rest="  ")
 
 
+def what_next(outcome: Outcome, command: str, replacing: bool) -> Iterator[str]:
+    """Say what an unfinished run has left down, and what will mend it."""
+    if outcome.down:
+        yield f"Down now, or not yet back in service: {spans(outcome.down)}."
+    verbs = {event.verb for event in outcome.failed}
+    if any(event.final for event in outcome.failed):
+        yield (
+            f"What was done stays. Another {command} will fail in the same way until the cause "
+            "above is mended, in the file or in the cloud."
+        )
+    elif verbs & {"healthy", "before", "ready", "rejoin", "after"}:
+        yield (
+            f"What was done stays. Mend the node or its gate, and run {command} again to do the "
+            "rest. In an emergency, --skip-gates goes on without gates."
+        )
+    else:
+        yield f"What was done stays. Run {command} again to do the rest."
+    if replacing:
+        yield "The request to replace stays too, until `apply --cancel-replace` withdraws it."
+
+
 def outcome_document(outcome: Outcome) -> dict[str, Any]:
     def steps(events: list[Event]) -> list[dict[str, Any]]:
         return [
@@ -137,6 +171,7 @@ def outcome_document(outcome: Outcome) -> dict[str, Any]:
     return {
         "ok": outcome.ok,
         "interrupted": outcome.interrupted,
+        "down": outcome.down,
         "done": steps(outcome.done),
         "failed": steps(outcome.failed),
         "skipped": steps(outcome.skipped),
@@ -150,11 +185,13 @@ def _work(events: list[Event]) -> list[Event]:
 def _step(verb: str) -> str:
     if verb in _WRITES:
         return verb
-    return f"the `{verb}` check" if verb in _WORDS else "recording the roll"
+    return _STAGES.get(verb) or (f"the `{verb}` check" if verb in _WORDS else "recording the roll")
 
 
 def _subject(event: Event) -> str:
-    return str(event.address) if event.verb in _WRITES else event.address.node
+    if event.verb in _WRITES:
+        return str(event.address)
+    return event.address.node or event.address.key
 
 
 def _subjects(events: list[Event]) -> str:

@@ -90,6 +90,8 @@ def _remarks(status: Doc) -> Iterator[tuple[str, str, str]]:
         yield "Other drift", ", ".join(others[:4]) + more, ""
     if status["retained"]:
         yield "Retained", retained(status["retained"]), ""
+    for each in status.get("additions", ()):
+        yield "Added by others", f"{each['added']}, on {each['address']}", "yellow"
     lease = status["lease"]
     if status["rolling"]:
         nodes = spans(status["rolling"])

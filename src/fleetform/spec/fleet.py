@@ -14,7 +14,7 @@ from fleetform.spec.node import Node
 from fleetform.spec.report import Report
 from fleetform.spec.secrets import Secrets
 from fleetform.spec.settings.balancer import LoadBalancer
-from fleetform.spec.settings.layout import Group
+from fleetform.spec.settings.layout import Group, Rollout
 from fleetform.spec.tree import Item
 
 
@@ -37,6 +37,8 @@ class Fleet:
     members: Mapping[str, Member] = field(repr=False)
     idle_sources: frozenset[str] = field(repr=False)
     """What the firewall rules of groups without nodes let in."""
+    default_rollout: Rollout = field(repr=False)
+    """The rollout of nodes whose own lines have left the file."""
     dialects: Sequence[Dialect] = field(repr=False)
     """The clouds that it was loaded with, for loading it again."""
     _built: dict[tuple[str, str | None], Node] = field(default_factory=dict, repr=False)

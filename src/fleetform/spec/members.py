@@ -57,6 +57,7 @@ class Roster:
         self._model, self._report = model, report
         self._defaults = defaults = root.get("defaults")
         report.entries(defaults, "defaults")
+        self.default_rollout = self._shape(defaults.at, defaults).rollout
         groups, nodes = root.get("groups"), root.get("nodes")
         for name, item in report.entries(groups, "groups").items():
             self._add_group(name, item, groups.keys[name].at)

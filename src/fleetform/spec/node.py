@@ -40,6 +40,16 @@ class Node:
         """Return where a setting was typed, or else the nearest thing that holds it."""
         return self.source.locate(*path)
 
+    def has(self, name: str) -> bool:
+        """Whether the file gives it a setting, or one key of a setting, as in "metadata.token"."""
+        setting, _, key = name.partition(".")
+        value = (
+            self.user_data_identity
+            if name == "user_data"
+            else getattr(self.settings, setting, None)
+        )
+        return bool(value and (not key or key in value))
+
     @property
     def reads_peers(self) -> bool:
         template = self._template

@@ -16,11 +16,11 @@ from fleetform.clouds.terraform import (
     StateEntry,
     TerraformState,
 )
-from fleetform.engine import session
+from fleetform.engine import planning
 from fleetform.engine.apply.marking import Marks, write_marks
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observe import observe
-from fleetform.engine.owner import Owner
+from fleetform.engine.owner import UNCOPIED, Owner
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.snapshot import Snapshot
 from fleetform.loading import load_edited
@@ -158,7 +158,14 @@ async def _prepare(driver: AnyDriver, state: TerraformState) -> Adoption:
         for address, part in claims.items()
         if address in desired
     }
-    plan = await session.plan(driver, Intent(), await observe(driver, marks))
+    for key, server in servers.items():
+        uncopied = [*machines[server.own.id].comments, *server.unspoken]
+        lacking = sorted(
+            {name.partition(".")[0] for name in uncopied if not first.nodes[key].has(name)}
+        )
+        if lacking and server.own.mark is None:
+            marks[server.own.id] = marks[server.own.id].noting(**{UNCOPIED: " ".join(lacking)})
+    plan = await planning.plan(driver, Intent(), await observe(driver, marks))
     borne = {part.id: part.mark for part in claims.values()}
     pending = [(f, marks[f.id]) for f in plan.found.values() if marks.get(f.id) != borne.get(f.id)]
     seen = {server.entry for server in discovery.servers}

@@ -55,7 +55,7 @@ def omissions(
         machine = drafted[server.own.id]
         node = nodes.get(machine.key)
         for name in machine.comments:
-            if not (node and _has(node, name)):
+            if not (node and node.has(name)):
                 secret[name].append(machine.key)
         for name in server.unspoken:
             unspoken[name].append(machine.key)
@@ -68,14 +68,6 @@ def omissions(
         )
     for name, keys in unspoken.items():
         yield f"A fleet file has no {name}: {some_of(keys, 3)} will lose it if rebuilt."
-
-
-def _has(node: Node, name: str) -> bool:
-    setting, _, key = name.partition(".")
-    value = (
-        node.user_data_identity if name == "user_data" else getattr(node.settings, setting, None)
-    )
-    return bool(value and (not key or key in value))
 
 
 def _places(members: Sequence[DiscoveredServer]) -> Iterator[tuple[str | None, str | int]]:

@@ -33,7 +33,8 @@ def node_outputs(view: View[Catalog], node: Node) -> dict[str, Any]:
 
 
 def balancer_outputs(view: View[Catalog], name: str) -> dict[str, Any] | None:
-    if found := view.live.get(Address("", "load_balancer", name)):
-        return {"address": found.raw["address"]}
     public = view.fleet.load_balancers[name].floating_ip
-    return {"address": public.address} if public and public.address else None
+    if public and public.address:
+        return {"address": public.address}
+    found = view.live.get(Address("", "load_balancer", name))
+    return {"address": found.raw["address"]} if found else None

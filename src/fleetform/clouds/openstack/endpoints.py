@@ -115,6 +115,7 @@ SERVER_GROUPS = _ServerGroups(
 # The mark is in the description, since a restored backup overwrites metadata.
 VOLUMES = _Volumes("volume", "cinder", "/volumes", "volume", detail="/detail")
 BOOT_VOLUMES = replace(VOLUMES, name="boot_volume")
+SNAPSHOTS = Endpoint("snapshot", "cinder", "/snapshots", "snapshot", detail="/detail")
 PORTS = Endpoint("port", "neutron", "/ports", "port")
 SECURITY_GROUPS = Endpoint("security_group", "neutron", "/security-groups", "security_group")
 FLOATING_IPS = Endpoint("floating_ip", "neutron", "/floatingips", "floatingip")

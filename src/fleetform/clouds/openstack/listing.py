@@ -15,6 +15,7 @@ from fleetform.clouds.openstack.endpoints import (
     SECURITY_GROUPS,
     SERVER_GROUPS,
     SERVERS,
+    SNAPSHOTS,
     UNLISTED,
     VOLUMES,
     Endpoint,
@@ -66,11 +67,23 @@ async def list_project(client: Client, listing: MutableListing) -> None:
     for raw in lists["floating_ip"]:
         note_loan(listing, raw)
     await _add_unlisted(client, listing, SERVERS, _servers_in_use(listing))
+    for port in listing.theirs("port"):
+        if server := listing.docs("server").get(port["device_id"]):
+            server.setdefault("foreign_ports", []).append(port["id"])
+    await _note_snapshots(client, listing)
     _hide_duplicates_parts(listing)
     for raw, _ in list(listing.ours("server_group")):
         # A group cannot lose its mark, so it stops being ours when only others are in it.
         if raw["members"] and foreign_members(listing, raw) == raw["members"]:
             listing.disown(SERVER_GROUPS, raw["id"])
+
+
+async def _note_snapshots(client: Client, listing: MutableListing) -> None:
+    """Cinder deletes no volume that has a snapshot, and a volume does not say that it has."""
+    if listing.marks("volume") or listing.marks("boot_volume"):
+        for snapshot in await SNAPSHOTS.query(client):
+            if volume := listing.docs("volume").get(snapshot["volume_id"]):
+                volume.setdefault("snapshots", []).append(snapshot["id"])
 
 
 async def list_parts(client: Client, listing: MutableListing) -> None:

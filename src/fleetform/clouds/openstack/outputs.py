@@ -37,7 +37,7 @@ def node_outputs(view: View[Catalog], node: Node) -> dict[str, Any]:
     server = view.live.get(Address(node.key, "server"))
     root = view.live.get(Address(node.key, "boot_volume"))
     own = view.live.get(Address(node.key, "floating_ip"))
-    floating = [own.raw["floating_ip_address"]] if own else []
+    floating = [own.raw["floating_ip_address"]] if own and own.attached else []
     floating += [str(ip) for _, port in ports for ip in lent_to(view, port["id"])]
     outputs: dict[str, Any] = {
         "floating_ips": floating,

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ from fleetform.engine.calls import CloudError, Failure, Timing
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
-from fleetform.spec.node import Node
+from fleetform.model.resource import PublicAddress
 from fleetform.spec.settings.checks import Check, Hook, Probe, Ready, Remote
 from fleetform.spec.ssh import GUESTS_VARIABLE, host_key_options
 
@@ -77,28 +78,38 @@ async def wait_until(
     raise GateError(f"not {state} after {timeout:g} s: {last or 'the check did not end'}")
 
 
-def node_values(driver: AnyDriver, view: View[Any], node: Node) -> NodeValues:
-    private = driver.private_ips(view, node)
-    public = driver.node_outputs(view, node)["floating_ips"]
-    server = view.live.get(Address(node.key, "server"))
+def node_values(driver: AnyDriver, view: View[Any], key: str) -> NodeValues:
+    """Describe a node that has a server. It may have left the file."""
+    server = view.live[Address(key, "server")]
+    if node := view.nodes.get(key):
+        private = driver.private_ips(view, node)
+        public = driver.node_outputs(view, node)["floating_ips"]
+    else:
+        own = sorted((f for a, f in view.live.items() if a.node == key), key=lambda f: f.created)
+        public = [ip for f in own if isinstance(f.resource, PublicAddress) for ip in f.ips]
+        private = [ip for f in own for ip in f.ips if ip not in public]
     values = NodeValues(
         fleet=view.fleet.name,
-        group=node.group or "",
-        node=node.key,
-        name=node.name,
-        zone=(server and server.resource.zone) or "",
-        instance_id=server.id if server else "",
+        group=server.mark.notes.get("group", ""),
+        node=key,
+        name=node.name if node else server.resource.name,
+        zone=server.resource.zone or "",
+        instance_id=server.id,
         ip=next(iter([*public, *private]), ""),
         private_ip=next(iter(private), ""),
         floating_ip=next(iter(public), ""),
     )
-
-    async def read_console() -> str:
-        return await driver.console_log(server) if server else ""
-
-    values.read_console = read_console
+    for name in view.fleet.load_balancers:
+        address = (driver.balancer_outputs(view, name) or {}).get("address")
+        values[_word(f"balancer_{name}")] = address or ""
+    values |= {_word(f"port_{entry}"): str(port) for entry, port in view.node_ports(key).items()}
+    values.read_console = partial(driver.console_log, server)
     values.is_imaginary = driver.in_sandbox and GUESTS_VARIABLE not in os.environ
     return values
+
+
+def _word(text: str) -> str:
+    return re.sub(r"\W", "_", text).lower()
 
 
 def _listed(gate: Ready) -> Sequence[Check]:

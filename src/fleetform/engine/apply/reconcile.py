@@ -4,8 +4,11 @@ import asyncio
 from dataclasses import replace
 from typing import Any
 
-from fleetform.engine.calls import CloudError, Failure
+from fleetform.engine.calls import CloudError, Failure, ignore_missing
 from fleetform.engine.kind import AnyKind, Update
+from fleetform.engine.plan.succession import retired_mark, staging_address
+from fleetform.model.marks import Mark
+from fleetform.model.plan import Change
 from fleetform.model.resource import Disk, Observed, Resource, State
 
 
@@ -25,6 +28,39 @@ async def create(kind: AnyKind, desired: Resource) -> None:
 async def update(kind: AnyKind, desired: Resource, found: Observed[Resource]) -> None:
     # The plan may be minutes old, and what others added since then must survive.
     await _converge(kind, desired, await kind.settled(found.id))
+
+
+async def retain(kind: AnyKind, found: Observed[Resource], mark: Mark, detach: bool) -> None:
+    """Keep a resource that has no place in the file any more, under this mark."""
+    if detach:
+        await kind.run.repeat(lambda: kind.detach(found))
+    if mark != found.mark:
+        await _remark(kind, found.id, mark)
+
+
+async def swap(kind: AnyKind, change: Change, desired: Resource) -> None:
+    """Put the old resource aside, and give its address to the successor, or else to a new one."""
+    run, old, new = kind.run, change.found, change.successor
+    if old and change.builds_first and not new:
+        new = run.live[staging_address(old)]
+    if old:
+        with ignore_missing():  # A boot disk may have gone with its server.
+            if await kind.current(old.id):
+                await retain(kind, old, retired_mark(old), detach=True)
+        run.set_live(old.address, None)
+    if new is None:
+        return await create(kind, desired)
+    desired = replace(desired, ignored=frozenset())
+    # What the mark lists as ours stays listed until the update below has dealt with it.
+    mark = replace(new.mark, address=desired.address)
+    run.set_live(new.address, None)
+    return await _converge(kind, desired, await _remark(kind, new.id, mark))
+
+
+async def _remark(kind: AnyKind, id_: str, mark: Mark) -> Observed[Any]:
+    found = await kind.settled(id_)
+    await kind.run.repeat(lambda: kind.write_mark(found, mark))
+    return await kind.wait(id_, lambda found: found.mark == mark, "show its new mark")
 
 
 async def delete(kind: AnyKind, found: Observed[Resource]) -> None:
@@ -47,6 +83,7 @@ async def _send_once(kind: AnyKind, desired: Resource) -> str | Observed[Any]:
             # After a lost reply, a refusal may be the first request's work in our way.
             if error.failure is not Failure.UNSURE and not attempt:
                 raise
+            kind.run.unanswered.add(desired.address)
             if found := await kind.search(desired.address):
                 return found
             attempt += 1

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-from fleetform.engine.plan.plan import Plan
-from fleetform.model.address import Lookup
+from fleetform.engine.plan.plan import Plan, Roll
+from fleetform.model.address import Lookup, natural
 from fleetform.model.plan import Action, Change, Diff
 from fleetform.model.resource import parts, rules
 from fleetform.model.values import describe, parts_as_text, plain, slow_digest
@@ -28,21 +28,41 @@ def document(plan: Plan, redact: Redact) -> dict[str, Any]:
         "destroy": plan.intent.destroy,
         "changes": [_change(change, redact) for change in plan.changes],
         "summary": plan.summary,
+        "effect": str(plan.effect),
         "rolls": [
-            {"group": roll.group or None, "batches": [list(batch) for batch in roll.batches]}
+            {"group": roll.group or None, "batches": batches}
             for roll in plan.rolls
+            if (batches := _batches(roll, plan.removals_first))
         ],
         "retained": [
             {
                 "address": redact(str(found.address)),
                 "node": found.address.node or None,
                 "id": found.id,
+                **({"ip": redact(found.ips[0])} if found.ips else {}),
             }
             for found in plan.retained
         ],
         "quotas": [asdict(quota) for quota in plan.quotas],
         "notes": [redact(note) for note in plan.notes],
     }
+
+
+def _batches(roll: Roll, removals_first: bool) -> list[list[str]]:
+    order = (roll.removals, roll.batches) if removals_first else (roll.batches, roll.removals)
+    return [list(batch) for batches in order for batch in batches]
+
+
+def rollouts_checksum(plan: Plan) -> str:
+    """Return a digest of how the plan's nodes go down: their batch sizes, gates and hooks."""
+    settings = {
+        roll.group: sorted(
+            {each.model_dump_json(exclude_defaults=True) for each in roll.rollouts.values()}
+        )
+        for roll in plan.rolls
+    }
+    # A gate may hold a secret.
+    return slow_digest(json.dumps(settings, sort_keys=True), plan.fleet, 16) if settings else ""
 
 
 def checksum(plan: Plan) -> str:
@@ -87,14 +107,28 @@ def _change(change: Change, redact: Redact) -> dict[str, Any]:
         "id": change.found.id if change.found else None,
         "fields": [field for diff in diffs for field in _fields(diff, change, redact)],
         "loses": _loss(change),
-        "disrupts": change.action is Action.UPDATE and change.disrupts,
+        "disrupts": change.disrupts,
+        "effect": str(change.effect),
+        **_firewall(change, redact),
     }
+
+
+def _firewall(change: Change, redact: Redact) -> dict[str, Any]:
+    old = change.found.resource.firewall_rules() if change.found else frozenset()
+    result = change.desired
+    if change.found and change.action is Action.UPDATE:
+        result = replace(change.found.resource, **{diff.name: diff.new for diff in change.diffs})
+    new = result.firewall_rules() if result else frozenset()
+    lists = {"added": new - old, "removed": old - new}
+    shown = {name: sorted(map(redact, each), key=natural) for name, each in lists.items()}
+    return {"firewall_rules": shown} if new != old else {}
 
 
 def _loss(change: Change) -> str | None:
     """A server that never ran needs no consent, but its root disk goes all the same."""
-    goes = change.destroys or (change.removes and change.address.kind == "server")
-    return (change.found.resource.loss() or None) if goes and change.found else None
+    if change.found and change.removes and change.address.kind == "server":
+        return change.found.resource.loss() or None
+    return change.loss or None
 
 
 def _fields(diff: Diff, change: Change, redact: Redact) -> Iterator[dict[str, Any]]:

@@ -1,175 +1,219 @@
-"""Turns a plan's changes and rolls into steps, each with the steps that it waits for."""
+"""Weaves a plan's rolls into the graph of its changes, and puts the steps in order."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from typing import TypeVar
 
+from fleetform.engine.plan.dependencies import Graph, serves
 from fleetform.engine.plan.plan import Plan, Roll
 from fleetform.engine.plan.steps import (
+    After,
     Before,
     Begin,
     ChangeStep,
     Create,
     Delete,
+    Dispose,
     Finish,
+    Healthy,
     Junction,
+    Pause,
+    Prepare,
     Ready,
+    Recover,
+    Rejoin,
+    Retain,
+    Stage,
     Step,
+    Swap,
     Update,
 )
 from fleetform.model.address import Address
-from fleetform.model.plan import ROLL, Action
+from fleetform.model.effects import NONE
+from fleetform.model.plan import ROLL
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Machine
 from fleetform.spec.settings.layout import Rollout
 
-S = TypeVar("S", bound=Step)
+# Before each batch, the servers of a group up to this size are read again. In a larger group that
+# would make a roll quadratic, so there it is done only for a `healthy` check.
+WATCHED_GROUP = 50
+_NOWHERE = Address("", "")
 
 
 def add_steps(plan: Plan) -> Plan:
-    graph = _Graph(plan)
-    graph.link_writes()
-    graph.link_deletes()
-    for roll in plan.rolls:
-        graph.link_roll(roll)
+    """Nodes are removed after their group's roll, unless the roll needs what they give up."""
     try:
-        waits = {step: step.needs + step.follows for step in graph.steps}
-        return replace(plan, steps=tuple(TopologicalSorter(waits).static_order()))
-    except CycleError as error:
-        circle = dict.fromkeys(f"{step.verb} {step.address}" for step in error.args[1] if step.verb)
-        raise FleetError(
-            Problem(
-                "These changes wait for each other",
-                f"{', '.join(circle)}.",
-                "Make them in two applies: first remove, then add.",
-            )
-        ) from None
+        return _ordered(plan, removals_first=False)
+    except CycleError:
+        try:
+            return _ordered(plan, removals_first=True)
+        except CycleError as error:
+            circle = dict.fromkeys(f"{s.verb} {s.address}" for s in error.args[1] if s.verb)
+    fix = "Make them in two applies: first remove, then add."
+    raise FleetError(Problem("These changes wait for each other", f"{', '.join(circle)}.", fix))
 
 
-class _Graph:
-    def __init__(self, plan: Plan) -> None:
-        self.steps: list[Step] = []
-        self.writes: dict[Address, Create | Update] = {}
-        self.deletes: dict[Address, list[Delete]] = defaultdict(list)
-        self.by_node: dict[str, list[Step]] = defaultdict(list)
-        self.yielding: set[Step] = set()  # Deletions that free something for a write.
-        for change in plan.changes:
-            address, desired, found = change.address, change.desired, change.found
-            if address.kind == ROLL and change.action is Action.DELETE:
-                self.add(Finish(address))
-            if change.removes and found:
-                self.deletes[address].append(self.add(Delete(address, change, found)))
-            if desired and found and change.action is Action.UPDATE:
-                self.writes[address] = self.add(Update(address, change, desired, found))
-            elif desired:
-                self.writes[address] = self.add(Create(address, change, desired))
+def _ordered(plan: Plan, removals_first: bool) -> Plan:
+    graph = Graph(plan.changes)
+    _Rolls(plan, graph).link(removals_first)
+    waits = {step: step.needs + step.follows for step in graph.steps}
+    steps = tuple(TopologicalSorter(waits).static_order())
+    return replace(plan, steps=steps, removals_first=removals_first)
 
-    def add(self, step: S) -> S:
-        self.steps.append(step)
-        self.by_node[step.address.node].append(step)
-        return step
 
-    def link_writes(self) -> None:
-        holders = {
-            claim: step
-            for steps in self.deletes.values()
-            for step in steps
-            for claim in step.found.resource.claims()
-        }
-        junctions: dict[int, Step] = {}
-        for address, step in self.writes.items():
-            desired = step.desired
-            step.needs += self.deletes.get(address, [])
-            first = (*desired.references(), *desired.waits_for)
-            step.needs += [self.writes[ref] for ref in first if ref in self.writes]
-            freeing = [holders[claim] for claim in desired.claims() if claim in holders]
-            step.needs += freeing
-            self.yielding.update(freeing)
-            if not isinstance(step, Create):
-                continue
-            if desired.after:
-                if id(desired.after) not in junctions:
-                    junctions[id(desired.after)] = self._once_created(desired.after)
-                step.needs.append(junctions[id(desired.after)])
-            if isinstance(desired, Machine) and desired.reads_peers:
-                step.needs.append(self._peers_exist)
+class _Rolls:
+    def __init__(self, plan: Plan, graph: Graph) -> None:
+        self.plan, self.graph, self.add = plan, graph, graph.add
+        self.members: dict[str, list[Address]] = {}
+        for address, resource in plan.desired.items() if plan.rolls else ():
+            if resource.serves:
+                self.members.setdefault(address.node, []).append(address)
 
-    @cached_property
-    def _peers_exist(self) -> Step:
-        return self._once_created(a for a, s in self.writes.items() if s.desired.shown_to_peers())
+    def link(self, removals_first: bool) -> None:
+        starts = {roll.group: self._junction(()) for roll in self.plan.rolls}
+        rolled: set[str] = set()
+        for roll in self.plan.rolls:
+            previous = [starts[roll.group]]
+            if removals_first:
+                previous = self._batches(roll, roll.removals, previous, removing=True)
+            batches, previous = roll.batches, previous + self._absent(roll)
+            if roll.first_is_down:  # What is down already has no reason to wait.
+                previous += [self._node(node, roll, []) for node in batches[0]]
+                batches = batches[1:]
+            previous = self._batches(roll, batches, previous)
+            if not removals_first:
+                self._batches(roll, roll.removals, previous, removing=True)
+            rolled.update(*roll.batches, *roll.removals)
+        for roll in self.plan.rolls:
+            nodes = self.plan.snapshot.fleet.targets(tuple(self._followed(roll.follows)))
+            starts[roll.group].needs += [s for node in nodes for s in self.graph.by_node[node]]
+        for node in self.graph.by_node.keys() - rolled - {""}:
+            self._recovery(node, self._own(node))
 
-    def _once_created(self, addresses: Iterable[Address]) -> Step:
-        steps = (self.writes.get(address) for address in addresses)
-        new: list[Step] = [s for s in steps if s and s.change.action is Action.CREATE]
-        return self.add(Junction(Address("", ""), follows=new))
+    def _followed(self, groups: Iterable[str]) -> set[str]:
+        known = self.plan.snapshot.fleet.groups
+        return {each for g in groups for each in (g, *self._followed(known[g].rollout.follows))}
 
-    def link_deletes(self) -> None:
-        """What refers to a resource goes, or lets go of it, before that resource does."""
-        for step in self.steps:
-            if not isinstance(step, Update | Delete):
-                continue
-            for ref in step.found.resource.references():
-                for deletion in self.deletes.get(ref, []):
-                    # An update that waits for the successor cannot also come first.
-                    awaited = ref in self.writes or deletion in self.yielding
-                    if isinstance(step, Delete) or not awaited:
-                        deletion.needs.append(step)
-        for steps in self.by_node.values():
-            leaving = [step for step in steps if isinstance(step, Delete) and _serves(step)]
-            for step in steps if leaving else ():
-                if isinstance(step, Delete) and step.address.kind == "server":
-                    step.needs += leaving
+    def _junction(self, needs: Iterable[Step]) -> Step:
+        return self.add(Junction(_NOWHERE, needs=list(needs)))
 
-    def link_roll(self, roll: Roll) -> None:
-        previous: list[Step] = []
+    def _own(self, node: str) -> list[ChangeStep]:
+        return [step for step in self.graph.by_node[node] if isinstance(step, ChangeStep)]
+
+    def _absent(self, roll: Roll) -> list[Step]:
+        """Bring up the nodes that are missing, and return the steps after which they are ready."""
+        checks: list[Step] = []
+        record = Address("", ROLL, roll.group)
+        begun: list[Step] = [self.add(Begin(record))] if roll.records_absent else []
         for node in roll.absent:
-            work = [step for step in self.by_node[node] if not _serves(step)]
-            previous.append(self.add(Ready(Address(node, ROLL), roll.rollouts[node], needs=work)))
-        for index, batch in enumerate(roll.batches):
-            # What is down already has no reason to wait.
-            waits = [] if index == 0 and roll.first_is_down else previous
-            finished = [self._link_node(node, roll.rollouts[node], waits) for node in batch]
-            previous = finished if waits is previous else previous + finished
+            own, rollout = self._own(node), roll.rollouts[node]
+            work = [step for step in own if not serves(step) and not isinstance(step, Dispose)]
+            ready = self.add(Ready(Address(node, ROLL), rollout, needs=[*begun, *work]))
+            checks.append(ready)
+            for step in own:
+                if step.address.kind == "server" and not isinstance(step, Delete):
+                    step.needs += begun
+                elif isinstance(step, Create) and serves(step) and rollout.check_new:
+                    step.needs.append(ready)
+        return [self.add(Finish(record, needs=checks))] if begun else checks
 
-    def _link_node(self, node: str, rollout: Rollout, previous: list[Step]) -> Step:
-        """Chain: record, leave the pools, `before`, the work, `ready`, rejoin, drop the record."""
-        address, own = Address(node, ROLL), list(self.by_node[node])
-        pools = [step for step in own if _serves(step)]
-        work = [step for step in own if not _serves(step)]
-        downing = [step for step in work if _takes_down(step)]
+    def _batches(
+        self,
+        roll: Roll,
+        batches: Sequence[tuple[str, ...]],
+        previous: list[Step],
+        removing: bool = False,
+    ) -> list[Step]:
+        for batch in batches:
+            address, rollout = Address(batch[0], ROLL), roll.rollouts[batch[0]]
+            if rollout.pause and any(step.address.node for step in previous):
+                previous = [self.add(Pause(address, rollout, needs=previous))]
+            turn = self._junction(previous)
+            made = [step for node in batch for step in self._preparations(node, turn)]
+            small = roll.group and 1 < len(roll.rollouts) <= WATCHED_GROUP
+            if (small or rollout.healthy) and (rollout.is_stated or not removing):
+                check = Healthy(address, batch, roll.size, roll.rollouts, needs=[turn, *made])
+                turn = self.add(check)
+            else:
+                turn = self._junction([turn, *made])
+            link = self._removal if removing else self._node
+            previous = [link(node, roll, [turn]) for node in batch]
+        return previous
 
-        # Nothing goes down until what its successor needs has been made.
-        fresh: list[Step] = [s for s in work if isinstance(s, Create) and not s.needs]
-        fresh += [need for s in work for need in s.needs if _is_shared_write(need)]
-        # Nor while a part of it is being changed: a disk that is growing cannot be detached.
-        edits = [s for s in work if s not in downing and isinstance(s, Update) and not s.needs]
-        begin = self.add(Begin(address, needs=previous + fresh, follows=[*edits]))
-        leaving = [step for step in pools if isinstance(step, Delete)]
+    def _preparations(self, node: str, turn: Step) -> list[Step]:
+        """Return what can be made or checked for a node's successor while the node still serves."""
+        own = self._own(node)
+        made: list[Step] = [
+            s for s in own if isinstance(s, Create) and not s.needs and not serves(s)
+        ]
+        made += [need for s in own if not serves(s) for need in s.needs if _is_shared_write(need)]
+        for step in own:
+            if isinstance(step, Stage):
+                step.needs.append(turn)  # No sooner, so that only one batch needs quota twice.
+                made.append(step)
+            server = step.desired if isinstance(step, Create) else None
+            if isinstance(server, Machine) and server.reads_peers:
+                needs = [turn, self.graph.peers_exist]
+                made.append(self.add(Prepare(Address(node, ROLL), server, needs=needs)))
+        return made
+
+    def _node(self, node: str, roll: Roll, previous: list[Step]) -> Step:
+        """Chain: record, leave the pools, `before`, the work, `ready`, rejoin, `after`, tidy up."""
+        address, own, rollout = Address(node, ROLL), self._own(node), roll.rollouts[node]
+        disposals = [step for step in own if isinstance(step, Dispose)]
+        work = [step for step in own if not serves(step) and step not in disposals]
+        if not previous:
+            previous = self._preparations(node, self._junction(()))
+        # Nothing goes down while a part of it is being changed: a growing disk cannot be detached.
+        edits = [s for s in work if isinstance(s, Update) and not s.needs and not _is_downing(s)]
+        begin = self.add(Begin(address, needs=list(previous), follows=[*edits]))
+        self._take_down(node, own, rollout, begin)
+        last: Step = self.add(Ready(address, rollout, needs=[begin, *work]))
+        pools = [step for step in own if serves(step)]
+        for step in pools:
+            if not isinstance(step, Delete):
+                step.needs.append(last)
+        last = self._junction([last, *pools])
+        if (members := self.members.get(node)) and not self.plan.intent.skip_gates:
+            last = self.add(Rejoin(address, rollout, tuple(members), needs=[last]))
+        if rollout.after:
+            last = self.add(After(address, rollout, needs=[last]))
+        for step in disposals:
+            step.needs.append(last)
+        return self.add(Finish(address, needs=[last], follows=[*disposals]))
+
+    def _removal(self, node: str, roll: Roll, previous: list[Step]) -> Step:
+        """A node that is deleted or powered off does not come back, so it needs no record."""
+        own = self._own(node)
+        self._take_down(node, own, roll.rollouts[node], self._junction(previous))
+        work = (step for step in own if step.address.kind == "server")
+        return self.add(Junction(Address(node, ROLL), needs=[*previous, *work]))
+
+    def _take_down(self, node: str, own: list[ChangeStep], rollout: Rollout, turn: Step) -> None:
+        leaving = [step for step in own if serves(step) and isinstance(step, Delete)]
         for step in leaving:
-            step.needs.append(begin)
-        ready = Ready(address, rollout, needs=[begin, *work])
-        if downing:
-            before = self.add(Before(address, rollout, needs=[begin, *leaving]))
+            step.needs.append(turn)
+        if downing := [step for step in own if not serves(step) and _is_downing(step)]:
+            before = self.add(Before(Address(node, ROLL), rollout, needs=[turn, *leaving]))
             for each in downing:
                 each.needs.append(before)
-        self.add(ready)
-        for each in pools:
-            if not isinstance(each, Delete):
-                each.needs.append(ready)
-        return self.add(Finish(address, needs=[ready, *pools]))
+        self._recovery(node, own)
+
+    def _recovery(self, node: str, own: list[ChangeStep]) -> None:
+        leaving = [step for step in own if serves(step) and isinstance(step, Delete)]
+        downing = tuple(s for s in own if not serves(s) and _is_downing(s) and s.change.takes_down)
+        if leaving and downing and not self.plan.intent.destroy:
+            members = tuple(step.change.desired or step.found.resource for step in leaving)
+            follows: list[Step] = [*leaving, *downing]
+            self.add(Recover(Address(node, ROLL), members, downing, follows=follows))
 
 
-def _serves(step: Step) -> bool:
-    change = step.change if isinstance(step, ChangeStep) else None
-    resource = change and (change.desired or (change.found and change.found.resource))
-    return bool(resource and resource.serves)
-
-
-def _takes_down(step: Step) -> bool:
-    return isinstance(step, Delete) or (isinstance(step, Update) and step.change.disrupts)
+def _is_downing(step: ChangeStep) -> bool:
+    if isinstance(step, Update):
+        return step.change.takes_down
+    is_clearing = isinstance(step, Delete | Swap | Retain) and not isinstance(step, Dispose)
+    return is_clearing and (step.change.effect > NONE or step.address.kind == "server")
 
 
 def _is_shared_write(step: Step) -> bool:

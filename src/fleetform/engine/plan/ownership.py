@@ -34,11 +34,12 @@ def check_identity(fleet: Fleet, marks: Sequence[Mark]) -> None:
         )
 
 
-def check_overlap(snapshot: Snapshot[Any]) -> None:
+def check_overlap(snapshot: Snapshot[Any], destroy: bool) -> None:
     """Without an id, a shared node is the only sign that file and cloud mean the same fleet."""
     fleet, nodes = snapshot.fleet, snapshot.nodes
     servers = [each for each in snapshot.observed if isinstance(each.resource, Machine)]
-    if fleet.id or not servers:
+    # A file with no nodes at all can only be meant for whatever has its name.
+    if fleet.id or not servers or (destroy and not nodes):
         return
     known = {*nodes, *(node for group in fleet.groups.values() for node in group.retired)}
     emptied = {name for name, group in fleet.groups.items() if group.count == 0}
@@ -50,7 +51,7 @@ def check_overlap(snapshot: Snapshot[Any]) -> None:
             f"This may be another fleet called {fleet.name}",
             f"The cloud has {some_of(names, 5)}; this file shares no node with it and has no id.",
             "Give this fleet another name. If the two are the same fleet, keep one of its "
-            "nodes, or its group with `count: 0`, for one apply; or run `fleetform destroy` first.",
+            "nodes, or its group with `count: 0`, in the file for one run.",
             fleet.locate("fleet"),
         )
     )

@@ -7,6 +7,7 @@ from typing import Any
 from fleetform.engine.plan.steps import Step
 from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address
+from fleetform.model.effects import NONE, Effect
 from fleetform.model.plan import Action, Change, Intent, Quota
 from fleetform.model.resource import Observed, Resource
 from fleetform.spec.settings.layout import Rollout
@@ -18,11 +19,17 @@ class Roll:
 
     group: str
     batches: tuple[tuple[str, ...], ...]
-    rollouts: Mapping[str, Rollout]  # By node.
-    # Nodes without a working server, which must come up before any other goes down.
+    rollouts: Mapping[str, Rollout]  # For each node of the group, those that leave included.
+    size: int = 1  # How many nodes may be down at once.
+    # Batches of nodes that are deleted or powered off. They never overlap the other batches.
+    removals: tuple[tuple[str, ...], ...] = ()
+    # Nodes that must come up, or be checked again, before any other goes down.
     absent: tuple[str, ...] = ()
     # The first batch holds the nodes that an earlier run, or a fault, left down.
     first_is_down: bool = False
+    # A record stands for the whole group until all of `absent` are ready.
+    records_absent: bool = False
+    follows: tuple[str, ...] = ()  # Groups.
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -33,6 +40,8 @@ class Plan:
     changes: tuple[Change, ...]
     rolls: tuple[Roll, ...] = ()
     steps: tuple[Step, ...] = ()  # Each comes after those that it waits for.
+    removals_first: bool = False  # A roll's removals come before its batches.
+    left_out: tuple[Change, ...] = ()  # By --target or --limit.
     retained: tuple[Observed[Resource], ...] = ()
     quotas: tuple[Quota, ...] = ()
     notes: tuple[str, ...] = ()
@@ -51,6 +60,10 @@ class Plan:
     @property
     def is_empty(self) -> bool:
         return not self.changes
+
+    @property
+    def effect(self) -> Effect:
+        return max((change.effect for change in self.changes), default=NONE)
 
     @property
     def is_new(self) -> bool:

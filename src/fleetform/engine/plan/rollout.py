@@ -1,71 +1,151 @@
-"""Put the changes that take nodes down into batches."""
+"""Puts the changes that take nodes down into batches, group by group."""
 
 from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fleetform.engine.plan.plan import Plan, Roll
 from fleetform.model.address import Address, natural
 from fleetform.model.plan import ROLL, Action, Change
-from fleetform.model.resource import Machine, State
+from fleetform.model.resource import Machine, Observed, Resource, State
+from fleetform.spec.settings.layout import Rollout
 
 
-def add_rolls(plan: Plan) -> Plan:
+def add_rolls(plan: Plan, sick: Collection[str] = ()) -> Plan:
+    """Of the nodes that are due, those in `sick` go first. A destroy is not paced."""
     nodes = {} if plan.intent.destroy else plan.snapshot.nodes
-    resumed = {record.mark.address.node for record in plan.snapshot.recorded(ROLL)}
-    going_down = {change.address.node for change in plan.changes if _takes_down(change, plan)}
-    going_down &= nodes.keys()
-    rolling = going_down | resumed
-    if not rolling:
-        return plan
+    remade = {c.address for c in plan.changes if c.action is Action.REPLACE and not c.address.node}
+    due = {c.address.node for c in plan.changes if _is_paced(c, plan, remade)}
+    left_out = {change.address.node for change in plan.left_out}
+    records = {record.mark.address for record in plan.snapshot.recorded(ROLL)}
+    if plan.intent.targets:
+        left_out |= {address.node for address in records} - plan.intent.targets
+    records = {address for address in records if not address.node or address.node not in left_out}
+    rolls: list[Roll] = []
+    if not plan.intent.destroy:
+        for group, rollouts in _rollouts(plan).items():
+            rolls += _roll(plan, group, rollouts, due, records, sick, left_out)
 
-    members = defaultdict(list)
-    for key in sorted(rolling & nodes.keys(), key=natural):
-        members[nodes[key].group or ""].append(key)
-    absent = defaultdict(list)
-    for key, node in nodes.items():
-        # Named nodes need not serve one purpose, so one that is missing holds back no other.
-        if node.group and key not in rolling and _is_absent(key, plan):
-            absent[node.group].append(key)
-
-    rolls = []
-    for group, keys in members.items():
-        # What is down already goes first, and costs nothing more.
-        first = tuple(key for key in keys if key not in going_down or not _is_up(key, plan))
-        unfinished = tuple(key for key in keys if key in resumed and key not in first)
-        rest = [key for key in keys if key not in first and key not in resumed]
-        size = min(nodes[key].rollout.batch for key in keys)
-        batches = [tuple(rest[start : start + size]) for start in range(0, len(rest), size)]
-        batches = [batch for batch in (first, unfinished, *batches) if batch]
-        rollouts = {key: nodes[key].rollout for key in (*keys, *absent[group])}
-        rolls.append(Roll(group, tuple(batches), rollouts, tuple(absent[group]), bool(first)))
-
-    changes = _leaving_pools(plan, going_down)
-    for key in resumed:
-        action = Action.UPDATE if key in nodes else Action.DELETE
-        reason = "an unfinished roll" + (": recheck this node first" if key in nodes else "")
-        changes.append(Change(action=action, address=Address(key, ROLL), reason=reason))
+    rolled = {node for roll in rolls for batch in roll.batches for node in batch}
+    changes = _leaving_pools(plan, due & rolled)
+    checked = {roll.group for roll in rolls if roll.records_absent}
+    for address in records:
+        reason = "an unfinished roll"
+        if address.node in nodes:
+            reason += ": recheck this node first"
+        elif not address.node and address.key in checked:
+            reason += ": recheck the group's new nodes first"
+        elif not address.node and plan.left_out:
+            continue
+        action = Action.DELETE if reason == "an unfinished roll" else Action.UPDATE
+        changes.append(Change(action=action, address=address, reason=reason))
     return replace(plan, changes=tuple(changes), rolls=tuple(rolls))
 
 
-def _takes_down(change: Change, plan: Plan) -> bool:
-    server = plan.found.get(Address(change.address.node, "server"))
-    if server is None or (server.unused and server.state is not State.BUSY):
-        return False
-    if change.action is Action.REPLACE:
-        return change.address.kind == "server"
-    return change.action is Action.UPDATE and change.disrupts
-
-
-def _is_absent(node: str, plan: Plan) -> bool:
-    desired = plan.desired[Address(node, "server")]
-    return isinstance(desired, Machine) and desired.running and not _is_up(node, plan)
-
-
-def _is_up(node: str, plan: Plan) -> bool:
-    server = plan.found.get(Address(node, "server"))
+def is_up(server: Observed[Resource] | None) -> bool:
     if server is None or server.state not in (State.READY, State.BUSY):
         return False
     return isinstance(server.resource, Machine) and server.resource.running
+
+
+def should_run(plan: Plan, node: str) -> bool:
+    desired = plan.desired.get(Address(node, "server"))
+    return isinstance(desired, Machine) and desired.running
+
+
+def _is_paced(change: Change, plan: Plan, remade: set[Address]) -> bool:
+    found, server = change.found, plan.found.get(Address(change.address.node, "server"))
+    if not (found and server) or (server.unused and server.state is not State.BUSY):
+        return False
+    if found.id == server.id:
+        return change.removes or change.takes_down
+    if not change.takes_down or plan.found[change.address].id != found.id:  # Or a duplicate.
+        return False
+    # What hangs on a shared resource that is replaced must let go of it on every node at once.
+    # And a node that only leaves a pool for good keeps running.
+    leaves = found.resource.serves and change.desired is None
+    return not leaves and remade.isdisjoint(found.resource.references())
+
+
+def _rollouts(plan: Plan) -> dict[str, dict[str, Rollout]]:
+    """Return each node's rollout, by group. Named nodes form the group ""."""
+    fleet, nodes = plan.snapshot.fleet, plan.snapshot.nodes
+    groups: dict[str, dict[str, Rollout]] = defaultdict(dict)
+    for key, node in nodes.items():
+        groups[node.group or ""][key] = node.rollout
+    for address, found in plan.found.items():
+        if address.kind == "server" and address.node not in nodes:
+            name = found.mark.notes.get("group", "")
+            group = fleet.groups.get(name)
+            groups[name][address.node] = group.rollout if group else fleet.default_rollout
+    if plan.intent.skip_gates:
+        return {g: {k: r.without_gates() for k, r in each.items()} for g, each in groups.items()}
+    return groups
+
+
+def _roll(
+    plan: Plan,
+    group: str,
+    rollouts: Mapping[str, Rollout],
+    due: set[str],
+    records: set[Address],
+    sick: Collection[str],
+    left_out: set[str],
+) -> Iterator[Roll]:
+    keys = sorted(rollouts, key=lambda key: (key not in sick, natural(key)))
+    up = {key for key in keys if is_up(plan.found.get(Address(key, "server")))}
+    resumed = {key for key in keys if Address(key, ROLL) in records and key in plan.snapshot.nodes}
+    leaving = {key for key in up & due if not should_run(plan, key)} - resumed
+    rolling = [
+        k
+        for k in keys
+        if k in plan.snapshot.nodes and k not in leaving and (k in due or k in resumed)
+    ]
+    # Named nodes need not serve one purpose, so they go one by one, and a missing one holds back
+    # no other.
+    rollout = rollouts[keys[0]]
+    size = rollout.batch_size(len(up) or len(keys)) if group else 1
+    # What is down already goes first, and costs nothing more.
+    first = tuple(key for key in rolling if key not in due or key not in up)
+    waiting = [key for key in rolling if key in due and key in up]
+    batches = (
+        *([first] if first else []),
+        *_batched([key for key in waiting if key in resumed], size),
+        *_batched([key for key in waiting if key not in resumed], size),
+    )
+    # A shrinking group loses its highest numbers first.
+    last = sorted(leaving, key=lambda key: (key in sick, natural(key)), reverse=True)
+    paced = [key for key in last if rollouts[key].is_stated]
+    at_once = [key for key in reversed(last) if key not in paced] if batches else []
+    removals = (*_batched(paced, size), *_batched(at_once, len(at_once)))
+
+    recheck = Address("", ROLL, group) in records
+    others = {*keys} - {*rolling} - leaving - left_out
+    if plan.intent.targets:
+        others &= plan.intent.targets
+    absent = tuple(
+        key
+        for key in keys
+        if key in others and should_run(plan, key) and (key not in up or recheck)
+        if rollouts[key].check_new or (group and (batches or removals))
+    )
+    if batches or removals or absent:
+        follows = {name for key in (*rolling, *leaving) for name in rollouts[key].follows}
+        yield Roll(
+            group,
+            batches,
+            rollouts,
+            size=size,
+            removals=removals,
+            absent=absent,
+            first_is_down=bool(first),
+            records_absent=any(rollouts[key].ready for key in absent),
+            follows=tuple(sorted(follows)),
+        )
+
+
+def _batched(nodes: Sequence[str], size: int) -> list[tuple[str, ...]]:
+    return [tuple(nodes[start : start + size]) for start in range(0, len(nodes), size or 1)]
 
 
 def _leaving_pools(plan: Plan, going_down: set[str]) -> list[Change]:
@@ -75,6 +155,10 @@ def _leaving_pools(plan: Plan, going_down: set[str]) -> list[Change]:
         for address, resource in plan.desired.items()
         if resource.serves and address.node in going_down and address in plan.found
     }
+    # A member that is being replaced anyway keeps that change, which says why.
+    replaced = {c.address for c in plan.changes if c.action is Action.REPLACE and c.takes_down}
+    servers = {c.address.node for c in plan.changes if c.address.kind == "server"}
+    leaving = {a: r for a, r in leaving.items() if a not in replaced or a.node in servers}
     changes = [c for c in plan.changes if c.address not in leaving or c.action is Action.DELETE]
     return changes + [
         Change(

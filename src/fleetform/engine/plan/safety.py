@@ -1,19 +1,23 @@
 """Reasons to refuse a plan before anything is written."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from fleetform.engine.plan import protection
 from fleetform.engine.plan.plan import Plan
-from fleetform.model.address import natural
-from fleetform.model.plan import Action, Change
-from fleetform.model.problems import FleetError, Location, Problem, some_of
-from fleetform.model.resource import Observed, Protectable, Resource, State, rules, unresolved
+from fleetform.engine.plan.retention import is_kept
+from fleetform.model.address import Lookup, natural
+from fleetform.model.effects import Effect
+from fleetform.model.plan import Action, Change, Intent
+from fleetform.model.problems import FleetError, Location, Problem, some_of, suggest
+from fleetform.model.resource import (
+    Disk,
+    State,
+    parts,
+    rules,
+    unresolved,
+)
 from fleetform.spec.node import Node
-
-
-def is_kept(found: Observed[Resource]) -> bool:
-    """Whether this is data that outlives its node."""
-    return "keep" in found.mark.notes and not found.unused and found.state is not State.GOING
 
 
 def check(plan: Plan, cloud_problems: Callable[[Change], Iterable[Problem]]) -> None:
@@ -23,10 +27,43 @@ def check(plan: Plan, cloud_problems: Callable[[Change], Iterable[Problem]]) -> 
         problems += cloud_problems(change)
         problems += _unresolved(change)
         problems += _impossible(change, node)
-        problems += _forbidden(change, node, plan.intent.delete_data)
+        problems += _undeletable(change)
+        problems += [*protection.problems(change, plan)] or _holds_data(change, node, plan.intent)
         problems += _taken(change, node, plan.snapshot.findings.taken)
     if problems:
         raise FleetError(*problems)
+
+
+def check_intent(intent: Intent) -> None:
+    given = {
+        "--replace": intent.replace,
+        "--cancel-replace": intent.cancel_replace,
+        "--target": intent.targets,
+        "--limit": intent.limit is not None,
+    }
+    for flag in (flag for flag, value in given.items() if value and intent.destroy):
+        raise FleetError(Problem(f"Both --destroy and {flag}", fix="Keep one."))
+    if intent.replace and intent.cancel_replace:
+        raise FleetError(Problem("Both --replace and --cancel-replace", fix="Keep one."))
+    if intent.limit is not None and intent.limit < 1:
+        raise FleetError(Problem(f"Invalid --limit {intent.limit}", fix="Give 1 or more."))
+
+
+def check_effect(plan: Plan, limit: str, redact: Callable[[str], str]) -> None:
+    effects = {str(effect): effect for effect in Effect}
+    if (most := effects.get(limit)) is None:
+        raise FleetError(Problem(f"Unknown effect {limit}", fix=suggest(limit, effects)))
+    if stronger := [change for change in plan.changes if change.effect > most]:
+        stronger.sort(key=lambda change: change.effect, reverse=True)
+        names = [redact(f"{change.address} ({change.effect})") for change in stronger]
+        raise FleetError(
+            Problem(
+                f"This plan does more than --max-effect {most} allows",
+                f"{some_of(names, 8)}.",
+                f"If that is meant, use --max-effect {plan.effect}, or leave it out. "
+                "Nothing was changed.",
+            )
+        )
 
 
 def check_consent(plan: Plan) -> None:
@@ -36,7 +73,9 @@ def check_consent(plan: Plan) -> None:
         names = sorted(lost, key=natural)
         raise FleetError(
             Problem(
-                "This plan deletes or replaces servers",
+                "This plan deletes or replaces servers"
+                if any(c.destroys and c.removes for c in plan.changes)
+                else "This plan erases the local disks of servers",
                 f"Affected: {some_of(names, 8)}.",
                 "Add --allow-destroy to agree to that. Nothing was changed.",
             )
@@ -58,15 +97,24 @@ def check_quotas(plan: Plan) -> None:
 def needs(plan: Plan) -> dict[str, int]:
     """Return the most that the plan can take of each quota, beyond what the fleet has now.
 
-    A replacement deletes first, so only its growth counts. What other changes free does not:
-    they may come last.
+    Of a replacement, its growth counts, and for one batch of each roll also the old disks that
+    stand beside the new. What other changes free does not count: they may come last.
     """
     needed: Counter[str] = Counter()
+    doubled: dict[str, Counter[str]] = defaultdict(Counter)
     for change in plan.changes:
-        if change.desired:
-            held = change.found.resource.usage() if change.found else {}
+        if change.desired and not change.successor:
+            held = change.found.resource.usage() if change.found and not change.keeps_old else {}
             for name, amount in change.desired.usage().items():
                 needed[name] += max(0, amount - held.get(name, 0))
+                if change.builds_first:
+                    doubled[change.address.node][name] += min(amount, held.get(name, 0))
+    for roll in plan.rolls:
+        most: Counter[str] = Counter()
+        for batch in roll.batches:
+            most |= sum((doubled.pop(node, Counter()) for node in batch), Counter[str]())
+        needed += most
+    needed = sum(doubled.values(), needed)
     return dict(+needed)
 
 
@@ -75,7 +123,7 @@ def _place(node: Node | None, setting: str) -> Location | None:
 
 
 def _unresolved(change: Change) -> Iterator[Problem]:
-    if change.desired is None:
+    if change.desired is None or change.successor:
         return
     if change.action is Action.UPDATE:
         values = [diff.new for diff in change.diffs]
@@ -94,25 +142,33 @@ def _impossible(change: Change, node: Node | None) -> Iterator[Problem]:
             yield Problem(f"Cannot change the {diff.name} of {change.address}", *refusal, at)
 
 
-def _forbidden(change: Change, node: Node | None, delete_data: bool) -> Iterator[Problem]:
-    if not (change.destroys and change.found):
+def _undeletable(change: Change) -> Iterator[Problem]:
+    found = change.found
+    if not (found and change.deletes) or found.state is State.GOING:
         return
-    what = f"The plan would {change.action} it ({change.reason})."
-    wanted = isinstance(change.desired, Protectable) and change.desired.protect
-    if wanted or "protect" in change.found.mark.notes:
-        yield Problem(
-            f"{change.address} is protected",
-            what,
-            "Set `protect: false` on the node and apply that by itself first.",
-            _place(node, "protect"),
-        )
-    elif is_kept(change.found) and not delete_data:
-        yield Problem(
+    if found.undeletable:
+        cause = f"The plan would {change.action} it ({change.reason}), but {found.undeletable}."
+        fix = f"Undo that on {found.id} first, or undo the change. Nothing was changed."
+        yield Problem(f"{change.address} cannot be deleted", cause, fix)
+    if isinstance(change.desired, Disk) and not change.builds_first:
+        values = (getattr(change.desired, name) for name in rules(type(change.desired)))
+        if Lookup(found.id) in (part for value in values for part in parts(value)):
+            cause = "It is the source of its own successor, and the quota cannot hold both."
+            yield Problem(f"{change.address} cannot be replaced", cause, "Free some quota first.")
+
+
+def _holds_data(change: Change, node: Node | None, intent: Intent) -> list[Problem]:
+    found = change.found
+    if not (found and change.removes and is_kept(found)) or intent.delete_data:
+        return []
+    return [
+        Problem(
             f"{change.address} holds data",
-            what,
-            "Undo the change, or add --delete-data to start again with an empty disk.",
-            _place(node, change.found.resource.setting),
+            f"The plan would {change.action} it ({change.reason}).",
+            "Undo the change, or add --delete-data to give up what is on the old disk.",
+            _place(node, found.resource.setting),
         )
+    ]
 
 
 def _taken(change: Change, node: Node | None, taken: Mapping[str, str]) -> Iterator[Problem]:

@@ -1,11 +1,13 @@
 """The steps of an apply. Each knows the steps that it waits for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from fleetform.model.address import Address
+from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
-from fleetform.model.resource import Observed, Resource
+from fleetform.model.resource import Machine, Observed, Resource
 from fleetform.spec.settings.layout import Rollout
 
 
@@ -46,6 +48,43 @@ class Delete(ChangeStep):
     found: Observed[Resource]
 
 
+@dataclass(eq=False, repr=False)
+class Retain(ChangeStep):
+    """Detaches a resource that the file has dropped, and gives it the mark that it is to keep."""
+
+    verb = "update"
+    found: Observed[Resource]
+    mark: Mark
+
+
+@dataclass(eq=False, repr=False)
+class Stage(ChangeStep):
+    """Makes a disk under a spare address, while the one that it replaces is still in use."""
+
+    verb = "create"
+    desired: Resource
+
+
+@dataclass(eq=False, repr=False)
+class Swap(ChangeStep):
+    """Moves the old resource, if any, to a spare address, and gives the successor its place."""
+
+    verb = "swap"
+    desired: Resource
+
+
+class Dispose(Delete):
+    """Deletes what a `Swap` has put aside."""
+
+
+@dataclass(eq=False, repr=False)
+class Prepare(Step):
+    """Renders a successor's user data with the real peers, while the old server still runs."""
+
+    verb = "prepare"
+    server: Machine
+
+
 class Begin(Step):
     """Records that a node is in mid-roll, so that a later run checks it first."""
 
@@ -53,18 +92,53 @@ class Begin(Step):
 
 
 @dataclass(eq=False, repr=False)
-class Before(Step):
-    verb = "before"
+class Gate(Step):
     rollout: Rollout
 
 
 @dataclass(eq=False, repr=False)
-class Ready(Step):
+class Healthy(Step):
+    """Makes sure that the rest of the group can do without a batch."""
+
+    verb = "healthy"
+    batch: tuple[str, ...]
+    size: int
+    rollouts: Mapping[str, Rollout]  # For each node of the group.
+
+
+class Before(Gate):
+    verb = "before"
+
+
+class Ready(Gate):
     verb = "ready"
-    rollout: Rollout
+
+
+@dataclass(eq=False, repr=False)
+class Rejoin(Gate):
+    """Waits until each pool that checks the node's health has it in service again."""
+
+    verb = "rejoin"
+    members: tuple[Address, ...]
+
+
+class After(Gate):
+    verb = "after"
+
+
+class Pause(Gate):
+    verb = "pause"
 
 
 class Finish(Step):
     """Removes the record that `Begin` made."""
 
     verb = "finish"
+
+
+@dataclass(eq=False, repr=False)
+class Recover(Step):
+    """Puts a node back into its pools if it could not be taken down after all."""
+
+    members: tuple[Resource, ...]
+    downing: tuple[Step, ...]  # It acts only if none of these has succeeded.

@@ -129,6 +129,8 @@ class LoadBalancer(Model):
     """A public address: the external network's name on OpenStack, and `true` elsewhere."""
     allow: Many[Cidr] = ()
     """The CIDRs that may connect. By default anyone."""
+    protect: bool = False
+    """Refuse to delete or replace the balancer until an apply of its own clears this."""
     per_node: dict[Identifier, PerNode] = Field(default_factory=dict)
     """Entries that give each node a port of its own, by name."""
     services: dict[Identifier, Service] = Field(default_factory=dict)

@@ -1,11 +1,12 @@
 """The parts of a fleet file that are the same on every cloud: its head, groups and rollouts."""
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from itertools import count, islice
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, create_model
+from pydantic import BeforeValidator, Field, create_model
 
 from fleetform.model.problems import Problem
 from fleetform.spec.limits import MAX_NODES
@@ -16,22 +17,61 @@ from fleetform.spec.settings.base import (
     Model,
     Seconds,
     Word,
+    refuse,
     spelled,
 )
 from fleetform.spec.settings.checks import Hook, Ready
 
 
+def _batch(value: Any) -> int | str:
+    text = str(value).replace(" ", "")
+    if re.fullmatch(r"\+?0*[1-9][0-9]{0,8}(\.0*)?", text):
+        return int(float(text))
+    if re.fullmatch(r"([1-9][0-9]?|100)%", text):
+        return text
+    cause = "It must be a number of nodes from 1 on, or a share from 1% to 100%."
+    raise refuse("Invalid batch", cause, "Write it like 2 or 25%.")
+
+
 class Rollout(Model):
     """How replacements and reboots move through a group."""
 
-    batch: Annotated[int, Field(ge=1)] = 1
-    """How many nodes go down at once."""
-    before: Hook | None = None
-    """A command to run before each node goes down: here, or with {ssh: COMMAND} on the node."""
+    batch: Annotated[int | str, BeforeValidator(_batch)] = 1
+    """How many nodes go down at once: a number, or a share of the group such as 25%."""
+    follows: Many[Word] = ()
+    """Groups whose changes must be done before this group's roll starts."""
+    healthy: Ready | None = None
+    """A check that each other running node must pass before one goes down. Like `ready`."""
+    before: str | None = None
+    """A command to run before each node goes down."""
     ready: Ready | None = None
-    """What must pass before the roll moves on: a command, a check such as {tcp: 22}, or a list."""
+    """What must pass before the roll moves on: a command, {tcp: PORT} or {http: URL}."""
+    after: Hook | None = None
+    """A command to run once each node is back."""
+    pause: Seconds | None = None
+    """How long to wait between batches, such as 2m."""
+    check_new: bool = False
+    """New nodes too must pass `ready` before they join a pool."""
     timeout: Seconds = 600.0
     """How long to wait for each check, such as 90s or 10m."""
+
+    @property
+    def is_stated(self) -> bool:
+        return bool(self.model_fields_set)
+
+    def batch_size(self, nodes: int) -> int:
+        if isinstance(self.batch, int):
+            return self.batch
+        return max(1, nodes * int(self.batch.removesuffix("%")) // 100)
+
+    def without_gates(self) -> "Rollout":
+        gates = ("healthy", "before", "ready", "after", "pause")
+        return self.model_copy(update=dict.fromkeys(gates))
+
+    def problems(self) -> Iterator[Problem]:
+        if self.check_new and not self.ready:
+            cause, fix = "It runs the `ready` check on new nodes.", "Add ready."
+            yield Problem("check_new has no check", cause, fix, path=("check_new",))
 
 
 class Group(Model):

@@ -38,6 +38,7 @@ class Balancing:
         self._guard = guard_of(name, self._vpc)
         self.balancer = Balancer(
             address=Address("", "load_balancer", name),
+            protect=settings.protect,
             vpc=self._vpc,
             public=settings.floating_ip is not None,
             ip=self._held(subnets),

@@ -12,21 +12,25 @@ from fleetform.clouds.terraform import Attr, Body, ExportedResource, TerraformMa
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
 from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.effects import if_dropped
 from fleetform.model.marks import Mark, to_tags
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Location, Problem
-from fleetform.model.resource import Observed, Resource, noted, replaces, updates
+from fleetform.model.resource import Observed, PublicAddress, noted, replaces, updates
 
 
 @dataclass(frozen=True, kw_only=True)
-class ElasticIp(Resource):
+class ElasticIp(PublicAddress):
     setting = "floating_ip"
 
     ip: Lookup | None = replaces(None, setting="floating_ip")
     # Only ever wanted as True, so that naming our own address borrows it, and never the reverse.
     allocated: bool | None = replaces(None, setting="floating_ip")
     borrowed: bool = noted(False, setting="floating_ip")
-    nic: Ref | None = updates(None, setting="floating_ip")
+    nic: Ref | None = updates(None, effect=if_dropped, setting="floating_ip")
+
+    def loss(self) -> str:
+        return super().loss() if self.allocated else ""
 
     def claims(self) -> tuple[str, ...]:
         own = (public_claim(self.nic),) if isinstance(self.nic, Address) else ()
@@ -103,7 +107,7 @@ class ElasticIps(Ec2Kind[ElasticIp]):
             allocated="borrowed" not in mark.notes,
             nic=ref(view, nic) if nic else None,
         )
-        return cls.observed(address, doc, mark, attached=bool(nic))
+        return cls.observed(address, doc, mark, attached=bool(nic), ips=(doc["PublicIp"],))
 
     @classmethod
     def check(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
@@ -148,6 +152,11 @@ class ElasticIps(Ec2Kind[ElasticIp]):
     async def _disassociate(self, doc: Doc) -> None:
         if association := doc.get("AssociationId"):
             await self.client.remove("ec2:DisassociateAddress", AssociationId=association)
+
+    async def detach(self, found: Observed[ElasticIp]) -> None:
+        if (now := await self.current(found.id)) and isinstance(now.resource.nic, Address):
+            await self._disassociate(now.raw)
+            await self.wait(found.id, lambda each: not each.attached, "be disassociated")
 
     async def delete(self, found: Observed[ElasticIp]) -> None:
         now = await self.current(found.id) or found

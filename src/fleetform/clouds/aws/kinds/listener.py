@@ -13,6 +13,7 @@ from fleetform.engine.calls import ignore_missing
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc, Listing
 from fleetform.model.address import Address, Ref
+from fleetform.model.effects import INTERRUPTS, NONE
 from fleetform.model.marks import Mark, to_tags
 from fleetform.model.resource import Observed, Resource, replaces, updates
 from fleetform.spec.fleet import Fleet
@@ -25,11 +26,13 @@ USUAL_IDLE_TIMEOUT = 350
 class Listener(Resource):
     """Its key is BALANCER/ENTRY."""
 
+    removal, paced = INTERRUPTS, False
+
     balancer: Ref = replaces(terraform="load_balancer_arn")
     port: int = replaces()
     protocol: str = replaces()
     pool: Ref | str = replaces()
-    idle_timeout: int = updates(0, shared=True, terraform="tcp_idle_timeout_seconds")
+    idle_timeout: int = updates(0, effect=NONE, shared=True, terraform="tcp_idle_timeout_seconds")
 
     def claims(self) -> tuple[str, ...]:
         return (port_claim(self.port, self.address.key.partition("/")[0]),)

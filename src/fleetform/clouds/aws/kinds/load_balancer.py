@@ -22,10 +22,11 @@ from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc, Listing
 from fleetform.model.address import Lookup, Ref
+from fleetform.model.effects import LOSES, NONE, if_dropped
 from fleetform.model.marks import Mark, to_tags
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Observed, Resource, State, replaces, updates
+from fleetform.model.resource import Observed, Protectable, State, replaces, updates
 from fleetform.spec.fleet import Fleet
 
 CROSS_ZONE = "load_balancing.cross_zone.enabled"
@@ -34,14 +35,19 @@ FOREIGN_FIX = "Delete those listeners, or move them to another balancer."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Balancer(Resource):
+class Balancer(Protectable):
+    removal = LOSES
     vpc: str = replaces()
     public: bool = replaces(False)
     ip: Lookup | str = replaces("")
-    subnets: frozenset[Lookup] = updates()
-    security_groups: frozenset[Ref] = updates(shared=True)
+    subnets: frozenset[Lookup] = updates(effect=if_dropped)
+    security_groups: frozenset[Ref] = updates(effect=if_dropped, shared=True)
     # Without it, a node's own port would answer in that node's zone alone.
-    cross_zone: bool = updates(True, terraform="enable_cross_zone_load_balancing")
+    cross_zone: bool = updates(True, effect=NONE, terraform="enable_cross_zone_load_balancing")
+
+    def loss(self) -> str:
+        """AWS gives a balancer its name and addresses, and nobody can hold them without it."""
+        return "its DNS name" if self.ip else "its DNS name and addresses"
 
     def claims(self) -> tuple[str, ...]:
         return (address_claim(str(self.ip)),) if self.ip else ()

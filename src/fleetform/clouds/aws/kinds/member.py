@@ -13,6 +13,7 @@ from fleetform.clouds.shared import together
 from fleetform.clouds.terraform import TerraformMapping
 from fleetform.engine.listing import Doc, Listing
 from fleetform.model.address import Address
+from fleetform.model.effects import INTERRUPTS
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Observed, Resource, State, replaces
 
@@ -20,6 +21,8 @@ from fleetform.model.resource import Observed, Resource, State, replaces
 @dataclass(frozen=True, kw_only=True)
 class Member(Resource):
     """A node behind its own port, which stays open while the node is replaced."""
+
+    removal, paced = INTERRUPTS, False
 
     pool: Address = replaces(terraform="target_group_arn")
     nic: Address = replaces()
@@ -29,6 +32,8 @@ class Member(Resource):
 @dataclass(frozen=True, kw_only=True)
 class ServiceMember(Member):
     """A node in a pool that it shares."""
+
+    paced = True
 
     serves = True
 

@@ -21,19 +21,25 @@ from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
 from fleetform.model.address import Lookup, Ref
+from fleetform.model.effects import INTERRUPTS, NONE, if_dropped
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Observed, Resource, State, noted, replaces, rules, updates
 
 
 @dataclass(frozen=True, kw_only=True)
 class Nic(Resource):
+    removal = INTERRUPTS
     setting = "nics"
 
     subnet: Lookup = replaces(setting="nics")
     ip: str | None = replaces(None, setting="nics")
-    name: str = updates("", shared=True, setting="nics")
-    description: str = updates("", shared=True, setting="nics", terraform="description")
-    security_groups: frozenset[Ref] = updates(shared=True, setting="security_groups")
+    name: str = updates("", effect=NONE, shared=True, setting="nics")
+    description: str = updates(
+        "", effect=NONE, shared=True, setting="nics", terraform="description"
+    )
+    security_groups: frozenset[Ref] = updates(
+        effect=if_dropped, paced=False, shared=True, setting="security_groups"
+    )
     hotplug: bool = noted(False)
 
     def claims(self) -> tuple[str, ...]:
@@ -97,7 +103,15 @@ class Nics(Ec2Kind[Nic]):
         )
         state = State.BUSY if doc["Status"] == "pending" else State.READY
         attached = bool(instance_of(doc))
-        return cls.observed(nic, doc, mark, state=state, status=doc["Status"], attached=attached)
+        return cls.observed(
+            nic,
+            doc,
+            mark,
+            state=state,
+            status=doc["Status"],
+            attached=attached,
+            ips=(nic.ip,) if nic.ip else (),
+        )
 
     async def create(self, desired: Nic, mark: Mark) -> Observed[Nic]:
         tags = specification(

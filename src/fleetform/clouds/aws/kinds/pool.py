@@ -13,6 +13,7 @@ from fleetform.clouds.terraform import Body, TerraformMapping, block
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc, Listing
 from fleetform.model.address import Address
+from fleetform.model.effects import INTERRUPTS, NONE
 from fleetform.model.marks import Mark, to_tags
 from fleetform.model.resource import Observed, Resource, noted, replaces, updates
 
@@ -21,11 +22,13 @@ from fleetform.model.resource import Observed, Resource, noted, replaces, update
 class Pool(Resource):
     """Its key is BALANCER/ENTRY."""
 
+    removal, paced = INTERRUPTS, False
+
     # Balancing is listed only while such a group exists, so the group must outlast the pool.
     guard: Address = replaces()
     protocol: str = replaces()
-    health_path: str = updates("")
-    health_port: int = updates(0)
+    health_path: str = updates("", effect=NONE)
+    health_port: int = updates(0, effect=NONE)
     port: int = noted(0)  # A node's own, for while its listener is being replaced.
     target_port: int = 0  # Only a default: each member has its own.
 

@@ -17,10 +17,12 @@ from fleetform.clouds.aws.data_sources import (
 )
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.tags import cloud_name, specification
+from fleetform.clouds.shared import rule_text
 from fleetform.clouds.terraform import Blocks, Body, TerraformMapping, block
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
 from fleetform.model.address import Address, Ref
+from fleetform.model.effects import INTERRUPTS, if_dropped
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Observed, Resource, updates
 
@@ -46,9 +48,14 @@ def guard_of(balancer: str, vpc: str) -> Address:
 class SecurityGroup(Resource):
     """Its key ends in @VPC, so that a fleet that moves has both until the last node has."""
 
+    removal, paced = INTERRUPTS, False
+
     setting = "allow"
 
-    rules: frozenset[Permit] = updates(shared=True, setting="allow")
+    rules: frozenset[Permit] = updates(effect=if_dropped, paced=False, shared=True, setting="allow")
+
+    def firewall_rules(self) -> frozenset[str]:
+        return frozenset(rule_text(*rule) for rule in self.rules)
 
 
 def _arguments(export: AwsExport, group: SecurityGroup) -> Body:

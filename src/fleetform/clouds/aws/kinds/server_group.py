@@ -11,6 +11,7 @@ from fleetform.clouds.aws.tags import FLEET_FILTER, cloud_name, specification
 from fleetform.clouds.terraform import TerraformMapping
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Doc, Listing
+from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Observed, Resource, State, replaces
 
@@ -19,6 +20,7 @@ STATES = {"pending": State.BUSY, "deleting": State.GOING}
 
 @dataclass(frozen=True, kw_only=True)
 class Placement(Resource):
+    removal = NONE
     setting = "server_group"
 
     policy: str = replaces("spread", setting="server_group", terraform="strategy")

@@ -14,6 +14,7 @@ from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
 from fleetform.model.address import Address
+from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
@@ -29,12 +30,21 @@ class Volume(Disk):
 
     zone: str = replaces(setting="zone")
     size: int | None = updates(
-        None, setting="volumes.size", api="Size", terraform="size", refuse=cannot_shrink
+        None,
+        effect=NONE,
+        setting="volumes.size",
+        api="Size",
+        terraform="size",
+        refuse=cannot_shrink,
     )
-    type: str | None = updates(None, setting="volumes.type", api="VolumeType", terraform="type")
-    iops: int | None = updates(None, setting="volumes.iops", api="Iops", terraform="iops")
+    type: str | None = updates(
+        None, effect=NONE, setting="volumes.type", api="VolumeType", terraform="type"
+    )
+    iops: int | None = updates(
+        None, effect=NONE, setting="volumes.iops", api="Iops", terraform="iops"
+    )
     throughput: int | None = updates(
-        None, setting="volumes.throughput", api="Throughput", terraform="throughput"
+        None, effect=NONE, setting="volumes.throughput", api="Throughput", terraform="throughput"
     )
     encrypted: bool | None = replaces(None, setting="volumes.encrypted", terraform="encrypted")
     device: str = noted()  # So that it returns under the same name.
@@ -94,7 +104,8 @@ class Volumes(Ec2Kind[Volume]):
                 yield copied(change.address, (each.id for each in twins), "fleetform: tags")
 
     async def create(self, desired: Volume, mark: Mark) -> str:
-        name = f"{self.run.fleet.name}-{desired.address.node}-{desired.address.key}"
+        key = desired.address.key.partition("@")[0]  # A successor is made under a spare address.
+        name = f"{self.run.fleet.name}-{desired.address.node}-{key}"
         reply = await self.create_once(
             "ec2:CreateVolume",
             desired.address,
@@ -124,13 +135,20 @@ class Volumes(Ec2Kind[Volume]):
             "ec2:DetachVolume", "IncorrectState", VolumeId=id_, InstanceId=instance
         )
 
-    async def delete(self, found: Observed[Volume]) -> None:
+    async def detach(self, found: Observed[Volume]) -> None:
+        await self._detached(found)
+
+    async def _detached(self, found: Observed[Volume]) -> Observed[Volume] | None:
         now = await self.current(found.id)
         for instance in holders(now.raw) if now else ():
             if not self.is_ours(instance):
                 raise CloudError(f"{found.id} is attached to {instance}, which is not ours")
             await self.detach_from(found.id, instance)
             await self.wait(found.id, lambda each: not each.attached, UNMOUNTED)
+        return now
+
+    async def delete(self, found: Observed[Volume]) -> None:
+        now = await self._detached(found)
         if not now or now.state is not State.GOING:
             await self.client.remove("ec2:DeleteVolume", "IncorrectState", VolumeId=found.id)
         await self.gone(found.id)

@@ -45,7 +45,9 @@ class BalancerBuilder:
         snapshot, own = self._snapshot, Address("", "load_balancer", name)
         ip = settings.floating_ip.address if settings.floating_ip else None
         if not ip or (held := reserved(snapshot, ip)) == own:
-            self.addresses.append(Balancer(address=own))
+            self.addresses.append(
+                Balancer(address=own, protect=snapshot.fleet.load_balancers[name].protect)
+            )
             return own
         if isinstance(held, Lookup) and "region" not in snapshot.catalog.reservations[ip_key(ip)]:
             return held

@@ -14,6 +14,7 @@ from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Ref
+from fleetform.model.effects import INTERRUPTS, NONE, if_dropped
 from fleetform.model.resource import Observed, Resource, updates
 
 # Compute demands a limit. It only steers traffic between zones, and refuses no connection.
@@ -22,9 +23,10 @@ CAPACITY = {"balancingMode": "CONNECTION", "maxConnectionsPerEndpoint": 10_000}
 
 @dataclass(frozen=True, kw_only=True)
 class Backend(Resource):
-    groups: frozenset[Ref] = updates(shared=True)
-    health_check: Ref | None = updates()
-    idle_timeout: int = updates(terraform="timeout_sec")
+    removal, paced = INTERRUPTS, False
+    groups: frozenset[Ref] = updates(effect=if_dropped, shared=True)
+    health_check: Ref | None = updates(effect=NONE)
+    idle_timeout: int = updates(effect=NONE, terraform="timeout_sec")
 
     def usage(self) -> Mapping[str, int]:
         return {"BACKEND_SERVICES": 1}

@@ -85,6 +85,7 @@ class ComputeKind(GoogleKind[R]):
             created=doc.get("creationTimestamp", ""),
             attached=bool(doc.get("users")),
             unused=state is State.FAILED and not doc.get("lastAttachTimestamp"),
+            ips=(doc["address"],) if "address" in doc else (),
             raw=doc,
         )
 
@@ -136,10 +137,10 @@ class ComputeKind(GoogleKind[R]):
     async def delete(self, found: Observed[R]) -> None:
         if operation := found.raw.get(PENDING):
             await self.client.ended(operation)
-        await self.let_go(found)
+        await self.detach(found)
         await self.client.delete(self.path(found.raw))
 
-    async def let_go(self, found: Observed[R]) -> None:
+    async def detach(self, found: Observed[R]) -> None:
         """Undo what stands in the way of a deletion, or would be lost in it."""
 
     async def write_mark(self, found: Observed[R], mark: Mark | None) -> None:

@@ -13,12 +13,15 @@ from fleetform.clouds.terraform import Body
 from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Lookup
+from fleetform.model.effects import INTERRUPTS
 from fleetform.model.resource import Resource, replaces
 
 
 @dataclass(frozen=True, kw_only=True)
 class EndpointGroup(Resource):
     """Nothing in one can change, so all of it is in its key and a change makes another."""
+
+    removal, paced = INTERRUPTS, False
 
     zone: str
     subnet: Lookup = replaces()

@@ -8,12 +8,14 @@ from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.data_sources import Job, mapping
 from fleetform.clouds.gcp.kinds.base import ComputeKind
 from fleetform.clouds.gcp.names import lookup, tag_for
+from fleetform.clouds.shared import rule_text
 from fleetform.clouds.terraform import Body, block
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
 from fleetform.engine.owner import Owner
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Lookup
+from fleetform.model.effects import INTERRUPTS, NONE, if_dropped
 from fleetform.model.resource import Resource, replaces, updates
 
 
@@ -21,12 +23,20 @@ from fleetform.model.resource import Resource, replaces, updates
 class Firewall(Resource):
     """One rule on one network. It applies to the instances that bear its tag."""
 
+    removal, paced = INTERRUPTS, False
+
     network: Lookup = replaces()
-    allowed: str = updates()  # "tcp:22", "udp:8000-8100", "icmp"
-    ranges: frozenset[str] = updates(terraform="source_ranges")
-    source_tags: frozenset[Lookup] = updates()
-    target_tags: frozenset[str] = updates(terraform="target_tags")
-    enabled: bool = updates(True)
+    allowed: str = updates(effect=INTERRUPTS)  # "tcp:22", "udp:8000-8100", "icmp"
+    ranges: frozenset[str] = updates(effect=if_dropped, terraform="source_ranges")
+    source_tags: frozenset[Lookup] = updates(effect=if_dropped)
+    target_tags: frozenset[str] = updates(effect=if_dropped, terraform="target_tags")
+    enabled: bool = updates(True, effect=NONE)
+
+    def firewall_rules(self) -> frozenset[str]:
+        protocol, _, ports = self.allowed.partition(":")
+        return frozenset(
+            rule_text(protocol, ports, each) for each in (*self.ranges, *self.source_tags)
+        )
 
     def usage(self) -> Mapping[str, int]:
         return {"FIREWALLS": 1}

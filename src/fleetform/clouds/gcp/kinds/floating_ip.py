@@ -12,11 +12,11 @@ from fleetform.clouds.gcp.names import name_of
 from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
-from fleetform.model.resource import Resource, replaces
+from fleetform.model.resource import PublicAddress, replaces
 
 
 @dataclass(frozen=True, kw_only=True)
-class FloatingIp(Resource):
+class FloatingIp(PublicAddress):
     setting = "floating_ip"
 
     region: str = replaces(setting="zone", terraform="region")

@@ -11,13 +11,15 @@ from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
+from fleetform.model.effects import NONE
 from fleetform.model.resource import Resource, updates
 
 
 @dataclass(frozen=True, kw_only=True)
 class HealthCheck(Resource):
-    path: str = updates()  # Empty for a TCP check.
-    port: int = updates()  # 0 for the target's own.
+    removal = NONE
+    path: str = updates(effect=NONE)  # Empty for a TCP check.
+    port: int = updates(effect=NONE)  # 0 for the target's own.
 
     def usage(self) -> Mapping[str, int]:
         return {"HEALTH_CHECKS": 1}

@@ -14,11 +14,13 @@ from fleetform.clouds.terraform import Body, Pinned
 from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.effects import INTERRUPTS
 from fleetform.model.resource import Resource, replaces
 
 
 @dataclass(frozen=True, kw_only=True)
 class Listener(Resource):
+    removal, paced = INTERRUPTS, False
     balancer: Ref = replaces()
     port: int = replaces()
     proxy: Ref = replaces(terraform="target")

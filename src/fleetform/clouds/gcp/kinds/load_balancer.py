@@ -13,13 +13,13 @@ from fleetform.clouds.gcp.kinds.base import AddressKind
 from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
-from fleetform.model.resource import Resource
+from fleetform.model.resource import Protectable, PublicAddress
 
 SCHEME = "EXTERNAL_MANAGED"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Balancer(Resource):
+class Balancer(PublicAddress, Protectable):
     """A load balancer's global address, which all its listeners share."""
 
     def shown_to_peers(self) -> bool:

@@ -18,6 +18,7 @@ from fleetform.engine.calls import CloudError, ignore_missing
 from fleetform.engine.listing import Doc, Listing
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
+from fleetform.model.effects import INTERRUPTS
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Observed, Resource, replaces
 
@@ -26,6 +27,8 @@ from fleetform.model.resource import Observed, Resource, replaces
 class Member(Resource):
     """An instance in an endpoint group. It has no mark: it is ours when both of those are."""
 
+    removal, paced = INTERRUPTS, False
+
     group: Address = replaces()
     server: Address = replaces()
     instance: str = replaces()
@@ -33,6 +36,7 @@ class Member(Resource):
 
 @dataclass(frozen=True, kw_only=True)
 class PoolMember(Member):
+    paced = True
     serves = True
 
 

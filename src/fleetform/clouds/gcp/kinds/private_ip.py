@@ -13,12 +13,15 @@ from fleetform.clouds.terraform import Body, Pinned
 from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Lookup
+from fleetform.model.effects import INTERRUPTS
 from fleetform.model.resource import Resource, replaces
 
 
 @dataclass(frozen=True, kw_only=True)
 class PrivateIp(Resource):
     """A NIC's address, reserved so that peers can know it and a successor can have it."""
+
+    removal = INTERRUPTS
 
     setting = "nics"
 

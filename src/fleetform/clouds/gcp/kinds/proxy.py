@@ -10,11 +10,13 @@ from fleetform.clouds.gcp.relations import path_to, ref_to
 from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Ref
+from fleetform.model.effects import INTERRUPTS
 from fleetform.model.resource import Resource, replaces
 
 
 @dataclass(frozen=True, kw_only=True)
 class Proxy(Resource):
+    removal, paced = INTERRUPTS, False
     backend: Ref = replaces(terraform="backend_service")
 
     def usage(self) -> Mapping[str, int]:

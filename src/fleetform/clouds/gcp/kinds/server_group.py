@@ -12,6 +12,7 @@ from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
+from fleetform.model.effects import NONE
 from fleetform.model.resource import Resource
 
 # The most that Google offers. More instances than this share domains.
@@ -20,6 +21,7 @@ AVAILABILITY_DOMAINS = 8
 
 @dataclass(frozen=True, kw_only=True)
 class ServerGroup(Resource):
+    removal = NONE
     setting = "server_group"
 
     region: str

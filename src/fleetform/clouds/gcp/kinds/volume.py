@@ -15,6 +15,7 @@ from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model.address import Address, Lookup
+from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
@@ -26,7 +27,9 @@ class Volume(Disk):
     setting = "volumes"
 
     zone: str = replaces(setting="zone", terraform="zone")
-    size: int | None = updates(None, setting="volumes", terraform="size", refuse=cannot_shrink)
+    size: int | None = updates(
+        None, effect=NONE, setting="volumes", terraform="size", refuse=cannot_shrink
+    )
     type: Lookup | None = replaces(None, setting="volumes")
 
     def usage(self) -> Mapping[str, int]:
@@ -84,7 +87,7 @@ class Volumes(LabelledKind[Volume]):
             body = {"sizeGb": str(update.desired.size)}
             await self.client.write("POST", f"{self.path(update.found.raw)}/resize", body)
 
-    async def let_go(self, found: Observed[Volume]) -> None:
+    async def detach(self, found: Observed[Volume]) -> None:
         doc = await self.client.find(self.path(found.raw)) or {}
         for user in map(path_of, doc.get("users", [])):
             if self.run.listing.address(user) and (instance := await self.client.find(user)):

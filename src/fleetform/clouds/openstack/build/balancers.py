@@ -81,7 +81,8 @@ class _Layout:
             subnet=self.subnet,
             provider=self.settings.provider,
             borrowed_ips=borrowed,
-            parts=parts,
+            protect=self.settings.protect,
+            parts=tuple(part for part in parts if not self._is_checked_first(part)),
             after=tuple({part.nic for part in parts if isinstance(part, Member) and part.nic}),
         )
         if own:
@@ -149,6 +150,9 @@ class _Layout:
         return FloatingIp(
             address=address, network=network, port=self.address, held=held
         ), frozenset()
+
+    def _is_checked_first(self, part: Named) -> bool:
+        return part.serves and self.view.nodes[part.address.node].rollout.check_new
 
     def _parts(self, front: Frontend) -> Iterator[Named]:
         name = "/".join(filter(None, (self.fleet.name, front.key, front.node)))

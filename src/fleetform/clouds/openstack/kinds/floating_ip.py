@@ -24,21 +24,24 @@ from fleetform.engine.kind import Update
 from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.effects import NONE, if_dropped
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Observed, Resource, noted, replaces, updates
+from fleetform.model.resource import Observed, PublicAddress, noted, replaces, updates
 from fleetform.spec.node import Node
 
 
 @dataclass(frozen=True, kw_only=True)
-class FloatingIp(Resource):
+class FloatingIp(PublicAddress):
     setting: ClassVar[str] = "floating_ip"
 
     network: Lookup | None = replaces(setting="floating_ip")
-    port: Ref | None = updates(setting="floating_ip")
-    fixed_ip: str | None = updates(None, setting="floating_ip", terraform="fixed_ip")
-    description: str = updates("", setting="floating_ip", terraform="description")
+    port: Ref | None = updates(effect=if_dropped, setting="floating_ip")
+    fixed_ip: str | None = updates(
+        None, effect=if_dropped, setting="floating_ip", terraform="fixed_ip"
+    )
+    description: str = updates("", effect=NONE, setting="floating_ip", terraform="description")
     dns_name: str | None = replaces(
         None, remembered="digest", setting="floating_ip", terraform="dns_name"
     )
@@ -50,6 +53,9 @@ class FloatingIp(Resource):
     subnets: tuple[Lookup, ...] = ()  # To try in turn. They matter only at allocation.
 
     pinned: tuple[str, ...] = ()  # The addresses that the file gives its port.
+
+    def loss(self) -> str:
+        return "" if self.held else super().loss()
 
     def shown_to_peers(self) -> bool:
         return not self.address.node
@@ -142,6 +148,7 @@ class FloatingIps(OpenStackKind[FloatingIp]):
             description=marks.from_text(raw["description"])[1],
             dns_name=raw.get("dns_name") or None,
             dns_domain=raw.get("dns_domain") or None,
+            held="held" in mark.notes,
         )
         return Observed(
             resource=resource,
@@ -149,6 +156,7 @@ class FloatingIps(OpenStackKind[FloatingIp]):
             mark=mark,
             created=raw.get("created_at", ""),
             attached=bool(raw["port_id"]),
+            ips=(raw["floating_ip_address"],),
             raw=raw,
         )
 
@@ -205,6 +213,9 @@ class FloatingIps(OpenStackKind[FloatingIp]):
             await self.put(id_, {"description": text, **_association(update.found.raw)})
         if desired.port and update.diffs.keys() & {"port", "fixed_ip"}:
             await self.run.get(Associations).point(id_, *self._destination(desired))
+
+    async def detach(self, found: Observed[FloatingIp]) -> None:
+        await self.put(found.id, {"port_id": None})
 
     async def delete(self, found: Observed[FloatingIp]) -> None:
         if "held" not in found.mark.notes:

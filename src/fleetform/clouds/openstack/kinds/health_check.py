@@ -14,15 +14,17 @@ from fleetform.engine.kind import Update
 from fleetform.engine.snapshot import View
 from fleetform.model import marks
 from fleetform.model.address import Ref
+from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Observed, replaces, updates
 
 
 @dataclass(frozen=True, kw_only=True)
 class HealthCheck(Named):
+    removal = NONE
     pool: Ref = replaces(terraform="pool_id")
     protocol: str = replaces(terraform="type")
-    path: str | None = updates(None, terraform="url_path")
+    path: str | None = updates(None, effect=NONE, terraform="url_path")
 
     def usage(self) -> dict[str, int]:
         return {"health monitors": 1}

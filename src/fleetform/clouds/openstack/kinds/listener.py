@@ -17,6 +17,7 @@ from fleetform.engine.kind import Update
 from fleetform.engine.snapshot import View
 from fleetform.model import marks
 from fleetform.model.address import Ref
+from fleetform.model.effects import NONE, if_dropped, if_narrowed
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Observed, replaces, updates
 
@@ -29,9 +30,11 @@ class Listener(Named):
     balancer: Ref = replaces(terraform="loadbalancer_id")
     protocol: str = replaces(terraform="protocol")
     port: int = replaces()
-    pool: Ref | None = updates()
-    allow: frozenset[str] = updates(frozenset())
-    idle_timeout: int | None = updates(None, shared=True)  # Seconds. None is the cloud's default.
+    pool: Ref | None = updates(effect=if_dropped)
+    allow: frozenset[str] = updates(frozenset(), effect=if_narrowed)
+    idle_timeout: int | None = updates(
+        None, effect=NONE, shared=True
+    )  # Seconds. None is the cloud's default.
 
     connection_limit: int | None = None  # Given at creation. None is the cloud's default.
 

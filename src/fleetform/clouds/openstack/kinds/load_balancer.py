@@ -44,10 +44,11 @@ from fleetform.engine.run import Run
 from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.effects import if_dropped
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem, some_of
-from fleetform.model.resource import Observed, State, replaces, updates
+from fleetform.model.resource import Observed, Protectable, State, replaces, updates
 
 _FOREIGN_FIX = "Delete those, or the whole balancer, yourself; or keep the balancer as it is."
 _PART_KINDS: dict[str, type[BalancerPart[Any]]] = {
@@ -56,14 +57,14 @@ _PART_KINDS: dict[str, type[BalancerPart[Any]]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Balancer(Named):
+class Balancer(Named, Protectable):
     """Its address is Address("", "load_balancer", NAME), and its parts' keys are NAME/ENTRY."""
 
     network: Lookup = replaces()
     subnet: Lookup | None = replaces(None)
     provider: str | None = replaces(None, terraform="loadbalancer_provider")
     # Floating IPs that the user holds: we point them here, and never release them.
-    borrowed_ips: frozenset[Lookup] = updates(frozenset(), shared=True)
+    borrowed_ips: frozenset[Lookup] = updates(frozenset(), effect=if_dropped, shared=True)
     # What a new balancer is made with.
     parts: tuple[Named, ...] = field(default=(), repr=False, compare=False)
 

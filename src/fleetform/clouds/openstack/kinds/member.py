@@ -35,6 +35,7 @@ from fleetform.engine.run import Run
 from fleetform.engine.snapshot import View
 from fleetform.model import marks
 from fleetform.model.address import Address, Ref
+from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Observed, State, replaces, updates
 
@@ -54,7 +55,9 @@ class Member(Named):
     ip: str | None = replaces()  # None until the NIC's port is made.
     target_port: int = replaces(terraform="protocol_port")
     # The one bulk read of members does not show it.
-    health_port: int | None = updates(None, remembered="text", terraform="monitor_port")
+    health_port: int | None = updates(
+        None, effect=NONE, remembered="text", terraform="monitor_port"
+    )
     pinned: tuple[str, ...] = ()  # The addresses that the file gives its NIC.
 
     def claims(self) -> tuple[str, ...]:
@@ -67,6 +70,8 @@ class Member(Named):
 @dataclass(frozen=True, kw_only=True)
 class SharedMember(Member):
     """A node's place in a service's pool."""
+
+    paced = True
 
     serves: ClassVar[bool] = True
 

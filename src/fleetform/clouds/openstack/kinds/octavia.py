@@ -24,6 +24,7 @@ from fleetform.engine.kind import R
 from fleetform.engine.listing import Listing, MutableListing
 from fleetform.engine.run import Run
 from fleetform.model.address import Address
+from fleetform.model.effects import INTERRUPTS
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Observed, Resource, State
 
@@ -38,6 +39,7 @@ _STATES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Named(Resource):
+    removal, paced = INTERRUPTS, False
     # Given at creation and never compared, so that an adopted balancer keeps its names.
     name: str = ""
 

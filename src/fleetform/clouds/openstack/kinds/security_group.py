@@ -14,12 +14,13 @@ from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.data_sources import findable_id
 from fleetform.clouds.openstack.endpoints import SECURITY_GROUPS
 from fleetform.clouds.openstack.kinds.base import OpenStackKind, given
-from fleetform.clouds.shared import failed
+from fleetform.clouds.shared import failed, rule_text
 from fleetform.clouds.terraform import Attr, Export, ExportedResource, TerraformMapping
 from fleetform.engine.kind import Update
 from fleetform.engine.snapshot import View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.effects import INTERRUPTS, NONE, if_dropped
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Observed, Resource, updates
 from fleetform.spec.node import Node
@@ -38,12 +39,18 @@ class Ingress(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class SecurityGroup(Resource):
+    removal, paced = INTERRUPTS, False
     setting: ClassVar[str] = "allow"
 
-    name: str = updates(terraform="name")
-    rules: frozenset[Ingress] = updates(frozenset(), setting="allow")
+    name: str = updates(effect=NONE, terraform="name")
+    rules: frozenset[Ingress] = updates(
+        frozenset(), effect=if_dropped, paced=False, setting="allow"
+    )
     # Neutron opens all egress in a new group; one that only names its members must open nothing.
-    egress: bool | None = updates(None)
+    egress: bool | None = updates(None, effect=NONE)
+
+    def firewall_rules(self) -> frozenset[str]:
+        return frozenset(rule_text(*rule[:3]) for rule in self.rules)
 
     def usage(self) -> dict[str, int]:
         return {"security groups": 1, "security group rules": len(self.rules) + 2}
@@ -152,6 +159,10 @@ class SecurityGroups(OpenStackKind[SecurityGroup]):
             mark=mark,
             created=raw.get("created_at", ""),
             attached=raw["id"] in view.catalog.groups_in_use,
+            additions=tuple(
+                f"the rule {rule_text(*rule[:3])} ({id_})"
+                for rule, id_ in held_rules(view, raw, ours=False).items()
+            ),
             raw=raw,
         )
 

@@ -17,6 +17,7 @@ from fleetform.engine.listing import Listing
 from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model import marks
 from fleetform.model.address import Address
+from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
@@ -28,6 +29,7 @@ KIND = "server_group"
 
 @dataclass(frozen=True, kw_only=True)
 class ServerGroup(Resource):
+    removal = NONE
     setting: ClassVar[str] = "server_group"
 
     policy: str = replaces()

@@ -11,6 +11,7 @@ from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.aws.tags import split
 from fleetform.engine.listing import Doc
 from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.effects import NONE, if_dropped, stops_server
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Machine, cannot_shrink, replaces, updates
 
@@ -22,39 +23,47 @@ ENDED = ("shutting-down", "terminated")
 
 @dataclass(frozen=True, kw_only=True)
 class Instance(Machine):
-    flavor: Lookup = updates(disrupts=True, setting="flavor")
+    flavor: Lookup = updates(effect=stops_server, setting="flavor")
     image: Lookup = replaces(remembered="text", setting="image")
     key_pair: Lookup | str = replaces("", setting="key_pair")
     user_data: str | None = replaces(None, remembered="digest", secret=True, setting="user_data")
     nics: tuple[Address, ...] = replaces((), setting="nics")
-    hot_nics: frozenset[Address] = updates(frozenset(), setting="nics")
-    volumes: Mapping[Ref, str] = updates({}, shared=True, setting="volumes")  # To the device.
-    metadata: Mapping[str, str] = updates({}, shared=True, setting="metadata")
-    power_state: str = updates("running", setting="power_state")
+    hot_nics: frozenset[Address] = updates(frozenset(), effect=if_dropped, setting="nics")
+    volumes: Mapping[Ref, str] = updates(
+        {}, effect=if_dropped, shared=True, setting="volumes"
+    )  # To the device.
+    metadata: Mapping[str, str] = updates({}, effect=NONE, shared=True, setting="metadata")
+    power_state: str = updates("running", effect=stops_server, setting="power_state")
     instance_profile: str = updates(
-        "", shared=True, setting="iam_instance_profile", terraform="iam_instance_profile"
+        "",
+        effect=NONE,
+        shared=True,
+        setting="iam_instance_profile",
+        terraform="iam_instance_profile",
     )
-    ephemeral_ip: bool = updates(False, shared=True, setting="floating_ip")
+    ephemeral_ip: bool = updates(False, effect=if_dropped, shared=True, setting="floating_ip")
     server_group: Address | str = replaces("", setting="server_group")
     spot: bool = replaces(False, setting="spot")
     # A spot instance cannot stop, so it cannot be resized either.
     spot_flavor: str | None = replaces(None, setting="flavor")
     imds_tokens: str = updates(
         "required",
+        effect=NONE,
         setting="imds.tokens",
         api="MetadataOptions.HttpTokens",
         terraform="metadata_options.http_tokens",
     )
     imds_hop_limit: int | None = updates(
         None,
+        effect=NONE,
         setting="imds.hop_limit",
         api="MetadataOptions.HttpPutResponseHopLimit",
         terraform="metadata_options.http_put_response_hop_limit",
     )
-    root_size: int | None = updates(None, setting="boot_volume", refuse=cannot_shrink)
-    root_type: str | None = updates(None, setting="boot_volume")
-    root_iops: int | None = updates(None, setting="boot_volume")
-    root_throughput: int | None = updates(None, setting="boot_volume")
+    root_size: int | None = updates(None, effect=NONE, setting="boot_volume", refuse=cannot_shrink)
+    root_type: str | None = updates(None, effect=NONE, setting="boot_volume")
+    root_iops: int | None = updates(None, effect=NONE, setting="boot_volume")
+    root_throughput: int | None = updates(None, effect=NONE, setting="boot_volume")
     root_encrypted: bool | None = replaces(None, setting="boot_volume")
 
     vcpus: int = 0
@@ -64,6 +73,9 @@ class Instance(Machine):
 
     def loss(self) -> str:
         return super().loss() + (" and its instance store" if self.has_store else "")
+
+    def lost_on_stop(self) -> str:
+        return "its instance store" if self.has_store else ""
 
     def claims(self) -> tuple[str, ...]:
         borrowed = (volume_claim(ref.id) for ref in self.volumes if isinstance(ref, Lookup))

@@ -76,7 +76,7 @@ class Servers(ComputeKind[Server]):
 
         await self._edit_metadata(found.raw, edit)
 
-    async def let_go(self, found: Observed[Server]) -> None:
+    async def detach(self, found: Observed[Server]) -> None:
         """Other software may have tied a data disk's life to the instance's."""
         doc = await self.client.find(self.path(found.raw)) or {}
         for disk in data_disks(doc):

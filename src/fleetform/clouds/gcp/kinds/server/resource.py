@@ -10,6 +10,7 @@ from fleetform.clouds.gcp.names import (
     region_of,
 )
 from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.effects import NONE, if_dropped, stops_server
 from fleetform.model.resource import (
     Machine,
     cannot_shrink,
@@ -64,29 +65,37 @@ class Server(Machine):
     """An instance, with the boot disk and local SSDs that live and die with it."""
 
     # Compute renames, resizes and changes the account of stopped instances only.
-    name: str = updates(setting="name", disrupts=True)
-    flavor: Lookup = updates(setting="flavor", disrupts=True)
+    name: str = updates(effect=stops_server, setting="name")
+    flavor: Lookup = updates(effect=stops_server, setting="flavor")
     service_account: Account | None = updates(
-        None, setting="service_account", disrupts=True, shared=True
+        None, effect=stops_server, setting="service_account", shared=True
     )
     image: Lookup | None = replaces(None, setting="image", remembered="text")
-    boot_size: int | None = updates(None, setting="boot_volume", refuse=cannot_shrink)
+    boot_size: int | None = updates(None, effect=NONE, setting="boot_volume", refuse=cannot_shrink)
     boot_type: Lookup | None = replaces(None, setting="boot_volume")
     local_ssds: int = replaces(0, setting="local_ssds")
     nics: Nics = replaces(setting="nics")
     addresses: Uses = replaces(Uses(), setting="nics")
-    floating_ip: Public | None = updates(None, setting="floating_ip", shared=True)
-    volumes: Mapping[Ref, str] = updates({}, setting="volumes", shared=True)  # Disk -> device.
+    floating_ip: Public | None = updates(
+        None, effect=if_dropped, setting="floating_ip", shared=True
+    )
+    volumes: Mapping[Ref, str] = updates(
+        {}, effect=if_dropped, setting="volumes", shared=True
+    )  # Disk -> device.
     server_group: Ref | None = replaces(None, setting="server_group", remembered="text")
     spot: bool = replaces(False, setting="spot")
     user_data: str | None = replaces(None, setting="user_data", remembered="digest", secret=True)
-    ssh_keys: frozenset[str] = updates(frozenset(), setting="ssh_keys", shared=True)
-    metadata: Mapping[str, str] = updates({}, setting="metadata", shared=True)
-    labels: Mapping[str, str] = updates({}, setting="labels", terraform="labels", shared=True)
-    tags: frozenset[str] = updates(frozenset(), setting="tags", shared=True)
-    firewall_tags: frozenset[str] = updates(frozenset())
-    firewalls: Uses = updates(Uses())
-    power_state: str = updates("running", setting="power_state")
+    ssh_keys: frozenset[str] = updates(frozenset(), effect=NONE, setting="ssh_keys", shared=True)
+    metadata: Mapping[str, str] = updates({}, effect=NONE, setting="metadata", shared=True)
+    labels: Mapping[str, str] = updates(
+        {}, effect=NONE, setting="labels", terraform="labels", shared=True
+    )
+    tags: frozenset[str] = updates(
+        frozenset(), effect=if_dropped, paced=False, setting="tags", shared=True
+    )
+    firewall_tags: frozenset[str] = updates(frozenset(), effect=if_dropped, paced=False)
+    firewalls: Uses = updates(Uses(), effect=NONE)
+    power_state: str = updates("running", effect=stops_server, setting="power_state")
     cpus: int = 0
 
     def loss(self) -> str:

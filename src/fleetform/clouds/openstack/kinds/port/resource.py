@@ -15,6 +15,7 @@ from fleetform.clouds.shared import failed, held_groups, nic_basics
 from fleetform.engine.snapshot import View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.effects import INTERRUPTS, NONE, if_dropped, if_set
 from fleetform.model.marks import Mark
 from fleetform.model.problems import Problem
 from fleetform.model.resource import Observed, Resource, noted, replaces, updates
@@ -35,30 +36,42 @@ class DhcpOption(NamedTuple):
 class Port(Resource):
     """Its DNS name is a field of its server: Nova overwrites that on attaching the port."""
 
+    removal = INTERRUPTS
+
     setting: ClassVar[str] = "nics"
 
-    name: str = updates(setting="name", terraform="name")
+    name: str = updates(effect=NONE, setting="name", terraform="name")
     network: Lookup = replaces(setting="nics")
-    ips: FixedIps | None = updates(None, setting="nics", disrupts=True)
+    ips: FixedIps | None = updates(None, effect=INTERRUPTS, setting="nics")
     # How many addresses the file asks for, if several, so that dropping one is noticed.
     ip_count: int = noted(0, "nics")
     mac: str | None = replaces(None, setting="nics.mac", api="mac_address")
-    security_groups: frozenset[Ref] = updates(frozenset(), shared=True, setting="security_groups")
-    port_security: str | None = updates(None, shared=True, setting="nics")  # on or off
-    disabled: bool = updates(False, setting="nics")
-    description: str = updates("", setting="nics", terraform="description")
-    address_pairs: frozenset[Pair] = updates(frozenset(), shared=True, setting="nics")
-    dhcp_options: dict[DhcpOption, str] = updates({}, shared=True, setting="nics")
-    qos_policy: Lookup | None = updates(None, shared=True, setting="nics")
-    tags: frozenset[str] = updates(frozenset(), shared=True, setting="nics")
+    security_groups: frozenset[Ref] = updates(
+        frozenset(), effect=if_dropped, paced=False, shared=True, setting="security_groups"
+    )
+    port_security: str | None = updates(
+        None, effect=INTERRUPTS, shared=True, setting="nics"
+    )  # on or off
+    disabled: bool = updates(False, effect=if_set, setting="nics")
+    description: str = updates("", effect=NONE, setting="nics", terraform="description")
+    address_pairs: frozenset[Pair] = updates(
+        frozenset(), effect=if_dropped, shared=True, setting="nics"
+    )
+    dhcp_options: dict[DhcpOption, str] = updates({}, effect=NONE, shared=True, setting="nics")
+    qos_policy: Lookup | None = updates(None, effect=NONE, shared=True, setting="nics")
+    tags: frozenset[str] = updates(frozenset(), effect=NONE, shared=True, setting="nics")
     vnic_type: str | None = replaces(None, remembered="text", setting="nics")  # None is normal.
     # Nova writes its own host here, and adds keys of its own to the profile.
-    host: str | None = updates(None, remembered="digest", setting="nics")
-    profile: Json = updates({}, shared=True, setting="nics")
+    host: str | None = updates(None, effect=INTERRUPTS, remembered="digest", setting="nics")
+    profile: Json = updates({}, effect=INTERRUPTS, shared=True, setting="nics")
     value_specs: Json = replaces({}, remembered="digest", setting="nics")
     # Floating IPs that the user holds: we point them here, and never release them.
-    borrowed_ips: frozenset[Lookup] = updates(frozenset(), shared=True, setting="floating_ip")
-    borrowed_to: str | None = updates(None, remembered="text", setting="floating_ip")
+    borrowed_ips: frozenset[Lookup] = updates(
+        frozenset(), effect=if_dropped, shared=True, setting="floating_ip"
+    )
+    borrowed_to: str | None = updates(
+        None, effect=if_dropped, remembered="text", setting="floating_ip"
+    )
     # In no security group at all, rather than in those that Neutron would choose.
     bare: bool = False
     # Reported with the rest of the plan's problems.
@@ -213,6 +226,7 @@ def parse_port(view: View[Catalog], raw: Json, mark: Mark) -> Observed[Port]:
         mark=mark,
         created=raw.get("created_at", ""),
         attached=bool(raw["device_id"]),
+        ips=tuple(each["ip_address"] for each in raw["fixed_ips"]),
         raw=raw,
     )
 

@@ -15,6 +15,7 @@ from fleetform.clouds.shared import machine_basics
 from fleetform.engine.snapshot import View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.effects import NONE, if_dropped, stops_server
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Machine, Observed, State, noted, replaces, updates
 from fleetform.spec.node import Node
@@ -26,15 +27,17 @@ _POWER = {"SHELVED": SHELVED, "MIGRATING": "active"}
 
 @dataclass(frozen=True, kw_only=True)
 class Server(Machine):
-    flavor: Lookup = updates(disrupts=True, setting="flavor")
+    flavor: Lookup = updates(effect=stops_server, setting="flavor")
     image: Lookup | None = replaces(None, remembered="digest", setting="image")
     boot_volume: Address | None = replaces(None, remembered="text", setting="boot_volume")
     boot_device: Json = replaces({}, remembered="digest", setting="boot_volume")
     boot_ports: frozenset[Address] = replaces(frozenset(), remembered="digest", setting="nics")
-    ports: frozenset[Address] = updates(frozenset(), setting="nics")
+    ports: frozenset[Address] = updates(frozenset(), effect=if_dropped, setting="nics")
     # Of its ports. Nova puts the hostname there as it attaches one, so ours must come after.
-    dns_names: dict[Address, str] = updates({}, shared=True, setting="nics")
-    volumes: frozenset[Ref] = updates(frozenset(), shared=True, setting="volumes")
+    dns_names: dict[Address, str] = updates({}, effect=NONE, shared=True, setting="nics")
+    volumes: frozenset[Ref] = updates(
+        frozenset(), effect=if_dropped, shared=True, setting="volumes"
+    )
     key_pair: Lookup | None = replaces(None, remembered="digest", setting="key_pair")
     server_group: Ref | None = replaces(None, remembered="text", setting="server_group")
     user_data: str | None = replaces(None, remembered="digest", secret=True, setting="user_data")
@@ -56,12 +59,19 @@ class Server(Machine):
     network_mode: str | None = replaces(
         None, remembered="text", setting="network_mode", terraform="network_mode"
     )
-    metadata: dict[str, str] = updates({}, shared=True, setting="metadata", terraform="metadata")
-    tags: frozenset[str] = updates(frozenset(), shared=True, setting="tags")
-    admin_pass: str | None = updates(
-        None, remembered="password", secret=True, setting="admin_pass", terraform="admin_pass"
+    metadata: dict[str, str] = updates(
+        {}, effect=NONE, shared=True, setting="metadata", terraform="metadata"
     )
-    power_state: str = updates("active", setting="power_state")
+    tags: frozenset[str] = updates(frozenset(), effect=NONE, shared=True, setting="tags")
+    admin_pass: str | None = updates(
+        None,
+        effect=NONE,
+        remembered="password",
+        secret=True,
+        setting="admin_pass",
+        terraform="admin_pass",
+    )
+    power_state: str = updates("active", effect=stops_server, setting="power_state")
     # These tell how to delete it, when the file no longer names it.
     force_delete: bool = noted(False, "force_delete")
     stop_first: bool = noted(False, "stop_before_destroy")
@@ -225,6 +235,10 @@ def parse_server(view: View[Catalog], raw: Json, mark: Mark) -> Observed[Server]
         fault=" ".join((raw.get("fault") or {}).get("message", "").split()).rstrip("."),
         created=raw["created"],
         attached=bool(plugged or attached) and status != "ERROR",
+        # With `network_mode: auto`, Nova makes a port of its own for the server.
+        additions=()
+        if "network_mode" in mark.notes
+        else tuple(f"the port {id_}" for id_ in raw.get("foreign_ports", ())),
         unused=status in ("BUILD", "ERROR") and not raw.get("OS-SRV-USG:launched_at"),
         raw=raw,
     )

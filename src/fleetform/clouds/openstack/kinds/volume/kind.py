@@ -112,7 +112,10 @@ class Volumes(OpenStackKind[Volume]):
             if found.resource.size != desired.size:
                 raise CloudError(f"Cinder did not extend it, and it is now {found.status}")
 
-    async def delete(self, found: Observed[Volume]) -> None:
+    async def detach(self, found: Observed[Volume]) -> None:
+        await self._detached(found)
+
+    async def _detached(self, found: Observed[Volume]) -> Json | None:
         raw: Json | None = self.listed.get(found.id, found.raw)
         if raw and raw["status"] not in ("available", "deleting", *FAILED):
             raw = await self.docs.watch(
@@ -123,7 +126,10 @@ class Volumes(OpenStackKind[Volume]):
                 await self.run.get(Attachments).detach_volume(attachment["server_id"], found.id)
             else:
                 await self.run.get(Attachments).purge(attachment["server_id"])
-        if raw and raw["status"] != "deleting":
+        return raw
+
+    async def delete(self, found: Observed[Volume]) -> None:
+        if (raw := await self._detached(found)) and raw["status"] != "deleting":
             try:
                 await self.service.delete(f"/volumes/{found.id}")
             except CloudError:

@@ -13,7 +13,9 @@ from fleetform.clouds.shared import basics
 from fleetform.engine.snapshot import View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup
+from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark
+from fleetform.model.problems import some_of
 from fleetform.model.resource import Disk, Observed, State, cannot_shrink, replaces, updates
 from fleetform.spec.node import Node
 
@@ -36,9 +38,9 @@ class Volume(Disk):
     setting: ClassVar[str] = "volumes"
 
     # Remembered, so that an adopted volume keeps its name until its node is renamed.
-    name: str = updates(remembered="digest", setting="name")
-    size: int | None = updates(None, refuse=cannot_shrink, setting="volumes.size")
-    type: Lookup | None = updates(None, setting="volumes.type")
+    name: str = updates(effect=NONE, remembered="digest", setting="name")
+    size: int | None = updates(None, effect=NONE, refuse=cannot_shrink, setting="volumes.size")
+    type: Lookup | None = updates(None, effect=NONE, setting="volumes.type")
     zone: str | None = replaces(None, setting="zone")
     image: Lookup | None = replaces(None, remembered="digest", setting="image")
     snapshot: Lookup | None = replaces(None, remembered="digest", setting="volumes.snapshot")
@@ -46,9 +48,11 @@ class Volume(Disk):
         None, remembered="digest", setting="volumes.source_volume"
     )
     backup: Lookup | None = replaces(None, remembered="digest", setting="volumes.backup")
-    description: str = updates("", setting="volumes.description", terraform="description")
+    description: str = updates(
+        "", effect=NONE, setting="volumes.description", terraform="description"
+    )
     metadata: dict[str, str] = updates(
-        {}, shared=True, setting="volumes.metadata", terraform="metadata"
+        {}, effect=NONE, shared=True, setting="volumes.metadata", terraform="metadata"
     )
     consistency_group: str | None = replaces(
         None,
@@ -73,10 +77,10 @@ class BootVolume(Volume):
     setting: ClassVar[str] = "boot_volume"
     boots: ClassVar[bool] = True
 
-    size: int | None = updates(None, refuse=cannot_shrink, setting="boot_volume.size")
+    size: int | None = updates(None, effect=NONE, refuse=cannot_shrink, setting="boot_volume.size")
     generation: int = replaces(0, remembered="text", setting="generation")
     # A backup's driver may restore the data without the flag that Nova asks for.
-    unbootable: bool = updates(False)
+    unbootable: bool = updates(False, effect=NONE)
 
     def loss(self) -> str:
         return "its root disk"
@@ -140,6 +144,9 @@ def parse_volume(view: View[Catalog], raw: Json, mark: Mark) -> Observed[Volume]
         status=status,
         created=raw["created_at"],
         attached=bool(raw["attachments"]) or status == "reserved",
+        undeletable=f"it has the snapshot {some_of(ids, 3)}"
+        if (ids := raw.get("snapshots"))
+        else "",
         raw=raw,
     )
 

@@ -1,0 +1,154 @@
+"""Turns changes into steps, and links each to the steps that the cloud needs done first."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TypeVar
+
+from fleetform.engine.plan.steps import (
+    ChangeStep,
+    Create,
+    Delete,
+    Dispose,
+    Finish,
+    Junction,
+    Retain,
+    Stage,
+    Step,
+    Swap,
+    Update,
+)
+from fleetform.engine.plan.succession import is_retired
+from fleetform.model.address import Address, Lookup
+from fleetform.model.plan import ROLL, Action, Change
+from fleetform.model.resource import Machine, parts, rules
+
+S = TypeVar("S", bound=Step)
+
+
+class Graph:
+    def __init__(self, changes: Iterable[Change]) -> None:
+        self.steps: list[Step] = []
+        self.by_node: dict[str, list[Step]] = defaultdict(list)
+        # By address: the step after which it is as desired, and those that clear it.
+        self._writes: dict[Address, Create | Update | Swap] = {}
+        self._clearing: dict[Address, list[Delete | Retain | Swap]] = defaultdict(list)
+        self._yielding: set[Step] = set()  # Steps that free something for a write.
+        for change in changes:
+            self._add_change(change)
+        self._link_writes()
+        self._link_sources()
+        self._link_deletes()
+        self._link_servers()
+
+    def add(self, step: S) -> S:
+        self.steps.append(step)
+        self.by_node[step.address.node].append(step)
+        return step
+
+    @cached_property
+    def peers_exist(self) -> Step:
+        """The junction after which all that `user_data_template` can see has been made."""
+        return self._once_created(a for a, s in self._writes.items() if s.desired.shown_to_peers())
+
+    def _add_change(self, change: Change) -> None:
+        address, desired, found = change.address, change.desired, change.found
+        if address.kind == ROLL:
+            if change.action is Action.DELETE:
+                self.add(Finish(address))
+        elif found and change.retains:
+            self._clearing[address].append(self.add(Retain(address, change, found, change.retains)))
+        elif found and desired and change.action is Action.UPDATE:
+            self._writes[address] = self.add(Update(address, change, desired, found))
+        elif desired and (change.builds_first or change.keeps_old or change.successor):
+            swap = self._writes[address] = self.add(Swap(address, change, desired))
+            self._clearing[address].append(swap)
+            if change.builds_first and not change.successor:
+                swap.needs.append(self.add(Stage(address, change, desired)))
+            if found and change.deletes:
+                self.add(Dispose(address, change, found, needs=[swap]))
+        else:
+            if found:
+                sort = Dispose if is_retired(found) else Delete
+                self._clearing[address].append(self.add(sort(address, change, found)))
+            if desired:
+                self._writes[address] = self.add(Create(address, change, desired))
+
+    def _link_writes(self) -> None:
+        holders = {
+            claim: step
+            for steps in self._clearing.values()
+            for step in steps
+            if step.change.found
+            for claim in step.change.found.resource.claims()
+        }
+        junctions: dict[int, Step] = {}
+        for address, step in self._writes.items():
+            desired = step.desired
+            freeing = [holders[claim] for claim in desired.claims() if claim in holders]
+            self._yielding.update(freeing)
+            step.needs += [s for s in (*self._clearing.get(address, ()), *freeing) if s is not step]
+            first = (*desired.references(), *desired.waits_for)
+            step.needs += [self._writes[ref] for ref in first if ref in self._writes]
+            if isinstance(step, Update):
+                continue
+            if desired.after:
+                if id(desired.after) not in junctions:
+                    junctions[id(desired.after)] = self._once_created(desired.after)
+                step.needs.append(junctions[id(desired.after)])
+            if isinstance(desired, Machine) and desired.reads_peers:
+                step.needs.append(self.peers_exist)
+
+    def _once_created(self, addresses: Iterable[Address]) -> Step:
+        steps = (self._writes.get(address) for address in addresses)
+        new: list[Step] = [s for s in steps if s and s.change.action is Action.CREATE]
+        return self.add(Junction(Address("", ""), follows=new))
+
+    def _link_sources(self) -> None:
+        """Never delete the source of something that is still to be made, such as a copy."""
+        deletions = {step.found.id: step for step in self.steps if isinstance(step, Delete)}
+        for step in self.steps if deletions else ():
+            if isinstance(step, Create | Stage):
+                values = (getattr(step.desired, name) for name in rules(type(step.desired)))
+                for part in (part for value in values for part in parts(value)):
+                    if isinstance(part, Lookup) and part.id in deletions:
+                        deletions[part.id].needs.append(step)
+
+    def _link_deletes(self) -> None:
+        """What refers to a resource goes, or lets go of it, before that resource does."""
+        for step in self.steps:
+            if not isinstance(step, Update | Delete | Retain | Swap) or not step.change.found:
+                continue
+            for ref in step.change.found.resource.references():
+                for clearing in self._clearing.get(ref, []):
+                    # A write that waits for the successor cannot also come first.
+                    awaited = ref in self._writes or clearing in self._yielding
+                    if not (awaited and isinstance(step, Update | Swap | Dispose)):
+                        clearing.needs.append(step)
+
+    def _link_servers(self) -> None:
+        """A server goes after its place in the pools, and before the rest of its node.
+
+        So a node whose server cannot be deleted loses nothing else.
+        """
+        for node, steps in self.by_node.items():
+            clearing = [step for step in steps if isinstance(step, Delete | Retain | Swap)]
+            servers = [step for step in clearing if step.address.kind == "server"]
+            if successor := self._writes.get(Address(node, "server")):
+                for step in clearing:
+                    step.needs += [successor] if isinstance(step, Dispose) else []
+            for step in clearing if servers else ():
+                found = step.change.found
+                if serves(step):
+                    for server in servers:
+                        server.needs.append(step)
+                elif found and step not in servers:
+                    step.needs += [
+                        s for s in servers if s.address not in found.resource.references()
+                    ]
+
+
+def serves(step: Step) -> bool:
+    change = step.change if isinstance(step, ChangeStep) else None
+    resource = change and (change.desired or (change.found and change.found.resource))
+    return bool(resource and resource.serves)

@@ -1,0 +1,88 @@
+"""Compares each desired resource with the one that the cloud has."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from fleetform.engine.owner import Owner
+from fleetform.engine.snapshot import Snapshot
+from fleetform.model.address import Address
+from fleetform.model.plan import Action, Change, Diff, Intent
+from fleetform.model.resource import Disk, Machine, Observed, Resource, State
+
+# The note by which `--replace` outlives the run that asked for it.
+TAINTED = "doomed"
+
+
+def is_rebuilt(resource: Resource) -> bool:
+    """Whether replacing a node on request makes this resource afresh."""
+    return isinstance(resource, Machine) or (isinstance(resource, Disk) and resource.boots)
+
+
+def changes_towards(
+    snapshot: Snapshot[Any], desired: Mapping[Address, Resource], intent: Intent
+) -> list[Change]:
+    """Compare each resource, and again those that refer to one that turns out to be replaced."""
+    changes: dict[Address, Change | None] = {}
+    remade: set[Address] = set()
+    pending = list(desired.values())
+    while pending:
+        for resource in pending:
+            found = snapshot.live.get(resource.address)
+            changes[resource.address] = _towards(snapshot.owner, resource, found, remade, intent)
+        new = {a for a, c in changes.items() if c and c.action is Action.REPLACE} - remade
+        remade |= new
+        pending = [each for each in desired.values() if new and each.references() & new]
+    return [_keeping_zone(change, snapshot.zones) for change in changes.values() if change]
+
+
+def _towards(
+    owner: Owner,
+    desired: Resource,
+    found: Observed[Resource] | None,
+    remade: Collection[Address],
+    intent: Intent,
+) -> Change | None:
+    address = desired.address
+    if found is None:
+        return Change(action=Action.CREATE, address=address, desired=desired, reason="missing")
+    diffs = tuple(owner.differences(desired, found, remade))
+    action = Action.REPLACE
+    tainted = TAINTED in found.mark.notes and not intent.cancel_replace
+    if found.state is State.GOING:
+        reason = "it is being deleted"
+    elif found.state is State.FAILED:
+        reason = f"it is in {found.status}{f': {found.fault}' if found.fault else ''}"
+    elif forcing := [diff for diff in diffs if diff.rule.replaces]:
+        reason = _changed(forcing)
+    elif is_rebuilt(desired) and (address.node in intent.replace or tainted):
+        reason = "requested with --replace"
+    else:
+        action = Action.UPDATE
+        if found.state is State.BUSY:
+            reason = f"wait for it: it is busy ({found.status})"
+        elif diffs:
+            reason = _changed(diffs)
+        elif TAINTED in found.mark.notes:
+            reason = "its replacement is cancelled"
+        elif owner.mark(desired, found) != found.mark:
+            reason = "its owner mark is out of date"
+        else:
+            return None
+    return Change(
+        action=action, address=address, desired=desired, found=found, diffs=diffs, reason=reason
+    )
+
+
+def _changed(diffs: Iterable[Diff]) -> str:
+    return f"{', '.join(diff.name for diff in diffs)} changed"
+
+
+def _keeping_zone(change: Change, zones: Mapping[str, str]) -> Change:
+    """A server whose zone the cloud chose comes back in that zone."""
+    desired = change.desired
+    if isinstance(desired, Machine) and not desired.zone and change.action is not Action.UPDATE:
+        never_ran = change.found is not None and change.found.unused
+        if not never_ran and (zone := zones.get(change.address.node)):
+            return replace(change, desired=replace(desired, zone=zone))
+    return change

@@ -1,0 +1,65 @@
+"""Decides what becomes of each resource that the file no longer has: deleted, or retained."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from fleetform.engine.plan.ownership import sort_out
+from fleetform.engine.plan.succession import is_retired, is_staged
+from fleetform.engine.snapshot import Snapshot
+from fleetform.model.plan import Action, Change, Intent
+from fleetform.model.resource import Disk, Machine, Observed, PublicAddress, Resource, State
+from fleetform.spec.node import Node
+
+
+def is_kept(found: Observed[Resource]) -> bool:
+    """Whether this is data that outlives its node."""
+    is_data = "keep" in found.mark.notes and not is_staged(found)
+    return is_data and not found.unused and found.state is not State.GOING
+
+
+def is_retained(found: Observed[Resource], nodes: Mapping[str, Node], intent: Intent) -> bool:
+    resource, node = found.resource, found.address.node
+    if found.state is State.GOING:
+        return False
+    if isinstance(resource, PublicAddress):
+        goes_with_node = intent.destroy or (node and node not in nodes)
+        return bool(resource.loss()) and not (goes_with_node or intent.delete_data)
+    if isinstance(resource, Disk) and found.undeletable:
+        return True
+    return is_kept(found) and not intent.delete_data
+
+
+def retaining(found: Observed[Resource], nodes: Mapping[str, Node]) -> Change | None:
+    """Return what a retained resource still needs: to be detached, or to lose its protection."""
+    mark, node = found.mark, nodes.get(found.address.node)
+    if isinstance(found.resource, PublicAddress) and found.resource.references():
+        reason = "not in the file: detached, and retained"
+    elif "protect" in mark.notes and node and not node.settings.protect:
+        reason = "its node is no longer protected"
+        mark = replace(mark, notes={k: v for k, v in mark.notes.items() if k != "protect"})
+    else:
+        return None
+    return Change(
+        action=Action.UPDATE, address=found.address, found=found, retains=mark, reason=reason
+    )
+
+
+def deletion(found: Observed[Resource], intent: Intent) -> Change:
+    reason = "destroy" if intent.destroy else "not in the file"
+    if is_staged(found):
+        found, reason = replace(found, unused=True), "made for a replacement that is off"
+    elif is_retired(found) and not intent.destroy:
+        reason = "it has been replaced"
+    return Change(action=Action.DELETE, address=found.address, found=found, reason=reason)
+
+
+def duplicates(snapshot: Snapshot[Any]) -> Iterator[Change]:
+    return map(duplicate, sort_out(snapshot.observed)[1])
+
+
+def duplicate(found: Observed[Resource]) -> Change:
+    # A spare was never attached, or it would be the one that stays.
+    spare = not (isinstance(found.resource, Machine) or found.attached)
+    found = replace(found, unused=found.unused or spare)
+    return Change(action=Action.DELETE, address=found.address, found=found, reason="a duplicate")

@@ -1,0 +1,118 @@
+"""From a cloud to a checked plan: observe, build, compare, and ask about quotas."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from fleetform.engine.driver import AnyDriver
+from fleetform.engine.observe import observe
+from fleetform.engine.outputs import peers
+from fleetform.engine.plan import safety
+from fleetform.engine.plan.ownership import check_overlap
+from fleetform.engine.plan.plan import Plan
+from fleetform.engine.plan.planner import make_plan
+from fleetform.engine.plan.succession import staging_address
+from fleetform.engine.snapshot import Snapshot
+from fleetform.model.plan import LEASE, Action, Change, Intent, Quota
+from fleetform.model.problems import FleetError, Problem, suggest
+from fleetform.model.resource import Machine
+
+# Each rendering may loop over every peer, so a plan renders only so many. A roll does the rest.
+_RENDERED_IN_PLAN = 100
+
+
+async def plan(
+    driver: AnyDriver,
+    intent: Intent,
+    snapshot: Snapshot[Any] | None = None,
+    sick: Collection[str] = (),
+) -> Plan:
+    """Plan from a snapshot, by default a fresh one. Raises what speaks against the plan."""
+    seen = snapshot or await observe(driver)
+    check_overlap(seen, intent.destroy)
+    intent = replace(
+        intent,
+        replace=nodes_of(seen, intent.replace, "replace"),
+        targets=nodes_of(seen, intent.targets, "target", leaving=True),
+    )
+    if intent.targets and (outside := sorted(intent.replace - intent.targets)):
+        cause = f"{outside[0]} is not among the targets."
+        raise FleetError(Problem("--replace reaches beyond --target", cause, "Add it to them."))
+    desired = [] if intent.destroy else list(driver.build(seen))
+    made = make_plan(seen, desired, intent, sick=sick)
+    safety.check(made, partial(cloud_problems, driver, seen))
+    _check_user_data(driver, made)
+    made = await _with_quotas(driver, made)
+    if any(q.short for q in made.quotas) and any(c.builds_first for c in made.changes):
+        thrifty = make_plan(seen, desired, intent, hold_both=False, sick=sick)
+        thrifty = await _with_quotas(driver, thrifty)
+        if not any(quota.short for quota in thrifty.quotas):
+            safety.check(thrifty, partial(cloud_problems, driver, seen))
+            return thrifty
+    return made
+
+
+def nodes_of(
+    snapshot: Snapshot[Any], names: Collection[str], purpose: str, leaving: bool = False
+) -> frozenset[str]:
+    """Return the nodes that these groups and nodes stand for.
+
+    With `leaving`, that includes those which the cloud has and the file no longer does.
+    """
+    if not names:
+        return frozenset()
+    groups = {key: node.group for key, node in snapshot.nodes.items()}
+    for address, found in snapshot.live.items() if leaving else ():
+        if address.node and address.node not in snapshot.nodes:
+            groups[address.node] = found.mark.notes.get("group") or groups.get(address.node)
+    known = {*groups, *filter(None, groups.values())}
+    for name in sorted({*names} - known):
+        cause = "That group has no nodes." if name in snapshot.fleet.groups else ""
+        raise FleetError(
+            Problem(f"There is no node {name} to {purpose}", cause, suggest(name, known))
+        )
+    return frozenset(key for key, group in groups.items() if key in names or group in names)
+
+
+def cloud_problems(driver: AnyDriver, seen: Snapshot[Any], change: Change) -> Iterator[Problem]:
+    if change.desired:
+        yield from driver.kind(change.address.kind).check(change, seen)
+    if change.deletes and change.found:
+        yield from driver.kind(change.address.kind).check_removal(change, seen)
+    if change.builds_first and change.desired and change.found and not change.successor:
+        spare = replace(change.desired, address=staging_address(change.found))
+        staging = replace(change, desired=spare)  # Its mark is longer.
+        yield from driver.kind(change.address.kind).check(staging, seen)
+
+
+def _check_user_data(driver: AnyDriver, made: Plan) -> None:
+    """Where all peers have their addresses already, render what new servers will boot with."""
+    new = [c.desired for c in made.changes if c.desired and c.action is not Action.UPDATE]
+    if not any(each.shown_to_peers() for each in new):
+        real_peers = cache(lambda: peers(type(driver), made.snapshot))
+        servers = [each for each in new if isinstance(each, Machine) and each.reads_peers]
+        for server in servers[:_RENDERED_IN_PLAN]:
+            server.render_user_data(real_peers)
+
+
+async def _with_quotas(driver: AnyDriver, made: Plan) -> Plan:
+    if made.intent.destroy or made.is_empty:
+        return made
+    needed = Counter(safety.needs(made))
+    # The lease, unless one is there already, and a record for each node that is down at once.
+    records = (not made.snapshot.recorded(LEASE)) + sum(
+        max(map(len, roll.batches[roll.first_is_down :]), default=0) + roll.records_absent
+        for roll in made.rolls
+    )
+    for name, amount in driver.locks.usage.items():
+        if name in needed or not driver.locks.has_fallback:
+            needed[name] += amount * records
+    needed = +needed
+    # A project that is over a quota can delete a resource, and then not make its successor.
+    remade = {n for c in made.changes if c.removes and c.desired for n in c.desired.usage()}
+    free, warnings = await driver.free_quota(needed.keys() | remade, made.snapshot)
+    needed += Counter({name: -free[name] for name in sorted(remade) if free.get(name, 0) < 0})
+    quotas = tuple(Quota(name, needed[name], max(0, free[name])) for name in needed if name in free)
+    return replace(made, quotas=quotas, notes=(*made.notes, *warnings))
