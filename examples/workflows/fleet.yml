@@ -58,6 +58,6 @@ jobs:
       - run: pip install "$FLEETFORM"
       # A merge alone never destroys a server: that takes a run by hand, with the box ticked.
       - if: ${{ !inputs.allow_destroy }}
-        run: fleetform apply --yes --lock-timeout 10m
+        run: fleetform apply --yes --lock-timeout 10m --max-effect none
       - if: ${{ inputs.allow_destroy }}
         run: fleetform apply --yes --lock-timeout 10m --allow-destroy

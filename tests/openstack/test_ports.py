@@ -221,9 +221,10 @@ def test_floating_ips_follow_their_nic_through_every_change(project):
 
     assert [each.id for each in project.floating_ips("a-be")] == [held.id]
     assert [each.id for each in project.floating_ips("b-private")] not in ([], [held.id], [own.id])
-    assert project.sdk.network.find_ip(own.id) is None
+    assert project.sdk.network.get_ip(own.id).port_id is None  # It is retained.
 
     site.destroy()
+    assert project.sdk.network.find_ip(own.id) is None
     after = project.sdk.network.get_ip(held.id)
     assert (after.port_id, after.description) == (None, "theirs")
     assert site.resource_counts().keys() <= {"floatingips"}

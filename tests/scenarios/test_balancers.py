@@ -186,7 +186,7 @@ def test_dropping_the_last_balancer_from_the_file_deletes_it(sandbox_site):
     site.converge()
 
     del site.file["load_balancers"]
-    site.converge()
+    site.converge(delete_data=True)
 
     assert site.resource_counts() == without
     assert site.servers() == servers

@@ -1,8 +1,5 @@
 """`plan`, `apply`, `destroy` and `unlock`."""
 
-import sys
-import time
-from dataclasses import dataclass
 from dataclasses import replace as changed
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -10,48 +7,27 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from fleetform.cli import local, terminal
-from fleetform.cli.common import AsJson, Options, connected, duration_option
+from fleetform.cli.applying import (
+    Applying,
+    CancelReplace,
+    DeleteData,
+    IgnoreQuota,
+    Limit,
+    LockTimeout,
+    MaxEffect,
+    Parallelism,
+    Replace,
+    SkipGates,
+    Targets,
+    Timeout,
+    Yes,
+    positive,
+)
+from fleetform.cli.common import AsJson, Options, connected
 from fleetform.model.problems import FleetError, Problem
 
 if TYPE_CHECKING:
-    from fleetform import Connection, Plan
-
-Replace = Annotated[
-    list[str] | None,
-    typer.Option("--replace", metavar="TARGET", help="Rebuild this node or group. Repeatable."),
-]
-DeleteData = Annotated[
-    bool,
-    typer.Option("--delete-data", help="Delete the volumes and addresses that would be retained."),
-]
-Targets = Annotated[
-    list[str] | None,
-    typer.Option("--target", metavar="TARGET", help="Change only this node or group. Repeatable."),
-]
-Limit = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Only the first N nodes of each roll.")
-]
-CancelReplace = Annotated[
-    bool, typer.Option("--cancel-replace", help="Withdraw an unfinished --replace.")
-]
-SkipGates = Annotated[
-    bool, typer.Option("--skip-gates", help="For emergencies: roll with no checks or hooks.")
-]
-MaxEffect = Annotated[
-    Literal["none", "interrupts", "loses"], typer.Option(help="Refuse any stronger change.")
-]
-IgnoreQuota = Annotated[bool, typer.Option("--ignore-quota", help="Go on if a quota is too small.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", "-auto-approve", help="Do not ask.")]
-LockTimeout = Annotated[
-    float | None, duration_option("--lock-timeout", "Wait this long for another run, as in 10m.")
-]
-Parallelism = Annotated[
-    int | None,
-    typer.Option(min=1, max=1024, metavar="N", help="Requests in flight, by default 32."),
-]
-Timeout = Annotated[
-    float | None, duration_option("--timeout", "The longest wait for one resource, by default 30m.")
-]
+    pass
 
 
 def plan(
@@ -90,6 +66,8 @@ def plan(
 
     if as_json and format not in (None, "json"):
         raise FleetError(Problem(f"Both --json and --format {format}", fix="Keep one."))
+    if destroy and replace:
+        raise FleetError(Problem("Both --destroy and --replace", fix="Keep one."))
     if out and out.exists() and any(p.exists() and out.samefile(p) for p in options.paths):
         raise FleetError(Problem(f"{out} is the fleet file", fix="Save the plan elsewhere."))
     with connected(options) as connection:
@@ -159,10 +137,10 @@ def apply(
       fleetform apply --sandbox
       fleetform apply --sandbox --yes --replace web-1 --allow-destroy
     """
-    run = _Run(
+    run = Applying(
         yes, allow_destroy, ignore_quota, lock_timeout or 0, as_json, saved is not None, max_effect
     )
-    with connected(options, parallelism=parallelism, wait=_positive(timeout)) as connection:
+    with connected(options, parallelism=parallelism, wait=positive(timeout)) as connection:
         if saved is None:
             return run.carry_out(
                 connection,
@@ -217,8 +195,8 @@ def destroy(
       fleetform destroy --sandbox
       fleetform destroy --sandbox --yes --delete-data
     """
-    run = _Run(yes, True, False, lock_timeout or 0, as_json)
-    with connected(options, parallelism=parallelism, wait=_positive(timeout)) as connection:
+    run = Applying(yes, True, False, lock_timeout or 0, as_json)
+    with connected(options, parallelism=parallelism, wait=positive(timeout)) as connection:
         run.carry_out(connection, connection.plan(destroy=True, delete_data=delete_data))
 
 
@@ -240,88 +218,6 @@ def unlock(options: Options, as_json: AsJson = False) -> None:
         terminal.say(f"Freed the lease of {fleet}, which {', '.join(holders)} held.")
     else:
         terminal.say(f"Nobody holds the lease of {fleet}.")
-
-
-@dataclass
-class _Run:
-    """Show a plan, get consent, carry it out and report."""
-
-    yes: bool
-    allow_destroy: bool
-    ignore_quota: bool
-    lock_timeout: float
-    as_json: bool
-    is_saved: bool = False
-    max_effect: str = "loses"
-
-    def carry_out(self, connection: "Connection", plan: "Plan") -> None:
-        from fleetform.render.lines import line
-        from fleetform.render.plan import plan_lines
-        from fleetform.render.progress import done_line, outcome_document, trouble_lines, what_next
-
-        approved = self.yes or self.is_saved or plan.is_empty
-        asking = not approved and terminal.can_ask()
-        document = connection.document(plan)
-        # Whoever is asked must see the plan, even if stdout goes to a file.
-        aside = self.as_json or (asking and not sys.stdout.isatty())
-        terminal.show(plan_lines(document, terminal.width()), stderr=aside)
-        allow_destroy = self.allow_destroy or not approved
-        connection.check(
-            plan,
-            allow_destroy=allow_destroy,
-            ignore_quota=self.ignore_quota,
-            max_effect=self.max_effect,
-        )
-        if not approved:
-            _ask(plan, asking)
-
-        def on_replan(current: "Plan") -> None:
-            document.update(connection.document(current))
-            terminal.say("The cloud has changed meanwhile. The plan is now:", stderr=True)
-            terminal.show(plan_lines(document, terminal.width()), stderr=True)
-
-        began = time.monotonic()
-        if not plan.is_empty:
-            terminal.show([line()], stderr=True)
-        with terminal.progress() as listener:
-            outcome = connection.apply(
-                plan,
-                allow_destroy=allow_destroy,
-                ignore_quota=self.ignore_quota,
-                max_effect=self.max_effect,
-                lock_timeout=self.lock_timeout,
-                on_replan=on_replan if self.yes and not self.is_saved else None,
-                listener=listener,
-            )
-        for events in outcome.done, outcome.failed, outcome.skipped:
-            events[:] = map(terminal.redact_event, events)
-        terminal.show(trouble_lines(outcome, terminal.width()), stderr=True)
-        if document["changes"] or not outcome.ok:
-            terminal.show([done_line(outcome, time.monotonic() - began)], stderr=self.as_json)
-        if self.as_json:
-            terminal.result_json(document | outcome_document(outcome))
-        if not outcome.ok:
-            again = "destroy" if plan.intent.destroy else "apply"
-            for advice in what_next(outcome, again, bool(plan.intent.replace)):
-                terminal.say(advice, stderr=True)
-            raise typer.Exit(1)
-
-
-def _ask(plan: "Plan", possible: bool) -> None:
-    if not possible:
-        destroys = not plan.intent.destroy and any(change.destroys for change in plan.changes)
-        flags = "--yes --allow-destroy" if destroys else "--yes"
-        cause, fix = "There is no terminal to ask on.", f"Add {flags}. Nothing was changed."
-        raise FleetError(Problem("This plan needs your approval", cause, fix))
-    question = f"Destroy fleet {plan.fleet}?" if plan.intent.destroy else "Apply this plan?"
-    if not terminal.agrees(question):
-        raise FleetError(Problem("Not approved", "Nothing was changed."))
-
-
-def _positive(timeout: float | None) -> float | None:
-    if timeout == 0:
-        raise FleetError(Problem("--timeout cannot be 0", fix="Give a time, such as 30m."))
-    return timeout
 
 
 COMMANDS = (plan, apply, destroy, unlock)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fleetform.cli import terminal
-from fleetform.cli.changes import LockTimeout, Yes
+from fleetform.cli.applying import LockTimeout, Yes
 from fleetform.cli.common import Options, connected
 from fleetform.cli.files import fleet_name, write_new
 from fleetform.cli.sandbox import Cloud

@@ -16,7 +16,7 @@ from fleetform.spec.node import Node
 from fleetform.spec.overlay import combine
 from fleetform.spec.parse import parse
 from fleetform.spec.report import Report
-from fleetform.spec.rollouts import check_follows
+from fleetform.spec.rollouts import check_rollouts
 from fleetform.spec.settings.balancer import LoadBalancer
 from fleetform.spec.settings.base import Unquoted, ValidationError, identifier, natural
 from fleetform.spec.settings.layout import Head, head_model
@@ -106,7 +106,7 @@ def _build(
     _check_region(fleet, nodes, dialect.zone_outside_region, report)
     _check_user_data(fleet, nodes, report)
     _check_balancers(fleet, nodes, report)
-    check_follows(fleet, report)
+    check_rollouts(fleet, report)
     return replace(fleet, notes=(*fleet.notes, *_misnamed_ignores(nodes)))
 
 

@@ -1,15 +1,18 @@
-"""Checks `follows`, which spans groups."""
+"""Checks what a rollout names: the groups that it follows, and the balancers in its URLs."""
 
 from graphlib import CycleError, TopologicalSorter
 
 from fleetform.model.problems import suggest
 from fleetform.spec.fleet import Fleet
+from fleetform.spec.members import Member
 from fleetform.spec.report import Report
+from fleetform.spec.settings.checks import NODE_VALUES, PLACEHOLDER, value_name
 
 
-def check_follows(fleet: Fleet, report: Report) -> None:
+def check_rollouts(fleet: Fleet, report: Report) -> None:
     known = fleet.source.get("groups").map
     for member in {id(each.shape): each for each in fleet.members.values()}.values():
+        _check_urls(fleet, member, report)
         for name in member.shape.rollout.follows:
             if name not in known:
                 at = fleet.locate(*_path(fleet, member.group, member.key))
@@ -25,7 +28,34 @@ def check_follows(fleet: Fleet, report: Report) -> None:
         report.add("These groups wait for each other", cause, "Remove one `follows`.", at)
 
 
-def _path(fleet: Fleet, group: str | None, node: str) -> tuple[str, ...]:
+def _check_urls(fleet: Fleet, member: Member, report: Report) -> None:
+    known = list(NODE_VALUES)
+    for name, balancer in fleet.load_balancers.items():
+        ports = (
+            label
+            for label, entry in balancer.per_node.items()
+            if {member.group, member.key} & {*entry.targets}
+        )
+        known += map(value_name, (f"balancer_{name}", *(f"port_{name}_{label}" for label in ports)))
+    for setting in "ready", "healthy":
+        gate = getattr(member.shape.rollout, setting)
+        urls = (
+            getattr(each, "http", None) or ""
+            for each in (gate if isinstance(gate, tuple) else [gate])
+        )
+        for name in (
+            name for url in urls for name in PLACEHOLDER.findall(url) if name not in known
+        ):
+            at = fleet.locate(*_path(fleet, member.group, member.key, setting))
+            report.add(
+                f"The URL has an unknown {{{name}}}",
+                "Nothing would fill it in.",
+                suggest(name, known),
+                at,
+            )
+
+
+def _path(fleet: Fleet, group: str | None, node: str, setting: str = "follows") -> tuple[str, ...]:
     own = ("groups", group) if group else ("nodes", node)
-    is_own = "follows" in fleet.source.get(own[0]).get(own[1]).get("rollout").map
-    return (*(own if is_own else ("defaults",)), "rollout", "follows")
+    is_own = setting in fleet.source.get(own[0]).get(own[1]).get("rollout").map
+    return (*(own if is_own else ("defaults",)), "rollout", setting)

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -17,7 +16,7 @@ from fleetform.engine.driver import AnyDriver
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
 from fleetform.model.resource import PublicAddress
-from fleetform.spec.settings.checks import Check, Hook, Probe, Ready, Remote
+from fleetform.spec.settings.checks import Check, Hook, Probe, Ready, Remote, value_name
 from fleetform.spec.ssh import GUESTS_VARIABLE, host_key_options
 
 _PROBE_SECONDS = 10
@@ -101,15 +100,13 @@ def node_values(driver: AnyDriver, view: View[Any], key: str) -> NodeValues:
     )
     for name in view.fleet.load_balancers:
         address = (driver.balancer_outputs(view, name) or {}).get("address")
-        values[_word(f"balancer_{name}")] = address or ""
-    values |= {_word(f"port_{entry}"): str(port) for entry, port in view.node_ports(key).items()}
+        values[value_name(f"balancer_{name}")] = address or ""
+    values |= {
+        value_name(f"port_{entry}"): str(port) for entry, port in view.node_ports(key).items()
+    }
     values.read_console = partial(driver.console_log, server)
     values.is_imaginary = driver.in_sandbox and GUESTS_VARIABLE not in os.environ
     return values
-
-
-def _word(text: str) -> str:
-    return re.sub(r"\W", "_", text).lower()
 
 
 def _listed(gate: Ready) -> Sequence[Check]:

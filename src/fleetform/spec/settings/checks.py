@@ -18,6 +18,11 @@ NODE_VALUES = (
 )
 
 
+def value_name(text: str) -> str:
+    """Return the name under which a check is told of a balancer's address or port."""
+    return re.sub(r"\W", "_", text).lower()
+
+
 def _user_problems(ssh: str | None, user: str | None) -> Iterator[Problem]:
     if user and not ssh:
         yield Problem("user goes with ssh", "Nothing else logs in.", "Remove it.", path=("user",))
@@ -50,7 +55,7 @@ class Probe(Model):
             fix = 'Write it like "http://{ip}:8080/healthz".'
             yield Problem("Invalid URL", cause, fix, path=("http",))
         for name in PLACEHOLDER.findall(self.http or ""):
-            if name not in NODE_VALUES:
+            if name not in NODE_VALUES and not name.startswith(("balancer_", "port_")):
                 cause = "Nothing would fill it in. A brace that is meant is written %7B."
                 fix = suggest(name, NODE_VALUES)
                 yield Problem(f"The URL has an unknown {{{name}}}", cause, fix, path=("http",))

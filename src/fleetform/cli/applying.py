@@ -1,0 +1,134 @@
+"""What the commands that change a fleet share: their options, and showing, asking and applying."""
+
+import sys
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from fleetform.cli import terminal
+from fleetform.cli.common import duration_option
+from fleetform.model.problems import FleetError, Problem
+
+if TYPE_CHECKING:
+    from fleetform import Connection, Plan
+
+Replace = Annotated[
+    list[str] | None,
+    typer.Option("--replace", metavar="TARGET", help="Rebuild this node or group. Repeatable."),
+]
+DeleteData = Annotated[
+    bool,
+    typer.Option("--delete-data", help="Delete the volumes and addresses that would be retained."),
+]
+Targets = Annotated[
+    list[str] | None,
+    typer.Option("--target", metavar="TARGET", help="Change only this node or group. Repeatable."),
+]
+Limit = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Only the first N nodes of each roll.")
+]
+CancelReplace = Annotated[
+    bool, typer.Option("--cancel-replace", help="Withdraw an unfinished --replace.")
+]
+SkipGates = Annotated[
+    bool, typer.Option("--skip-gates", help="For emergencies: roll with no checks or hooks.")
+]
+MaxEffect = Annotated[
+    Literal["none", "interrupts", "loses"], typer.Option(help="Refuse any stronger change.")
+]
+IgnoreQuota = Annotated[bool, typer.Option("--ignore-quota", help="Go on if a quota is too small.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", "-auto-approve", help="Do not ask.")]
+LockTimeout = Annotated[
+    float | None, duration_option("--lock-timeout", "Wait this long for another run, as in 10m.")
+]
+Parallelism = Annotated[
+    int | None,
+    typer.Option(min=1, max=1024, metavar="N", help="Requests in flight, by default 32."),
+]
+Timeout = Annotated[
+    float | None, duration_option("--timeout", "The longest wait for one resource, by default 30m.")
+]
+
+
+@dataclass
+class Applying:
+    """Show a plan, get consent, carry it out and report."""
+
+    yes: bool
+    allow_destroy: bool
+    ignore_quota: bool
+    lock_timeout: float
+    as_json: bool
+    is_saved: bool = False
+    max_effect: str = "loses"
+
+    def carry_out(self, connection: "Connection", plan: "Plan") -> None:
+        from fleetform.render.lines import line
+        from fleetform.render.plan import plan_lines
+        from fleetform.render.progress import done_line, outcome_document, trouble_lines, what_next
+
+        approved = self.yes or self.is_saved or plan.is_empty
+        asking = not approved and terminal.can_ask()
+        document = connection.document(plan)
+        # Whoever is asked must see the plan, even if stdout goes to a file.
+        aside = self.as_json or (asking and not sys.stdout.isatty())
+        terminal.show(plan_lines(document, terminal.width()), stderr=aside)
+        allow_destroy = self.allow_destroy or not approved
+        connection.check(
+            plan,
+            allow_destroy=allow_destroy,
+            ignore_quota=self.ignore_quota,
+            max_effect=self.max_effect,
+        )
+        if not approved:
+            _ask(plan, asking)
+
+        def on_replan(current: "Plan") -> None:
+            document.update(connection.document(current))
+            terminal.say("The cloud has changed meanwhile. The plan is now:", stderr=True)
+            terminal.show(plan_lines(document, terminal.width()), stderr=True)
+
+        began = time.monotonic()
+        if not plan.is_empty:
+            terminal.show([line()], stderr=True)
+        with terminal.progress() as listener:
+            outcome = connection.apply(
+                plan,
+                allow_destroy=allow_destroy,
+                ignore_quota=self.ignore_quota,
+                max_effect=self.max_effect,
+                lock_timeout=self.lock_timeout,
+                on_replan=on_replan if self.yes and not self.is_saved else None,
+                listener=listener,
+            )
+        for events in outcome.done, outcome.failed, outcome.skipped:
+            events[:] = map(terminal.redact_event, events)
+        terminal.show(trouble_lines(outcome, terminal.width()), stderr=True)
+        if document["changes"] or not outcome.ok:
+            terminal.show([done_line(outcome, time.monotonic() - began)], stderr=self.as_json)
+        if self.as_json:
+            terminal.result_json(document | outcome_document(outcome))
+        if not outcome.ok:
+            again = "destroy" if plan.intent.destroy else "apply"
+            for advice in what_next(outcome, again, bool(plan.intent.replace)):
+                terminal.say(advice, stderr=True)
+            raise typer.Exit(1)
+
+
+def _ask(plan: "Plan", possible: bool) -> None:
+    if not possible:
+        destroys = not plan.intent.destroy and any(change.destroys for change in plan.changes)
+        flags = "--yes --allow-destroy" if destroys else "--yes"
+        cause, fix = "There is no terminal to ask on.", f"Add {flags}. Nothing was changed."
+        raise FleetError(Problem("This plan needs your approval", cause, fix))
+    question = f"Destroy fleet {plan.fleet}?" if plan.intent.destroy else "Apply this plan?"
+    if not terminal.agrees(question):
+        raise FleetError(Problem("Not approved", "Nothing was changed."))
+
+
+def positive(timeout: float | None) -> float | None:
+    if timeout == 0:
+        raise FleetError(Problem("--timeout cannot be 0", fix="Give a time, such as 30m."))
+    return timeout
