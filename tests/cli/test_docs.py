@@ -50,7 +50,7 @@ def parse(args):
 def can_run(args):
     """A word in capitals is a placeholder, and Terraform's files are the reader's own."""
     placeholder = any(re.fullmatch(r"[A-Z]+", arg) for arg in args)
-    inputs = [arg for arg in args if re.search(r"\.(tf|tfvars|tfstate)(\.json)?$", arg)]
+    inputs = [arg for arg in args if re.search(r"\.(tf|tfvars|tfstate)(\.json)?$|/$", arg)]
     has_inputs = all(Path(name).exists() for name in inputs)
     is_local = ("--sandbox" in args and "serve" not in args) or OFFLINE & set(args)
     return is_local and has_inputs and not placeholder
