@@ -69,6 +69,8 @@ def held_groups(view: View[Any], node: Node, index: int, nic: Address) -> frozen
         return None
     added = view.owner.own_items(found, "security_groups")
     return frozenset(group for group in added if isinstance(group, Lookup))
+
+
 def rule_text(protocol: str, ports: str, source: object) -> str:
     """Spell out a firewall rule. A source of ours is the group that holds a group's members."""
     if isinstance(source, Address):

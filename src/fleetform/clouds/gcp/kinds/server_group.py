@@ -11,8 +11,8 @@ from fleetform.clouds.terraform import Body, block
 from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
-from fleetform.model.marks import Mark
 from fleetform.model.effects import NONE
+from fleetform.model.marks import Mark
 from fleetform.model.resource import Resource
 
 # The most that Google offers. More instances than this share domains.
