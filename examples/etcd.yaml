@@ -9,22 +9,18 @@ groups:
     image: debian-12
     key_pair: my_key_pair
     nics: [{network: private}]
-    volumes: {data: {size: 1}}
+    volumes: {data: {size: 1, mount: /srv/etcd}}
     allow:
       - {port: 22, from: 192.0.2.0/24}  # Where fleetform runs.
       - {port: 2379, from: [192.0.2.0/24, 10.10.0.0/16]}  # And the balancer's subnet.
       - {port: 2380, from: etcd}
     rollout:
+      healthy: {http: "http://{ip}:2379/health"}
       # A leader that is stopped hands over first, which spares the cluster an election.
-      before: >-
-        ssh -o HostKeyAlias=$FLEETFORM_INSTANCE_ID -o StrictHostKeyChecking=accept-new
-        debian@$FLEETFORM_IP sudo systemctl stop etcd
-      ready: {http: "http://{ip}:2379/health"}
+      before: {ssh: sudo systemctl stop etcd, user: debian}
+      ready: [{cloud_init: true}, {http: "http://{ip}:2379/health"}]
     user_data_template: |
       #!/bin/sh -e
-      mkdir -p /srv/etcd
-      blkid /dev/vdb || mkfs.ext4 -q /dev/vdb
-      mount /dev/vdb /srv/etcd
       command -v etcd || { apt-get update && apt-get install -y etcd-server; }
       chown -R etcd: /srv/etcd
       cat >/etc/default/etcd <<END

@@ -52,3 +52,10 @@ def test_scale_and_remove_edit_the_file_and_name_the_nodes(run):
     assert "Removed web-5 " in run("scale", "web", 3).out
     assert "already" in run("scale", "web", 3).out
     assert run("validate", "--json").json["nodes"] == ["web-1", "web-3", "web-4"]
+
+
+def test_validate_checks_cloud_config(cli, shop):
+    shop.group("app", user_data="#cloud-config\nruncmds: [ls]\n")
+
+    assert "Did you mean runcmd?" in cli("validate", status=1).words
+    cli("status")

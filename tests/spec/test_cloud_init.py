@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleetform.spec.cloud_init import with_keys
+from fleetform.spec.cloud_init import extended
 from fleetform.spec.cloud_init.check import mistakes
 from fleetform.spec.cloud_init.message import read_config
 
@@ -10,7 +10,7 @@ KEYS = "ssh_authorized_keys"
 
 
 def merged(own, **ssh_keys):
-    return read_config(with_keys(own and f"#cloud-config\n{own}\n", ssh_keys)).values
+    return read_config(extended(f"#cloud-config\n{own}\n", ssh_keys)).values
 
 
 def first_entry(config, name):
@@ -59,9 +59,9 @@ def test_a_key_for_a_renamed_default_user_joins_its_own():
 def test_a_user_in_a_list_that_only_the_guest_can_render_is_refused():
     own = "## template: jinja\n#cloud-config\nusers:\n- name: ops\n  gecos: {{ v1.region }}\n"
 
-    assert '"default"' not in with_keys(own, {"other": ["ours"]})
+    assert '"default"' not in extended(own, {"other": ["ours"]})
     with pytest.raises(ValueError, match="cannot be merged for ops"):
-        with_keys(own, {"ops": ["ours"]})
+        extended(own, {"ops": ["ours"]})
 
 
 @pytest.mark.parametrize(
@@ -96,3 +96,19 @@ def test_a_mistake_is_named_and_no_value_is_quoted(user_data, said):
 )
 def test_what_cloud_init_takes_passes(user_data):
     assert not list(mistakes(user_data))
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ("volumes: {a: {size: 1, mount: /}}", "Cannot mount on /"),
+        ("volumes: {a: {size: 1, mount: srv}}", "Cannot mount on srv"),
+        ("volumes: {a: {size: 1, mount: /srv/../a}}", "Cannot mount"),
+        ("volumes: {a: {size: 1, filesystem: xfs}}", "filesystem needs mount"),
+        ("volumes: {a: {size: 1, mount: /a}, b: {size: 1, mount: /a/}}", "Repeated mount /a"),
+        ("volumes: {a: {size: 1, mount: /a}}, user_data: <powershell>", "mount cannot be added"),
+        ("volumes: {data: {size: 1}}, user_data_template: '{{ volumes.dat.path }}'", "mean data?"),
+    ],
+)
+def test_a_bad_mount_is_refused(files, settings, said):
+    assert said in str(files.problem(f"nodes: {{web: {{{settings}}}}}"))

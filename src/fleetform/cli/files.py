@@ -54,13 +54,18 @@ def init(
 def validate(options: Options, as_json: AsJson = False) -> None:
     """Check the fleet file, with no cloud.
 
-    Whether its flavors, images and networks exist is for `plan` to say.
+    It checks cloud-config in user data too. Whether its flavors, images and networks exist is for
+    `plan` to say.
 
     Examples:
       fleetform validate
     """
+    from fleetform.spec.user_data_checks import cloud_config_mistakes
+
     fleet = options.load()
     nodes = list(fleet.nodes())
+    if problems := cloud_config_mistakes(fleet, fleet.nodes(), nodes):
+        raise FleetError(*problems)
     if as_json:
         head = {"format_version": 1, "fleet": fleet.name, "cloud": fleet.cloud}
         return terminal.result_json(head | {"nodes": nodes, "errors": []})

@@ -19,6 +19,9 @@ $defaults
 groups:
   web:
     count: 2
+    rollout:
+      # A new image goes to one node at a time, and each must have booted before the next goes.
+      ready: {cloud_init: true}
 """)
 
 

@@ -9,6 +9,7 @@ from fleetform.engine.kind import AnyKind
 from fleetform.engine.listing import Doc, Listing, MutableListing
 from fleetform.engine.run import ClientT
 from fleetform.engine.snapshot import CatalogT, Findings, Snapshot, View
+from fleetform.model.address import Ref
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Record
 from fleetform.model.reference import Reference
@@ -55,6 +56,8 @@ class Driver(ABC, Generic[ClientT, CatalogT]):
     kinds: ClassVar[Sequence[type[AnyKind]]]
     # Outputs that are null unless the user asks for secrets.
     secret_outputs: ClassVar[tuple[str, ...]] = ()
+    # Whether data volumes are attached only after a server has started.
+    attaches_volumes_late: ClassVar[bool] = False
     client: ClientT
     locks: LockStore
 
@@ -94,6 +97,11 @@ class Driver(ABC, Generic[ClientT, CatalogT]):
     @abstractmethod
     def build(snapshot: Snapshot[CatalogT]) -> Iterable[Resource]:
         """Translate `snapshot.topology` into the desired resources, in any order."""
+
+    @staticmethod
+    @abstractmethod
+    def volume_paths(view: View[CatalogT], server: Any) -> Iterable[tuple[Ref, tuple[str, ...]]]:
+        """Return a desired server's data volumes in the file's order, with GuestDisk.patterns."""
 
     @abstractmethod
     async def free_quota(

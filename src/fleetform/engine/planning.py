@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+from fleetform.engine import guest
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import peers
@@ -40,14 +41,14 @@ async def plan(
     if intent.targets and (outside := sorted(intent.replace - intent.targets)):
         cause = f"{outside[0]} is not among the targets."
         raise FleetError(Problem("--replace reaches beyond --target", cause, "Add it to them."))
-    desired = [] if intent.destroy else list(driver.build(seen))
-    made = make_plan(seen, desired, intent, sick=sick)
+    desired = [] if intent.destroy else guest.build(type(driver), seen)
+    made = guest.review(make_plan(seen, desired, intent, sick=sick))
     safety.check(made, partial(cloud_problems, driver, seen))
     _check_user_data(driver, made)
     made = await _with_quotas(driver, made)
     if any(q.short for q in made.quotas) and any(c.builds_first for c in made.changes):
         thrifty = make_plan(seen, desired, intent, hold_both=False, sick=sick)
-        thrifty = await _with_quotas(driver, thrifty)
+        thrifty = await _with_quotas(driver, guest.review(thrifty))
         if not any(quota.short for quota in thrifty.quotas):
             safety.check(thrifty, partial(cloud_problems, driver, seen))
             return thrifty
@@ -94,7 +95,7 @@ def _check_user_data(driver: AnyDriver, made: Plan) -> None:
         real_peers = cache(lambda: peers(type(driver), made.snapshot))
         servers = [each for each in new if isinstance(each, Machine) and each.reads_peers]
         for server in servers[:_RENDERED_IN_PLAN]:
-            server.render_user_data(real_peers)
+            server.render_user_data(real_peers, None)
 
 
 async def _with_quotas(driver: AnyDriver, made: Plan) -> Plan:

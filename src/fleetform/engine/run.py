@@ -28,6 +28,8 @@ class Run(View[CatalogT], Generic[ClientT, CatalogT]):
     # What the plan deletes or replaces, by id, which tells a duplicate from the twin that stays.
     deletions: Mapping[str, Change]
     read_peers: Callable[[View[CatalogT]], Mapping[str, Any]]
+    # The data volumes that this run makes from nothing.
+    blank_volumes: frozenset[Address] = frozenset()
     # Resources that the request for another one has made too, until their own steps take them.
     made_early: dict[Address, Observed[Any]] = field(default_factory=dict)
     # The addresses whose create went unanswered, and so may yet have a duplicate.
@@ -62,7 +64,12 @@ class Run(View[CatalogT], Generic[ClientT, CatalogT]):
 
     def user_data(self, server: Machine) -> str | None:
         """Return what a server boots with, given its peers' addresses as they are now."""
-        return server.render_user_data(lambda: self.get(self.read_peers))
+        guest = server.guest(self.id_of, self.blank_volumes)
+        return server.render_user_data(lambda: self.get(self.read_peers), guest)
+
+    def check_user_data(self, server: Machine) -> None:
+        """Render it with the real peers, and with stand-ins for volumes, which may come later."""
+        server.render_user_data(lambda: self.get(self.read_peers), None)
 
     async def repeat(self, work: Callable[[], Awaitable[T]]) -> T:
         """Do something that is safe to do twice, and do it again while replies get lost."""

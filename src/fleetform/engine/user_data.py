@@ -5,12 +5,15 @@ from functools import cache
 from typing import Any
 
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.guest import build
 from fleetform.engine.observe import observe
-from fleetform.engine.snapshot import View
-from fleetform.model.address import Address
+from fleetform.engine.snapshot import Snapshot, View
+from fleetform.model.address import Address, Ref
+from fleetform.model.guest import Guest
 from fleetform.model.problems import FleetError, Problem, suggest
+from fleetform.model.resource import Machine
 from fleetform.spec.fleet import Fleet
-from fleetform.spec.node import Node
+from fleetform.spec.node import STAND_IN_ID, Node
 from fleetform.spec.peers import peer_values
 
 # Reserved for documentation, so that nobody takes it for a real address.
@@ -24,8 +27,9 @@ async def user_data(driver: AnyDriver, key: str, show_secrets: bool = False) -> 
     node = view.nodes[key]
     stand_ins: list[str] = []
     peers = cache(lambda: _peers(driver, view, stand_ins))
-    text = node.user_data(peers)
-    shown = text if show_secrets else node.user_data_without_secrets(peers)
+    guest = _guest(driver, view, key)
+    text = node.user_data(peers, guest)
+    shown = text if show_secrets else node.user_data_without_secrets(peers, guest)
     return {
         "format_version": 1,
         "fleet": view.fleet.name,
@@ -43,6 +47,20 @@ def _check_is_node(fleet: Fleet, key: str) -> None:
     if members := fleet.targets((key,)):
         cause, fix = "It is a group.", f"Name one of its nodes, such as {members[0]}."
     raise FleetError(Problem(f"Unknown node {key}", cause, fix))
+
+
+def _guest(driver: AnyDriver, view: Snapshot[Any], key: str) -> Guest | None:
+    """Return what it is told of its own machine. A volume still to be made has an id of zeros."""
+    if not (view.nodes[key].user_data_varies or view.nodes[key].settings.volumes):
+        return None
+
+    def id_of(ref: Ref) -> str:
+        if not isinstance(ref, Address):
+            return ref.id
+        return view.live[ref].id if ref in view.live else STAND_IN_ID
+
+    servers = (each for each in build(type(driver), view) if isinstance(each, Machine))
+    return next(each for each in servers if each.address.node == key).guest(id_of)
 
 
 def _peers(driver: AnyDriver, view: View[Any], stand_ins: list[str]) -> dict[str, Any]:

@@ -1,13 +1,14 @@
 """Resources as values. A kind says once, field by field, what a difference means."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import MISSING, dataclass, field, fields, replace
 from enum import Enum
 from functools import cache
 from typing import Any, ClassVar, Generic, Literal, TypedDict, TypeVar, Unpack
 
-from fleetform.model.address import Address, Lookup
+from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.effects import INTERRUPTS, LOSES, NONE, Effect, EffectOf
+from fleetform.model.guest import Guest, GuestDisk
 from fleetform.model.marks import Mark
 
 Memory = Literal["text", "digest", "password"]
@@ -141,6 +142,13 @@ class Protectable(Resource):
     protect: bool = noted(False)
 
 
+class NeededVolumes(tuple[Address, ...]):
+    """Volumes whose ids are in a server's user data. They differ only when one is made anew."""
+
+    def matches(self, old: object) -> bool:
+        return True
+
+
 @dataclass(frozen=True, kw_only=True)
 class Machine(Protectable):
     """Every cloud's server. Its address is Address(node, "server")."""
@@ -154,13 +162,26 @@ class Machine(Protectable):
     # Whether it is meant to run, or runs. Only running nodes pass through the roll's gates.
     running: bool = True
     # Renders its user data, given a function that returns its peers' addresses.
-    render_user_data: Callable[[Peers], str | None] = field(
-        default=lambda peers: None, compare=False, repr=False
+    render_user_data: Callable[[Peers, Guest | None], str | None] = field(
+        default=lambda peers, guest: None, compare=False, repr=False
     )
     # Its user data reads those, so it boots once all that is `shown_to_peers` exists.
     reads_peers: bool = False
     # Each setting that goes into its user data, with a text that changes when that setting does.
     user_data_parts: tuple[tuple[str, str], ...] = field(default=(), compare=False, repr=False)
+    # engine/guest.py fills in these four. The disks still lack their ids.
+    disks: Mapping[str, tuple[Ref, GuestDisk]] = field(default_factory=dict, compare=False)
+    needed_volumes: tuple[Address, ...] = replaces(NeededVolumes(), setting="volumes")
+    numbered_users: tuple[str, ...] = ()
+    uids: str = noted(setting="user_data")
+
+    def guest(self, id_of: Callable[[Ref], str], blank: Collection[Address] = ()) -> Guest:
+        """`blank` are the volumes that have just been made, with nothing on them."""
+        disks = {
+            name: replace(disk, id=id_of(ref), is_new=ref in blank)
+            for name, (ref, disk) in self.disks.items()
+        }
+        return Guest(disks, self.numbered_users)
 
     @property
     def ignores_user_data(self) -> bool:
@@ -186,6 +207,8 @@ class Disk(Protectable):
 
     # Outlives its node, unless the user agrees to delete data.
     keep: bool = noted(False)
+    # How the accounts that own its files are numbered. See engine/guest.py.
+    uids: str = noted()
 
     def loss(self) -> str:
         return "its data"

@@ -47,5 +47,7 @@ def _claims(node: Node) -> Iterator[Claim]:
             yield "volume", None, volume.id, ("volumes", name, "id")
         if volume.device:
             yield "device", node.key, volume.device, ("volumes", name, "device")
+        if volume.mount:
+            yield "mount", node.key, volume.mount, ("volumes", name, "mount")
     if settings.floating_ip and settings.floating_ip.address:
         yield "floating IP", None, settings.floating_ip.address, ("floating_ip", "address")

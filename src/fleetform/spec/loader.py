@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +21,10 @@ from fleetform.spec.settings.base import Unquoted, ValidationError, identifier, 
 from fleetform.spec.settings.layout import Head, head_model
 from fleetform.spec.source import read_source
 from fleetform.spec.tree import Item, layered
+from fleetform.spec.user_data_checks import check_user_data
 from fleetform.spec.variables import Variables
 
 SECTIONS = ("defaults", "groups", "nodes", "load_balancers")
-_FULLY_CHECKED = 100
 
 
 def load(
@@ -104,7 +103,7 @@ def _build(
     )
     nodes = fleet.expand({}, report)
     _check_region(fleet, nodes, dialect.zone_outside_region, report)
-    _check_user_data(fleet, nodes, report)
+    check_user_data(fleet, nodes, report)
     _check_balancers(fleet, nodes, report)
     check_rollouts(fleet, report)
     return replace(fleet, notes=(*fleet.notes, *_misnamed_ignores(nodes)))
@@ -193,46 +192,3 @@ def _check_balancers(fleet: Fleet, nodes: Mapping[str, Node], report: Report) ->
             report.add_within(
                 Problem(f"Repeated floating IP {address}", cause, "Change one.", path=path), item
             )
-
-
-def _check_user_data(fleet: Fleet, nodes: Mapping[str, Node], report: Report) -> None:
-    """Render the user data with stand-in peers, to find its problems before anything is made."""
-    peers = cache(lambda: _stand_ins(fleet, nodes))
-    alike: dict[tuple[Any, ...], list[Node]] = {}
-    for node in nodes.values():
-        given = node.settings
-        if given.user_data or given.user_data_template or given.ssh_keys:
-            kind = node.group, given.user_data, given.user_data_template, *given.ssh_keys.items()
-            alike.setdefault(kind, []).append(node)
-    for (_, _, template, *_), like in alike.items():
-        # Each rendering may loop over every peer, so of a large fleet only the ends are tried.
-        ends = template is None or len(nodes) > _FULLY_CHECKED
-        for node in (like[0], like[-1]) if ends else like:
-            before = len(report.problems)
-            node.checked_user_data(peers, report)
-            if len(report.problems) > before:
-                break
-
-
-def _stand_ins(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[str, Any]:
-    peers: dict[str, Any] = {}
-    groups: dict[str, list[Any]] = {name: [] for name in fleet.source.get("groups").map}
-    for key, member in fleet.members.items():
-        node = nodes.get(key)
-        ips = (
-            [ip for nic in node.settings.nics for ip in nic.addresses or ["10.0.0.1"]]
-            if node
-            else []
-        )
-        peers[key] = {
-            "name": node.name if node else key,
-            "node": key,
-            "group": member.group,
-            "zone": (node and node.zone) or "zone",
-            "ip": ips[0] if ips else "10.0.0.1",
-            "ips": ips or ["10.0.0.1"],
-        }
-        if member.group:
-            groups[member.group].append(peers[key])
-    balancers = {name: {"address": "10.0.0.1"} for name in fleet.source.get("load_balancers").map}
-    return {"nodes": peers, "groups": groups, "load_balancers": balancers}

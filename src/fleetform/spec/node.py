@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fleetform.model.guest import Guest, GuestDisk
 from fleetform.model.problems import FleetError, Location
 from fleetform.model.resource import Peers
-from fleetform.spec.cloud_init import with_keys
+from fleetform.spec import cloud_init
+from fleetform.spec.cloud_init.message import is_for_cloud_init, is_surely_for_cloud_init
+from fleetform.spec.cloud_init.mounts import mount_commands, wait_commands
 from fleetform.spec.report import Report
 from fleetform.spec.secrets import HIDDEN, Secrets, masked
 from fleetform.spec.settings.base import ValidationError, refuse
@@ -15,6 +18,10 @@ from fleetform.spec.settings.common import NodeSettings
 from fleetform.spec.settings.layout import Rollout
 from fleetform.spec.templates import PEERS, Template, compiled, reached
 from fleetform.spec.tree import Item
+
+# What stands for a volume that is still to be made.
+STAND_IN_ID = "00000000-0000-0000-0000-000000000000"
+_STAND_IN = GuestDisk(STAND_IN_ID, ("/dev/disk/by-id/virtio-{id:.20}",))
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +57,36 @@ class Node:
         )
         return bool(value and (not key or key in value))
 
+    def locate_user_data(self) -> Location:
+        given = ("user_data_template", "user_data", "ssh_keys", "volumes")
+        return self.locate(next((name for name in given if getattr(self.settings, name)), ""))
+
+    @property
+    def mounts(self) -> dict[str, tuple[str, str]]:
+        """The folder and the file system of each volume that has a `mount`."""
+        volumes = self.settings.volumes.items()
+        return {name: (each.mount, each.filesystem) for name, each in volumes if each.mount}
+
+    @property
+    def used_volumes(self) -> list[str]:
+        """The volumes that its user data mounts or names."""
+        paths = self._template.uses if self._template else ()
+        named = {path[1:2] for path in paths if path[0] == "volumes"}
+        return [
+            name
+            for name, volume in self.settings.volumes.items()
+            if volume.mount or () in named or (name,) in named
+        ]
+
+    @property
+    def cloud_init_keys(self) -> Mapping[str, tuple[str, ...]]:
+        return self.settings.ssh_keys if self.settings.keys_in_user_data else {}
+
+    @property
+    def user_data_varies(self) -> bool:
+        """Whether two servers built from the same file may have been sent different text."""
+        return bool(self.reads_peers or self.used_volumes or self.cloud_init_keys)
+
     @property
     def reads_peers(self) -> bool:
         template = self._template
@@ -58,8 +95,8 @@ class Node:
     @property
     def user_data_identity(self) -> str | None:
         """Text that changes just when the user data calls for a new server. It may hold secrets."""
-        template, keys = self._template, self._keys
-        if template is None and not keys:
+        template, keys, volumes = self._template, self.cloud_init_keys, self._volumes_identity
+        if template is None and not keys and not volumes:
             return self.settings.user_data
         uses = (path for path in template.uses if path[0] in self.values) if template else ()
         return json.dumps(
@@ -67,6 +104,7 @@ class Node:
                 "source": template.source if template else self.settings.user_data,
                 "values": {".".join(map(str, path)): reached(self.values, path) for path in uses},
                 "ssh_keys": {user: sorted(lines) for user, lines in keys.items()},
+                **({"volumes": volumes} if volumes else {}),
             },
             sort_keys=True,
         )
@@ -79,9 +117,11 @@ class Node:
         for name in unset if self.settings.keys_in_user_data else unset.keys() - {"ssh_keys"}:
             identity = None
             if value := getattr(self.settings, name):
-                alone = self.settings.model_copy(update={**unset, name: value})
+                alone = self.settings.model_copy(update={**unset, name: value, "volumes": {}})
                 identity = replace(self, settings=alone).user_data_identity
             parts.append((name, identity or ""))
+        if volumes := self._volumes_identity:
+            parts.append(("volumes", json.dumps(volumes, sort_keys=True)))
         return tuple(sorted(parts))
 
     def nic_names_own_groups(self, index: int) -> bool:
@@ -89,62 +129,97 @@ class Node:
         own = self.source.get("nics").items[index].get("security_groups")
         return own.value is not None and own.at != self.source.get("security_groups").at
 
-    def user_data(self, peers: Peers) -> str | None:
-        """Return the text that the server boots with. `peers` is called only if it is needed."""
+    def user_data(self, peers: Peers, guest: Guest | None = None) -> str | None:
+        """Return the text that the server boots with. `peers` is called only if it is needed.
+
+        Without `guest`, it is for a new node whose volumes are still to be made.
+        """
         report = Report(self.secrets)
-        text = self.checked_user_data(peers, report)
+        text = self.checked_user_data(peers, report, guest)
         report.raise_any()
         return text
 
-    def user_data_without_secrets(self, peers: Peers) -> str | None:
+    def user_data_without_secrets(self, peers: Peers, guest: Guest | None = None) -> str | None:
         """Secrets are hidden before the parts are joined, since joining may encode them."""
         text, template, redact = self.settings.user_data, self._template, self.secrets.redact
         if template and template.source in self.secrets:
             text = HIDDEN
         elif template:
-            text = masked(self._pieces(template, peers, Report(self.secrets)))
+            text = masked(self._pieces(template, peers, Report(self.secrets), guest))
         hidden = {
             "user_data": text and redact(text),
             "user_data_template": None,
-            "ssh_keys": {user: tuple(map(redact, keys)) for user, keys in self._keys.items()},
+            "ssh_keys": {
+                user: tuple(map(redact, keys)) for user, keys in self.cloud_init_keys.items()
+            },
         }
         try:
-            return replace(self, settings=self.settings.model_copy(update=hidden)).user_data(peers)
+            return replace(self, settings=self.settings.model_copy(update=hidden)).user_data(
+                peers, guest
+            )
         except FleetError:  # Nothing can be joined to a text whose first line is hidden.
             return HIDDEN
 
-    def checked_user_data(self, peers: Peers, report: Report) -> str | None:
+    def own_user_data(self, peers: Peers, report: Report) -> str:
+        """Return the user's own text, rendered, with stand-ins for its volumes."""
+        if template := self._template:
+            return "".join(self._pieces(template, peers, report, None))
+        return self.settings.user_data or ""
+
+    def checked_user_data(
+        self, peers: Peers, report: Report, guest: Guest | None = None
+    ) -> str | None:
         text, template = self.settings.user_data, self._template
         try:
             if template:
-                text = "".join(self._pieces(template, peers, report))
-            if self._keys:
-                text = with_keys(text, self._keys)
-            limit = self.settings.user_data_limit
-            if (size := len((text or "").encode(errors="replace"))) > limit:
-                raise refuse(
-                    "The user data is too large",
-                    f"It has {size:,} bytes, and {self.settings.cloud_title} takes {limit:,}.",
-                    "Shorten it, or have it download the rest.",
-                )
+                text = "".join(self._pieces(template, peers, report, guest))
+            text = self._extended(text or "", guest) or text
+            self._check_size(text or "")
         except ValidationError as error:
-            setting = "user_data" if self.settings.user_data else "ssh_keys"
-            at = self.locate("user_data_template" if template else setting)
+            at = self.locate_user_data()
             for problem in error.problems:
                 report.add(problem.summary, problem.cause, problem.fix, at, once="user data")
         return text
 
-    def _pieces(self, template: Template, peers: Peers, report: Report) -> list[str]:
+    def _extended(self, text: str, guest: Guest | None) -> str:
+        disks, mounts = self._disks(guest), self.mounts
+        commands = list(mount_commands(disks, mounts))
+        if is_surely_for_cloud_init(text):
+            commands += wait_commands({k: disk for k, disk in disks.items() if k not in mounts})
+        numbered = guest.numbered_users if guest and is_for_cloud_init(text) else ()
+        return cloud_init.extended(text, self.cloud_init_keys, numbered, commands)
+
+    def _check_size(self, text: str) -> None:
+        limit, data = self.settings.user_data_limit, text.encode(errors="replace")
+        sent = cloud_init.packed(text, limit) if self.settings.takes_gzip else data
+        if len(sent) > limit:
+            size = f"{len(sent):,} bytes{'' if sent == data else ' when gzipped'}"
+            cause = f"It has {size}, and {self.settings.cloud_title} takes {limit:,}."
+            fix = "Shorten it, or have it download the rest."
+            raise refuse("The user data is too large", cause, fix)
+
+    def _disks(self, guest: Guest | None) -> Mapping[str, GuestDisk]:
+        return guest.disks if guest else dict.fromkeys(self.settings.volumes, _STAND_IN)
+
+    def _pieces(
+        self, template: Template, peers: Peers, report: Report, guest: Guest | None
+    ) -> list[str]:
         values = {**peers(), **self.values} if self.reads_peers else self.values
+        if "volumes" in template.names:
+            disks = self._disks(guest).items()
+            volumes = {name: {"id": disk.id, "path": disk.paths[0]} for name, disk in disks}
+            values = {**values, "volumes": volumes}
         pieces = template.pieces(values, self.secrets, report.template_budget)
         self.secrets.add_user_data(pieces)
         return pieces
 
     @property
+    def _volumes_identity(self) -> dict[str, Any]:
+        """The fleet's own volumes get their ids only as they are made, so those are left out."""
+        used = {name: self.settings.volumes[name] for name in self.used_volumes}
+        return {name: [each.id, each.device, self.mounts.get(name)] for name, each in used.items()}
+
+    @property
     def _template(self) -> Template | None:
         source = self.settings.user_data_template
         return None if source is None else compiled(source)
-
-    @property
-    def _keys(self) -> Mapping[str, tuple[str, ...]]:
-        return self.settings.ssh_keys if self.settings.keys_in_user_data else {}

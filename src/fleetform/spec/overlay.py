@@ -10,7 +10,7 @@ from fleetform.model.problems import FleetError
 from fleetform.spec.report import Report
 from fleetform.spec.settings.base import switch
 from fleetform.spec.settings.common import ALIASES
-from fleetform.spec.source import read_text
+from fleetform.spec.source import read_text, read_user_data
 from fleetform.spec.tree import Item, merge
 
 # Their keys are the user's own, so `metadata: {env: prod}` is a map and not a reference.
@@ -134,6 +134,7 @@ def _fetch(item: Item, key: str, report: Report, read: Callable[[Path], str]) ->
         cause = "The file reads this value from the environment."
         report.add(f"{target} is {state}", cause, f"Run: export {target}=VALUE", item.at)
     else:
+        read = read_user_data if key.startswith("user_data") else read
         try:
             text = read(Path(item.at.file).parent / os.path.expanduser(target.replace("\0", "")))
         except FleetError as error:

@@ -1,7 +1,10 @@
 """From bytes on disk to text."""
 
 import codecs
+import gzip
+import io
 import json
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,8 +32,24 @@ def read_text(path: str | Path, limit: int = MAX_FILE_BYTES) -> str:
     return read_source(path, limit).text.replace("\r\n", "\n")
 
 
+def read_user_data(path: Path) -> str:
+    """As `read_text`, but the file may be gzipped."""
+    data = _read_bytes(path, MAX_FILE_BYTES)
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_FILE_BYTES + 1)
+        except (OSError, EOFError, zlib.error):
+            cause = "It is cut off or damaged."
+            raise FleetError(Problem("Cannot unpack the file", cause, "Make it again.")) from None
+        _check_size(data, MAX_FILE_BYTES, path)
+    return _decode(data, path).text.replace("\r\n", "\n")
+
+
 def read_source(path: str | Path, limit: int = MAX_FILE_BYTES) -> Source:
-    data = _read_bytes(Path(path), limit)
+    return _decode(_read_bytes(Path(path), limit), path)
+
+
+def _decode(data: bytes, path: str | Path) -> Source:
     encoding = json.detect_encoding(data)
     try:
         return Source(data.decode(encoding), encoding, data)
@@ -58,10 +77,16 @@ def _read_bytes(path: Path, limit: int) -> bytes:
         cause = f"{getattr(error, 'strerror', None) or error}."
         fix = "Check the path and its permissions."
         raise FleetError(Problem("Cannot read the file", cause, fix, at)) from None
+    _check_size(data, limit, path)
+    return data
+
+
+def _check_size(data: bytes, limit: int, path: Path) -> None:
     if len(data) > limit:
         cause = f"The limit is {limit // 2**20} MiB."
-        raise FleetError(Problem("The file is too large", cause, "Check the path.", at))
-    return data
+        raise FleetError(
+            Problem("The file is too large", cause, "Check the path.", Location(str(path)))
+        )
 
 
 def _nearest_file(path: Path) -> str:

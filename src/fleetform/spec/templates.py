@@ -17,6 +17,8 @@ from fleetform.spec.template_sandbox import ENVIRONMENT, UnknownNameError, meter
 from fleetform.spec.template_secrets import FENCE, fence_secrets
 
 PEERS = frozenset({"nodes", "groups", "load_balancers"})
+# What is known only once other resources have been made.
+LATE = PEERS | {"volumes"}
 _DICT_METHODS = frozenset(dir(dict))
 _LONGEST_PLAIN = 255
 """A longer template goes through the meter, however plain it is."""
@@ -55,7 +57,7 @@ class Template:
 
     def pieces(self, values: Mapping[str, Any], secrets: Secrets, budget: Budget) -> list[str]:
         """Render it, in pieces that are by turns public and computed from a secret."""
-        known = (path for path in self.uses if path[0] not in PEERS) if secrets else ()
+        known = (path for path in self.uses if path[0] not in LATE) if secrets else ()
         secret = frozenset(path for path in known if secrets.went_into(reached(values, path)))
         template = compiled(self.source, secret) if secret else self
         return template.render(values, budget).split(FENCE)

@@ -9,6 +9,7 @@ from typing import Any
 from fleetform.api import Connection
 from fleetform.clouds import PROVIDERS
 from fleetform.clouds.terraform import Choices, Export
+from fleetform.engine import guest
 from fleetform.engine.listing import MutableListing
 from fleetform.engine.observe import observe, parse_all
 from fleetform.engine.snapshot import Findings, Snapshot, View
@@ -62,7 +63,7 @@ def export_offline(fleet: Fleet, folder: Path, force: bool = False) -> Exported:
     pins = folders.read(folder, fleet)
     bridge, choices = PROVIDERS[fleet.cloud].terraform, Choices(pins.chosen, {})
     snapshot = _offline_snapshot(fleet, pins, choices)
-    desired = {each.address: each for each in bridge.driver.build(snapshot)}
+    desired = {each.address: each for each in guest.build(bridge.driver, snapshot)}
     values = (getattr(r, name) for r in desired.values() for name in vars(r))
     if problems := [each.problem for v in values for each in unresolved(v) if each.problem]:
         raise FleetError(*problems)

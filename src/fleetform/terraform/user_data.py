@@ -1,4 +1,4 @@
-"""User data in an export: a peer's address becomes a reference to it."""
+"""User data in an export: a peer's address or a volume's id becomes a reference to it."""
 
 import re
 from collections.abc import Mapping
@@ -7,10 +7,12 @@ from functools import cached_property
 from ipaddress import IPv4Address
 from typing import Any
 
-from fleetform.clouds.terraform import Bridge, Export, UserData
+from fleetform.clouds.terraform import Attr, Bridge, Code, Export, UserData
 from fleetform.engine import outputs
-from fleetform.model.address import Address
+from fleetform.model.address import Address, Ref
+from fleetform.model.guest import Guest
 from fleetform.model.problems import FleetError, Problem
+from fleetform.model.resource import Machine
 from fleetform.spec.node import Node
 from fleetform.spec.peers import peer_values
 from fleetform.spec.report import Report
@@ -19,13 +21,19 @@ from fleetform.terraform.hcl import Text
 
 # Reserved addresses, which no user's text has, in two sets that differ in every way.
 _STAND_INS = ((IPv4Address("241.111.0.1"), 1), (IPv4Address("252.222.255.254"), -1))
-_ADDRESS = re.compile(r"((?:241\.111|252\.222)\.[0-9]{1,3}\.[0-9]{1,3})")
+_ADDRESS = r"(?:241\.111|252\.222)\.[0-9]{1,3}\.[0-9]{1,3}"
+
+
+def _id_forms(id_: Attr) -> tuple[Any, ...]:
+    """A volume's id, and the two ways in which device paths shorten it."""
+    return id_, Code("substr({}, 0, 20)", id_), Code('replace({}, "-", "")', id_)
 
 
 class UserDatas:
     def __init__(self, bridge: Bridge[Any, Any], export: Export[Any], online: bool) -> None:
         self._bridge, self._export, self._online = bridge, export, online
         self._texts: dict[str, Any] = {}
+        self._id_forms: dict[Address, tuple[Any, ...]] = {}
         self.notes: list[str] = []
 
     def __call__(self, wanted: UserData) -> Any:
@@ -41,7 +49,15 @@ class UserDatas:
                 f"is left to the variable {name}."
             )
             return Secret(name)
-        return self._with_references(node) if node.reads_peers else node.user_data(dict) or None
+        text = node.user_data(lambda: self._stand_ins[0][0], self._guest(node, 0)[0])
+        if len((text or "").encode()) > node.settings.user_data_limit:
+            cause = "It fits the cloud's limit only when gzipped, which an export does not do."
+            fix = "Shorten it, or have it download the rest."
+            at = node.locate_user_data()
+            raise FleetError(Problem("This user data cannot be exported", cause, fix, at))
+        return (
+            self._with_references(node) if node.reads_peers or node.used_volumes else text or None
+        )
 
     def _encodes_a_secret(self, node: Node) -> bool:
         """Whether a secret shapes the text other than by standing in it as it is."""
@@ -78,21 +94,44 @@ class UserDatas:
 
     def _with_references(self, node: Node) -> Any:
         renderings = []
-        for peers, meanings in self._stand_ins:
-            pieces = _ADDRESS.split(node.user_data(peers.copy) or "")
-            renderings.append(Text(meanings.get(piece) or piece for piece in pieces))
+        for number, (peers, addresses) in enumerate(self._stand_ins):
+            guest, ids = self._guest(node, number)
+            pattern = "|".join([_ADDRESS, *sorted(ids, key=len, reverse=True)])
+            pieces = re.split(f"({pattern})", node.user_data(peers.copy, guest) or "")
+            renderings.append(Text(addresses.get(p) or ids.get(p) or p for p in pieces))
         if renderings[0] == renderings[1]:
             return renderings[0]
         if self._online:
-            return node.user_data(lambda: self._real_peers)
+            live, server = self._export.view.live, self._server(node)
+            guest = server.guest(lambda ref: live[ref].id if isinstance(ref, Address) else ref.id)
+            return node.user_data(lambda: self._real_peers, guest)
         raise FleetError(
             Problem(
                 "This user data cannot be exported offline",
-                "It computes with its peers' addresses, or encodes them, and they are not known.",
-                "Use the addresses as they are, or export a running fleet.",
-                node.locate("user_data_template"),
+                "It computes with addresses or volume ids, or encodes them, and none is known.",
+                "Use them as they are, or export a running fleet.",
+                node.locate_user_data(),
             )
         )
+
+    def _server(self, node: Node) -> Machine:
+        server: Machine = self._export.desired[Address(node.key, "server")]
+        return server
+
+    def _guest(self, node: Node, number: int) -> tuple[Guest, dict[str, Any]]:
+        """Return it with stand-ins for volume ids, and what each spelling of those means."""
+        meanings: dict[str, Any] = {}
+
+        def stand_in(ref: Ref) -> str:
+            if not isinstance(ref, Address):
+                return ref.id
+            id_ = f"{number}{len(meanings):03}fleet-form-stand-in-volume{number}"
+            # Code compares by identity, and both renderings must get the same.
+            forms = self._id_forms.setdefault(ref, _id_forms(Attr(ref)))
+            meanings.update(zip((id_, id_[:20], id_.replace("-", "")), forms, strict=True))
+            return id_
+
+        return self._server(node).guest(stand_in), meanings
 
     def _stand_in_peers(
         self, first: IPv4Address, step: int

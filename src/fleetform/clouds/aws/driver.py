@@ -10,6 +10,7 @@ from fleetform.clouds.aws.client.session import Session
 from fleetform.clouds.aws.kinds import KINDS
 from fleetform.clouds.aws.listing import list_all
 from fleetform.clouds.aws.locks import KeyPairLocks
+from fleetform.clouds.aws.volume_paths import volume_paths
 from fleetform.engine.calls import Calls, CloudError
 from fleetform.engine.driver import Driver
 from fleetform.engine.listing import Doc, Listing, MutableListing
@@ -24,6 +25,8 @@ class AwsDriver(Driver[Client, Catalog]):
     kinds = KINDS
     locks: KeyPairLocks
     build = staticmethod(build.build)
+    volume_paths = staticmethod(volume_paths)
+    attaches_volumes_late = True
     private_ips = staticmethod(outputs.private_ips)
     node_outputs = staticmethod(outputs.node_outputs)
     balancer_outputs = staticmethod(outputs.balancer_outputs)

@@ -11,6 +11,7 @@ from fleetform.clouds.gcp.kinds import KINDS
 from fleetform.clouds.gcp.listing import check_outages, foreign_ports, list_all, taken
 from fleetform.clouds.gcp.locks import Locks
 from fleetform.clouds.gcp.names import name_of, path_of, region_of
+from fleetform.clouds.gcp.volume_paths import volume_paths
 from fleetform.engine.calls import Calls
 from fleetform.engine.driver import Driver
 from fleetform.engine.listing import Doc, Listing, MutableListing
@@ -25,6 +26,7 @@ class GoogleDriver(Driver[Client, Catalog]):
     kinds = KINDS
     locks: Locks
     build = staticmethod(build)
+    volume_paths = staticmethod(volume_paths)
     private_ips = staticmethod(outputs.private_ips)
     node_outputs = staticmethod(outputs.node_outputs)
     balancer_outputs = staticmethod(outputs.balancer_outputs)

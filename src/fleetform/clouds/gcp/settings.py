@@ -85,7 +85,7 @@ class Settings(common.NodeSettings):
 
     cloud_title = "Google Cloud"
     user_data_limit = 256 * 1024
-    keys_in_user_data = False
+    keys_in_user_data = takes_gzip = False
 
     image: Word
     """The image or image family, as NAME or PROJECT/NAME."""

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from fleetform.clouds.openstack import catalog, outputs, quotas
+from fleetform.clouds.openstack.balancer_access import shut_out
 from fleetform.clouds.openstack.build.balancers import build_balancers
 from fleetform.clouds.openstack.build.nodes import build_nodes
 from fleetform.clouds.openstack.catalog import Catalog
@@ -16,6 +17,7 @@ from fleetform.clouds.openstack.kinds.port_reservation import reserved
 from fleetform.clouds.openstack.kinds.server_group import broken_promises
 from fleetform.clouds.openstack.listing import list_project
 from fleetform.clouds.openstack.locks import Locks
+from fleetform.clouds.openstack.volume_paths import volume_paths
 from fleetform.engine.calls import Calls, CloudError
 from fleetform.engine.driver import Driver
 from fleetform.engine.listing import Listing, MutableListing
@@ -32,6 +34,7 @@ class OpenStack(Driver[Client, Catalog]):
     secret_outputs = ("admin_pass",)
     locks: Locks
 
+    volume_paths = staticmethod(volume_paths)
     private_ips = staticmethod(outputs.private_ips)
     node_outputs = staticmethod(outputs.node_outputs)
     balancer_outputs = staticmethod(outputs.balancer_outputs)
@@ -68,7 +71,7 @@ class OpenStack(Driver[Client, Catalog]):
                 for raw in listing.theirs(kind.name)
                 for claim in kind.foreign_claims(raw, view)
             },
-            notes=(*broken_promises(view), *dropped_names(view), *unlisted),
+            notes=(*broken_promises(view), *dropped_names(view), *shut_out(view), *unlisted),
             reserved_ports=dict(_reserved_ports(view)),
             foreign_ports={
                 address.key: [

@@ -50,7 +50,7 @@ class Rolling:
         runs = bool(server and server.state is not State.FAILED and server.resource.running)
         match step:
             case Prepare():
-                run.user_data(step.server)
+                run.check_user_data(step.server)
             case Healthy():
                 await self._check_others(step)
             case Begin() if address not in self.records:

@@ -1,6 +1,6 @@
 """Makes the run for one apply."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -9,11 +9,11 @@ from fleetform.engine.driver import AnyDriver
 from fleetform.engine.outputs import peers
 from fleetform.engine.run import Run
 from fleetform.engine.snapshot import Snapshot
-from fleetform.model.plan import Change
+from fleetform.model.plan import Action, Change
 
 
 def start_run(
-    driver: AnyDriver, snapshot: Snapshot[Any], fence: Fence, changes: Iterable[Change] = ()
+    driver: AnyDriver, snapshot: Snapshot[Any], fence: Fence, changes: Collection[Change] = ()
 ) -> Run[Any, Any]:
     return Run(
         fleet=snapshot.fleet,
@@ -25,5 +25,14 @@ def start_run(
         calls=driver.calls,
         fence=fence,
         deletions={c.found.id: c for c in changes if c.removes and c.found},
+        blank_volumes=frozenset(c.address for c in changes if _is_blank_volume(c, snapshot)),
         read_peers=partial(peers, type(driver)),
     )
+
+
+def _is_blank_volume(change: Change, snapshot: Snapshot[Any]) -> bool:
+    node, kind, name = change.address
+    if kind != "volume" or change.action is not Action.CREATE or node not in snapshot.nodes:
+        return False
+    volume = snapshot.nodes[node].settings.volumes.get(name)
+    return volume is not None and not (volume.has_source or change.successor)

@@ -15,7 +15,7 @@ from fleetform.spec.secrets import HIDDEN
 FORMAT_VERSION = 1
 
 # Notes that tell a reader nothing about a new resource.
-_BOOKKEEPING = ("home", "group", "keep")
+_BOOKKEEPING = ("home", "group", "keep", "uids", "needed_volumes")
 Redact = Callable[[str], str]
 
 

@@ -1,13 +1,35 @@
 """Reads user data as cloud-init will, and adds the fleet's own settings to it."""
 
-from collections.abc import Mapping, Sequence
+import gzip
+from collections.abc import Collection, Mapping, Sequence
 
 from fleetform.spec.cloud_init import accounts, message
 
 
-def with_keys(user_data: str | None, ssh_keys: Mapping[str, Sequence[str]]) -> str:
-    own = message.read_config(user_data or "")
-    accounts.check_templated(user_data or "", own, ssh_keys)
-    additions = accounts.additions(own, ssh_keys, sorted(ssh_keys))
-    overrides = accounts.overrides(own, ssh_keys)
-    return message.extend(user_data or "", own, additions, overrides, "ssh_keys")
+def extended(
+    user_data: str,
+    ssh_keys: Mapping[str, Sequence[str]],
+    numbered_users: Collection[str] = (),
+    boot_commands: Sequence[list[str]] = (),
+) -> str:
+    """Return the user data with `ssh_keys`, and with the commands that mount its volumes."""
+    if not (ssh_keys or numbered_users or boot_commands):
+        return user_data
+    own = message.read_config(user_data)
+    additions, overrides = {}, {}
+    if ssh_keys or numbered_users:
+        accounts.check_templated(user_data, own, ssh_keys)
+        additions = accounts.additions(own, ssh_keys, numbered_users)
+        overrides = accounts.overrides(own, ssh_keys)
+    if boot_commands:  # Before the accounts, whose homes may be on a volume.
+        additions["bootcmd"] = [*boot_commands, *additions.get("bootcmd", ())]
+    setting = "ssh_keys" if ssh_keys else "mount"
+    return message.extend(user_data, own, additions, overrides, setting)
+
+
+def packed(user_data: str, limit: int) -> bytes:
+    """Return the bytes to send: gzipped, if only that fits and cloud-init will read them."""
+    data = user_data.encode(errors="replace")
+    if len(data) > limit and message.is_surely_for_cloud_init(user_data):
+        return gzip.compress(data, mtime=0)
+    return data

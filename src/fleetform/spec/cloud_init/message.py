@@ -40,6 +40,11 @@ def is_for_cloud_init(user_data: str) -> bool:
     return bool(_MIME.match(user_data)) or user_data.lstrip()[:1] in ("", "#")
 
 
+def is_surely_for_cloud_init(user_data: str) -> bool:
+    """Other readers have first lines that start with # too, such as iPXE's #!ipxe."""
+    return bool(_MIME.match(user_data) or _HEADER.match(user_data) or user_data.startswith("#!/"))
+
+
 def is_jinja(part: str) -> bool:
     return part.lstrip().startswith("##")
 

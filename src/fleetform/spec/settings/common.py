@@ -1,7 +1,7 @@
 """The node settings that clouds share."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -46,6 +46,14 @@ def _source(value: str) -> str:
         if re.fullmatch(r"[0-9]+\.[0-9./]+|[0-9a-fA-F]*:[0-9a-fA-F:./]*", value)
         else value
     )
+
+
+def _folder(value: str) -> str:
+    folder = value.rstrip("/")
+    if not re.fullmatch(r"(/(?!\.\.?(/|$))[\w.@+-]+)+", folder, re.ASCII):
+        cause = "It is an absolute path other than /, of letters, digits and '._-@+'."
+        raise refuse(f"Cannot mount on {value}", cause, "Write it like /srv/data.")
+    return folder
 
 
 def _key_lines(value: Any) -> Any:
@@ -173,8 +181,12 @@ class DataVolume(Volume):
     """An existing volume to attach. The fleet never changes or deletes it."""
     device: Word | None = None
     """The device name to ask for."""
+    mount: Annotated[Word, AfterValidator(_folder)] | None = None
+    """The folder to mount it on, through cloud-init. A change replaces the node."""
+    filesystem: Annotated[Literal["ext4", "xfs", "btrfs"], spelled()] = "ext4"
+    """What `mount` formats it with, if it is blank. One that holds anything is never formatted."""
 
-    attachment_fields: ClassVar[frozenset[str]] = frozenset({"id", "device"})
+    attachment_fields: ClassVar[frozenset[str]] = frozenset({"id", "device", "mount", "filesystem"})
 
     @property
     def has_source(self) -> bool:
@@ -183,6 +195,9 @@ class DataVolume(Volume):
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
+        if "filesystem" in self.model_fields_set and not self.mount:
+            cause, fix = "Only a volume that is mounted is formatted.", "Add mount, or remove it."
+            yield Problem("filesystem needs mount", cause, fix, path=("filesystem",))
         if self.id:
             for name in sorted(self.model_fields_set - self.attachment_fields):
                 cause = "A volume given by id is attached as it is."
@@ -256,7 +271,9 @@ class NodeSettings(Model):
 
     cloud_title: ClassVar[str]
     user_data_limit: ClassVar[int]
-    """In bytes, before any encoding."""
+    """In bytes, before base64."""
+    takes_gzip: ClassVar[bool] = True
+    """Whether user data that is too large can be sent gzipped."""
     keys_in_user_data: ClassVar[bool] = True
     """Whether `ssh_keys` reach the node through cloud-init."""
 
@@ -274,6 +291,8 @@ class NodeSettings(Model):
     """Firewall rules that the fleet owns: a list, or a map of named rules, which merges."""
     boot_volume: Volume | None = None
     """The root disk."""
+    volumes: Mapping[str, DataVolume] = Field(default_factory=dict)
+    """Data volumes, by name."""
     floating_ip: Annotated[FloatingIp | None, OrFalse] = None
     """A public address."""
     server_group: ServerGroup | None = None
@@ -281,9 +300,9 @@ class NodeSettings(Model):
     user_data: str | None = Field(default=None, repr=False)
     """User data, passed on untouched. A change replaces the node."""
     user_data_template: str | None = Field(default=None, repr=False)
-    """User data as a template, which also sees `nodes`, `groups` and `load_balancers`."""
+    """User data as a template, which also sees `nodes`, `groups`, `load_balancers`, `volumes`."""
     ssh_keys: dict[Identifier, PublicKeys] = Field(default_factory=dict)
-    """A public key, or several, for each user."""
+    """A public key, or several, for each user. `default` is the image's own user."""
     metadata: dict[str, str] = Field(default_factory=dict)
     """Keys and values on the server. The values are templates."""
     protect: bool = False

@@ -7,6 +7,7 @@ from fleetform.clouds import passthrough
 from fleetform.clouds.aws.catalog import Catalog
 from fleetform.clouds.aws.client import Client, present
 from fleetform.clouds.aws.kinds.server.instance import ENDED, Instance
+from fleetform.clouds.aws.settings import Settings
 from fleetform.clouds.aws.tags import specification
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Doc
@@ -14,6 +15,7 @@ from fleetform.engine.run import Run
 from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import Mark
 from fleetform.model.values import digest
+from fleetform.spec.cloud_init import packed
 
 SPENT = ("IdempotentInstanceTerminated", "IdempotentParameterMismatch")
 MOST_TOKENS = 500
@@ -71,7 +73,7 @@ def _request(run: Run[Client, Catalog], desired: Instance, mark: Mark) -> Doc:
         BlockDeviceMappings=_root(desired, run.catalog.images[desired.image.id]),
         IamInstanceProfile=profile_of(desired),
         InstanceMarketOptions={"MarketType": "spot"} if desired.spot else None,
-        UserData=run.user_data(desired) or None,
+        UserData=packed(run.user_data(desired) or "", Settings.user_data_limit) or None,
         TagSpecifications=specification(
             "instance", mark, {"Name": desired.name, **desired.metadata}
         ),

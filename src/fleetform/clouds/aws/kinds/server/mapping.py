@@ -68,9 +68,9 @@ def _arguments(export: AwsExport, server: Instance) -> Body:
 def _differs(export: AwsExport, found: Observed[Instance]) -> Iterator[str]:
     yield from foreign_tags(export, found)
     wanted = export.desired[found.address]
-    # Its peers may have changed since it booted, or other software launched it.
+    # What it was told at boot may have changed since, or other software launched it.
     adopted = not re.fullmatch("[a-z2-7]{40}", found.raw.get("ClientToken", ""))
-    if adopted or export.node(wanted).reads_peers or wanted.ignores_user_data:
+    if adopted or export.node(wanted).user_data_varies or wanted.ignores_user_data:
         yield "user_data"
     if wanted.ephemeral_ip and not found.raw.get("PublicIpAddress"):
         yield "associate_public_ip_address"

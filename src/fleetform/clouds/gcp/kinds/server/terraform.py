@@ -113,7 +113,7 @@ def _devices(export: Job, server: Server) -> dict[Any, str]:
 def _differs(export: Job, found: Observed[Server]) -> Iterator[str]:
     wanted = export.desired[found.address]
     own, held = _metadata(export, wanted), metadata_of(found.raw)
-    if USER_DATA in own and not (node := export.node(wanted)).reads_peers:
+    if USER_DATA in own and not (node := export.node(wanted)).user_data_varies:
         own[USER_DATA] = node.user_data(dict)
     yield from keys_of("metadata", (key for key, text in held.items() if own.get(key) != text))
     if found.resource.volumes.keys() - wanted.volumes.keys():

@@ -9,9 +9,11 @@ from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.kinds.attachments import MULTIATTACH
 from fleetform.clouds.openstack.kinds.base import given
 from fleetform.clouds.openstack.kinds.server.resource import Server
+from fleetform.clouds.openstack.settings import Settings
 from fleetform.engine.run import Run
 from fleetform.model import marks
 from fleetform.model.marks import Mark
+from fleetform.spec.cloud_init import packed
 
 TAGS, NETWORK_MODE, HYPERVISOR = 26, 37, 74
 _TAGS_AT_BOOT, _LAST_PERSONALITY = 52, 56
@@ -38,7 +40,8 @@ def boot_request(run: Run[Client, Catalog], server: Server, mark: Mark) -> tuple
         disks.insert(0, {**image, "boot_index": 0, "delete_on_termination": True})
     user_data = run.user_data(server)
     files = [
-        {"path": path, "contents": _base64(text)} for path, text in server.personalities.items()
+        {"path": path, "contents": _base64(text.encode())}
+        for path, text in server.personalities.items()
     ]
     # Given an empty list, Nova would guess a network.
     ports = [{"port": id_} for id_ in boot_ports(run, server)]
@@ -52,7 +55,7 @@ def boot_request(run: Run[Client, Catalog], server: Server, mark: Mark) -> tuple
         "key_name": server.key_pair.id if server.key_pair else None,
         "metadata": server.metadata | marks.to_tags(mark),
         "tags": sorted(server.tags) if server.tags and version >= _TAGS_AT_BOOT else None,
-        "user_data": _base64(user_data) if user_data else None,
+        "user_data": _base64(packed(user_data, Settings.user_data_limit)) if user_data else None,
         "config_drive": server.config_drive,
         "adminPass": server.admin_pass,
         "personality": files or None,
@@ -64,5 +67,5 @@ def boot_request(run: Run[Client, Catalog], server: Server, mark: Mark) -> tuple
     ), version
 
 
-def _base64(text: str) -> str:
-    return base64.b64encode(text.encode()).decode()
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()

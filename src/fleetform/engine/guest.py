@@ -1,0 +1,165 @@
+"""Adds to the desired servers what their user data needs to know of volumes and accounts.
+
+The first release left the uids of `ssh_keys` to cloud-init, which counts up and makes the image's
+own user last. Files on such a node's volumes belong to those uids, so it must go on being numbered
+in the same way. The note `uids` on a node's volumes and server lists the accounts for which that
+holds. A node without the note is from that release, and it holds for all that it was built with.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+from fleetform.engine.driver import AnyDriver
+from fleetform.engine.plan.plan import Plan
+from fleetform.engine.snapshot import Snapshot
+from fleetform.model import marks
+from fleetform.model.address import Address
+from fleetform.model.guest import GuestDisk
+from fleetform.model.plan import Action, Change
+from fleetform.model.problems import FleetError, some_of
+from fleetform.model.resource import Disk, Machine, NeededVolumes, Observed, Resource
+from fleetform.model.values import digest
+from fleetform.spec.node import Node
+from fleetform.spec.user_data_checks import cloud_config_mistakes
+
+UIDS = "uids"
+# The note is this word, then the numbered accounts.
+_BY_NAME = "named"
+_MOST_NEW_USERS = 3
+_DESCRIPTION_LIMIT = 255
+_USER_DATA = frozenset({"user_data", "user_data_template", "ssh_keys"})
+
+
+def build(driver: type[AnyDriver], snapshot: Snapshot[Any]) -> list[Resource]:
+    """Return the driver's desired resources, completed."""
+    resources = list(driver.build(snapshot))
+    found = _by_node(snapshot)
+    accounts = {
+        key: _Accounts(snapshot, node, found.get(key, {}))
+        for key, node in snapshot.nodes.items()
+        if node.settings.keys_in_user_data
+    }
+    for place, resource in enumerate(resources):
+        key = resource.address.node
+        if isinstance(resource, Machine) and snapshot.nodes[key].used_volumes:
+            resource = _with_disks(driver, snapshot, resource)
+        if key in accounts and isinstance(resource, Machine | Disk):
+            resource = accounts[key].noted_on(resource)
+        resources[place] = resource
+    return resources
+
+
+def review(plan: Plan) -> Plan:
+    """Refuse to trade a server for one with broken cloud-config, and note the lesser risks."""
+    snapshot = plan.snapshot
+    built = {
+        change.address.node: _replaces_for_user_data(change)
+        for change in plan.changes
+        if isinstance(change.desired, Machine) and change.action is not Action.UPDATE
+    }
+    edited = [key for key, is_edited in built.items() if is_edited]
+    if problems := cloud_config_mistakes(snapshot.fleet, snapshot.nodes, edited):
+        raise FleetError(*problems)
+    notes = [
+        f"{each.at}: {each.summary}. {each.cause} {each.fix}"
+        for each in cloud_config_mistakes(snapshot.fleet, snapshot.nodes, built)
+    ]
+    found = _by_node(snapshot) if edited else {}
+    if unsure := [k for k in edited if _Accounts(snapshot, snapshot.nodes[k], found[k]).is_unsure]:
+        notes.append(
+            f"{some_of(unsure, 5)}: an earlier release left the uids of ssh_keys to cloud-init. "
+            "This run fixes them for the names now in the file. If it also adds or removes a "
+            "name, files on the volumes change owner: apply another edit of the user data first."
+        )
+    return replace(plan, notes=(*plan.notes, *notes)) if notes else plan
+
+
+def _replaces_for_user_data(change: Change) -> bool:
+    return change.action is Action.REPLACE and any(d.name == "user_data" for d in change.diffs)
+
+
+def _with_disks(driver: type[AnyDriver], snapshot: Snapshot[Any], server: Machine) -> Machine:
+    node = snapshot.nodes[server.address.node]
+    # Two unknown volumes can look like one. The plan is then refused for them.
+    named = zip(node.settings.volumes, driver.volume_paths(snapshot, server), strict=False)
+    disks = {
+        name: (ref, GuestDisk("", patterns, driver.attaches_volumes_late))
+        for name, (ref, patterns) in named
+        if name in node.used_volumes
+    }
+    own = (ref for ref, _ in disks.values() if isinstance(ref, Address))
+    return replace(server, disks=disks, needed_volumes=NeededVolumes(own))
+
+
+def _by_node(snapshot: Snapshot[Any]) -> dict[str, dict[Address, Observed[Any]]]:
+    """Return each node's server and kept volumes."""
+    found: dict[str, dict[Address, Observed[Any]]] = defaultdict(dict)
+    for address, each in snapshot.live.items():
+        if address.kind in ("server", "volume"):
+            found[address.node][address] = each
+    return found
+
+
+class _Accounts:
+    """Works out which accounts of one node are numbered."""
+
+    def __init__(
+        self, snapshot: Snapshot[Any], node: Node, found: Mapping[Address, Observed[Any]]
+    ) -> None:
+        self._node, self._found, self._owner = node, found, snapshot.owner
+        server = found.get(Address(node.key, "server"))
+        self._built_with = server.mark.notes.get("user_data", "") if server else None
+        self._is_edited = self._built_with != self._digest(node)
+        self.is_unsure = False
+        notes = (note for each in found.values() if (note := each.mark.notes.get(UIDS)))
+        if note := next(notes, None):
+            self.numbered = tuple(note.split("+")[1:])
+        elif not found:
+            self.numbered = ()
+        else:
+            known = next(self._names_built_with(), None)
+            borrows = any(volume.id for volume in node.settings.volumes.values())
+            has_files = borrows or any(address.kind == "volume" for address in found)
+            self.is_unsure = known is None and has_files and bool(node.cloud_init_keys)
+            self.numbered = tuple(sorted(node.cloud_init_keys)) if self.is_unsure else known or ()
+
+    def noted_on(self, resource: Machine | Disk) -> Resource:
+        """What exists gets the note only along with new user data, so an upgrade plans nothing."""
+        note = "+".join([_BY_NAME, *self.numbered])
+        # While `ignore_changes` holds the edit back, it holds back the server's note as well.
+        ignores = not _USER_DATA.isdisjoint(self._node.settings.ignore_changes or ())
+        held = ignores and self._built_with is not None and isinstance(resource, Disk)
+        if (found := self._found.get(resource.address)) and (held or not self._is_edited):
+            note = found.mark.notes.get(UIDS, "")
+        if isinstance(resource, Disk):
+            return self._noted_disk(resource, note)
+        if self.numbered or self._node.cloud_init_keys:
+            return replace(resource, uids=note, numbered_users=self.numbered)
+        return resource
+
+    def _noted_disk(self, disk: Disk, note: str) -> Disk:
+        """A mark may share a short description with the user's words. The server's has room."""
+        if disk.address.kind != "volume" or not note:
+            return disk
+        noted = replace(disk, uids=note)
+        text = marks.to_text(self._owner.mark(noted), getattr(disk, "description", None) or "")
+        return noted if len(text) <= _DESCRIPTION_LIMIT else disk
+
+    def _names_built_with(self) -> Iterator[tuple[str, ...]]:
+        """The mark has only a digest, so try the file as it was before some names were added."""
+        keys, settings = self._node.cloud_init_keys, self._node.settings
+        if not self._is_edited:
+            yield tuple(sorted(keys))
+        for count in range(len(keys), max(0, len(keys) - _MOST_NEW_USERS) - 1, -1):
+            for names in combinations(sorted(keys), count):
+                earlier = {"ssh_keys": {name: keys[name] for name in names}, "volumes": {}}
+                node = replace(self._node, settings=settings.model_copy(update=earlier))
+                if self._digest(node) == self._built_with:
+                    yield names
+
+    def _digest(self, node: Node) -> str:
+        identity = node.user_data_identity
+        return digest(identity, self._owner.salt) if identity else ""
