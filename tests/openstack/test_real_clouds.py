@@ -1,5 +1,6 @@
 """Where real clouds differ from a new one with default policy, and what the plan must foresee."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -320,6 +321,43 @@ def test_the_lease_stands_in_nova_while_security_groups_are_full(emulated):
     quotas["server_groups"] = 1
     site.destroy()
     assert site.resource_counts() == {}
+
+
+@pytest.mark.live
+def test_an_application_credential_runs_a_fleet_at_a_full_quota(site_on, sent, monkeypatch):
+    """In a project of its own, as the quota would stop the lab's other users."""
+    project = Project(site_on("lab"), sent)
+    site, admin, keystone = project.site, project.admin, project.admin.identity
+    tenant = keystone.create_project(name=site.name, domain_id="default")
+    user = keystone.create_user(name=site.name, password=site.name, domain_id="default")
+    try:
+        keystone.assign_project_role_to_user(tenant, user, keystone.find_role("member"))
+        member = admin.connect_as(username=site.name, password=site.name, project_id=tenant.id)
+        made = member.identity.create_application_credential(user.id, "ci")
+        assert len(list(member.network.security_groups())) == 1  # Makes `default`.
+        admin.network.update_quota(tenant.id, security_groups=1)
+        auth = {
+            "auth_url": admin.config.config["auth"]["auth_url"],
+            "application_credential_id": made.id,
+            "application_credential_secret": made.secret,
+        }
+        entry = {"auth_type": "v3applicationcredential", "auth": auth}
+        path = site.path.with_name("clouds.yaml")
+        path.write_text(json.dumps({"clouds": {"lab": entry}}))
+        with monkeypatch.context() as patch:
+            patch.setenv("OS_CLIENT_CONFIG_FILE", str(path))
+            site.timing = replace(site.timing, lease=32)
+            project.node("vm", nics=[], network_mode="none")
+            site.converge()
+            assert [each.status for each in member.compute.servers()] == ["ACTIVE"]
+            site.destroy()
+        assert len(project.requests("POST", "/os-server-groups")) >= 2
+        assert [*member.compute.servers(), *member.compute.server_groups()] == []
+    finally:
+        for group in admin.network.security_groups(project_id=tenant.id):
+            admin.network.delete_security_group(group)
+        keystone.delete_user(user)
+        keystone.delete_project(tenant)
 
 
 def test_a_lease_in_nova_is_renewed_moves_to_neutron_and_yields_to_an_older_release(emulated):

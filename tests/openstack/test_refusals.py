@@ -163,7 +163,7 @@ def test_a_value_that_openstack_would_refuse_or_drop_is_refused_first(emulated, 
 
 def test_novas_refusal_does_not_repeat_the_value(project):
     """Nova quotes the whole of a value that breaks its schema."""
-    hints = {"additional_properties": {"cidr": "it is not a 'hunter2'"}, "same_host": ["hunter2"]}
+    hints = {"additional_properties": {"cidr": "it is not a 'hunter2'"}}
     project.node("vm", scheduler_hints=hints, nics=[], network_mode="none")
 
     (failure,) = project.site.try_apply().failed

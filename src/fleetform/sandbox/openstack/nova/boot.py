@@ -51,6 +51,7 @@ HINTS = {
     **dict.fromkeys(("same_host", "different_host"), lambda v: list_of(UUID)(listed(v))),
     "query": lambda value: isinstance(value, str | dict),
     "build_near_host_ip": ADDRESS,
+    "cidr": matching(r"/[0-9a-f.:]+"),
 }
 
 
