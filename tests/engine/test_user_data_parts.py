@@ -38,6 +38,16 @@ def test_a_name_holds_back_its_own_part_and_all_parts_of_an_older_server(edit, i
     assert OWNER.mark(desired, older) == OWNER.mark(server(), older) == older.mark
 
 
+@pytest.mark.parametrize("ignored", ["volumes", "ssh_keys"])
+def test_a_dropped_mount_is_held_back_by_volumes_alone(ignored):
+    mounting = server(volumes={"data": {"size": 1, "mount": "/srv"}})
+    found = Observed(resource=replace(mounting, user_data=None), id="1", mark=OWNER.mark(mounting))
+
+    assert bool(OWNER.differences(server(ignore_changes=[ignored]), found)) == (
+        ignored != "volumes"
+    )
+
+
 def test_the_plan_says_when_the_other_spelling_is_ignored():
     [note] = fleet_of(nodes={"db": BUILT | {"ignore_changes": ["user_data"]}}).notes
 

@@ -105,12 +105,12 @@ class Owner:
         """Whether `ignore_changes` holds a field back. User data is made of several settings."""
         if not (rule.setting == "user_data" and isinstance(desired, Machine)):
             return rule.is_ignored(desired.ignored)
-        if not desired.ignores_user_data:
-            return False
-        # Without the note, which of them has changed is unknown, and the server is spared.
-        had = _items(found.mark.notes.get(USER_DATA_PARTS, ""))
-        followed = (part for part in desired.user_data_parts if part[0] not in desired.ignored)
-        return not had or all(item_digest(part, self.salt) in had for part in followed)
+        if not (had := _items(found.mark.notes.get(USER_DATA_PARTS, ""))):
+            # Which of them has changed is unknown, so the server is spared.
+            return desired.ignores_user_data
+        given = desired.user_data_parts
+        changed = {part[0] for part in given if item_digest(part, self.salt) not in had}
+        return bool(changed) and changed <= desired.ignored
 
     def _parts_note(self, desired: Resource, found: Observed[Resource] | None) -> str:
         """A server keeps the note that it was made with, as it keeps its user data."""

@@ -186,7 +186,9 @@ class Machine(Protectable):
     @property
     def ignores_user_data(self) -> bool:
         """Whether `ignore_changes` names a setting that goes into its user data."""
-        return any(setting in self.ignored for setting, _ in self.user_data_parts)
+        # `volumes` goes into it only through those that it mounts or names.
+        named = (name for name, text in self.user_data_parts if text or name != "volumes")
+        return not self.ignored.isdisjoint(named)
 
     def loss(self) -> str:
         return "its root disk"

@@ -120,8 +120,8 @@ class Node:
                 alone = self.settings.model_copy(update={**unset, name: value, "volumes": {}})
                 identity = replace(self, settings=alone).user_data_identity
             parts.append((name, identity or ""))
-        if volumes := self._volumes_identity:
-            parts.append(("volumes", json.dumps(volumes, sort_keys=True)))
+        volumes = self._volumes_identity
+        parts.append(("volumes", json.dumps(volumes, sort_keys=True) if volumes else ""))
         return tuple(sorted(parts))
 
     def nic_names_own_groups(self, index: int) -> bool:
