@@ -24,6 +24,12 @@ class Server:
     metadata: dict[str, str]  # Marks may be in it.
 
 
+@dataclass(frozen=True)
+class Network:
+    ranges: list[str]  # Of its subnets, sorted.
+    routed: bool  # Whether it has a way out.
+
+
 class Backend(ABC):
     cloud: str
     timing = QUICK
@@ -36,6 +42,7 @@ class Backend(ABC):
     zones: tuple[str, str]
     nics: tuple[dict, dict]  # Each works in both zones.
     floating_ip: object  # An address that the node keeps.
+    gateway: object  # The way out of a network of the fleet's own.
     server_group: str
     balancer: ClassVar[dict]  # A balancer's network or subnet, and its floating_ip.
 

@@ -41,7 +41,7 @@ class Backend(base.Backend):
     images = ("ubuntu-22.04", "ipxe")
     zones = ("nova", "az2")
     nics = ({"network": "private"}, {"network": "be"})
-    floating_ip = "floating"
+    floating_ip = gateway = "floating"
     server_group = "soft-anti-affinity"
     balancer: ClassVar = {"network": "private", "floating_ip": "floating"}
     creating_a_server: ClassVar = {"method": "POST", "path": "/servers$"}
@@ -91,6 +91,29 @@ class Backend(base.Backend):
         return Counter(
             key for key in COLLECTIONS for raw in self._all(key) if self.is_relevant(fleet, raw)
         )
+
+    def own_networks(self, fleet):
+        neutron = self.sdk.network
+        routers = {r.id: r for r in neutron.routers() if r.name.startswith(f"{fleet}-")}
+        networks = [
+            base.Network(
+                ranges=sorted(neutron.get_subnet(id_).cidr for id_ in network.subnet_ids),
+                routed=any(
+                    routers.pop(port.device_id).external_gateway_info
+                    for port in neutron.ports(network_id=network.id)
+                    if port.device_id in routers
+                ),
+            )
+            for network in neutron.networks()
+            if network.name.startswith(f"{fleet}-")
+        ]
+        assert not routers, "a router is on no network"
+        return networks
+
+    def join_own_network(self, fleet):
+        network = next(n for n in self.sdk.network.networks() if n.name.startswith(f"{fleet}-"))
+        port = self.sdk.network.create_port(network_id=network.id, name="theirs")
+        return port.id, lambda: self.sdk.network.delete_port(port)
 
     def forwards(self, fleet):
         octavia, forwards = self.sdk.load_balancer, defaultdict(set)

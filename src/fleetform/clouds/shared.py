@@ -112,6 +112,13 @@ class Index:
         for lookup in self._by_id.values():
             self._by_name[lookup.name].append(lookup)
 
+    def prefer(self, own: Lookup, ids: Iterable[str]) -> None:
+        """Have a name, and all that these ids go by, mean a network of the fleet's own."""
+        for id_ in ids:
+            self._by_name[self._by_id[id_].name] = [own]
+            self._by_id[id_] = own
+        self._by_id[own.id], self._by_name[own.name] = own, [own]
+
     def __contains__(self, text: str) -> bool:
         return text in self._by_id or text in self._by_name
 
@@ -127,8 +134,8 @@ class Index:
 
     def find(self, text: str, source: Node | Fleet, *path: str | int) -> Lookup:
         """Resolve what the file says at `path`. A failure travels in the result."""
-        if text in self._by_id:
-            return Lookup(text, text)
+        if known := self._by_id.get(text):
+            return known if known.own else Lookup(text, text)
         if len(matches := self._by_name.get(text, [])) == 1:
             return matches[0]
         if text not in self._failures:

@@ -11,7 +11,7 @@ from fleetform.engine.driver import AnyDriver
 from fleetform.engine.listing import MutableListing
 from fleetform.engine.run import ClientT
 from fleetform.engine.snapshot import CatalogT, View
-from fleetform.model.address import Address
+from fleetform.model.address import Address, referent
 from fleetform.model.marks import Mark
 from fleetform.model.reference import Reference
 from fleetform.model.resource import Resource, rules
@@ -143,8 +143,8 @@ def _is_set(value: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Address):
-        return Attr(value)
+    if address := referent(value):
+        return Attr(address)
     return (sorted(value) if isinstance(value, frozenset) else value) or None
 
 
@@ -318,6 +318,12 @@ class Bridge(ABC, Generic[ClientT, CatalogT]):
         self, client: ClientT, view: View[CatalogT], state: TerraformState
     ) -> Discovery:
         """Read the state's servers from the cloud. Skip those that are gone."""
+
+    async def networks(
+        self, client: ClientT, view: View[CatalogT], state: TerraformState
+    ) -> dict[Address, Candidate]:
+        """Find in the state the networks that the file declares, and their parts."""
+        return {}
 
     async def load_balancers(
         self,

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from fleetform.model.address import Address
+from fleetform.model.address import Address, referent
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Diff
 from fleetform.model.resource import FieldRule, Machine, Observed, Resource, parts, rules
@@ -72,7 +72,7 @@ class Owner:
         diffs = []
         for name, rule in rules(type(desired)).items():
             new, old = getattr(desired, name), getattr(found.resource, name)
-            if remade and (gone := [part for part in parts(new) if part in remade]):
+            if remade and (gone := [part for part in parts(new) if referent(part) in remade]):
                 if rule.shared:
                     new = self._merge(new, old, found.mark.notes.get(name, ""))
                 diffs.append(Diff(name, rule, Remade(tuple(gone)), new))

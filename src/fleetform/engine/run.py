@@ -49,7 +49,7 @@ class Run(View[CatalogT], Generic[ClientT, CatalogT]):
 
     def id_of(self, ref: Ref) -> str:
         if not isinstance(ref, Address):
-            return ref.id
+            return self.id_of(ref.own) if ref.own else ref.id
         if ref not in self.live:
             raise CloudError(f"{ref} does not exist")
         return self.live[ref].id

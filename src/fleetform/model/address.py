@@ -33,6 +33,9 @@ class Lookup:
     id: str
     name: str = field(default="", compare=False)
     problem: Problem | None = field(default=None, compare=False)
+    # Set where it stands in for a network of the fleet's own, which may be yet to be made. Its id
+    # is then a made-up one that never changes, and `Run.id_of` tells the cloud's.
+    own: Address | None = field(default=None, compare=False)
 
     def matches(self, other: object) -> bool:
         if not isinstance(other, Lookup):
@@ -44,6 +47,13 @@ class Lookup:
 
 
 Ref = Address | Lookup
+
+
+def referent(value: object) -> Address | None:
+    """Return the resource of ours that a value refers to, if it does."""
+    if isinstance(value, Lookup):
+        return value.own
+    return value if isinstance(value, Address) else None
 
 
 def natural(text: str) -> list[str | int]:

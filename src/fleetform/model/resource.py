@@ -6,7 +6,7 @@ from enum import Enum
 from functools import cache
 from typing import Any, ClassVar, Generic, Literal, TypedDict, TypeVar, Unpack
 
-from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.address import Address, Lookup, Ref, referent
 from fleetform.model.effects import INTERRUPTS, LOSES, NONE, Effect, EffectOf
 from fleetform.model.guest import Guest, GuestDisk
 from fleetform.model.marks import Mark
@@ -128,10 +128,10 @@ class Resource:
 
     def references(self) -> set[Address]:
         return {
-            part
+            address
             for name in rules(type(self))
             for part in parts(getattr(self, name))
-            if isinstance(part, Address)
+            if (address := referent(part))
         }
 
 

@@ -15,6 +15,7 @@ from fleetform.spec.report import Report
 from fleetform.spec.secrets import Secrets
 from fleetform.spec.settings.balancer import LoadBalancer
 from fleetform.spec.settings.layout import Group, Rollout
+from fleetform.spec.settings.network import Network
 from fleetform.spec.tree import Item
 
 
@@ -30,6 +31,7 @@ class Fleet:
     paths: tuple[Path, ...]
     groups: dict[str, Group]
     load_balancers: dict[str, LoadBalancer]
+    networks: dict[str, Network]
     secrets: Secrets = field(repr=False)
     notes: tuple[str, ...]
     """Remarks on the file, for each plan to show."""

@@ -4,27 +4,28 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fleetform.model.problems import FleetError, Location, Problem, some_of, suggest
 from fleetform.spec.balancers import balancer_problems
 from fleetform.spec.dialect import Dialect
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.members import Roster
+from fleetform.spec.networks import check_networks
 from fleetform.spec.node import Node
 from fleetform.spec.overlay import combine
 from fleetform.spec.parse import parse
 from fleetform.spec.report import Report
 from fleetform.spec.rollouts import check_rollouts
-from fleetform.spec.settings.balancer import LoadBalancer
-from fleetform.spec.settings.base import Unquoted, ValidationError, identifier, natural
+from fleetform.spec.settings.base import Model, Unquoted, ValidationError, identifier, natural
 from fleetform.spec.settings.layout import Head, head_model
 from fleetform.spec.source import read_source
 from fleetform.spec.tree import Item, layered
 from fleetform.spec.user_data_checks import check_user_data
 from fleetform.spec.variables import Variables
 
-SECTIONS = ("defaults", "groups", "nodes", "load_balancers")
+SECTIONS = ("defaults", "groups", "nodes", "load_balancers", "networks")
+M = TypeVar("M", bound=Model)
 
 
 def load(
@@ -75,7 +76,7 @@ def _build(
     for key, cause in dialect.refused.items():
         if root.get(key).value is not None:
             report.add(f"{dialect.title} has no {key}", cause, "Remove it.", root.locate(key))
-    if not report.problems and all(root.get(key).value is None for key in SECTIONS[1:]):
+    if not report.problems and all(root.get(key).value is None for key in SECTIONS[1:-1]):
         cause = "It may be cut off, or be the base of an overlay that was not given."
         fix = "Add groups or nodes. For a fleet with no machines, write nodes: {}."
         report.add("The file has no groups or nodes", cause, fix, Location(root.at.file))
@@ -92,7 +93,8 @@ def _build(
         vars=variables,
         paths=paths,
         groups=roster.groups,
-        load_balancers=_balancers(root.get("load_balancers"), dialect.balancer, report),
+        load_balancers=_named(root, "load_balancers", dialect.balancer, report),
+        networks=_named(root, "networks", dialect.network, report),
         secrets=report.secrets,
         notes=_empty_variables(report),
         source=root,
@@ -105,6 +107,7 @@ def _build(
     _check_region(fleet, nodes, dialect.zone_outside_region, report)
     check_user_data(fleet, nodes, report)
     _check_balancers(fleet, nodes, report)
+    check_networks(fleet, nodes, report)
     check_rollouts(fleet, report)
     return replace(fleet, notes=(*fleet.notes, *_misnamed_ignores(nodes)))
 
@@ -154,18 +157,19 @@ def _mentions(item: Item, name: str) -> bool:
     return any(_mentions(child, name) for child in (*item.map.values(), *item.items))
 
 
-def _balancers(section: Item, model: type[LoadBalancer], report: Report) -> dict[str, LoadBalancer]:
-    balancers = {}
-    for name, item in report.entries(section, "load_balancers").items():
+def _named(root: Item, key: str, model: type[M], report: Report) -> dict[str, M]:
+    """Read a section of balancers or networks."""
+    section, entries = root.get(key), {}
+    for name, item in report.entries(section, key).items():
         at = section.keys[name].at
         try:
             identifier(name)
         except ValidationError as error:
             report.add_within(error.problems[0], Item(None, at))
         given = layered(at, item) if item.map or item.value is None else item
-        if balancer := report.validate(model, given):
-            balancers[name] = balancer
-    return balancers
+        if entry := report.validate(model, given):
+            entries[name] = entry
+    return entries
 
 
 def _check_region(fleet: Fleet, nodes: Mapping[str, Node], fix: str, report: Report) -> None:

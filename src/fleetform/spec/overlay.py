@@ -17,7 +17,16 @@ from fleetform.spec.tree import Item, merge
 _FREE_MAPS = frozenset(
     {"metadata", "labels", "vars", "ssh_keys", "ports", "value_specs", "additional_properties"}
 )
-_NAMED_ENTRIES = ("groups", "nodes", "volumes", "load_balancers", "per_node", "services", "allow")
+_NAMED_ENTRIES = (
+    "groups",
+    "nodes",
+    "volumes",
+    "load_balancers",
+    "per_node",
+    "services",
+    "allow",
+    "networks",
+)
 _FILE_BODIES = ("user_data", "user_data_template", "content")
 
 
@@ -38,7 +47,7 @@ def _overlay(base: Item, over: Item) -> Item:
     merged = merge(base, over)
     sections = dict(merged.map)
     # An empty entry is a node with nothing but defaults, unless it clears an earlier file's.
-    for name in ("groups", "nodes", "load_balancers"):
+    for name in ("groups", "nodes", "load_balancers", "networks"):
         cleared = [
             key
             for key, item in over.get(name).map.items()

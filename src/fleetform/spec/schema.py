@@ -47,13 +47,18 @@ _SECTIONS = {
     "groups": "Groups of like nodes, by name.",
     "nodes": "Single machines, by name.",
     "load_balancers": "Load balancers, by name.",
+    "networks": "The networks that the fleet owns, by name.",
 }
 
 
 def json_schema(dialects: Sequence[Dialect]) -> Schema:
     clouds = tuple(dialect.name for dialect in dialects)
     models: list[type[Model]] = [head_model(clouds), Group]
-    models += (model for dialect in dialects for model in (dialect.settings, dialect.balancer))
+    models += (
+        model
+        for dialect in dialects
+        for model in (dialect.settings, dialect.balancer, dialect.network)
+    )
     _, made = models_json_schema([(m, "validation") for m in models], schema_generator=_Generator)
     defs: Schema = {name: _widen(schema, templated=False) for name, schema in made["$defs"].items()}
     head, group = defs.pop("Head"), defs.pop("Group")["properties"]
@@ -77,6 +82,7 @@ def json_schema(dialects: Sequence[Dialect]) -> Schema:
                 "groups": _entries(f"{cloud}__Group"),
                 "nodes": _entries(f"{cloud}__Node"),
                 "load_balancers": _entries(f"{cloud}__LoadBalancer"),
+                "networks": _entries(f"{cloud}__Network"),
             }
         }
     sections: Schema = {name: {"description": text} for name, text in _SECTIONS.items()}

@@ -37,6 +37,8 @@ class Variables:
         balancer: Any = dialect.balancer
         sections = {"defaults": node, "groups": dict[str, node], "nodes": dict[str, node]}
         sections["load_balancers"] = dict[str, balancer]
+        network: Any = dialect.network
+        sections["networks"] = dict[str, network]
         filled = {k: self._fill(v, sections[k], "") for k, v in root.only(sections).map.items()}
         return spell_out_shorthands(root.having(root.map | filled))
 

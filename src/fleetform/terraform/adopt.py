@@ -147,6 +147,7 @@ async def _prepare(driver: AnyDriver, state: TerraformState) -> Adoption:
 
     held = {address: found.id for address, found in first.live.items()}
     claims = {Address(key, "server"): server.own for key, server in servers.items()}
+    claims |= await bridge.networks(driver.client, first, state)
     desired = await wanted()
     parts = ((key, part) for key, server in servers.items() for part in server.parts)
     claims |= match_parts(desired.values(), parts)

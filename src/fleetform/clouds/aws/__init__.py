@@ -6,7 +6,10 @@ PROVIDER = Provider(
     name="aws",
     title="AWS",
     package=__name__,
-    refused={"project": "The credentials or the profile choose the account."},
+    refused={
+        "project": "The credentials or the profile choose the account.",
+        "networks": "fleetform does not make them there.",
+    },
     zone_outside_region="Change one of them.",
     starter_place="region: us-east-1",
     starter_defaults=(

@@ -12,6 +12,7 @@ from fleetform.model.reference import Reference
 from fleetform.spec.node import Node
 from fleetform.spec.settings import balancer, common
 from fleetform.spec.settings.base import Identifier, Many, Model, OrFalse, Word, spelled
+from fleetform.spec.settings.network import DividedNetwork
 
 VOLUME_TYPES = ("gp2", "gp3", "io1", "io2", "sc1", "st1", "standard")
 # EC2 takes 50 tags. The others are the name and the owner mark.
@@ -190,6 +191,12 @@ class Settings(common.NodeSettings):
                 yield Problem(
                     "Reserved tag Name", cause, "Set name instead.", path=("metadata", key)
                 )
+
+
+class Network(DividedNetwork):
+    """A VPC that the fleet makes and deletes, with a subnet in each zone."""
+
+    prefixes = range(16, 29)
 
 
 def settings_of(node: Node) -> Settings:

@@ -11,6 +11,7 @@ from fleetform.model.reference import Reference
 from fleetform.spec.node import Node
 from fleetform.spec.settings import balancer, common
 from fleetform.spec.settings.base import Identifier, Many, Model, OrFalse, Word, refuse
+from fleetform.spec.settings.network import DividedNetwork
 
 _NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 _NAME_RULE = "Google Cloud takes up to 63 lower-case letters, digits and '-', from a letter on."
@@ -180,6 +181,10 @@ class Settings(common.NodeSettings):
                     path=("labels", key),
                 )
         yield from common.length_problems("metadata", self.metadata, 128, 256 * 1024)
+
+
+class Network(DividedNetwork):
+    """A VPC network that the fleet makes and deletes, with a subnet in each region."""
 
 
 def settings_of(node: Node) -> Settings:

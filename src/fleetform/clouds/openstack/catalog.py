@@ -7,16 +7,20 @@ from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fleetform.clouds.networks import stand_in
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json, Service
 from fleetform.clouds.openstack.endpoints import UNLISTED
+from fleetform.clouds.openstack.routes import Routes, read_routes
 from fleetform.clouds.shared import Index, together
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Listing
 from fleetform.model.address import Lookup
+from fleetform.model.network import network_address
 from fleetform.model.problems import Location, Problem
 from fleetform.model.reference import Reference
-from fleetform.topology.references import SOURCE
+from fleetform.spec.fleet import Fleet
+from fleetform.topology.references import OWN_NETWORK, SOURCE
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # Roles that OpenStack's own policies never take for an administrator's.
@@ -63,6 +67,7 @@ class Catalog:
     groups_in_use: frozenset[str]
     public_ports: frozenset[str]  # Those that a floating IP leads to.
     extensions: frozenset[str] = frozenset()  # Neutron's.
+    routes: Routes | None = None
     project_id: str = ""
     roles: tuple[str, ...] = ()
     # The newest microversions, without their major part.
@@ -115,8 +120,6 @@ async def resolve(client: Client, references: Sequence[Reference], listing: List
     sorts = {each.sort for each in references}
     jobs: dict[str, Awaitable[list[Json]]] = {
         "flavor": nova.list("/flavors/detail", "flavors"),
-        "network": neutron.list("/networks", "networks"),
-        "subnet": neutron.list("/subnets", "subnets"),
     }
     if Reference("service", client.octavia.type) in references and client.octavia.present:
         jobs["provider"] = _optional(client.octavia.list("/lbaas/providers", "providers"))
@@ -135,7 +138,7 @@ async def resolve(client: Client, references: Sequence[Reference], listing: List
         jobs["snapshot"] = cinder.list("/snapshots/detail", "snapshots")
     if "backup" in sorts:
         jobs["backup"] = _optional(cinder.list("/backups/detail", "backups"))
-    kinds = ("security_group", "server_group", "volume", "port", "floating_ip")
+    kinds = ("security_group", "server_group", "volume", "port", "floating_ip", "network", "subnet")
     listed = {kind: list(listing.docs(kind).values()) for kind in kinds}
     images = {each.name for each in references if each.sort == "image"}
     rounds: dict[str, Awaitable[Any]] = {
@@ -143,10 +146,13 @@ async def resolve(client: Client, references: Sequence[Reference], listing: List
         "images": _image_index(client.glance, images),
         "extensions": client.extensions(),
     }
+    if not sorts.isdisjoint({"external_network", "floating_ip"}):
+        rounds["routes"] = read_routes(client)
     found = await together(rounds)
     lists = found["lists"]
     return replace(
-        _catalog(listed | lists, client.project_id),
+        with_own_networks(_catalog(listed | lists, client.project_id), client.fleet, listing),
+        routes=found.get("routes"),
         images=found["images"],
         extensions=frozenset(found["extensions"]),
         balancer_providers=tuple(each["name"] for each in lists.get("provider", ())),
@@ -157,6 +163,17 @@ async def resolve(client: Client, references: Sequence[Reference], listing: List
         cinder_version=cinder.newest,
         has_octavia=client.octavia.present,
     )
+
+
+def with_own_networks(catalog: Catalog, fleet: Fleet, listing: Listing) -> Catalog:
+    """Add the fleet's own networks, as the file wants them, whether they exist yet or not."""
+    held = {id_: mark.address.key for id_, mark in listing.marks("network").items()}
+    for name in {*fleet.networks, *held.values()}:
+        own, wanted = stand_in(network_address(name)), fleet.networks.get(name)
+        catalog.networks.prefer(own, [id_ for id_, key in held.items() if key == name])
+        subnet = {"id": own.id, "cidr": wanted.cidr if wanted else "0.0.0.0/0", "ip_version": 4}
+        catalog.subnets_of[own.id] = DocumentIndex("subnet", [subnet])
+    return catalog
 
 
 def offline_catalog(references: Sequence[Reference]) -> Catalog:
@@ -183,7 +200,7 @@ def offline_catalog(references: Sequence[Reference]) -> Catalog:
             add("network", name, **{"router:external": True})
         elif sort == "key_pair":
             add(sort, name, keypair={"name": name})
-        elif sort not in ("zone", "volume_zone", "floating_ip"):
+        elif sort not in ("zone", "volume_zone", "floating_ip", OWN_NETWORK):
             add("security_group" if sort == SOURCE else sort, name)
     add("security_group", "default", project_id="")
     lists = {sort: list(each.values()) for sort, each in docs.items()}

@@ -62,18 +62,27 @@ def findable_id(export: Export[Catalog], sort: str, ref: Ref | None) -> Any:
     return id_ or id_of(sort, ref)
 
 
-def network_id(network: str | None, subnet: str | None) -> Any:
+def network_id(export: Export[Catalog], network: str | None, subnet: str | None) -> Any:
     """Take both as the file has them, so that an export is the same with and without a cloud."""
+    if network and network in export.view.fleet.networks:
+        return Attr(Address("", "subnet", network), "network_id")
     if network:
         return id_of("network", Lookup(network))
     where = {"subnet_id" if is_id(subnet or "") else "name": subnet}
     return Data(_SOURCES["subnet"], subnet or "", where, "network_id")
 
 
-def subnet_id(network: str | None, subnet: str | None, ip: str | None = None) -> Any:
+def subnet_id(
+    export: Export[Catalog], network: str | None, subnet: str | None, ip: str | None = None
+) -> Any:
+    if network and network in export.view.fleet.networks:
+        interface = Address("", "router_interface", network)
+        # By way of the router, so that Terraform has the route ready for a floating IP.
+        routed = interface._replace(kind="router") in export.desired
+        return Attr(interface, "subnet_id") if routed else Attr(Address("", "subnet", network))
     if not network or is_id(subnet or ""):
         return id_of("subnet", Lookup(subnet or ""))
-    where = {"network_id": network_id(network, None), "name": subnet}
+    where = {"network_id": network_id(export, network, None), "name": subnet}
     if not subnet:
         where["ip_version"] = 6 if ":" in (ip or "") else 4
     return Data(_SOURCES["subnet"], subnet or network, where)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fleetform.clouds.openstack import catalog, outputs, quotas
 from fleetform.clouds.openstack.balancer_access import shut_out
 from fleetform.clouds.openstack.build.balancers import build_balancers
+from fleetform.clouds.openstack.build.networks import build_networks, check_routes
 from fleetform.clouds.openstack.build.nodes import build_nodes
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.client import Client
@@ -85,7 +86,9 @@ class OpenStack(Driver[Client, Catalog]):
     @staticmethod
     def build(snapshot: Snapshot[Catalog]) -> Iterable[Resource]:
         of_nodes = build_nodes(snapshot)
-        return of_nodes + build_balancers(snapshot, of_nodes)
+        resources = [*build_networks(snapshot), *of_nodes, *build_balancers(snapshot, of_nodes)]
+        check_routes(snapshot, resources)
+        return resources
 
     async def console_log(self, server: Observed[Resource]) -> str:
         path = f"/servers/{server.id}/action"

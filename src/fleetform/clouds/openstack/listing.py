@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Iterable, Iterator
 
+from fleetform.clouds.networks import has_networks
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.endpoints import (
@@ -10,12 +11,15 @@ from fleetform.clouds.openstack.endpoints import (
     LISTENERS,
     LOAD_BALANCERS,
     MEMBERS,
+    NETWORKS,
     POOLS,
     PORTS,
+    ROUTERS,
     SECURITY_GROUPS,
     SERVER_GROUPS,
     SERVERS,
     SNAPSHOTS,
+    SUBNETS,
     UNLISTED,
     VOLUMES,
     Endpoint,
@@ -23,10 +27,11 @@ from fleetform.clouds.openstack.endpoints import (
 from fleetform.clouds.openstack.kinds.loans import note_loan
 from fleetform.clouds.openstack.kinds.member import list_members
 from fleetform.clouds.openstack.kinds.octavia import forget_parts, observed
+from fleetform.clouds.openstack.kinds.router import with_interfaces
 from fleetform.clouds.openstack.kinds.server_group import foreign_members
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.shared import together
-from fleetform.engine.calls import CloudError
+from fleetform.engine.calls import CloudError, ignore_missing
 from fleetform.engine.listing import Listing, MutableListing
 from fleetform.engine.plan.ownership import sort_out
 from fleetform.model.resource import Resource
@@ -34,24 +39,25 @@ from fleetform.spec.fleet import Fleet
 
 # Kinds that Neutron has only with an extension.
 _EXTENSIONS = {"security_group": "security-group", "floating_ip": "router"}
+# Kinds of which the file may also name what other projects share.
+_SHAREABLE = (SECURITY_GROUPS, NETWORKS, SUBNETS)
 
 
 async def list_project(client: Client, listing: MutableListing) -> None:
-    endpoints = (SECURITY_GROUPS, SERVER_GROUPS, PORTS, VOLUMES, FLOATING_IPS, SERVERS)
+    endpoints = (*_SHAREABLE, SERVER_GROUPS, PORTS, VOLUMES, FLOATING_IPS, SERVERS)
     failures: dict[str, CloudError] = {}
 
     async def attempt(kind: str, job: Awaitable[list[Json]]) -> list[Json]:
         try:
             return await job
         except CloudError as error:
-            if kind in ("server", "port"):
+            if kind in ("server", "port", "network", "subnet"):
                 raise
             failures[kind] = error
             return []
 
     jobs = {
-        # Groups that other projects share may be named too.
-        each.name: each.query(client) if each is SECURITY_GROUPS else each.list_all(client)
+        each.name: each.query(client) if each in _SHAREABLE else each.list_all(client)
         for each in endpoints
     }
     jobs["load_balancer"] = _list_balancers(client)
@@ -61,9 +67,12 @@ async def list_project(client: Client, listing: MutableListing) -> None:
     for kind, error in failures.items():
         await _do_without(client, listing, kind, error)
     await _list_our_parts(client, listing)
-    for raw in lists["security_group"]:
-        if raw["project_id"] != client.project_id:
-            listing.disown(SECURITY_GROUPS, raw["id"])
+    for endpoint in _SHAREABLE:
+        for raw in lists[endpoint.name]:
+            if raw["project_id"] != client.project_id:
+                listing.disown(endpoint, raw["id"])
+    if has_networks(client.fleet.networks, listing):
+        await _list_routers(client, listing)
     for raw in lists["floating_ip"]:
         note_loan(listing, raw)
     await _add_unlisted(client, listing, SERVERS, _servers_in_use(listing))
@@ -76,6 +85,13 @@ async def list_project(client: Client, listing: MutableListing) -> None:
         # A group cannot lose its mark, so it stops being ours when only others are in it.
         if raw["members"] and foreign_members(listing, raw) == raw["members"]:
             listing.disown(SERVER_GROUPS, raw["id"])
+
+
+async def _list_routers(client: Client, listing: MutableListing) -> None:
+    ports = listing.docs("port").values()
+    with ignore_missing():  # A cloud may have no routers at all.
+        routers = await ROUTERS.list_all(client)
+        listing.add(ROUTERS, [with_interfaces(raw, ports) for raw in routers])
 
 
 async def _note_snapshots(client: Client, listing: MutableListing) -> None:

@@ -26,6 +26,9 @@ _CINDER = {
     "gigabytes": ("maxTotalVolumeGigabytes", "totalGigabytesUsed"),
 }
 _NEUTRON = {
+    "networks": "network",
+    "subnets": "subnet",
+    "routers": "router",
     "ports": "port",
     "floating IPs": "floatingip",
     "security groups": "security_group",

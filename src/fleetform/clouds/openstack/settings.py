@@ -26,6 +26,7 @@ from fleetform.spec.settings.base import (
     spelled,
     switch,
 )
+from fleetform.spec.settings.network import RoutedNetwork
 
 DEFAULT_ROOT_SIZE = 20
 _METADATA_KEY = re.compile(r"[A-Za-z0-9_:. -]*")
@@ -398,6 +399,10 @@ class LoadBalancer(balancer.LoadBalancer):
             fix = "Write floating_ip: NETWORK."
             yield Problem("floating_ip needs a network", cause, fix, path=("floating_ip",))
         yield from super().cloud_problems(targets)
+
+
+class Network(RoutedNetwork):
+    """A Neutron network that the fleet makes and deletes, with its subnet and its router."""
 
 
 def _public(

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from fleetform.clouds.openstack.catalog import Catalog, offline_catalog
+from fleetform.clouds.openstack.catalog import Catalog, offline_catalog, with_own_networks
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.data_sources import first_ip, is_id
 from fleetform.clouds.openstack.discovery.balancers import discover_balancers
+from fleetform.clouds.openstack.discovery.networks import discover_networks
 from fleetform.clouds.openstack.discovery.servers import discover_servers
 from fleetform.clouds.openstack.driver import OpenStack
 from fleetform.clouds.openstack.endpoints import FLOATING_IPS
@@ -16,6 +17,7 @@ from fleetform.clouds.terraform import (
     Attr,
     Body,
     Bridge,
+    Candidate,
     Choices,
     DiscoveredBalancers,
     DiscoveredServer,
@@ -45,13 +47,14 @@ class OpenStackBridge(Bridge[Client, Catalog]):
         "openstack_compute_floatingip_associate_v2": ("instance_id",),
         "openstack_networking_floatingip_associate_v2": ("id", "port_id"),
         "openstack_networking_port_secgroup_associate_v2": ("port_id",),
+        "openstack_networking_router_interface_v2": ("router_id",),
         "openstack_lb_members_v2": ("pool_id",),
     }
 
     def offline_catalog(
         self, references: Sequence[Reference], view: View[None], choices: Choices
     ) -> Catalog:
-        return offline_catalog(references)
+        return with_own_networks(offline_catalog(references), view.fleet, view.listing)
 
     def offline_listing(
         self, fleet: Fleet, nodes: Mapping[str, Node], choices: Choices, listing: MutableListing
@@ -113,6 +116,11 @@ class OpenStackBridge(Bridge[Client, Catalog]):
         self, client: Client, view: View[Catalog], state: TerraformState
     ) -> Discovery:
         return await discover_servers(client, view, state)
+
+    async def networks(
+        self, client: Client, view: View[Catalog], state: TerraformState
+    ) -> dict[Address, Candidate]:
+        return dict(discover_networks(view, state))
 
     async def load_balancers(
         self,

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TypeVar
 
+from fleetform.engine.plan.retention import DUPLICATE
 from fleetform.engine.plan.steps import (
     ChangeStep,
     Create,
@@ -20,6 +21,7 @@ from fleetform.engine.plan.steps import (
 )
 from fleetform.engine.plan.succession import is_retired
 from fleetform.model.address import Address, Lookup
+from fleetform.model.network import NetworkPart, is_on_network
 from fleetform.model.plan import ROLL, Action, Change
 from fleetform.model.resource import Machine, parts, rules
 
@@ -40,6 +42,7 @@ class Graph:
         self._link_sources()
         self._link_deletes()
         self._link_servers()
+        self._link_networks()
 
     def add(self, step: S) -> S:
         self.steps.append(step)
@@ -146,6 +149,15 @@ class Graph:
                     step.needs += [
                         s for s in servers if s.address not in found.resource.references()
                     ]
+
+    def _link_networks(self) -> None:
+        """All of a network, and so its way out, stays until what was on it has gone."""
+        clearing = (step for steps in self._clearing.values() for step in steps)
+        held = [(step, step.change.found.resource) for step in clearing if step.change.found]
+        going = [s for s, r in held if isinstance(r, NetworkPart) and s.change.reason != DUPLICATE]
+        users = [step for step, resource in held if going and is_on_network(resource)]
+        for step in going:
+            step.needs += users
 
 
 def serves(step: Step) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
 from fleetform.engine.owner import UNCOPIED
+from fleetform.engine.plan import networks
 from fleetform.engine.plan.diff import TAINTED, is_rebuilt
 from fleetform.engine.plan.plan import Plan
 from fleetform.model.address import Address, Lookup
@@ -18,6 +19,7 @@ from fleetform.model.values import describe
 def notes(plan: Plan) -> Iterator[str]:
     yield from plan.snapshot.fleet.notes
     yield from plan.snapshot.findings.notes
+    yield from networks.notes(plan)
     yield from _stale_lookups(plan)
     yield from _others_work(plan)
     yield from _successions(plan)

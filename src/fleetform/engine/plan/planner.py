@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from fleetform.engine.plan import retention
+from fleetform.engine.plan import networks, retention
 from fleetform.engine.plan.diff import changes_towards
 from fleetform.engine.plan.graph import add_steps
 from fleetform.engine.plan.notes import notes
@@ -30,14 +30,14 @@ def make_plan(
 
     `hold_both` says that there is quota for a new disk beside the old. Nodes in `sick` roll first.
     """
-    desired = {resource.address: resource for resource in resources}
+    desired = networks.after_networks({resource.address: resource for resource in resources})
     nodes = {} if intent.destroy else snapshot.nodes
     towards = changes_towards(snapshot, desired, intent)
     changes = list(with_successions(towards, snapshot, intent, hold_both))
     taken_up = {change.successor.address for change in changes if change.successor}
     retained = []
     for address, found in snapshot.live.items():
-        if address in desired or address in taken_up:
+        if address in desired or address in taken_up or networks.is_spared(found):
             continue
         if not retention.is_retained(found, nodes, intent):
             changes.append(retention.deletion(found, intent))

@@ -11,6 +11,8 @@ from fleetform.model.plan import Action, Change, Intent
 from fleetform.model.resource import Disk, Machine, Observed, PublicAddress, Resource, State
 from fleetform.spec.node import Node
 
+DUPLICATE = "a duplicate"
+
 
 def is_kept(found: Observed[Resource]) -> bool:
     """Whether this is data that outlives its node."""
@@ -62,4 +64,4 @@ def duplicate(found: Observed[Resource]) -> Change:
     # A spare was never attached, or it would be the one that stays.
     spare = not (isinstance(found.resource, Machine) or found.attached)
     found = replace(found, unused=found.unused or spare)
-    return Change(action=Action.DELETE, address=found.address, found=found, reason="a duplicate")
+    return Change(action=Action.DELETE, address=found.address, found=found, reason=DUPLICATE)

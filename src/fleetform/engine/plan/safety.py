@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from fleetform.engine.plan import protection
+from fleetform.engine.plan import networks, protection
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.retention import is_kept
 from fleetform.model.address import Lookup, natural
@@ -21,7 +21,7 @@ from fleetform.spec.node import Node
 
 
 def check(plan: Plan, cloud_problems: Callable[[Change], Iterable[Problem]]) -> None:
-    problems: list[Problem] = []
+    problems = list(networks.problems(plan))
     for change in plan.changes:
         node = plan.snapshot.nodes.get(change.address.node)
         problems += cloud_problems(change)

@@ -19,7 +19,7 @@ OPERATOR = dict.fromkeys(("project_id", "tenant_id"), "5a4db0c5a4db0c5a4db0c5a4d
 QUOTAS = {
     **dict.fromkeys(("instances", "cores", "ram", "server_groups", "server_group_members"), 403),
     **dict.fromkeys(("volumes", "gigabytes", "snapshots", "backups"), 413),
-    **dict.fromkeys(("network", "subnet", "port", "floatingip"), 409),
+    **dict.fromkeys(("network", "subnet", "router", "port", "floatingip"), 409),
     **dict.fromkeys(("security_group", "security_group_rule"), 409),
     **dict.fromkeys(("loadbalancer", "listener", "pool", "member", "healthmonitor"), 403),
 }

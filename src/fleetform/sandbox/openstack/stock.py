@@ -12,6 +12,8 @@ from fleetform.sandbox.openstack.stock_networks import NetworkStock
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.settings.balancer import LoadBalancer
 from fleetform.spec.settings.common import NodeSettings
+from fleetform.spec.settings.network import Network
+from fleetform.topology.references import resorted
 
 _BY_NAME: dict[str, Callable[[Cloud, str], object]] = {
     "flavor": seed.flavor,
@@ -28,11 +30,13 @@ _BY_NAME: dict[str, Callable[[Cloud, str], object]] = {
 
 
 def stock(cloud: Cloud, fleet: Fleet) -> None:
-    users: list[NodeSettings | LoadBalancer] = [node.settings for node in fleet.nodes().values()]
-    users += fleet.load_balancers.values()
+    users: list[NodeSettings | LoadBalancer | Network] = [
+        node.settings for node in fleet.nodes().values()
+    ]
+    users += (*fleet.load_balancers.values(), *fleet.networks.values())
     # Counted, because a subnet must have room for all the nodes that name it.
     named = Counter(Reference("zone", z) for group in fleet.groups.values() for z in group.zones)
-    named.update(each for user in users for each in user.references() if each.name)
+    named.update(resorted(fleet, each) for user in users for each in user.references() if each.name)
     networks = NetworkStock(cloud)
     for reference, count in named.items():
         if add := _BY_NAME.get(reference.sort):

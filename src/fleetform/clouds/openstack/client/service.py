@@ -88,10 +88,16 @@ class Service:
         return await self.calls.read(partial(self._send, "POST", path, 0, json=body))
 
     async def put(
-        self, path: str, body: Json | None = None, *, version: int = 0, **options: bool
+        self,
+        path: str,
+        body: Json | None = None,
+        *,
+        version: int = 0,
+        repeatable: bool = True,
+        **options: bool,
     ) -> Json:
         send = partial(self._send, "PUT", path, version, json=body)
-        return await self.calls.write(send, repeatable=True, **options)
+        return await self.calls.write(send, repeatable=repeatable, **options)
 
     async def delete(self, path: str, *, version: int = 0, **options: bool) -> None:
         """Delete. What is gone already counts as done."""

@@ -8,8 +8,10 @@ from fleetform.clouds.openstack.kinds.health_check import HealthChecks
 from fleetform.clouds.openstack.kinds.listener import Listeners
 from fleetform.clouds.openstack.kinds.load_balancer import LoadBalancers
 from fleetform.clouds.openstack.kinds.member import Members
+from fleetform.clouds.openstack.kinds.network import Networks, Subnets
 from fleetform.clouds.openstack.kinds.pool import Pools
 from fleetform.clouds.openstack.kinds.port.kind import Ports
+from fleetform.clouds.openstack.kinds.router import Routers
 from fleetform.clouds.openstack.kinds.security_group import SecurityGroups
 from fleetform.clouds.openstack.kinds.server.kind import Servers
 from fleetform.clouds.openstack.kinds.server_group import ServerGroups
@@ -17,6 +19,9 @@ from fleetform.clouds.openstack.kinds.volume.kind import BootVolumes, Volumes
 
 # Each may refer to those before it.
 KINDS: tuple[type[OpenStackKind[Any]], ...] = (
+    Networks,
+    Subnets,
+    Routers,
     SecurityGroups,
     ServerGroups,
     Ports,

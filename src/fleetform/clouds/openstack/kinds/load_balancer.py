@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from fleetform.clouds.networks import own_or
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
@@ -84,8 +85,8 @@ def _arguments(export: Export[Catalog], balancer: Balancer) -> Body:
     wanted = export.view.fleet.load_balancers[balancer.address.key]
     place = [wanted.network, wanted.subnet]
     return kept_name(export, balancer) | {
-        "vip_network_id": None if wanted.subnet else network_id(*place),
-        "vip_subnet_id": wanted.subnet and subnet_id(wanted.network, wanted.subnet),
+        "vip_network_id": None if wanted.subnet else network_id(export, *place),
+        "vip_subnet_id": wanted.subnet and subnet_id(export, wanted.network, wanted.subnet),
         "vip_address": export.pin(balancer.address, "ip", lambda f: f.raw["vip_address"], place),
     }
 
@@ -105,7 +106,7 @@ class LoadBalancers(OpenStackKind[Balancer]):
         balancer = Balancer(
             address=mark.address,
             name=raw["name"],
-            network=catalog.networks.by_id(raw["vip_network_id"]),
+            network=own_or(view.listing, catalog.networks.by_id(raw["vip_network_id"])),
             subnet=catalog.subnets.by_id(raw["vip_subnet_id"]),
             provider=raw.get("provider"),
             borrowed_ips=lent_to(view, port),
@@ -133,7 +134,7 @@ class LoadBalancers(OpenStackKind[Balancer]):
         body = {
             "name": desired.name,
             "description": marks.to_text(mark),
-            "vip_network_id": desired.network.id,
+            "vip_network_id": self.run.id_of(desired.network),
             "vip_subnet_id": desired.subnet and desired.subnet.id,
             "provider": desired.provider,
             "listeners": self._listeners(desired),
@@ -141,7 +142,7 @@ class LoadBalancers(OpenStackKind[Balancer]):
         # A balancer that is made again where it was keeps its address.
         old = self._freed.get(desired.address, {})
         same_subnet = body["vip_subnet_id"] in (None, old.get("vip_subnet_id"))
-        if old.get("vip_network_id") == desired.network.id and same_subnet:
+        if old.get("vip_network_id") == body["vip_network_id"] and same_subnet:
             body |= {key: old[key] for key in ("vip_subnet_id", "vip_address")}
         try:
             return await self._post(body)

@@ -143,7 +143,7 @@ def _arguments(export: Export[Catalog], member: Member) -> Body:
     held = export.pins.get(f"{port} ips")
     return {
         "address": first_ip(export, port),
-        "subnet_id": held[1][0][0] if held else subnet_id(nic.network, subnet, ip),
+        "subnet_id": held[1][0][0] if held else subnet_id(export, nic.network, subnet, ip),
     }
 
 

@@ -1,5 +1,12 @@
 """Neutron. Importing a module adds its routes."""
 
-from fleetform.sandbox.openstack.neutron import floating_ips, info, networks, ports, security
+from fleetform.sandbox.openstack.neutron import (
+    floating_ips,
+    info,
+    networks,
+    ports,
+    routers,
+    security,
+)
 
-__all__ = ["floating_ips", "info", "networks", "ports", "security"]
+__all__ = ["floating_ips", "info", "networks", "ports", "routers", "security"]

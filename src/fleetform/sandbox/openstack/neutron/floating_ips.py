@@ -4,12 +4,12 @@ from typing import ClassVar
 
 from fleetform.sandbox import Doc, HttpError
 from fleetform.sandbox.openstack.cloud import Cloud, event, indexed, public
-from fleetform.sandbox.openstack.neutron.networks import address_key, allocate
+from fleetform.sandbox.openstack.neutron.networks import OPERATORS_ROUTER, address_key, allocate
 from fleetform.sandbox.openstack.neutron.ports import DNS_NAME, DNS_ZONE
 from fleetform.sandbox.openstack.neutron.resource import Resource, forbidden
+from fleetform.sandbox.openstack.neutron.routers import router_between
 from fleetform.sandbox.openstack.rules import ADDRESS, UUID, Rules, optional
 
-ROUTER_ID = "5a4db0c5-0000-4000-8000-000000000002"
 PORT_DETAILS = (
     "name",
     "network_id",
@@ -81,12 +81,13 @@ class FloatingIps(Resource):
                 f"Port {port['id']} has {len(choices)} fixed IPv4 addresses that fit, not one."
             )
             raise HttpError(400, message, "BadRequest")
-        if not cloud.need("network", port["network_id"])["_routed"]:
+        router = router_between(cloud, port["network_id"], doc["floating_network_id"])
+        if not (router or cloud.need("network", port["network_id"])["_routed"]):
             message = (
                 f"External network {doc['floating_network_id']} is not reachable from the port."
             )
             raise HttpError(404, message, "ExternalGatewayForFloatingIPNotFound")
-        doc.update(fixed_ip_address=choices[0], router_id=ROUTER_ID)
+        doc.update(fixed_ip_address=choices[0], router_id=router or OPERATORS_ROUTER)
         for other in cloud.store.find(self.kind, f"port_id={port['id']}"):
             same = all(
                 other[key] == doc[key] for key in ("fixed_ip_address", "floating_network_id")

@@ -8,7 +8,15 @@ from fleetform.sandbox.openstack.service import NEUTRON
 
 route = NEUTRON.router.route
 indexed("qos_policy", "id", "name")
-QUOTAS = ("network", "subnet", "port", "floatingip", "security_group", "security_group_rule")
+QUOTAS = (
+    "network",
+    "subnet",
+    "router",
+    "port",
+    "floatingip",
+    "security_group",
+    "security_group_rule",
+)
 EXTENSIONS = (
     *("allowed-address-pairs", "binding", "dns-domain-ports", "dns-integration", "external-net"),
     *("empty-string-filtering", "extra_dhcp_opt", "filter-validation", "fip-port-details"),

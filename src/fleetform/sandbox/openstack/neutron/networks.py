@@ -1,7 +1,7 @@
 """Networks and subnets, and the addresses in them.
 
-There are no routers. A stocked network counts as routed to every external network. One made through
-the API does not, so its ports cannot take a floating IP.
+A stocked network is on the operator's router, which leads to every external network. One made
+through the API needs a router before its ports can take a floating IP.
 """
 
 from ipaddress import ip_address, ip_network
@@ -24,6 +24,9 @@ from fleetform.sandbox.openstack.rules import (
     shape,
     whole,
 )
+
+INTERFACE = "network:router_interface"
+OPERATORS_ROUTER = "5a4db0c5-0000-4000-8000-000000000002"
 
 indexed("network", "id", "name")
 indexed("subnet", "id", "name", "network_id")

@@ -8,6 +8,8 @@ from typing import ClassVar
 from fleetform.sandbox import Doc, HttpError
 from fleetform.sandbox.openstack.cloud import Call, Cloud, indexed, public
 from fleetform.sandbox.openstack.neutron.networks import (
+    INTERFACE,
+    OPERATORS_ROUTER,
     address_key,
     allocate,
     check_owner,
@@ -137,6 +139,8 @@ class Ports(Resource):
             )
 
     def release(self, cloud: Cloud, doc: Doc) -> None:
+        if doc["device_owner"] == INTERFACE:
+            raise HttpError(409, f"Port {doc['id']} belongs to a router.", "ServicePortInUse")
         for floating in cloud.store.find("floatingip", f"port_id={doc['id']}"):
             floating.update(port_id=None, fixed_ip_address=None, router_id=None, status="DOWN")
             cloud.save("floatingip", floating)
@@ -159,7 +163,10 @@ class Ports(Resource):
             wanted.setdefault(name, []).append(value)
         addresses = wanted.get("ip_address", [])
         key = f"ip_address={addresses[0]}" if len(addresses) == 1 else None
-        return (
+        by_owner = list(filters) == ["device_owner"] and INTERFACE in filters["device_owner"]
+        if by_owner and not call.request.arg("marker"):
+            yield from _operators_interfaces(cloud)
+        yield from (
             port
             for port in select(cloud, call.request, self.kind, filters, bad_marker=404, key=key)
             if all(any(ip.get(n) in wanted[n] for ip in port["fixed_ips"]) for n in wanted)
@@ -173,6 +180,14 @@ def _check_guest(body: Doc, old: Doc | None) -> None:
         kept.add("fixed_ips")
     if kept:
         raise forbidden(f"rule:{'update' if old else 'create'}_port:{min(kept)}")
+
+
+def _operators_interfaces(cloud: Cloud) -> Iterable[Doc]:
+    """The ports by which stocked networks are routed. Only a search for such ports shows them."""
+    for network in cloud.store.scan("network"):
+        if network["_routed"] and not network["router:external"]:
+            owner = {"device_id": OPERATORS_ROUTER, "device_owner": INTERFACE, "fixed_ips": []}
+            yield {**Ports.defaults, **owner, "id": network["id"], "network_id": network["id"]}
 
 
 def _mac(cloud: Cloud, network: Doc, wish: str | None) -> str:

@@ -30,14 +30,17 @@ def _port(export: Export[Catalog], port: Port) -> Body:
         return [[each.subnet.id, each.ip] for each in answers if each and each.subnet]
 
     pinned = export.pin(port.address, "ips", held, [nic.network, asked])
-    fixed = pinned or [[subnet_id(nic.network, *each), each[1]] for each in asked]
+    fixed = pinned or [[subnet_id(export, nic.network, *each), each[1]] for each in asked]
+    if port.network.own and not nic.no_fixed_ip:
+        # Naming the subnet is what makes Terraform create the port after it.
+        fixed = [[subnet_id(export, nic.network, None), ip] for _, ip in fixed or [(None, None)]]
     groups = [
         findable_id(export, "security_group", each)
         for each in sorted(port.security_groups, key=str)
     ]
     profile = nic.binding and nic.binding.profile
     return {
-        "network_id": network_id(nic.network, asked[0][0] if asked else None),
+        "network_id": network_id(export, nic.network, asked[0][0] if asked else None),
         "mac_address": port.mac,
         "dns_name": nic.dns_name and nic.dns_name.lower(),
         "admin_state_up": not port.disabled,

@@ -7,6 +7,7 @@ from typing import Any
 
 from fleetform.clouds import passthrough
 from fleetform.clouds.batch import Batcher
+from fleetform.clouds.networks import own_or
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
@@ -43,7 +44,9 @@ class Ports(OpenStackKind[Port]):
     @classmethod
     def foreign_claims(cls, raw: Json, view: View[Catalog]) -> Iterable[str]:
         ips = [each["ip_address"] for each in raw["fixed_ips"]]
-        return address_claims(Lookup(raw["network_id"]), ips, raw["mac_address"])
+        return address_claims(
+            own_or(view.listing, Lookup(raw["network_id"])), ips, raw["mac_address"]
+        )
 
     @classmethod
     def check(cls, change: Change, view: Snapshot[Catalog]) -> Iterator[Problem]:
@@ -60,7 +63,7 @@ class Ports(OpenStackKind[Port]):
     async def create(self, desired: Port, mark: Mark) -> Observed[Port]:
         body = self._body(desired, {k: value for k, value in vars(desired).items() if value}, None)
         body |= {
-            "network_id": desired.network.id,
+            "network_id": self.run.id_of(desired.network),
             "description": marks.to_text(mark, desired.description),
             "binding:vnic_type": desired.vnic_type,
             **passthrough.to_request(desired),
@@ -133,6 +136,8 @@ class Ports(OpenStackKind[Port]):
         """Neutron keeps an address while a floating IP leads to it, so those step aside."""
         floating = self._floating
         first = next(iter(self.run.catalog.subnets_of[desired.network.id].raw), "")
+        if own := desired.network.own:
+            first = self.run.id_of(own._replace(kind="subnet"))
         wanted = [each or {"subnet_id": first} for each in ips.request(held_ips(found.raw))]
         kept = {each.get("ip_address") for each in wanted}
         has_floating = "floating_ip" not in self.run.catalog.absent

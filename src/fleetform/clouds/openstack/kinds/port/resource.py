@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from fleetform.clouds import passthrough
+from fleetform.clouds.networks import own_or
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.kinds.addressing import FixedIp, FixedIps, held_ips, resolve_nic
@@ -199,7 +200,7 @@ def parse_port(view: View[Catalog], raw: Json, mark: Mark) -> Observed[Port]:
     port = Port(
         address=mark.address,
         name=raw["name"],
-        network=catalog.networks.by_id(raw["network_id"]),
+        network=own_or(view.listing, catalog.networks.by_id(raw["network_id"])),
         ips=held_ips(raw),
         security_groups=frozenset(group_ref(view, id_) for id_ in raw.get("security_groups") or ()),
         port_security=None if security is None else "on" if security else "off",

@@ -1,0 +1,42 @@
+"""Finds in a Terraform state the networks that the file declares, with subnets and routers."""
+
+from collections.abc import Iterator
+
+from fleetform.clouds.openstack.catalog import Catalog
+from fleetform.clouds.openstack.kinds.network import Networks, Subnets
+from fleetform.clouds.openstack.kinds.router import Routers
+from fleetform.clouds.terraform import Candidate, TerraformState
+from fleetform.engine.snapshot import View
+from fleetform.model.address import Address
+
+
+def discover_networks(
+    view: View[Catalog], state: TerraformState
+) -> Iterator[tuple[Address, Candidate]]:
+    """A network is known by its name, NAME or FLEET-NAME, and by the range of its one subnet."""
+    networks, subnets, routers = (
+        [raw for id_, raw in view.listing.docs(kind.name).items() if id_ in state.of(type_)]
+        for kind in (Networks, Subnets, Routers)
+        for type_ in [kind.terraform.type]
+    )
+    for key, wanted in view.fleet.networks.items():
+        pairs = [
+            (network, subnet)
+            for network in networks
+            if network["name"] in (key, f"{view.fleet.name}-{key}")
+            for subnet in subnets
+            if network["subnets"] == [subnet["id"]] and subnet["cidr"] == wanted.cidr
+        ]
+        if len(pairs) != 1:
+            continue
+        ((network, subnet),) = pairs
+        # A router that serves other networks too stays where it is.
+        serving = [
+            raw
+            for raw in routers
+            if [p["network_id"] for p in raw["interfaces"]] == [network["id"]]
+        ]
+        for kind, raws in (Networks, [network]), (Subnets, [subnet]), (Routers, serving[:1]):
+            for raw in raws:
+                part = Candidate(kind.name, key, raw["id"], kind.mark_of(raw))
+                yield Address("", kind.name, key), part

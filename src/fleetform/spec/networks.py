@@ -1,0 +1,25 @@
+"""Checks what nodes and balancers ask of the fleet's own networks."""
+
+from collections.abc import Mapping
+
+from fleetform.spec.fleet import Fleet
+from fleetform.spec.node import Node
+from fleetform.spec.report import Report
+
+
+def check_networks(fleet: Fleet, nodes: Mapping[str, Node], report: Report) -> None:
+    if not fleet.networks:
+        return
+    places = {
+        node.locate("nics", index, "subnet"): nic.network
+        for node in nodes.values()
+        for index, nic in enumerate(node.settings.nics)
+        if nic.subnet or any(each.subnet for each in getattr(nic, "fixed_ips", ()))
+    }
+    for name, balancer in fleet.load_balancers.items():
+        if balancer.subnet:
+            places[fleet.locate("load_balancers", name, "subnet")] = balancer.network
+    for at, network in places.items():
+        if network in fleet.networks:
+            cause = "The fleet makes that network's subnets, and chooses among them."
+            report.add(f"Network {network} takes no subnet", cause, "Remove subnet.", at)

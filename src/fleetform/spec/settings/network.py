@@ -1,0 +1,77 @@
+"""The settings of a network that the fleet owns."""
+
+from collections.abc import Iterator
+from ipaddress import ip_network
+from itertools import combinations
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from fleetform.model.problems import Problem
+from fleetform.model.reference import Reference
+from fleetform.spec.settings.base import Cidr, IpAddress, Many, Model, OrFalse, Word, switch
+
+
+class Network(Model):
+    """A network that the fleet makes and deletes."""
+
+    # The prefix lengths that the cloud takes.
+    prefixes: ClassVar[range] = range(8, 30)
+
+    cidr: Cidr
+    """Its IPv4 range, such as 10.20.0.0/24."""
+
+    def references(self) -> Iterator[Reference]:
+        return iter(())
+
+    def problems(self) -> Iterator[Problem]:
+        return self._range_problems(self.cidr, "cidr")
+
+    def _range_problems(self, cidr: str, *path: str) -> Iterator[Problem]:
+        block, lengths = ip_network(cidr), self.prefixes
+        if block.version != 4 or block.prefixlen not in lengths:
+            cause = f"It must be an IPv4 range from /{lengths[0]} to /{lengths[-1]}."
+            yield Problem(f"Unusable range {cidr}", cause, "Write it like 10.20.0.0/24.", path=path)
+
+
+class RoutedNetwork(Network):
+    """A network with one subnet, which the fleet makes and deletes."""
+
+    gateway: Annotated[Word | None, OrFalse] = None
+    """The external network that its router leads to. Without it there is no way out."""
+    dns: Many[IpAddress] = ()
+    """The name servers that DHCP hands out. By default the cloud decides."""
+
+    def references(self) -> Iterator[Reference]:
+        yield Reference("external_network", self.gateway or "")
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        if switch(self.gateway):
+            cause, fix = "A router leads to one external network.", "Write gateway: NETWORK."
+            yield Problem("gateway needs a network", cause, fix, path=("gateway",))
+        if len(set(self.dns)) < len(self.dns):
+            yield Problem("A name server is listed twice", fix="Remove one.", path=("dns",))
+
+
+class DividedNetwork(Network):
+    """A network with a subnet in each zone or region, which the fleet makes and deletes."""
+
+    gateway: bool = False
+    """Give it a way out: an internet gateway on AWS, Cloud NAT on Google Cloud."""
+    subnets: dict[str, Cidr] = Field(default_factory=dict)
+    """Ranges by zone (AWS) or region (Google Cloud). By default each gets a quarter of `cidr`."""
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        whole = ip_network(self.cidr)
+        blocks = {place: ip_network(cidr) for place, cidr in self.subnets.items()}
+        for place, block in blocks.items():
+            yield from self._range_problems(str(block), "subnets", place)
+            if block[0] not in whole or block[-1] not in whole:
+                fix, path = "Choose a part of that range.", ("subnets", place)
+                yield Problem(f"{block} is outside its network", f"It is {whole}.", fix, path=path)
+        for one, other in combinations(blocks, 2):
+            if blocks[one].overlaps(blocks[other]):
+                cause = f"{one} has {blocks[one]}, and {other} has {blocks[other]}."
+                yield Problem("Subnets overlap", cause, "Change one.", path=("subnets", other))

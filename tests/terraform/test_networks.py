@@ -1,0 +1,35 @@
+"""The fleet's own networks on their way to Terraform and back."""
+
+import pytest
+
+from tests.terraform.support import planned
+
+pytestmark = pytest.mark.peers
+
+
+@pytest.mark.parametrize("cloud", ["openstack"])
+def test_terraform_imports_a_network_and_adopt_takes_it_back(desk_on, cloud):
+    desk = desk_on(cloud)
+    site, backend = desk.site, desk.backend
+    site.file["networks"] = {"cluster": {"cidr": "10.20.0.0/24", "gateway": backend.gateway}}
+    site.defaults["nics"] = [{"network": "cluster"}]
+    site.group("app", count=1, floating_ip=backend.floating_ip, allow=[{"port": 22, "from": "app"}])
+    site.converge()
+    servers, networks = site.servers(), backend.own_networks(site.name)
+
+    desk.export()
+    tofu = desk.tofu()
+    tofu.init()
+    imports, others = planned(tofu)
+    assert others == ""
+    assert len([each for each in imports if ".cluster" in each]) >= 4
+    tofu.run("apply", "tofu.plan")
+    desk.run("release", "--yes")
+    desk.export("--offline")
+    assert planned(tofu) == (set(), "")
+
+    desk.run("adopt", "out/terraform.tfstate", "--yes")
+    assert site.changes() == {}
+    assert (site.servers(), backend.own_networks(site.name)) == (servers, networks)
+    site.destroy()
+    assert not backend.own_networks(site.name)
