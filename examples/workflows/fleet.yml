@@ -56,7 +56,7 @@ jobs:
       - uses: actions/setup-python@v5
         with: {python-version: "3.12"}
       - run: pip install "$FLEETFORM"
-      # A merge alone never destroys a server: that takes a run by hand, with the box ticked.
+      # A merge alone never interrupts anything: that takes a run by hand, with the box ticked.
       - if: ${{ !inputs.allow_destroy }}
         run: fleetform apply --yes --lock-timeout 10m --max-effect none
       - if: ${{ inputs.allow_destroy }}

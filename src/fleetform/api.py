@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from fleetform.clouds import PROVIDERS
-from fleetform.engine import planning, saved, session
+from fleetform.engine import healing, planning, saved, session
 from fleetform.engine.apply import lease
 from fleetform.engine.calls import Calls, CloudError, Timing
+from fleetform.engine.console import console_log
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import outputs
@@ -73,6 +74,15 @@ class Connection:
         )
         safety.check_intent(intent)
         return self.perform(planning.plan, intent)
+
+    def plan_reboot(self, targets: Collection[str] = (), *, skip_gates: bool = False) -> Plan:
+        """Return a plan that reboots these nodes and groups, and any that an earlier one left."""
+        intent = Intent(command="reboot", reboot=_names(targets), skip_gates=skip_gates)
+        return self.perform(planning.plan, intent)
+
+    def plan_heal(self) -> Plan:
+        """Run the `healthy` checks, and return a plan that repairs what is not serving."""
+        return self.perform(healing.plan)
 
     def document(self, plan: Plan) -> dict[str, Any]:
         """Return the plan as JSON data without secrets, as `plan --json` prints it."""
@@ -147,7 +157,7 @@ class Connection:
             plan, allow_destroy=allow_destroy, ignore_quota=ignore_quota, max_effect=max_effect
         )
         # A dead run's lease is an orphan too, so it is worth a run with nothing else to do.
-        if plan.changes or plan.snapshot.recorded(LEASE):
+        if plan.changes or (plan.snapshot.recorded(LEASE) and plan.intent.command == "apply"):
             self.perform(work)
         return outcome
 
@@ -155,9 +165,13 @@ class Connection:
         """Return what is there now, as `output --json` prints it."""
         return outputs(self._driver, self.perform(observe), show_secrets)
 
-    def status(self) -> dict[str, Any]:
+    def logs(self, node: str) -> str:
+        """Return a node's console log."""
+        return self.perform(console_log, node)
+
+    def status(self, *, health: bool = False) -> dict[str, Any]:
         """Return each node's state and drift, as `status --json` prints it."""
-        return self.perform(status)
+        return self.perform(status, health)
 
     def render(self, node: str, *, show_secrets: bool = False) -> dict[str, Any]:
         """Return a node's user data as it would be sent now, as `render --json` prints it."""

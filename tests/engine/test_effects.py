@@ -109,12 +109,21 @@ def test_a_group_rolls_only_once_those_that_it_follows_are_done():
         ({"follows": "db"}, "wait for each other.*db follows db"),
         ({"batch": "0%"}, "Invalid batch"),
         ({"batch": 0}, "Invalid batch"),
+        ({"ready": {"http": "http://{balancer_none}/"}}, "unknown {balancer_none}"),
         ({"check_new": True}, "check_new has no check"),
     ],
 )
 def test_a_rollout_that_cannot_work_is_refused(rollout, message):
     with pytest.raises(FleetError, match=f"(?s){message}"):
         group(rollout=rollout)
+
+
+@pytest.mark.parametrize(
+    "unique", [DATA, {"count": 1, "nics": [{"network": "n", "ip": "10.0.0.5"}]}]
+)
+def test_surge_is_refused_for_nodes_that_another_cannot_stand_in_for(unique):
+    with pytest.raises(FleetError, match="surge needs nodes that are all alike"):
+        group(rollout={"surge": 1}, **unique)
 
 
 @pytest.mark.parametrize("edit", [{"volumes": {}}, {"volumes": {"dtaa": {"size": 5}}}])

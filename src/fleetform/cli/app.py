@@ -1,17 +1,21 @@
 """The list of commands, and the one place where errors become an exit status."""
 
 import logging
+from collections import defaultdict
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from fleetform.cli import (
+    access,
     changes,
     common,
     convert,
     files,
     guests,
+    operations,
     sandbox,
     terminal,
     terraform,
@@ -20,10 +24,31 @@ from fleetform.cli import (
 )
 from fleetform.model.problems import FleetError, Problem
 
-FAMILIES = (files, changes, views, user_data, convert, terraform)
+# The commands by purpose, as `--help` lists them.
+SECTIONS = {
+    "Write the fleet file": (files,),
+    "Change the fleet": (changes,),
+    "Operate it": (operations,),
+    "Look at it": (views, access, user_data),
+    "Come from Terraform, or go back": (convert, terraform),
+}
 
 # What Typer returns after Ctrl-C.
 _INTERRUPTED = 130
+
+
+class _Sectioned(TyperGroup):
+    """Typer shows a command's `rich_help_panel` only with Rich, which is slow to import."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        sections = defaultdict(list)
+        width = max(map(len, self.commands))
+        for name, command in self.commands.items():
+            summary = command.get_short_help_str(formatter.width - width - 4)
+            sections[getattr(command, "rich_help_panel", "")].append((name.ljust(width), summary))
+        for section, rows in sections.items():
+            with formatter.section(section):
+                formatter.write_dl(rows)
 
 
 def _version(wanted: bool) -> None:
@@ -53,18 +78,19 @@ def _root(
 
 def build() -> typer.Typer:
     app = typer.Typer(
+        cls=_Sectioned,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(common.command(_root))
-    for family in FAMILIES:
-        for function in family.COMMANDS:
-            app.command()(common.command(function))
+    for section, modules in SECTIONS.items():
+        for function in (function for module in modules for function in module.COMMANDS):
+            app.command(rich_help_panel=section)(common.command(function))
     group = typer.Typer(help="Serve or reset the built-in local cloud, or give it real guests.")
     for function in (*sandbox.COMMANDS, guests.guests):
         group.command()(common.command(function))
-    app.add_typer(group, name="sandbox")
+    app.add_typer(group, name="sandbox", rich_help_panel="Try it with no cloud")
     return app
 
 

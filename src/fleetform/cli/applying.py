@@ -30,7 +30,7 @@ Limit = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Only the first N nodes of each roll.")
 ]
 CancelReplace = Annotated[
-    bool, typer.Option("--cancel-replace", help="Withdraw an unfinished --replace.")
+    bool, typer.Option("--cancel-replace", help="Withdraw an unfinished --replace or reboot.")
 ]
 SkipGates = Annotated[
     bool, typer.Option("--skip-gates", help="For emergencies: roll with no checks or hooks.")
@@ -52,6 +52,12 @@ Timeout = Annotated[
 ]
 
 
+class Unfinished(typer.Exit):
+    def __init__(self, interrupted: bool) -> None:
+        super().__init__(1)
+        self.interrupted = interrupted
+
+
 @dataclass
 class Applying:
     """Show a plan, get consent, carry it out and report."""
@@ -63,6 +69,7 @@ class Applying:
     as_json: bool
     is_saved: bool = False
     max_effect: str = "loses"
+    is_fixed: bool = False  # Even with --yes, it stops if the plan has changed.
 
     def carry_out(self, connection: "Connection", plan: "Plan") -> None:
         from fleetform.render.lines import line
@@ -100,7 +107,7 @@ class Applying:
                 ignore_quota=self.ignore_quota,
                 max_effect=self.max_effect,
                 lock_timeout=self.lock_timeout,
-                on_replan=on_replan if self.yes and not self.is_saved else None,
+                on_replan=on_replan if self.yes and not (self.is_saved or self.is_fixed) else None,
                 listener=listener,
             )
         for events in outcome.done, outcome.failed, outcome.skipped:
@@ -111,15 +118,16 @@ class Applying:
         if self.as_json:
             terminal.result_json(document | outcome_document(outcome))
         if not outcome.ok:
-            again = "destroy" if plan.intent.destroy else "apply"
-            for advice in what_next(outcome, again, bool(plan.intent.replace)):
+            again = "destroy" if plan.intent.destroy else plan.intent.command
+            for advice in what_next(outcome, again, again == "apply" and bool(plan.intent.replace)):
                 terminal.say(advice, stderr=True)
-            raise typer.Exit(1)
+            raise Unfinished(outcome.interrupted)
 
 
 def _ask(plan: "Plan", possible: bool) -> None:
     if not possible:
-        destroys = not plan.intent.destroy and any(change.destroys for change in plan.changes)
+        is_apply = plan.intent.command == "apply" and not plan.intent.destroy
+        destroys = is_apply and any(change.destroys for change in plan.changes)
         flags = "--yes --allow-destroy" if destroys else "--yes"
         cause, fix = "There is no terminal to ask on.", f"Add {flags}. Nothing was changed."
         raise FleetError(Problem("This plan needs your approval", cause, fix))

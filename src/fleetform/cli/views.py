@@ -6,6 +6,7 @@ import typer
 
 from fleetform.cli import local, terminal
 from fleetform.cli.common import AsJson, Options, connected
+from fleetform.cli.routes import JumpHost, Private, User, ssh_routes
 from fleetform.model.problems import FleetError, Problem
 from fleetform.render.words import spans
 
@@ -20,6 +21,9 @@ ShowSecrets = Annotated[
 def status(
     options: Options,
     as_json: AsJson = False,
+    health: Annotated[
+        bool, typer.Option("--health", help="Run each node's `healthy` check.")
+    ] = False,
     detailed_exitcode: Annotated[
         bool,
         typer.Option(
@@ -38,7 +42,7 @@ def status(
     from fleetform.render.status import status_lines
 
     with connected(options) as connection:
-        document = connection.status()
+        document = connection.status(health=health)
     if as_json:
         terminal.result_json(document)
     else:
@@ -74,15 +78,9 @@ def inventory(
     format: Annotated[
         Literal["ansible", "ssh-config", "hosts"], typer.Option(help="What will read it.")
     ] = "ansible",
-    user: Annotated[str | None, typer.Option(metavar="NAME", help="The SSH user.")] = None,
-    jump_host: Annotated[
-        str | None,
-        typer.Option(
-            metavar="HOST",
-            help="Reach private addresses through this node, or through [USER@]HOST[:PORT].",
-        ),
-    ] = None,
-    private: Annotated[bool, typer.Option("--private", help="Use private addresses.")] = False,
+    user: User = None,
+    jump_host: JumpHost = None,
+    private: Private = False,
     show_secrets: ShowSecrets = False,
 ) -> None:
     """List the nodes for Ansible, ssh or /etc/hosts.
@@ -101,18 +99,7 @@ def inventory(
         raise FleetError(Problem("A hosts file has no --user or --jump-host", cause, fix))
     with connected(options) as connection:
         fleet, outputs = connection.fleet, connection.outputs(show_secrets=show_secrets)
-    doors = [
-        f"{name}/{key}"
-        for name, balancer in fleet.load_balancers.items()
-        for key, entry in balancer.per_node.items()
-        if format != "hosts"
-        and entry.protocol == "tcp"
-        and (entry.target_port == 22 or key == "ssh")
-    ]
-    ways = formats.routes(outputs, doors, user=user, jump_host=jump_host, private=private)
-    if (door := (jump_host or "").rpartition("@")[2]) in fleet.members and door not in ways:
-        cause, fix = "It has no server, or no address.", "Apply first, or choose another."
-        raise FleetError(Problem(f"Cannot jump through {door}", cause, fix))
+    ways = ssh_routes(fleet, outputs, user, jump_host, private, by_port=format != "hosts")
     write = {"ansible": formats.ansible, "ssh-config": formats.ssh_config, "hosts": formats.hosts}
     where = " in the sandbox: these addresses lead nowhere" * local.is_chosen(options.sandbox)
     if local.has_guests():

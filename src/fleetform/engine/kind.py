@@ -127,6 +127,10 @@ class Kind(ABC, Generic[R, ClientT, CatalogT]):
         """Take a disk or a public address off whatever has it, and keep it. Safe to repeat."""
         raise NotImplementedError(f"{self.name} cannot be detached")
 
+    async def restart(self, found: Observed[R]) -> None:
+        """Reboot a server cleanly, or start it if it is not running, and return once it runs."""
+        raise NotImplementedError(f"{self.name} cannot be restarted")
+
     async def wait_healthy(self, found: Observed[R], seconds: float) -> None:
         """Return once a pool that checks this member's health has it in service."""
         return

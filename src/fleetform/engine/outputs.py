@@ -7,6 +7,7 @@ from typing import Any
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
+from fleetform.model.resource import Observed
 from fleetform.spec.peers import peer_values
 
 
@@ -25,6 +26,7 @@ def outputs(driver: AnyDriver, view: View[Any], show_secrets: bool = False) -> d
                 "group": node.group,
                 "zone": server.resource.zone,
                 "instance_id": server.id,
+                **build_of(view, server),
                 "private_ips": driver.private_ips(view, node),
                 **driver.node_outputs(view, node),
                 **dict.fromkeys(() if show_secrets else driver.secret_outputs),
@@ -38,6 +40,13 @@ def outputs(driver: AnyDriver, view: View[Any], show_secrets: bool = False) -> d
         "nodes": nodes,
         "load_balancers": {name: values for name, values in balancers.items() if values},
     }
+
+
+def build_of(view: View[Any], server: Observed[Any]) -> dict[str, str | None]:
+    """Return a server's flavor, and the image that it or its boot volume was made from."""
+    boot = view.live.get(Address(server.address.node, "boot_volume"))
+    image = server.resource.image or (boot and boot.resource.image)
+    return {"flavor": str(server.resource.flavor), "image": str(image) if image else None}
 
 
 def _redacted(value: Any, redact: Callable[[str], str]) -> Any:

@@ -25,6 +25,12 @@ SECRETS = "secrets"
 USER_DATA_PARTS = "user_data_parts"
 # The note that lists the settings which `adopt` could not copy into the file.
 UNCOPIED = "uncopied"
+# The note by which `reboot` outlives the run that asked for it.
+REBOOT = "reboot"
+# The note that says how often `heal` has lately tried to repair a node, and when it last did.
+HEALED = "healed"
+# These notes come from no field, and stay through an update.
+_CARRIED = (UNCOPIED, REBOOT, HEALED)
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ class Owner:
 
     def mark(self, desired: Resource, found: Observed[Resource] | None = None) -> Mark:
         """Return the mark that a resource bears once it is as desired."""
-        notes = {UNCOPIED: found.mark.notes.get(UNCOPIED, "") if found else ""}
+        notes = {name: found.mark.notes.get(name, "") for name in _CARRIED} if found else {}
         for name, rule in rules(type(desired)).items():
             if not (rule.remembered or rule.shared):
                 continue

@@ -15,7 +15,9 @@ from fleetform.engine.plan.ownership import check_overlap
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.planner import make_plan
 from fleetform.engine.plan.succession import staging_address
+from fleetform.engine.plan.surge import surge_nodes, with_surge
 from fleetform.engine.snapshot import Snapshot
+from fleetform.model.address import is_surge
 from fleetform.model.plan import LEASE, Action, Change, Intent, Quota
 from fleetform.model.problems import FleetError, Problem, suggest
 from fleetform.model.resource import Machine
@@ -36,13 +38,19 @@ async def plan(
     intent = replace(
         intent,
         replace=nodes_of(seen, intent.replace, "replace"),
-        targets=nodes_of(seen, intent.targets, "target", leaving=True),
+        reboot=nodes_of(seen, intent.reboot, "reboot"),
+        targets=nodes_of(seen, _chosen(intent, seen), "target", leaving=True),
     )
     if intent.targets and (outside := sorted(intent.replace - intent.targets)):
         cause = f"{outside[0]} is not among the targets."
         raise FleetError(Problem("--replace reaches beyond --target", cause, "Add it to them."))
     desired = [] if intent.destroy else guest.build(type(driver), seen)
-    made = guest.review(make_plan(seen, desired, intent, sick=sick))
+    made = make_plan(seen, desired, intent, sick=sick)
+    if surged := with_surge(made):
+        seen, desired = surged, guest.build(type(driver), surged)
+        intent = replace(intent, targets=intent.targets and intent.targets | surge_nodes(seen))
+        made = make_plan(seen, desired, intent, sick=sick)
+    made = guest.review(made)
     safety.check(made, partial(cloud_problems, driver, seen))
     _check_user_data(driver, made)
     made = await _with_quotas(driver, made)
@@ -53,6 +61,12 @@ async def plan(
             safety.check(thrifty, partial(cloud_problems, driver, seen))
             return thrifty
     return made
+
+
+def _chosen(intent: Intent, seen: Snapshot[Any]) -> set[str]:
+    """An intent from an earlier plan may name temporary nodes that have yet to be made."""
+    built = {address.node for address in seen.live}
+    return {name for name in intent.targets if name in built or not is_surge(name)}
 
 
 def nodes_of(

@@ -2,11 +2,13 @@
 
 import json
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 from fleetform.engine.plan.document import FORMAT_VERSION, checksum, rollouts_checksum
 from fleetform.engine.plan.plan import Plan
+from fleetform.model.address import is_surge
 from fleetform.model.plan import Intent
 from fleetform.model.problems import FleetError, Location, Problem, some_of
 
@@ -25,12 +27,15 @@ class SavedPlan:
 
 def write(path: Path, plan: Plan, document: dict[str, Any]) -> None:
     intent = plan.intent
+    if intent.command != "apply":
+        cause = f"It is for `{intent.command}`, which acts on the fleet as it is at that moment."
+        raise FleetError(Problem("This plan cannot be saved", cause, "Apply it at once."))
     extra = {
         "delete_data": intent.delete_data,
         "replace": sorted(intent.replace),
         "cancel_replace": intent.cancel_replace,
         "skip_gates": intent.skip_gates,
-        "targets": sorted(intent.targets),
+        "targets": sorted(filterfalse(is_surge, intent.targets)),
         "limit": intent.limit,
         "checksum": checksum(plan),
         "rollouts_checksum": rollouts_checksum(plan),

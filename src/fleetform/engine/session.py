@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from fleetform.engine import healing
 from fleetform.engine.apply import lease
 from fleetform.engine.apply.executor import Executor
 from fleetform.engine.apply.rolling import Rolling
@@ -15,6 +16,7 @@ from fleetform.engine.observe import observe
 from fleetform.engine.plan import retention, safety
 from fleetform.engine.plan.graph import add_steps
 from fleetform.engine.plan.plan import Plan
+from fleetform.engine.plan.surge import surge_nodes
 from fleetform.engine.planning import cloud_problems, plan
 from fleetform.engine.run import Run
 from fleetform.model.events import Listener, Outcome
@@ -39,12 +41,23 @@ async def apply(
         current = await plan(driver, intent)
         approve(current)
         run = start_run(driver, current.snapshot, fence, current.changes)
-        if sick := await Rolling(driver, run, current, listener).sick():
+        if intent.command != "heal" and (
+            sick := await Rolling(driver, run, current, listener).sick()
+        ):
             listener(f"Not healthy, and so first in the roll: {some_of(sorted(sick), 8)}.")
             current = await plan(driver, intent, current.snapshot, sick)
         executor = Executor(driver, run, current, listener, outcome)
         await executor.taint()
         await executor.execute()
+        if intent.command == "heal":
+            await healing.note_attempts(driver, run, current, outcome)
+        if outcome.ok and (extra := surge_nodes(current.snapshot)):
+            # What the run made is not what it planned to delete, so that takes a plan of its own.
+            last = await plan(driver, Intent(targets=extra, skip_gates=intent.skip_gates))
+            again = start_run(driver, last.snapshot, fence, last.changes)
+            await Executor(driver, again, last, listener, outcome).execute()
+            for address in [address for address in run.live if address.node in extra]:
+                run.set_live(address, again.live.get(address))
         if fence.in_doubt:
             await asyncio.sleep(run.timing.settle)
             sweep = await _late_duplicates(driver, current, run, took_over)

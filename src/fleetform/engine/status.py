@@ -8,20 +8,24 @@ from fleetform.engine import planning
 from fleetform.engine.apply import lease
 from fleetform.engine.calls import Clock
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.healing import check_health
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import outputs as outputs_of
 from fleetform.engine.plan.document import FORMAT_VERSION
 from fleetform.engine.plan.notes import named
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.retention import is_kept
+from fleetform.engine.plan.rollout import is_up
 from fleetform.engine.snapshot import Snapshot
-from fleetform.model.address import Address, Lookup, natural
+from fleetform.model.address import Address, Lookup, is_surge, natural
 from fleetform.model.plan import LEASE, ROLL, Intent
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Machine, Observed, State
 
+_HEALTH_SECONDS = 10
 
-async def status(driver: AnyDriver) -> dict[str, Any]:
+
+async def status(driver: AnyDriver, with_health: bool = False) -> dict[str, Any]:
     """Where the plan is refused, `drift` is null and `problems` says why."""
     plan: Plan | None = None
     refusals: tuple[Problem, ...] = ()
@@ -43,13 +47,16 @@ async def status(driver: AnyDriver) -> dict[str, Any]:
             }
         )
     servers = {address.node for address in seen.live if address.kind == "server"}
+    up = [key for key in seen.nodes if with_health and is_up(seen.live.get(Address(key, "server")))]
+    verdicts = await check_health(driver, seen, up, _HEALTH_SECONDS)
+    health = {key: redact(why) or "healthy" for key, why in verdicts.items()}
     return {
         "format_version": FORMAT_VERSION,
         "fleet": seen.fleet.name,
         "target": asdict(seen.target),
         "nodes": {
             key: _node(seen, key, outputs["nodes"].get(key, {}))
-            | {"drift": drift[key] if plan else None}
+            | {"health": health.get(key), "drift": drift[key] if plan else None}
             for key in sorted(servers | seen.nodes.keys(), key=natural)
         },
         "load_balancers": {
@@ -74,6 +81,7 @@ async def status(driver: AnyDriver) -> dict[str, Any]:
         "rolling": sorted(
             {r.mark.address.node or r.mark.address.key for r in seen.recorded(ROLL)}, key=natural
         ),
+        "rolls": _rolls(plan) if plan else [],
         "lease": _lease(seen, driver.calls.timing.clock),
         "problems": [redact(str(problem)) for problem in refusals],
     }
@@ -94,6 +102,8 @@ def _node(seen: Snapshot[Any], key: str, outputs: dict[str, Any]) -> dict[str, A
         "fault": redact(server.fault) if server and server.fault else None,
         "zone": redact(known.zone) if known.zone else None,
         "instance_id": server and server.id,
+        "flavor": outputs.get("flavor"),
+        "image": outputs.get("image"),
         "networks": [redact(nic.network or nic.subnet or "") for nic in nics],
         "private_ips": outputs.get("private_ips", []),
         "floating_ips": outputs.get("floating_ips", []),
@@ -139,6 +149,16 @@ def _retained(seen: Snapshot[Any], plan: Plan | None, servers: set[str]) -> list
         }
         for address in sorted(kept, key=lambda address: natural(str(address)))
     ]
+
+
+def _rolls(plan: Plan) -> list[dict[str, Any]]:
+    """Return, for each group that has nodes to take down, how many of its nodes are left."""
+    rolls = []
+    for roll in plan.rolls:
+        if left := [node for batch in (*roll.batches, *roll.removals) for node in batch]:
+            nodes = [node for node in roll.rollouts if not is_surge(node)]
+            rolls.append({"group": roll.group or None, "nodes": len(nodes), "left": left})
+    return rolls
 
 
 def _additions(seen: Snapshot[Any], found: Observed[Any]) -> list[str]:

@@ -60,3 +60,12 @@ def natural(text: str) -> list[str | int]:
     """Return a sort key that puts app-2 before app-10."""
     parts = re.split(r"([0-9]+)", text)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def surge_key(group: str, number: int) -> str:
+    """Return the key of a roll's temporary node. No name in a file can hold a "+"."""
+    return f"{group}+{number}"
+
+
+def is_surge(node: str) -> bool:
+    return "+" in node

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
-from fleetform.model.address import Address
+from fleetform.model.address import Address, is_surge
 from fleetform.model.effects import INTERRUPTS, LOSES, NONE, Effect
 from fleetform.model.marks import Mark
 from fleetform.model.resource import (
@@ -52,6 +52,9 @@ class Intent:
     skip_gates: bool = False
     targets: frozenset[str] = frozenset()
     limit: int | None = None  # Only so many nodes of each roll.
+    reboot: frozenset[str] = frozenset()
+    # `reboot` only reboots, and `heal` only repairs its targets, whatever else the file wants.
+    command: Literal["apply", "reboot", "heal"] = "apply"
 
 
 class Action(StrEnum):
@@ -81,6 +84,8 @@ class Change:
     diffs: tuple[Diff, ...] = ()
     # An update with nothing desired retains its resource: it is detached, and given this mark.
     retains: Mark | None = None
+    # An update with nothing desired may also reboot a server, or start it if it is stopped.
+    restarts: bool = False
     # Of a replacement: the new resource is made before the node goes down.
     builds_first: bool = False
     # Of a replacement: the old resource is retained.
@@ -98,7 +103,8 @@ class Change:
 
     @property
     def detaches(self) -> bool:
-        return bool(self.retains and self.found and self.found.resource.references())
+        resource = self.found.resource if self.found and self.retains else None
+        return isinstance(resource, PublicAddress) and bool(resource.references())
 
     def effect_of(self, diff: Diff) -> Effect:
         effect = diff.rule.effect
@@ -111,13 +117,20 @@ class Change:
         found = self.found
         if found is None or found.state is State.GOING:
             return NONE
+        if self.restarts:
+            return (
+                INTERRUPTS
+                if isinstance(found.resource, Machine) and found.resource.running
+                else NONE
+            )
         if not self.removes:
             return (
                 INTERRUPTS if self.detaches else max(map(self.effect_of, self.diffs), default=NONE)
             )
         if found.unused:
             return NONE
-        return min(found.resource.removal_effect(), INTERRUPTS if self.keeps_old else LOSES)
+        is_mild = self.keeps_old or is_surge(self.address.node)
+        return min(found.resource.removal_effect(), INTERRUPTS if is_mild else LOSES)
 
     @property
     def loss(self) -> str:
@@ -133,6 +146,8 @@ class Change:
     def destroys(self) -> bool:
         """Whether a server or disk that has been in use goes, or data on it does."""
         if not (self.found and isinstance(self.found.resource, Machine | Disk)):
+            return False
+        if is_surge(self.address.node):  # The roll made it, and it holds nothing.
             return False
         return self.effect is LOSES or (self.deletes and self.effect is INTERRUPTS)
 

@@ -161,6 +161,7 @@ class Machine(Protectable):
     generation: int = replaces(0, remembered="text", setting="generation")
     # Whether it is meant to run, or runs. Only running nodes pass through the roll's gates.
     running: bool = True
+    in_rescue: bool = False  # Somebody is working on it.
     # Renders its user data, given a function that returns its peers' addresses.
     render_user_data: Callable[[Peers, Guest | None], str | None] = field(
         default=lambda peers, guest: None, compare=False, repr=False

@@ -48,6 +48,10 @@ def summary(plan: Doc) -> str:
     counts = [f"{number} to {action}" for action, number in plan["summary"].items() if number]
     if counts:
         return f"Plan: {', '.join(counts)}."
+    if idle := {"reboot": "Nothing to reboot.", "heal": "Nothing to repair."}.get(
+        plan.get("command", "")
+    ):
+        return idle
     return "No changes. " + (
         "There is nothing to destroy." if plan["destroy"] else "The cloud matches the file."
     )

@@ -21,13 +21,14 @@ _WORDS = {
     "create": ("creating", "created"),
     "update": ("updating", "updated"),
     "delete": ("deleting", "deleted"),
+    "restart": ("restarting", "restarted"),
     "swap": ("switching to the new one", "switched"),
     "after": ("running `after`", "ran `after`"),
     "pause": ("pausing before its batch", "paused"),
     "before": ("running `before`", "going down"),
     "ready": ("waiting until ready", "back in service"),
 }
-_WRITES = ("create", "update", "delete", "swap")
+_WRITES = ("create", "update", "delete", "swap", "restart")
 _STAGES = {
     "prepare": "rendering the user data",
     "healthy": "the check on the rest of the group",
@@ -100,6 +101,7 @@ def done_line(outcome: Outcome, seconds: float) -> Text:
     totals = {
         "created": len(made - gone - swapped),
         "updated": counts["update"],
+        "restarted": counts["restart"],
         "replaced": replaced,
         "deleted": counts["delete"] - len(gone & (made | swapped)),
     }
@@ -135,6 +137,10 @@ def trouble_lines(outcome: Outcome, width: int) -> Iterator[Text]:
 
 def what_next(outcome: Outcome, command: str, replacing: bool) -> Iterator[str]:
     """Say what an unfinished run has left down, and what will mend it."""
+    if command == "heal":
+        yield "A later pass tries again, and rebuilds a node that a restart did not help."
+        return
+    command += " with no target" * (command == "reboot")
     if outcome.down:
         yield f"Down now, or not yet back in service: {spans(outcome.down)}."
     verbs = {event.verb for event in outcome.failed}

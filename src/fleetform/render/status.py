@@ -14,8 +14,8 @@ from fleetform.render.words import STYLES, Doc, counted, place, spans
 _STATES = {"running": "green", "stopped": "dim", "failed": "bold red", "missing": "red"}
 # A cloud's own outputs are long, and meant for programs.
 _MAIN_OUTPUTS = (
-    *("name", "group", "zone", "instance_id", "private_ips", "floating_ips", "root_volume_id"),
-    *("lb_ports", "admin_pass", "address"),
+    *("name", "group", "zone", "instance_id", "flavor", "image", "private_ips", "floating_ips"),
+    *("root_volume_id", "lb_ports", "admin_pass", "address"),
 )
 
 
@@ -69,6 +69,21 @@ def _rows(key: str, node: Doc, status: Doc) -> Iterator[list[Piece]]:
 
 
 def _remarks(status: Doc) -> Iterator[tuple[str, str, str]]:
+    builds: dict[tuple[str, str], list[str]] = defaultdict(list)
+    verdicts: dict[str, list[str]] = defaultdict(list)
+    for key, node in status["nodes"].items():
+        if node.get("flavor"):
+            builds[node["flavor"], node["image"] or "no known image"].append(key)
+        if node.get("health"):
+            verdicts[node["health"]].append(key)
+    for (flavor, image), keys in builds.items():
+        yield spans(keys, 6), f"{flavor}, {image}", ""
+    for verdict, keys in verdicts.items():
+        yield spans(keys, 6), verdict, "green" if verdict == "healthy" else "bold red"
+    for roll in status.get("rolls", ()):
+        done = f"{roll['nodes'] - len(roll['left'])} of {roll['nodes']} up to date"
+        label = f"Roll of {roll['group']}" if roll["group"] else "Roll"
+        yield label, f"{done}, {spans(roll['left'], 6)} to go", "yellow"
     for name, balancer in status["load_balancers"].items():
         ports = "".join(f", {key} on {each['port']}" for key, each in balancer["services"].items())
         address = balancer["address"]

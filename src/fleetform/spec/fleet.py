@@ -1,11 +1,12 @@
 """A loaded fleet file."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from fleetform.model.address import surge_key
 from fleetform.model.problems import Location
 from fleetform.spec.clashes import check_clashes
 from fleetform.spec.dialect import Dialect
@@ -16,6 +17,7 @@ from fleetform.spec.secrets import Secrets
 from fleetform.spec.settings.balancer import LoadBalancer
 from fleetform.spec.settings.layout import Group, Rollout
 from fleetform.spec.settings.network import Network
+from fleetform.spec.shape import Shape
 from fleetform.spec.tree import Item
 
 
@@ -39,6 +41,8 @@ class Fleet:
     members: Mapping[str, Member] = field(repr=False)
     idle_sources: frozenset[str] = field(repr=False)
     """What the firewall rules of groups without nodes let in."""
+    shapes: Mapping[str, Shape] = field(repr=False)
+    """Each group's settings, before any node's overrides."""
     default_rollout: Rollout = field(repr=False)
     """The rollout of nodes whose own lines have left the file."""
     dialects: Sequence[Dialect] = field(repr=False)
@@ -74,6 +78,16 @@ class Fleet:
         """The groups and named nodes, which balancers and firewall rules may name."""
         return frozenset({*self.source.get("groups").map, *self.source.get("nodes").map})
 
+    def with_surge(self, groups: Iterable[str]) -> "Fleet":
+        """Return the fleet with these groups' temporary nodes, numbered on from their last."""
+        members = dict(self.members)
+        for name in groups:
+            last = max(m.number or 0 for m in self.members.values() if m.group == name)
+            for number in range(1, self.groups[name].rollout.surge + 1):
+                key, at = surge_key(name, number), self.locate("groups", name)
+                members[key] = Member(key, name, last + number, self.shapes[name], at)
+        return replace(self, members=members, _built=dict(self._built), _layouts={})
+
     def has(self, name: str) -> bool:
         """Whether this is the name of a group or of any node."""
         return name in self.target_names or name in self.members
@@ -104,7 +118,7 @@ class Fleet:
         values = {
             "fleet": self.name,
             "group": member.group,
-            "node": member.key,
+            "node": member.key.replace("+", "-surge-"),
             "number": member.number,
             "zone": zone,
             "vars": self.vars,

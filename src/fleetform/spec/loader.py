@@ -100,6 +100,7 @@ def _build(
         source=root,
         members=roster.members,
         idle_sources=frozenset(roster.idle_sources),
+        shapes=roster.shapes,
         default_rollout=roster.default_rollout,
         dialects=report.dialects,
     )
@@ -108,7 +109,7 @@ def _build(
     check_user_data(fleet, nodes, report)
     _check_balancers(fleet, nodes, report)
     check_networks(fleet, nodes, report)
-    check_rollouts(fleet, report)
+    check_rollouts(fleet, nodes, report)
     return replace(fleet, notes=(*fleet.notes, *_misnamed_ignores(nodes)))
 
 

@@ -53,6 +53,7 @@ class Roster:
     def __init__(self, root: Item, model: type[NodeSettings], report: Report) -> None:
         self.groups: dict[str, Group] = {}
         self.members: dict[str, Member] = {}
+        self.shapes: dict[str, Shape] = {}
         self.idle_sources: set[str] = set()
         self._model, self._report = model, report
         self._defaults = defaults = root.get("defaults")
@@ -103,7 +104,7 @@ class Roster:
             return
         retired = self._retired(name, item.get("retired"))
         group = group.model_copy(update={"retired": retired, "rollout": base.rollout})
-        self.groups[name] = group
+        self.groups[name], self.shapes[name] = group, base
         members = group.members(name)
         shapes = self._overrides(name, group, item.get("nodes"), base)
         if any(key not in shapes for key in members):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from fleetform.model.address import is_surge
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
 
@@ -17,6 +18,8 @@ def peer_values(
     peers = {}
     groups: dict[str, list[Any]] = {name: [] for name in fleet.groups}
     for key, node in nodes.items():
+        if is_surge(key):  # No node should remember one that is about to go.
+            continue
         ips = ips_of(node)
         peer = {"node": key, "name": node.name, "group": node.group, "zone": node.zone, "ips": ips}
         # A missing address stays undefined, so that a template that needs it fails.

@@ -1,18 +1,26 @@
-"""Checks what a rollout names: the groups that it follows, and the balancers in its URLs."""
+"""Checks a rollout against the rest of the fleet: `follows`, `surge` and the names in URLs."""
 
+from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from fleetform.model.problems import suggest
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.members import Member
+from fleetform.spec.node import Node
 from fleetform.spec.report import Report
 from fleetform.spec.settings.checks import NODE_VALUES, PLACEHOLDER, value_name
 
 
-def check_rollouts(fleet: Fleet, report: Report) -> None:
+def check_rollouts(fleet: Fleet, nodes: Mapping[str, Node], report: Report) -> None:
     known = fleet.source.get("groups").map
     for member in {id(each.shape): each for each in fleet.members.values()}.values():
         _check_urls(fleet, member, report)
+        if (node := nodes.get(member.key)) and node.rollout.surge and (why := _unique(node)):
+            cause = f"A temporary node cannot stand in for {node.key}, which {why}."
+            at = fleet.locate(*_path(fleet, member.group, member.key, "surge"))
+            report.add(
+                "surge needs nodes that are all alike", cause, "Set surge: 0 there.", at, "surge"
+            )
         for name in member.shape.rollout.follows:
             if name not in known:
                 at = fleet.locate(*_path(fleet, member.group, member.key))
@@ -26,6 +34,18 @@ def check_rollouts(fleet: Fleet, report: Report) -> None:
         cause = f"{' follows '.join(circle)}, so none of them could start."
         at = fleet.locate(*_path(fleet, circle[0], ""))
         report.add("These groups wait for each other", cause, "Remove one `follows`.", at)
+
+
+def _unique(node: Node) -> str:
+    settings = node.settings
+    if node.group is None:
+        return "is in no group"
+    if settings.volumes:
+        return "has data volumes"
+    held = settings.floating_ip and settings.floating_ip.address
+    if held or any(nic.addresses or getattr(nic, "mac", None) for nic in settings.nics):
+        return "has a fixed address"
+    return ""
 
 
 def _check_urls(fleet: Fleet, member: Member, report: Report) -> None:

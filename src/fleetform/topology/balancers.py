@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import filterfalse
 
-from fleetform.model.address import Address
+from fleetform.model.address import Address, is_surge
 from fleetform.model.problems import FleetError, Problem
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
@@ -67,7 +68,7 @@ def assign_ports(fleet: Fleet, balancer: str, held: Ports, foreign: Collection[i
     for name, entry in settings.per_node.items():
         at = fleet.locate("load_balancers", balancer, "per_node", name)
         free = (port for port in settings.open_ports(name) if port not in used)
-        for node in fleet.targets(entry.targets):
+        for node in filterfalse(is_surge, fleet.targets(entry.targets)):
             port = held.get((name, node), 0)
             if node in entry.ports:
                 port = entry.ports[node]

@@ -10,6 +10,7 @@ from fleetform.engine.apply.rolling import Rolling
 from fleetform.engine.calls import CloudError, Failure, log
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.kind import AnyKind
+from fleetform.engine.owner import REBOOT
 from fleetform.engine.plan.diff import TAINTED, is_rebuilt
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.rollout import is_up, should_run
@@ -21,6 +22,7 @@ from fleetform.engine.plan.steps import (
     Finish,
     Junction,
     Recover,
+    Restart,
     Retain,
     Stage,
     Step,
@@ -54,7 +56,13 @@ class Executor:
         self._touched: set[str] = set()
 
     async def taint(self) -> None:
-        """Write `--replace` into the marks, disks first, so that a later run carries it on."""
+        """Write `--replace` and `reboot` into the marks, so that a later run carries them on."""
+        if self.plan.intent.command == "heal":  # Its next pass looks at the nodes afresh.
+            return
+        for change in self.plan.changes:
+            if change.restarts and change.found and REBOOT not in change.found.mark.notes:
+                mark = change.found.mark.noting(**{REBOOT: "yes"})
+                await self._kind(change.address).write_mark(change.found, mark)
         chosen = [
             change.found
             for change in (*self.plan.changes, *self.plan.left_out)
@@ -135,6 +143,8 @@ class Executor:
                 await reconcile.create(kind, replace(step.desired, address=spare))
             case Update():
                 await reconcile.update(kind, step.desired, step.found)
+            case Restart():
+                await reconcile.restart(kind, step.change, step.found.id)
             case Swap():
                 await reconcile.swap(kind, step.change, step.desired)
             case Retain():

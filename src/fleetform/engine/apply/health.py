@@ -20,6 +20,8 @@ from fleetform.spec.settings.checks import Check, Hook, Probe, Ready, Remote, va
 from fleetform.spec.ssh import GUESTS_VARIABLE, host_key_options
 
 _PROBE_SECONDS = 10
+# Checks may be commands, so only so many run at once.
+AT_ONCE = 16
 
 
 class GateError(CloudError):

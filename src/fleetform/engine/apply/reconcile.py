@@ -6,6 +6,7 @@ from typing import Any
 
 from fleetform.engine.calls import CloudError, Failure, ignore_missing
 from fleetform.engine.kind import AnyKind, Update
+from fleetform.engine.plan.restarts import without_request
 from fleetform.engine.plan.succession import retired_mark, staging_address
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
@@ -35,7 +36,23 @@ async def retain(kind: AnyKind, found: Observed[Resource], mark: Mark, detach: b
     if detach:
         await kind.run.repeat(lambda: kind.detach(found))
     if mark != found.mark:
-        await _remark(kind, found.id, mark)
+        await remark(kind, found.id, mark)
+
+
+async def restart(kind: AnyKind, change: Change, id_: str) -> None:
+    """The request leaves the mark last, so a crash may repeat a reboot, but never skips one."""
+
+    async def once() -> None:
+        await kind.restart(await kind.settled(id_))
+
+    if change.restarts:
+        await kind.run.repeat(once)
+    found = await kind.settled(id_)
+    if found.state is State.FAILED:
+        raise CloudError(kind.explain(found.resource, found), code=found.status)
+    if (mark := without_request(found.mark)) != found.mark:
+        found = await remark(kind, id_, mark)
+    kind.run.set_live(found.address, found)
 
 
 async def swap(kind: AnyKind, change: Change, desired: Resource) -> None:
@@ -54,10 +71,10 @@ async def swap(kind: AnyKind, change: Change, desired: Resource) -> None:
     # What the mark lists as ours stays listed until the update below has dealt with it.
     mark = replace(new.mark, address=desired.address)
     run.set_live(new.address, None)
-    return await _converge(kind, desired, await _remark(kind, new.id, mark))
+    return await _converge(kind, desired, await remark(kind, new.id, mark))
 
 
-async def _remark(kind: AnyKind, id_: str, mark: Mark) -> Observed[Any]:
+async def remark(kind: AnyKind, id_: str, mark: Mark) -> Observed[Any]:
     found = await kind.settled(id_)
     await kind.run.repeat(lambda: kind.write_mark(found, mark))
     return await kind.wait(id_, lambda found: found.mark == mark, "show its new mark")

@@ -30,8 +30,6 @@ from fleetform.model.resource import Machine, Observed, State
 from fleetform.model.values import digest
 from fleetform.spec.settings.checks import Hook
 
-# Checks may be commands, so only so many run at once.
-_CHECKS_AT_ONCE = 16
 _LINES_SHOWN = 10  # Of the output of a hook that passed.
 
 
@@ -41,7 +39,7 @@ class Rolling:
     ) -> None:
         self.driver, self.run, self.plan, self.listener = driver, run, plan, listener
         self.records = {r.mark.address: r for r in plan.snapshot.recorded(ROLL)}
-        self._slots = asyncio.Semaphore(_CHECKS_AT_ONCE)
+        self._slots = asyncio.Semaphore(health.AT_ONCE)
 
     async def perform(self, step: Step) -> None:
         run, address, server = self.run, step.address, self._server(step.address.node)
@@ -55,7 +53,8 @@ class Rolling:
                 await self._check_others(step)
             case Begin() if address not in self.records:
                 zone = (server and server.resource.zone) or ""
-                mark = run.owner.bare_mark(address, zone=zone, server=identity)
+                by = "heal" if self.plan.intent.command == "heal" else ""
+                mark = run.owner.bare_mark(address, zone=zone, server=identity, by=by)
                 self.records[address] = (await add_record(self.driver, mark))[0]
             case Before(rollout=rollout) if runs and rollout.before:
                 # A successor that never became ready has nothing to hand over.

@@ -13,6 +13,7 @@ from fleetform.engine.plan.steps import (
     Dispose,
     Finish,
     Junction,
+    Restart,
     Retain,
     Stage,
     Step,
@@ -36,8 +37,11 @@ class Graph:
         self._writes: dict[Address, Create | Update | Swap] = {}
         self._clearing: dict[Address, list[Delete | Retain | Swap]] = defaultdict(list)
         self._yielding: set[Step] = set()  # Steps that free something for a write.
+        self._restarts: list[Restart] = []
         for change in changes:
             self._add_change(change)
+        for step in self._restarts:
+            step.needs += filter(None, [self._writes.get(step.address)])
         self._link_writes()
         self._link_sources()
         self._link_deletes()
@@ -59,6 +63,8 @@ class Graph:
         if address.kind == ROLL:
             if change.action is Action.DELETE:
                 self.add(Finish(address))
+        elif found and (change.restarts or (change.retains and address.kind == "server")):
+            self._restarts.append(self.add(Restart(address, change, found)))
         elif found and change.retains:
             self._clearing[address].append(self.add(Retain(address, change, found, change.retains)))
         elif found and desired and change.action is Action.UPDATE:

@@ -28,6 +28,7 @@ def document(plan: Plan, redact: Redact) -> dict[str, Any]:
         "destroy": plan.intent.destroy,
         "changes": [_change(change, redact) for change in plan.changes],
         "summary": plan.summary,
+        **({} if plan.intent.command == "apply" else {"command": plan.intent.command}),
         "effect": str(plan.effect),
         "rolls": [
             {"group": roll.group or None, "batches": batches}
@@ -75,7 +76,7 @@ def fingerprint(plan: Plan) -> list[Any]:
     target = plan.snapshot.target
     lines: list[Any] = [target.cloud, target.project, target.region, target.sandbox]
     for change in plan.changes:
-        if change.action is Action.UPDATE and change.found and not change.diffs:
+        if change.action is Action.UPDATE and change.desired and not change.diffs:
             continue  # Waiting for a resource, which may be ready by the next look.
         values = {diff.name: diff.new for diff in _diffs(change)}
         ids = sorted(p.id for v in values.values() for p in parts(v) if isinstance(p, Lookup))

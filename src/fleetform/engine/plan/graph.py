@@ -22,13 +22,14 @@ from fleetform.engine.plan.steps import (
     Ready,
     Recover,
     Rejoin,
+    Restart,
     Retain,
     Stage,
     Step,
     Swap,
     Update,
 )
-from fleetform.model.address import Address
+from fleetform.model.address import Address, is_surge
 from fleetform.model.effects import NONE
 from fleetform.model.plan import ROLL
 from fleetform.model.problems import FleetError, Problem
@@ -114,8 +115,16 @@ class _Rolls:
             for step in own:
                 if step.address.kind == "server" and not isinstance(step, Delete):
                     step.needs += begun
-                elif isinstance(step, Create) and serves(step) and rollout.check_new:
+                elif (
+                    isinstance(step, Create)
+                    and serves(step)
+                    and (rollout.check_new or is_surge(node))
+                ):
                     step.needs.append(ready)
+            if is_surge(node) and (members := self.members.get(node)):
+                # It stands in for a node only once the balancers send it traffic.
+                needs: list[Step] = [ready, *filter(serves, own)]
+                checks.append(self.add(Rejoin(ready.address, rollout, tuple(members), needs=needs)))
         return [self.add(Finish(record, needs=checks))] if begun else checks
 
     def _batches(
@@ -210,7 +219,7 @@ class _Rolls:
 
 
 def _is_downing(step: ChangeStep) -> bool:
-    if isinstance(step, Update):
+    if isinstance(step, Update | Restart):
         return step.change.takes_down
     is_clearing = isinstance(step, Delete | Swap | Retain) and not isinstance(step, Dispose)
     return is_clearing and (step.change.effect > NONE or step.address.kind == "server")

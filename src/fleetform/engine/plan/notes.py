@@ -9,7 +9,7 @@ from fleetform.engine.owner import UNCOPIED
 from fleetform.engine.plan import networks
 from fleetform.engine.plan.diff import TAINTED, is_rebuilt
 from fleetform.engine.plan.plan import Plan
-from fleetform.model.address import Address, Lookup
+from fleetform.model.address import Address, Lookup, is_surge
 from fleetform.model.plan import Action
 from fleetform.model.problems import some_of
 from fleetform.model.resource import Disk, Machine, PublicAddress, Resource, State, rules
@@ -26,6 +26,8 @@ def notes(plan: Plan) -> Iterator[str]:
     yield from _uncopied(plan)
     yield from _ungated(plan)
     yield from _look_alikes(plan)
+    if extra := sorted(filter(is_surge, plan.snapshot.nodes)):
+        yield f"{some_of(extra, 5)}: temporary, and deleted again once the roll is done."
     pending = {c.address.node for c in plan.changes if c.found and TAINTED in c.found.mark.notes}
     if pending and not (plan.intent.cancel_replace or plan.intent.destroy):
         yield (
@@ -141,6 +143,8 @@ def _names(resources: Iterable[Resource]) -> dict[tuple[str, str], set[str]]:
     names: dict[tuple[str, str], set[str]] = defaultdict(set)
     for resource in resources:
         node, kind, key = resource.address
+        if is_surge(node):
+            continue
         if isinstance(resource, Machine):
             names["", "group or node"].add(re.sub(r"-[0-9]+$", "", node))
         elif kind == "load_balancer":

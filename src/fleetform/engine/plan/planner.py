@@ -9,6 +9,8 @@ from fleetform.engine.plan.diff import changes_towards
 from fleetform.engine.plan.graph import add_steps
 from fleetform.engine.plan.notes import notes
 from fleetform.engine.plan.plan import Plan
+from fleetform.engine.plan.repairs import only_repairs
+from fleetform.engine.plan.restarts import with_restarts
 from fleetform.engine.plan.rollout import add_rolls
 from fleetform.engine.plan.selection import narrowed
 from fleetform.engine.plan.succession import with_successions
@@ -44,14 +46,15 @@ def make_plan(
         elif not _is_held_back(found.resource, desired):
             retained.append(found)
             changes += filter(None, [retention.retaining(found, nodes)])
+    changes = [*_without_ignored(changes, desired), *retention.duplicates(snapshot)]
     plan = Plan(
         snapshot=snapshot,
         desired=desired,
-        changes=(*_without_ignored(changes, desired), *retention.duplicates(snapshot)),
+        changes=tuple(with_restarts(changes, snapshot, intent)),
         retained=tuple(sorted(retained, key=lambda each: natural(str(each.address)))),
         intent=intent,
     )
-    plan = add_rolls(narrowed(plan), sick)
+    plan = add_rolls(only_repairs(plan) if intent.command == "heal" else narrowed(plan), sick)
     changes = sorted(plan.changes, key=_reading_order)
     return add_steps(replace(plan, changes=tuple(changes), notes=(*notes(plan), *plan.notes)))
 

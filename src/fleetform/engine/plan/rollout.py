@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fleetform.engine.plan.plan import Plan, Roll
-from fleetform.model.address import Address, natural
+from fleetform.model.address import Address, is_surge, natural
 from fleetform.model.plan import ROLL, Action, Change
 from fleetform.model.resource import Machine, Observed, Resource, State
 from fleetform.spec.settings.layout import Rollout
@@ -18,7 +18,7 @@ def add_rolls(plan: Plan, sick: Collection[str] = ()) -> Plan:
     due = {c.address.node for c in plan.changes if _is_paced(c, plan, remade)}
     left_out = {change.address.node for change in plan.left_out}
     records = {record.mark.address for record in plan.snapshot.recorded(ROLL)}
-    if plan.intent.targets:
+    if plan.intent.targets or plan.intent.command == "heal":
         left_out |= {address.node for address in records} - plan.intent.targets
     records = {address for address in records if not address.node or address.node not in left_out}
     rolls: list[Roll] = []
@@ -35,7 +35,7 @@ def add_rolls(plan: Plan, sick: Collection[str] = ()) -> Plan:
             reason += ": recheck this node first"
         elif not address.node and address.key in checked:
             reason += ": recheck the group's new nodes first"
-        elif not address.node and plan.left_out:
+        elif not address.node and (plan.left_out or plan.intent.command != "apply"):
             continue
         action = Action.DELETE if reason == "an unfinished roll" else Action.UPDATE
         changes.append(Change(action=action, address=address, reason=reason))
@@ -78,8 +78,9 @@ def _rollouts(plan: Plan) -> dict[str, dict[str, Rollout]]:
             name = found.mark.notes.get("group", "")
             group = fleet.groups.get(name)
             groups[name][address.node] = group.rollout if group else fleet.default_rollout
-    if plan.intent.skip_gates:
-        return {g: {k: r.without_gates() for k, r in each.items()} for g, each in groups.items()}
+    if plan.intent.skip_gates or plan.intent.command == "heal":
+        adapt = Rollout.without_gates if plan.intent.skip_gates else Rollout.for_repairs
+        return {g: {k: adapt(r) for k, r in each.items()} for g, each in groups.items()}
     return groups
 
 
@@ -95,6 +96,9 @@ def _roll(
     keys = sorted(rollouts, key=lambda key: (key not in sick, natural(key)))
     up = {key for key in keys if is_up(plan.found.get(Address(key, "server")))}
     resumed = {key for key in keys if Address(key, ROLL) in records and key in plan.snapshot.nodes}
+    if plan.intent.command == "heal":  # Its targets serve nobody, whatever the cloud says.
+        up -= plan.intent.targets
+        resumed |= plan.intent.targets & rollouts.keys()
     leaving = {key for key in up & due if not should_run(plan, key)} - resumed
     rolling = [
         k
@@ -105,6 +109,8 @@ def _roll(
     # no other.
     rollout = rollouts[keys[0]]
     size = rollout.batch_size(len(up) or len(keys)) if group else 1
+    if surge := sum(is_surge(key) and key in plan.snapshot.nodes for key in keys):
+        size = min(rollout.batch_size(len(keys) - surge), surge)
     # What is down already goes first, and costs nothing more.
     first = tuple(key for key in rolling if key not in due or key not in up)
     waiting = [key for key in rolling if key in due and key in up]
@@ -126,7 +132,7 @@ def _roll(
     absent = tuple(
         key
         for key in keys
-        if key in others and should_run(plan, key) and (key not in up or recheck)
+        if key in others and should_run(plan, key) and (key not in up or recheck or is_surge(key))
         if rollouts[key].check_new or (group and (batches or removals))
     )
     if batches or removals or absent:
@@ -139,7 +145,7 @@ def _roll(
             removals=removals,
             absent=absent,
             first_is_down=bool(first),
-            records_absent=any(rollouts[key].ready for key in absent),
+            records_absent=any(rollouts[key].ready and not is_surge(key) for key in absent),
             follows=tuple(sorted(follows)),
         )
 

@@ -16,7 +16,7 @@ def narrowed(plan: Plan) -> Plan:
     """Return the plan with only what its intent chooses. `intent.targets` holds nodes."""
     intent, whole = plan.intent, plan
     if intent.targets:
-        needed = _needed(plan, intent.targets)
+        needed = needed_by(plan, intent.targets)
         plan = _with(plan, (c for c in plan.changes if _is_chosen(c, intent.targets, needed)))
     if intent.limit:
         orders = (chain(*roll.batches, *roll.removals) for roll in add_rolls(plan).rolls)
@@ -32,7 +32,7 @@ def narrowed(plan: Plan) -> Plan:
     return replace(plan, left_out=tuple(left), notes=(*plan.notes, note))
 
 
-def _needed(plan: Plan, nodes: frozenset[str]) -> set[Address]:
+def needed_by(plan: Plan, nodes: frozenset[str]) -> set[Address]:
     """Return all that the nodes' resources refer to, directly or not."""
     queue = [each for address, each in plan.desired.items() if address.node in nodes]
     booting = (

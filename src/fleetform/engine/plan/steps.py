@@ -58,6 +58,12 @@ class Retain(ChangeStep):
 
 
 @dataclass(eq=False, repr=False)
+class Restart(ChangeStep):
+    verb = "restart"
+    found: Observed[Resource]
+
+
+@dataclass(eq=False, repr=False)
 class Stage(ChangeStep):
     """Makes a disk under a spare address, while the one that it replaces is still in use."""
 

@@ -42,14 +42,16 @@ class Rollout(Model):
     """Groups whose changes must be done before this group's roll starts."""
     healthy: Ready | None = None
     """A check that each other running node must pass before one goes down. Like `ready`."""
-    before: str | None = None
-    """A command to run before each node goes down."""
+    before: Hook | None = None
+    """A command to run before each node goes down: here, or with {ssh: COMMAND} on the node."""
     ready: Ready | None = None
-    """What must pass before the roll moves on: a command, {tcp: PORT} or {http: URL}."""
+    """What must pass before the roll moves on: a command, a check such as {tcp: 22}, or a list."""
     after: Hook | None = None
     """A command to run once each node is back."""
     pause: Seconds | None = None
     """How long to wait between batches, such as 2m."""
+    surge: Annotated[int, Field(ge=0, le=100)] = 0
+    """Temporary extra nodes during a roll, so that capacity never drops. It caps `batch`."""
     check_new: bool = False
     """New nodes too must pass `ready` before they join a pool."""
     timeout: Seconds = 600.0
@@ -67,6 +69,10 @@ class Rollout(Model):
     def without_gates(self) -> "Rollout":
         gates = ("healthy", "before", "ready", "after", "pause")
         return self.model_copy(update=dict.fromkeys(gates))
+
+    def for_repairs(self) -> "Rollout":
+        """A node that `heal` repairs has nothing to hand over, and must end up healthy."""
+        return self.model_copy(update={"before": None, "ready": self.ready or self.healthy})
 
     def problems(self) -> Iterator[Problem]:
         if self.check_new and not self.ready:

@@ -17,6 +17,8 @@ POWER = {
     "os-stop": (("active", "error"), "powering-off", "stopped"),
     "os-start": (("stopped",), "powering-on", "active"),
     "reboot": (("active",), "rebooting", "active"),
+    "rescue": (("active", "stopped"), "rescuing", "rescue"),
+    "unrescue": (("rescue",), "unrescuing", "active"),
     "pause": (("active",), "pausing", "paused"),
     "unpause": (("paused",), "unpausing", "active"),
     # By default Nova offloads a shelved server at once.

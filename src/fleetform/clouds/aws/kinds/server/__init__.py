@@ -1,5 +1,6 @@
 """EC2 instances: the calls that launch, change and terminate them."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import count
@@ -199,6 +200,19 @@ class Servers(Ec2Kind[Instance]):
     async def _assign_public_ip(self, nic: str, wanted: bool) -> None:
         # A launch can ask for one only on an interface that it makes itself.
         await self.run.get(Nics).modify(nic, AssociatePublicIpAddress=wanted)
+
+    async def restart(self, found: Observed[Instance]) -> None:
+        """EC2 shows nothing of a reboot, so a stop and a start serve where they lose nothing."""
+        server = found.resource
+        if server.running and (server.spot or server.has_store or server.ephemeral_ip):
+            await self.client.write("ec2:RebootInstances", InstanceIds=[found.id])
+            await asyncio.sleep(
+                6 * self.timing.settle
+            )  # So that `ready` does not meet the old boot.
+            return
+        if server.running:
+            await self._power(found.id, on=False)
+        await self._power(found.id, on=True)
 
     async def _power(self, id_: str, *, on: bool) -> Observed[Instance]:
         await self.client.write(

@@ -161,6 +161,12 @@ class Servers(OpenStackKind[Server]):
         if "flavor" in diffs:
             await power.resize(self, found, desired.flavor, confirm=desired.confirms_resize)
 
+    async def restart(self, found: Observed[Server]) -> None:
+        if found.resource.power_state == "active":
+            await power.act(self, found, {"reboot": {"type": "SOFT"}})
+        else:
+            await power.set_power(self, found, "active")
+
     async def write_mark(self, found: Observed[Server], mark: Mark | None) -> None:
         found = self.parse(self.listed.get(found.id, found.raw), found.mark, self.run)
         held = found.raw["metadata"]

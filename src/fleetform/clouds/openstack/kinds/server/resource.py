@@ -215,6 +215,7 @@ def parse_server(view: View[Catalog], raw: Json, mark: Mark) -> Observed[Server]
         metadata=marks.from_tags(raw["metadata"])[1],
         tags=frozenset(raw.get("tags") or ()),
         power_state=_POWER.get(status, status.lower()),
+        in_rescue=status == "RESCUE",
         running=status in ("ACTIVE", "MIGRATING"),
         size=_size(flavor),
         holds=frozenset({*(address for address, _ in ports + disks), *joined_by(mark)}),

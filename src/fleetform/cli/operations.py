@@ -1,0 +1,92 @@
+"""`reboot` and `heal`."""
+
+import time
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from fleetform.cli import terminal
+from fleetform.cli.applying import (
+    Applying,
+    LockTimeout,
+    SkipGates,
+    Timeout,
+    Unfinished,
+    Yes,
+    positive,
+)
+from fleetform.cli.common import AsJson, Options, connected, duration_option
+from fleetform.model.problems import FleetError, Problem
+
+
+def reboot(
+    options: Options,
+    targets: Annotated[
+        list[str] | None, typer.Argument(metavar="[TARGET]...", help="Nodes and groups.")
+    ] = None,
+    yes: Yes = False,
+    skip_gates: SkipGates = False,
+    lock_timeout: LockTimeout = None,
+    timeout: Timeout = None,
+    as_json: AsJson = False,
+) -> None:
+    """Reboot nodes through their roll, with its gates.
+
+    It changes nothing else, whatever the file says. With no target, it finishes a reboot that was
+    stopped, as the next apply would too.
+
+    Examples:
+      fleetform reboot TARGET --sandbox
+    """
+    run = Applying(yes, False, False, lock_timeout or 0, as_json)
+    with connected(options, wait=positive(timeout)) as connection:
+        plan = connection.plan_reboot(targets or (), skip_gates=skip_gates)
+        if plan.is_empty and not targets:
+            raise FleetError(Problem("No reboot is unfinished", fix="Name a node or a group."))
+        run.carry_out(connection, plan)
+
+
+def heal(
+    options: Options,
+    yes: Yes = False,
+    every: Annotated[
+        float | None, duration_option("--every", "Repeat at this interval, as in 1m. Needs --yes.")
+    ] = None,
+    timeout: Timeout = None,
+    as_json: AsJson = False,
+) -> None:
+    """Repair nodes that are gone, failed, stopped or not healthy.
+
+    It restarts a node first, and rebuilds it in a later pass if that did not help. The node keeps
+    its addresses and data volumes. --yes also agrees to such a rebuild.
+
+    Examples:
+      fleetform heal --sandbox --yes
+      fleetform heal --yes --every 1m
+    """
+
+    def one_pass() -> None:
+        with connected(options, wait=positive(timeout)) as connection:
+            run = Applying(yes, True, False, 0, as_json, is_fixed=True)
+            run.carry_out(connection, connection.plan_heal())
+
+    if every is None:
+        return one_pass()
+    if not (yes and every):
+        raise FleetError(Problem("--every needs --yes and a time", fix="Write --yes --every 1m."))
+    options.load()  # A file that is wrong from the start is an error, not a reason to try again.
+    with suppress(KeyboardInterrupt):
+        while True:
+            try:
+                one_pass()
+            except FleetError as error:
+                terminal.fail(error.problems, as_json)
+            except Unfinished as failure:
+                if failure.interrupted:
+                    raise
+            time.sleep(every)
+    return None
+
+
+COMMANDS = (reboot, heal)

@@ -1,0 +1,44 @@
+"""The options that choose the way to a node over SSH, which `inventory` and `ssh` share."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fleetform.model.problems import FleetError, Problem
+
+if TYPE_CHECKING:
+    from fleetform import Fleet
+    from fleetform.render.inventory import Route
+
+User = Annotated[str | None, typer.Option(metavar="NAME", help="The SSH user.")]
+JumpHost = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST",
+        help="Reach private addresses through this node, or through [USER@]HOST[:PORT].",
+    ),
+]
+Private = Annotated[bool, typer.Option("--private", help="Use private addresses.")]
+
+
+def ssh_routes(
+    fleet: "Fleet",
+    outputs: dict[str, Any],
+    user: str | None,
+    jump_host: str | None,
+    private: bool,
+    by_port: bool = True,
+) -> "dict[str, Route]":
+    from fleetform.render.inventory import routes
+
+    doors = [
+        f"{name}/{key}"
+        for name, balancer in fleet.load_balancers.items()
+        for key, entry in balancer.per_node.items()
+        if by_port and entry.protocol == "tcp" and (entry.target_port == 22 or key == "ssh")
+    ]
+    ways = routes(outputs, doors, user=user, jump_host=jump_host, private=private)
+    if (door := (jump_host or "").rpartition("@")[2]) in fleet.members and door not in ways:
+        cause, fix = "It has no server, or no address.", "Apply first, or choose another."
+        raise FleetError(Problem(f"Cannot jump through {door}", cause, fix))
+    return ways

@@ -1,0 +1,41 @@
+"""Reboots: those that this run asks for, and those that an earlier one left undone."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from fleetform.engine.owner import REBOOT
+from fleetform.engine.snapshot import Snapshot
+from fleetform.model.address import is_surge
+from fleetform.model.marks import Mark
+from fleetform.model.plan import Action, Change, Intent
+from fleetform.model.resource import Machine, State
+
+
+def with_restarts(
+    changes: Sequence[Change], snapshot: Snapshot[Any], intent: Intent
+) -> list[Change]:
+    others = [c for c in changes if intent.command != "reboot" or is_surge(c.address.node)]
+    removed = {change.address for change in others if change.removes}
+    return others + [c for c in _restarts(snapshot, intent) if c.address not in removed]
+
+
+def without_request(mark: Mark) -> Mark:
+    return replace(mark, notes={name: note for name, note in mark.notes.items() if name != REBOOT})
+
+
+def _restarts(snapshot: Snapshot[Any], intent: Intent) -> Iterator[Change]:
+    for address, found in snapshot.live.items():
+        server, pending = found.resource, REBOOT in found.mark.notes
+        if not (pending or address.node in intent.reboot) or not isinstance(server, Machine):
+            continue
+        node = snapshot.nodes.get(address.node)
+        change = Change(action=Action.UPDATE, address=address, found=found, reason="reboot")
+        # A reboot that is a stop and a start may have been cut short between the two.
+        wakes = intent.command == "heal" or (pending and intent.command == "reboot")
+        if found.state in (State.FAILED, State.GOING) or node is None or server.in_rescue:
+            continue
+        if (server.running or wakes) and not intent.cancel_replace:
+            yield replace(change, restarts=True, reason="reboot" if server.running else "start")
+        elif pending:
+            yield replace(change, retains=without_request(found.mark), reason="its reboot is off")
