@@ -72,7 +72,7 @@ def test_what_would_fail_after_the_deletion_is_refused_before_it(project):
     try:
         assert list(refused(metadata={"a": "b"})) == ["vm/server is locked"]
         (problem,) = project.refusal(destroy=True).values()
-        assert "vm/server" in problem.summary and "unlock" in str(problem)
+        assert problem.summary == "vm/server cannot be deleted" and "locked" in problem.cause
     finally:
         project.sdk.compute.unlock_server(server)
     assert project.server("vm").id == server.id
@@ -415,6 +415,36 @@ def test_a_balancer_may_be_ovns_which_refuses_what_it_cannot_do(emulated):
     ]
     front["provider"] = "amfora"
     assert list(emulated.refusal()) == ["Unknown provider amfora"]
+
+
+def test_a_roll_stops_at_a_node_that_its_pool_finds_unhealthy(emulated, monkeypatch):
+    site = emulated.site
+    site.group("app", count=2, rollout={"timeout": "1s"})
+    web = {"port": 80, "targets": ["app"], "health": {"tcp": True}}
+    site.file["load_balancers"] = {"front": {"network": "private", "services": {"web": web}}}
+    site.apply()
+    before = site.servers()
+    monkeypatch.setattr(site.sandbox.app.cloud.backend, "is_healthy", lambda member: False)
+    site.group("app", generation=1)
+
+    (failure,) = site.try_apply().failed
+
+    assert "pass its pool's health check" in failure.message
+    assert [node for node, server in site.servers().items() if server != before[node]] == ["app-1"]
+
+
+@pytest.mark.live
+def test_a_roll_does_not_wait_for_an_octavia_that_reports_no_health(site_on):
+    site = site_on("lab")
+    site.group("app", count=1, rollout={"timeout": "30s"})
+    web = {"port": 80, "targets": ["app"], "health": {"tcp": True}}
+    site.file["load_balancers"] = {"front": {"network": "private", "services": {"web": web}}}
+    site.apply()
+    site.group("app", generation=1)
+
+    site.converge()
+
+    assert site.backend.forwards(site.name) == {80: {(site.servers()["app-1"].ips[0], 80)}}
 
 
 def test_an_older_octavia_gets_its_parts_singly_and_many_listeners_share_a_limit(variant):

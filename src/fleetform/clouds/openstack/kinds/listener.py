@@ -32,9 +32,8 @@ class Listener(Named):
     port: int = replaces()
     pool: Ref | None = updates(effect=if_dropped)
     allow: frozenset[str] = updates(frozenset(), effect=if_narrowed)
-    idle_timeout: int | None = updates(
-        None, effect=NONE, shared=True
-    )  # Seconds. None is the cloud's default.
+    # Seconds. None is the cloud's default.
+    idle_timeout: int | None = updates(None, effect=NONE, shared=True)
 
     connection_limit: int | None = None  # Given at creation. None is the cloud's default.
 

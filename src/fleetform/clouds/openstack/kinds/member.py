@@ -220,6 +220,17 @@ class Members(BalancerPart[Member]):
             raise CloudError("Octavia accepted the member, but does not list it")
         return self.read([raw])[0]
 
+    async def wait_healthy(self, found: Observed[Member], seconds: float) -> None:
+        """A pool that is OFFLINE is disabled, or its provider reports no health at all."""
+        pool = await self.docs.fetch_one(POOLS, found.raw["pool_id"])
+        if pool and pool.get("healthmonitor_id") and pool["operating_status"] != "OFFLINE":
+            await self.wait(
+                found.id,
+                lambda now: now.raw["operating_status"] == "ONLINE",
+                "pass its pool's health check",
+                seconds,
+            )
+
     async def put(self, id_: str, body: Json) -> None:
         await self._submit(self.listed[id_]["pool_id"], _Edit(id_, body))
 

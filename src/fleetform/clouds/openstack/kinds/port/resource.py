@@ -50,9 +50,8 @@ class Port(Resource):
     security_groups: frozenset[Ref] = updates(
         frozenset(), effect=if_dropped, paced=False, shared=True, setting="security_groups"
     )
-    port_security: str | None = updates(
-        None, effect=INTERRUPTS, shared=True, setting="nics"
-    )  # on or off
+    # "on" or "off".
+    port_security: str | None = updates(None, effect=INTERRUPTS, shared=True, setting="nics")
     disabled: bool = updates(False, effect=if_set, setting="nics")
     description: str = updates("", effect=NONE, setting="nics", terraform="description")
     address_pairs: frozenset[Pair] = updates(

@@ -55,13 +55,6 @@ class Servers(OpenStackKind[Server]):
         else:
             yield from checks.unbootable(view, change.desired)
 
-    @classmethod
-    def check_removal(cls, change: Change, view: Snapshot[Catalog]) -> Iterator[Problem]:
-        if change.found and change.found.raw.get("locked"):
-            cause = f"The plan would {change.action} it ({change.reason})."
-            fix = f"Run `openstack server unlock {change.found.id}` first."
-            yield Problem(f"{change.address} is locked", cause, fix)
-
     def __init__(self, run: Run[Client, Catalog]) -> None:
         super().__init__(run)
         self.attachments = run.get(Attachments)

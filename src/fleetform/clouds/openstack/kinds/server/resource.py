@@ -241,6 +241,7 @@ def parse_server(view: View[Catalog], raw: Json, mark: Mark) -> Observed[Server]
         if "network_mode" in mark.notes
         else tuple(f"the port {id_}" for id_ in raw.get("foreign_ports", ())),
         unused=status in ("BUILD", "ERROR") and not raw.get("OS-SRV-USG:launched_at"),
+        undeletable="it is locked" if raw.get("locked") else "",
         raw=raw,
     )
 
