@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Collection, Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -21,6 +22,8 @@ from fleetform.engine.outputs import outputs
 from fleetform.engine.plan import safety
 from fleetform.engine.plan.document import document, fingerprint
 from fleetform.engine.plan.plan import Plan
+from fleetform.engine.plan.snapshots import check_name
+from fleetform.engine.snapshot_list import list_snapshots
 from fleetform.engine.status import status
 from fleetform.engine.user_data import user_data
 from fleetform.model.events import Listener, Outcome
@@ -83,6 +86,33 @@ class Connection:
     def plan_heal(self) -> Plan:
         """Run the `healthy` checks, and return a plan that repairs what is not serving."""
         return self.perform(healing.plan)
+
+    def plan_snapshot(self, targets: Collection[str], *, name: str | None = None) -> Plan:
+        """Plan a snapshot of each data volume of these groups and nodes, and nothing else."""
+        name = time.strftime("%Y%m%d-%H%M%S", time.gmtime()) if name is None else name
+        check_name(name)
+        return self._plan_for(targets, name, Intent(command="snapshot", snapshot=name))
+
+    def plan_snapshot_deletion(self, targets: Collection[str], name: str) -> Plan:
+        """Plan to delete the snapshots of this name of these groups and nodes."""
+        return self._plan_for(
+            targets, name, Intent(command="snapshot", snapshot=name, delete_data=True)
+        )
+
+    def plan_restore(self, targets: Collection[str], to: str, *, skip_gates: bool = False) -> Plan:
+        """Plan to put the data volumes of these groups and nodes back to a snapshot."""
+        return self._plan_for(
+            targets, to, Intent(command="restore", restore=to, skip_gates=skip_gates)
+        )
+
+    def _plan_for(self, targets: Collection[str], snapshot: str, intent: Intent) -> Plan:
+        if not (targets and snapshot):
+            raise FleetError(Problem("This needs a group or a node, and a snapshot's name"))
+        return self.perform(planning.plan, replace(intent, targets=_names(targets)))
+
+    def snapshots(self, targets: Collection[str] = ()) -> dict[str, Any]:
+        """Return the snapshots of data volumes, as `snapshot --list --json` prints them."""
+        return self.perform(list_snapshots, _names(targets))
 
     def document(self, plan: Plan) -> dict[str, Any]:
         """Return the plan as JSON data without secrets, as `plan --json` prints it."""
@@ -157,7 +187,8 @@ class Connection:
             plan, allow_destroy=allow_destroy, ignore_quota=ignore_quota, max_effect=max_effect
         )
         # A dead run's lease is an orphan too, so it is worth a run with nothing else to do.
-        if plan.changes or (plan.snapshot.recorded(LEASE) and plan.intent.command == "apply"):
+        tidies = plan.intent.command in ("apply", "snapshot")
+        if plan.changes or (plan.snapshot.recorded(LEASE) and tidies):
             self.perform(work)
         return outcome
 

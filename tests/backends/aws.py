@@ -152,6 +152,21 @@ class Backend(base.Backend):
             time.sleep(0.01)
         raise AssertionError(f"{id_} never became {state}")
 
+    def snapshots(self, fleet):
+        """Those behind images have no name."""
+        docs = listed(self.ec2, "describe_snapshots", "Snapshots[]")
+        return {doc["SnapshotId"]: doc["VolumeId"] for doc in docs if "Name" in tags(doc)}
+
+    def origin(self, volume):
+        return self.ec2.describe_volumes(VolumeIds=[volume])["Volumes"][0]["SnapshotId"]
+
+    def create_foreign_snapshot(self, volume, name):
+        named = [{"ResourceType": "snapshot", "Tags": [{"Key": "Name", "Value": name}]}]
+        return self.ec2.create_snapshot(VolumeId=volume, TagSpecifications=named)["SnapshotId"]
+
+    def delete_snapshot(self, id_):
+        self.ec2.delete_snapshot(SnapshotId=id_)
+
     def user_data(self, server):
         reply = self.ec2.describe_instance_attribute(InstanceId=server.id, Attribute="userData")
         return base64.b64decode(reply["UserData"]["Value"]).decode()

@@ -80,6 +80,22 @@ class Backend(ABC):
         """Return, for each port of its balancers, the set of (private IP, port) behind it."""
 
     @abstractmethod
+    def snapshots(self, fleet):
+        """Return, by id, the id of the volume that each snapshot was taken of."""
+
+    @abstractmethod
+    def origin(self, volume):
+        """Return the id of the snapshot that a volume was made from."""
+
+    @abstractmethod
+    def create_foreign_snapshot(self, volume, name):
+        """Take a snapshot without marks, and return its id once it is ready."""
+
+    @abstractmethod
+    def delete_snapshot(self, id_):
+        """Return once it is gone."""
+
+    @abstractmethod
     def user_data(self, server):
         """Return the text that it booted with."""
 

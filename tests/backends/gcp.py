@@ -133,6 +133,23 @@ class Backend(base.Backend):
             f"instances.{method}", zone=server.zone, instance=server.id, **arguments
         )
 
+    def snapshots(self, fleet):
+        return {doc["id"]: doc["sourceDiskId"] for doc in self.google.all("snapshots.list")}
+
+    def _disk(self, id_):
+        return next(doc for doc in self.google.all("disks.aggregatedList") if doc["id"] == id_)
+
+    def origin(self, volume):
+        return self._disk(volume)["sourceSnapshotId"]
+
+    def create_foreign_snapshot(self, volume, name):
+        body = {"name": name, "sourceDisk": self._disk(volume)["selfLink"]}
+        self.google.call("snapshots.insert", body=body)
+        return self.google.call("snapshots.get", snapshot=name)["id"]
+
+    def delete_snapshot(self, id_):
+        self.google.call("snapshots.delete", snapshot=id_)
+
     def user_data(self, server):
         return server.metadata["user-data"]
 

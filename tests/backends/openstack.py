@@ -19,6 +19,7 @@ COLLECTIONS = {
     "floatingips": ("network", "/floatingips", "floating_ip"),
     "security_groups": ("network", "/security-groups", "security_groups"),
     "volumes": ("block_storage", "/volumes/detail", "volumes"),
+    "snapshots": ("block_storage", "/snapshots/detail", "volumes"),
     **{
         key: ("load_balancer", f"/lbaas/{key}", "load_balancers")
         for key in ("loadbalancers", "listeners", "pools", "healthmonitors")
@@ -123,6 +124,23 @@ class Backend(base.Backend):
                 members = octavia.members(pool) if pool else ()
                 forwards[listener.protocol_port] |= {(m.address, m.protocol_port) for m in members}
         return dict(forwards)
+
+    def snapshots(self, fleet):
+        found = self._all("snapshots")
+        return {raw["id"]: raw["volume_id"] for raw in found if self.is_relevant(fleet, raw)}
+
+    def origin(self, volume):
+        return self.sdk.block_storage.get_volume(volume).snapshot_id
+
+    def create_foreign_snapshot(self, volume, name):
+        cinder = self.sdk.block_storage
+        id_ = cinder.create_snapshot(volume_id=volume, name=name, is_forced=True).id
+        until(lambda: cinder.get_snapshot(id_).status == "available")
+        return id_
+
+    def delete_snapshot(self, id_):
+        self.sdk.block_storage.delete_snapshot(id_)
+        until(lambda: self.sdk.block_storage.get(f"/snapshots/{id_}").status_code == 404)
 
     def user_data(self, server):
         """Nova shows it to administrators only, so this looks into the sandbox."""

@@ -17,6 +17,7 @@ from fleetform.cli import (
     guests,
     operations,
     sandbox,
+    snapshots,
     terminal,
     terraform,
     user_data,
@@ -28,7 +29,7 @@ from fleetform.model.problems import FleetError, Problem
 SECTIONS = {
     "Write the fleet file": (files,),
     "Change the fleet": (changes,),
-    "Operate it": (operations,),
+    "Operate it": (operations, snapshots),
     "Look at it": (views, access, user_data),
     "Come from Terraform, or go back": (convert, terraform),
 }

@@ -30,7 +30,8 @@ Limit = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Only the first N nodes of each roll.")
 ]
 CancelReplace = Annotated[
-    bool, typer.Option("--cancel-replace", help="Withdraw an unfinished --replace or reboot.")
+    bool,
+    typer.Option("--cancel-replace", help="Withdraw an unfinished --replace, reboot or restore."),
 ]
 SkipGates = Annotated[
     bool, typer.Option("--skip-gates", help="For emergencies: roll with no checks or hooks.")
@@ -126,7 +127,7 @@ class Applying:
 
 def _ask(plan: "Plan", possible: bool) -> None:
     if not possible:
-        is_apply = plan.intent.command == "apply" and not plan.intent.destroy
+        is_apply = plan.intent.command in ("apply", "restore") and not plan.intent.destroy
         destroys = is_apply and any(change.destroys for change in plan.changes)
         flags = "--yes --allow-destroy" if destroys else "--yes"
         cause, fix = "There is no terminal to ask on.", f"Add {flags}. Nothing was changed."

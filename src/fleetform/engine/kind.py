@@ -131,6 +131,10 @@ class Kind(ABC, Generic[R, ClientT, CatalogT]):
         """Reboot a server cleanly, or start it if it is not running, and return once it runs."""
         raise NotImplementedError(f"{self.name} cannot be restarted")
 
+    async def stop(self, found: Observed[R]) -> None:
+        """Shut a running server down, and return once it has stopped."""
+        raise NotImplementedError(f"{self.name} cannot be stopped")
+
     async def wait_healthy(self, found: Observed[R], seconds: float) -> None:
         """Return once a pool that checks this member's health has it in service."""
         return

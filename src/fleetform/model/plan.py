@@ -54,7 +54,10 @@ class Intent:
     limit: int | None = None  # Only so many nodes of each roll.
     reboot: frozenset[str] = frozenset()
     # `reboot` only reboots, and `heal` only repairs its targets, whatever else the file wants.
-    command: Literal["apply", "reboot", "heal"] = "apply"
+    command: Literal["apply", "reboot", "heal", "snapshot", "restore"] = "apply"
+    # Only take the targets' snapshots of this name or, with `delete_data`, only delete them.
+    snapshot: str = ""
+    restore: str = ""  # Put the targets' data volumes back to their snapshots of this name.
 
 
 class Action(StrEnum):

@@ -194,6 +194,9 @@ class Machine(Protectable):
     def loss(self) -> str:
         return "its root disk"
 
+    def can_stop(self) -> bool:
+        return True
+
     def lost_on_stop(self) -> str:
         """Return what stopping it erases, in words."""
         return ""
@@ -212,6 +215,9 @@ class Disk(Protectable):
     keep: bool = noted(False)
     # How the accounts that own its files are numbered. See engine/guest.py.
     uids: str = noted()
+    # The snapshot that it was made from, or is to be restored to.
+    origin: Lookup | None = None
+    held_by: tuple[str, ...] = ()  # The ids of the snapshots that must go before it can.
 
     def loss(self) -> str:
         return "its data"

@@ -23,6 +23,8 @@ _WORDS = {
     "delete": ("deleting", "deleted"),
     "restart": ("restarting", "restarted"),
     "swap": ("switching to the new one", "switched"),
+    "stop": ("stopping", "stopped"),
+    "capture": ("taking a snapshot", "took a snapshot"),
     "after": ("running `after`", "ran `after`"),
     "pause": ("pausing before its batch", "paused"),
     "before": ("running `before`", "going down"),
@@ -30,6 +32,8 @@ _WORDS = {
 }
 _WRITES = ("create", "update", "delete", "swap", "restart")
 _STAGES = {
+    "stop": "the shutdown",
+    "capture": "the snapshot",
     "prepare": "rendering the user data",
     "healthy": "the check on the rest of the group",
     "rejoin": "the balancer's health check",

@@ -70,13 +70,13 @@ class Node:
     @property
     def used_volumes(self) -> list[str]:
         """The volumes that its user data mounts or names."""
+        volumes = self.settings.volumes.items()
+        return [name for name, volume in volumes if volume.mount or self.names_volume(name)]
+
+    def names_volume(self, name: str) -> bool:
+        """Whether its template reads the id or the path of a volume."""
         paths = self._template.uses if self._template else ()
-        named = {path[1:2] for path in paths if path[0] == "volumes"}
-        return [
-            name
-            for name, volume in self.settings.volumes.items()
-            if volume.mount or () in named or (name,) in named
-        ]
+        return any(path[:2] in (("volumes",), ("volumes", name)) for path in paths)
 
     @property
     def cloud_init_keys(self) -> Mapping[str, tuple[str, ...]]:

@@ -8,6 +8,7 @@ from fleetform.clouds.aws.kinds.security_group import GUARD_PREFIX, SecurityGrou
 from fleetform.clouds.aws.kinds.server import Servers
 from fleetform.clouds.aws.kinds.server.instance import ENDED, disks, interfaces, root_volume_id
 from fleetform.clouds.aws.kinds.server_group import Placements
+from fleetform.clouds.aws.kinds.snapshot import Snapshots
 from fleetform.clouds.aws.kinds.volume import Volumes, holders
 from fleetform.clouds.aws.locks import KeyPairs
 from fleetform.clouds.shared import together
@@ -25,6 +26,7 @@ async def list_all(client: Client, fleet: Fleet, listing: MutableListing) -> lis
     jobs = {
         kind.name: kind.describe(client, listing) for kind in (Servers, Nics, Volumes, Placements)
     }
+    jobs[Snapshots.name] = Snapshots.if_permitted(client, listing)
     # The file may name any of these, so all are listed.
     jobs |= {
         kind.name: client.pages(kind.action, kind.key) for kind in (SecurityGroups, ElasticIps)

@@ -23,7 +23,7 @@ async def free_quota(
                 free[name] = await _vcpus(client, view, name)
             elif name in ELB_LIMITS:
                 free[name] = await _elb(client, view, name)
-            else:
+            elif name != "snapshots":  # A region holds 100,000.
                 free[name] = await _elastic_ips(client, view)
         except (CloudError, KeyError) as error:
             warnings.append(f"The quota of {name} was not checked ({error}).")

@@ -10,6 +10,7 @@ from fleetform.clouds.gcp.kinds.base import ComputeKind
 from fleetform.clouds.gcp.kinds.member import Members, list_members
 from fleetform.clouds.gcp.kinds.server.kind import Servers
 from fleetform.clouds.gcp.kinds.server.resource import ip_claim
+from fleetform.clouds.gcp.kinds.snapshot import Snapshots
 from fleetform.clouds.gcp.kinds.volume import Volumes
 from fleetform.clouds.gcp.names import lookup, name_of, path_of, region_of
 from fleetform.clouds.shared import together
@@ -39,8 +40,10 @@ class _Outages:
 async def list_all(client: Client, listing: MutableListing) -> None:
     pending, down = await client.pending(), set[str]()
     names = sorted({kind.collection for kind in _LISTED})
+    names.remove(Snapshots.collection)
     listed = await together(
         {name: client.pages(f"{client.project}/{name}", unreachable=down) for name in names}
+        | {Snapshots.collection: Snapshots.if_permitted(client)}
     )
     listing.add(_Outages(), ({"scope": scope} for scope in sorted(down)))
     for kind in _LISTED:

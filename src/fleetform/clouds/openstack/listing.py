@@ -97,7 +97,8 @@ async def _list_routers(client: Client, listing: MutableListing) -> None:
 async def _note_snapshots(client: Client, listing: MutableListing) -> None:
     """Cinder deletes no volume that has a snapshot, and a volume does not say that it has."""
     if listing.marks("volume") or listing.marks("boot_volume"):
-        for snapshot in await SNAPSHOTS.query(client):
+        listing.add(SNAPSHOTS, await SNAPSHOTS.query(client))
+        for snapshot in listing.docs(SNAPSHOTS.name).values():
             if volume := listing.docs("volume").get(snapshot["volume_id"]):
                 volume.setdefault("snapshots", []).append(snapshot["id"])
 

@@ -24,6 +24,7 @@ _UNIFIED = {"instances": "servers", "cores": "class:VCPU", "RAM (MiB)": "class:M
 _CINDER = {
     "volumes": ("maxTotalVolumes", "totalVolumesUsed"),
     "gigabytes": ("maxTotalVolumeGigabytes", "totalGigabytesUsed"),
+    "snapshots": ("maxTotalSnapshots", "totalSnapshotsUsed"),
 }
 _NEUTRON = {
     "networks": "network",

@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from fleetform.engine.apply import reconcile
+from fleetform.engine.apply import reconcile, snapshots
 from fleetform.engine.apply.rolling import Rolling
 from fleetform.engine.calls import CloudError, Failure, log
 from fleetform.engine.driver import AnyDriver
@@ -15,6 +15,7 @@ from fleetform.engine.plan.diff import TAINTED, is_rebuilt
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.rollout import is_up, should_run
 from fleetform.engine.plan.steps import (
+    Capture,
     ChangeStep,
     Create,
     Delete,
@@ -26,6 +27,7 @@ from fleetform.engine.plan.steps import (
     Retain,
     Stage,
     Step,
+    Stop,
     Swap,
     Update,
 )
@@ -74,6 +76,7 @@ class Executor:
         ]
         for found in sorted(chosen, key=lambda found: isinstance(found.resource, Machine)):
             await self._kind(found.address).write_mark(found, found.mark.noting(**{TAINTED: "yes"}))
+        await snapshots.note_restores(self.run.get(self.driver.kind("volume")), self.plan)
 
     async def execute(self) -> None:
         for step in self.plan.steps:
@@ -145,6 +148,10 @@ class Executor:
                 await reconcile.update(kind, step.desired, step.found)
             case Restart():
                 await reconcile.restart(kind, step.change, step.found.id)
+            case Stop():
+                await self.run.repeat(lambda: reconcile.stop(kind, step.found))
+            case Capture():
+                await snapshots.capture(kind, step.change)
             case Swap():
                 await reconcile.swap(kind, step.change, step.desired)
             case Retain():

@@ -14,7 +14,7 @@ from fleetform.model.resource import Disk, Observed, Resource, State
 
 
 async def create(kind: AnyKind, desired: Resource) -> None:
-    made = kind.run.made_early.pop(desired.address, None) or await _send_once(kind, desired)
+    made = kind.run.made_early.pop(desired.address, None) or await send_once(kind, desired)
     if isinstance(made, str):
         made = await kind.settled(made)
     elif made.state is State.BUSY:
@@ -55,6 +55,12 @@ async def restart(kind: AnyKind, change: Change, id_: str) -> None:
     kind.run.set_live(found.address, found)
 
 
+async def stop(kind: AnyKind, server: Observed[Resource]) -> None:
+    found = await kind.settled(server.id)
+    if found.state is State.READY and found.resource.running:
+        await kind.stop(found)
+
+
 async def swap(kind: AnyKind, change: Change, desired: Resource) -> None:
     """Put the old resource aside, and give its address to the successor, or else to a new one."""
     run, old, new = kind.run, change.found, change.successor
@@ -89,7 +95,7 @@ async def delete(kind: AnyKind, found: Observed[Resource]) -> None:
         run.set_live(found.address, None)
 
 
-async def _send_once(kind: AnyKind, desired: Resource) -> str | Observed[Any]:
+async def send_once(kind: AnyKind, desired: Resource) -> str | Observed[Any]:
     """Create; after a lost reply, look for the mark before sending the request again."""
     timing, mark = kind.timing, kind.run.owner.mark(desired)
     attempt = 0

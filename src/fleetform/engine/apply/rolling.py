@@ -54,7 +54,7 @@ class Rolling:
             case Begin() if address not in self.records:
                 zone = (server and server.resource.zone) or ""
                 by = "heal" if self.plan.intent.command == "heal" else ""
-                mark = run.owner.bare_mark(address, zone=zone, server=identity, by=by)
+                mark = run.owner.bare_mark(address, zone=zone, server=identity, by=by, **step.notes)
                 self.records[address] = (await add_record(self.driver, mark))[0]
             case Before(rollout=rollout) if runs and rollout.before:
                 # A successor that never became ready has nothing to hand over.

@@ -7,6 +7,7 @@ from typing import Any
 from fleetform.engine.calls import Fence
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.outputs import peers
+from fleetform.engine.plan.restore import origin_of
 from fleetform.engine.run import Run
 from fleetform.engine.snapshot import Snapshot
 from fleetform.model.plan import Action, Change
@@ -35,4 +36,4 @@ def _is_blank_volume(change: Change, snapshot: Snapshot[Any]) -> bool:
     if kind != "volume" or change.action is not Action.CREATE or node not in snapshot.nodes:
         return False
     volume = snapshot.nodes[node].settings.volumes.get(name)
-    return volume is not None and not (volume.has_source or change.successor)
+    return volume is not None and not (volume.has_source or change.successor or origin_of(change))

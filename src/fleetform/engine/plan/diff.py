@@ -9,6 +9,7 @@ from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address
 from fleetform.model.plan import Action, Change, Diff, Intent
 from fleetform.model.resource import Disk, Machine, Observed, Resource, State
+from fleetform.model.snapshots import RESTORE
 
 # The note by which `--replace` outlives the run that asked for it.
 TAINTED = "doomed"
@@ -53,6 +54,8 @@ def _towards(
         reason = "it is being deleted"
     elif found.state is State.FAILED:
         reason = f"it is in {found.status}{f': {found.fault}' if found.fault else ''}"
+    elif isinstance(desired, Disk) and desired.origin:
+        reason = f"restored to {desired.origin}"
     elif forcing := [diff for diff in diffs if diff.rule.replaces]:
         reason = _changed(forcing)
     elif is_rebuilt(desired) and (address.node in intent.replace or tainted):
@@ -65,6 +68,8 @@ def _towards(
             reason = _changed(diffs)
         elif TAINTED in found.mark.notes:
             reason = "its replacement is cancelled"
+        elif RESTORE in found.mark.notes:
+            reason = "its restore is cancelled"
         elif owner.mark(desired, found) != found.mark:
             reason = "its owner mark is out of date"
         else:

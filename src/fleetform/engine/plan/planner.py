@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from fleetform.engine.plan import networks, retention
+from fleetform.engine.plan import networks, restore, retention, snapshots
 from fleetform.engine.plan.diff import changes_towards
 from fleetform.engine.plan.graph import add_steps
 from fleetform.engine.plan.notes import notes
@@ -18,6 +18,7 @@ from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address, natural
 from fleetform.model.plan import Action, Change, Intent
 from fleetform.model.resource import Resource
+from fleetform.model.snapshots import SNAPSHOT
 
 
 def make_plan(
@@ -33,8 +34,12 @@ def make_plan(
     `hold_both` says that there is quota for a new disk beside the old. Nodes in `sick` roll first.
     """
     desired = networks.after_networks({resource.address: resource for resource in resources})
+    if intent.snapshot:
+        return add_steps(snapshots.on_request(snapshot, desired, intent))
+    snapshot = snapshots.with_volumes_freed(snapshot, intent)
+    desired, restoring = restore.with_origins(snapshot, desired, intent)
     nodes = {} if intent.destroy else snapshot.nodes
-    towards = changes_towards(snapshot, desired, intent)
+    towards = restore.with_stops(changes_towards(snapshot, desired, intent))
     changes = list(with_successions(towards, snapshot, intent, hold_both))
     taken_up = {change.successor.address for change in changes if change.successor}
     retained = []
@@ -44,7 +49,8 @@ def make_plan(
         if not retention.is_retained(found, nodes, intent):
             changes.append(retention.deletion(found, intent))
         elif not _is_held_back(found.resource, desired):
-            retained.append(found)
+            if address.kind != SNAPSHOT or snapshots.is_orphan(address, nodes):
+                retained.append(found)
             changes += filter(None, [retention.retaining(found, nodes)])
     changes = [*_without_ignored(changes, desired), *retention.duplicates(snapshot)]
     plan = Plan(
@@ -53,8 +59,10 @@ def make_plan(
         changes=tuple(with_restarts(changes, snapshot, intent)),
         retained=tuple(sorted(retained, key=lambda each: natural(str(each.address)))),
         intent=intent,
+        notes=tuple(restoring),
     )
     plan = add_rolls(only_repairs(plan) if intent.command == "heal" else narrowed(plan), sick)
+    plan = snapshots.with_roll_snapshots(plan)
     changes = sorted(plan.changes, key=_reading_order)
     return add_steps(replace(plan, changes=tuple(changes), notes=(*notes(plan), *plan.notes)))
 

@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from fleetform.engine.plan.ownership import sort_out
+from fleetform.engine.plan.snapshots import is_orphan
 from fleetform.engine.plan.succession import is_retired, is_staged
 from fleetform.engine.snapshot import Snapshot
 from fleetform.model.plan import Action, Change, Intent
 from fleetform.model.resource import Disk, Machine, Observed, PublicAddress, Resource, State
+from fleetform.model.snapshots import VolumeSnapshot
 from fleetform.spec.node import Node
 
 DUPLICATE = "a duplicate"
@@ -27,6 +29,8 @@ def is_retained(found: Observed[Resource], nodes: Mapping[str, Node], intent: In
     if isinstance(resource, PublicAddress):
         goes_with_node = intent.destroy or (node and node not in nodes)
         return bool(resource.loss()) and not (goes_with_node or intent.delete_data)
+    if isinstance(resource, VolumeSnapshot):
+        return not (intent.delete_data and is_orphan(found.address, nodes))
     if isinstance(resource, Disk) and found.undeletable:
         return True
     return is_kept(found) and not intent.delete_data

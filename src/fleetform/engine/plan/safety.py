@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from fleetform.engine.plan import networks, protection
 from fleetform.engine.plan.plan import Plan
+from fleetform.engine.plan.restore import origin_of
 from fleetform.engine.plan.retention import is_kept
 from fleetform.model.address import Lookup, natural
 from fleetform.model.effects import Effect
@@ -123,7 +124,7 @@ def _place(node: Node | None, setting: str) -> Location | None:
 
 
 def _unresolved(change: Change) -> Iterator[Problem]:
-    if change.desired is None or change.successor:
+    if change.desired is None or change.successor or origin_of(change):
         return
     if change.action is Action.UPDATE:
         values = [diff.new for diff in change.diffs]
@@ -159,7 +160,7 @@ def _undeletable(change: Change) -> Iterator[Problem]:
 
 def _holds_data(change: Change, node: Node | None, intent: Intent) -> list[Problem]:
     found = change.found
-    if not (found and change.removes and is_kept(found)) or intent.delete_data:
+    if not (found and change.removes and is_kept(found)) or intent.delete_data or origin_of(change):
         return []
     return [
         Problem(

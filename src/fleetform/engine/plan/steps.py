@@ -91,10 +91,26 @@ class Prepare(Step):
     server: Machine
 
 
+@dataclass(eq=False, repr=False)
+class Stop(ChangeStep):
+    """Shuts a server down, so that its disks are at rest. Its own change ends that."""
+
+    verb = "stop"
+    found: Observed[Resource]
+
+
+class Capture(ChangeStep):
+    """Begins a snapshot, and ends once its volume may be written again."""
+
+    verb = "capture"
+
+
+@dataclass(eq=False, repr=False)
 class Begin(Step):
     """Records that a node is in mid-roll, so that a later run checks it first."""
 
     verb = "begin"
+    notes: dict[str, str] = field(default_factory=dict)  # More for the record to hold.
 
 
 @dataclass(eq=False, repr=False)

@@ -56,8 +56,9 @@ def with_successions(
         if old is None or old.unused or old.state is State.GOING:
             yield change
         elif isinstance(old.resource, Disk):
-            first = hold_both or bool(old.undeletable or change.successor)
-            yield replace(change, builds_first=first, keeps_old=bool(old.undeletable))
+            stays = bool(old.undeletable or getattr(change.desired, "origin", None))
+            first = hold_both or stays or bool(change.successor)
+            yield replace(change, builds_first=first, keeps_old=stays)
         else:
             yield replace(change, keeps_old=bool(old.resource.loss()) and not intent.delete_data)
 
@@ -71,6 +72,8 @@ def _successor(
     # An old address comes back with its line. An old disk does only if a swap was cut short.
     if isinstance(desired, PublicAddress) or (candidates and change.found is None):
         candidates += [each for each in spares if is_retired(each)]
+    if isinstance(desired, Disk) and desired.origin:
+        candidates = [c for c in candidates if vars(c.resource)["origin"] == desired.origin]
     wanted = replace(desired, ignored=frozenset())
     for each in candidates:
         diffs = snapshot.owner.differences(wanted, each)

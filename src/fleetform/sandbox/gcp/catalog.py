@@ -172,6 +172,10 @@ def in_zone(source: Doc, field: str, link: str, collection: str) -> str:
 
 
 def _prepare_image(cloud: Compute, doc: Doc) -> None:
+    if link := doc.get("sourceDisk"):
+        disk = cloud.refer(doc, "resource.sourceDisk", link, "disks")
+        doc |= {"sourceDisk": disk["selfLink"], "sourceDiskId": disk["id"]}
+        doc["diskSizeGb"] = disk["sizeGb"]
     doc["diskSizeGb"] = str(doc.get("diskSizeGb", 10))
 
 

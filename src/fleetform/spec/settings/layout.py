@@ -52,6 +52,8 @@ class Rollout(Model):
     """How long to wait between batches, such as 2m."""
     surge: Annotated[int, Field(ge=0, le=100)] = 0
     """Temporary extra nodes during a roll, so that capacity never drops. It caps `batch`."""
+    snapshots: Annotated[int, Field(ge=0, le=1000)] = 0
+    """Snapshot each node's data volumes while it is down, and keep this many of each."""
     check_new: bool = False
     """New nodes too must pass `ready` before they join a pool."""
     timeout: Seconds = 600.0

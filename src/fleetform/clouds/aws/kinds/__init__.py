@@ -12,6 +12,7 @@ from fleetform.clouds.aws.kinds.pool import Pools
 from fleetform.clouds.aws.kinds.security_group import SecurityGroups
 from fleetform.clouds.aws.kinds.server import Servers
 from fleetform.clouds.aws.kinds.server_group import Placements
+from fleetform.clouds.aws.kinds.snapshot import Snapshots
 from fleetform.clouds.aws.kinds.volume import Volumes
 
 KINDS: tuple[type[AwsKind[Any]], ...] = (
@@ -20,6 +21,7 @@ KINDS: tuple[type[AwsKind[Any]], ...] = (
     Nics,
     ElasticIps,
     Volumes,
+    Snapshots,
     Servers,
     Balancers,
     Pools,

@@ -13,7 +13,7 @@ from fleetform.clouds.terraform import Body, TerraformMapping
 from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
-from fleetform.model.address import Address
+from fleetform.model.address import Address, Lookup
 from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
@@ -82,6 +82,7 @@ class Volumes(Ec2Kind[Volume]):
         volume = Volume(
             address=mark.address,
             zone=doc["AvailabilityZone"],
+            origin=Lookup(source) if (source := doc.get("SnapshotId")) else None,
             encrypted=doc.get("Encrypted", False),
             **passthrough.from_document(Volume, doc),
         )
@@ -97,7 +98,7 @@ class Volumes(Ec2Kind[Volume]):
 
     @classmethod
     def check_removal(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
-        """We make only empty volumes, so one from a snapshot was not left by a lost reply."""
+        """A backup restores from a snapshot, so such a twin may not be what a lost reply left."""
         if change.found and (kept := kept_twin(snapshot, change)):
             twins = change.found, kept
             if any(each.raw.get("SnapshotId") for each in twins):
@@ -110,6 +111,7 @@ class Volumes(Ec2Kind[Volume]):
             "ec2:CreateVolume",
             desired.address,
             AvailabilityZone=desired.zone,
+            SnapshotId=desired.origin and desired.origin.id,
             Encrypted=desired.encrypted,
             TagSpecifications=specification("volume", mark, {"Name": name}),
             **passthrough.to_request(desired),

@@ -15,6 +15,7 @@ from fleetform.clouds.gcp.kinds.private_ip import PrivateIps
 from fleetform.clouds.gcp.kinds.proxy import Proxies
 from fleetform.clouds.gcp.kinds.server.kind import Servers
 from fleetform.clouds.gcp.kinds.server_group import ServerGroups
+from fleetform.clouds.gcp.kinds.snapshot import Snapshots
 from fleetform.clouds.gcp.kinds.volume import Volumes
 
 # Each comes after the kinds that it refers to.
@@ -23,6 +24,7 @@ KINDS: tuple[type[GoogleKind[Any]], ...] = (
     FloatingIps,
     Balancers,
     Volumes,
+    Snapshots,
     Firewalls,
     ServerGroups,
     Servers,

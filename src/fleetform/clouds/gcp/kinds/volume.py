@@ -62,6 +62,7 @@ class Volumes(LabelledKind[Volume]):
             zone=zone,
             size=size,
             type=named(doc["type"]),
+            origin=Lookup(id_) if (id_ := doc.get("sourceSnapshotId")) else None,
             **passthrough.from_document(Volume, doc),
         )
 
@@ -69,6 +70,8 @@ class Volumes(LabelledKind[Volume]):
         body = {"sizeGb": str(desired.size), **passthrough.to_request(desired)}
         if desired.type:
             body["type"] = f"{self.client.project}/zones/{desired.zone}/diskTypes/{desired.type.id}"
+        if desired.origin:
+            body["sourceSnapshot"] = link_of(self.run.listing.docs("snapshot")[desired.origin.id])
         return body
 
     def marked(self, body: Doc, mark: Mark) -> Doc:

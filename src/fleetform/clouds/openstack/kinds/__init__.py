@@ -15,6 +15,7 @@ from fleetform.clouds.openstack.kinds.router import Routers
 from fleetform.clouds.openstack.kinds.security_group import SecurityGroups
 from fleetform.clouds.openstack.kinds.server.kind import Servers
 from fleetform.clouds.openstack.kinds.server_group import ServerGroups
+from fleetform.clouds.openstack.kinds.snapshot import Snapshots
 from fleetform.clouds.openstack.kinds.volume.kind import BootVolumes, Volumes
 
 # Each may refer to those before it.
@@ -27,6 +28,7 @@ KINDS: tuple[type[OpenStackKind[Any]], ...] = (
     Ports,
     Volumes,
     BootVolumes,
+    Snapshots,
     LoadBalancers,
     Pools,
     Listeners,

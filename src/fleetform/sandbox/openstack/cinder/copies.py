@@ -3,7 +3,7 @@
 from functools import partial
 
 from fleetform.sandbox import Doc, Response
-from fleetform.sandbox.openstack.cinder.volumes import EDITABLE, begin, check_status, search
+from fleetform.sandbox.openstack.cinder.volumes import EDITABLE, begin, change, check_status, search
 from fleetform.sandbox.openstack.cloud import Call, Cloud, indexed, new_id, public
 from fleetform.sandbox.openstack.paging import page
 from fleetform.sandbox.openstack.rules import UUID, checked, flag, is_true, optional, unwrap
@@ -47,6 +47,11 @@ def _show(kind: str, cloud: Cloud, call: Call, id: str) -> Response:
     return Response(200, {kind: public(cloud.need(kind, id))})
 
 
+def _update(kind: str, cloud: Cloud, call: Call, id: str) -> Response:
+    body = checked(unwrap(call, kind), {key: EDITABLE[key] for key in ("name", "description")})
+    return Response(200, {kind: public(change(cloud, kind, cloud.need(kind, id), **body))})
+
+
 def _delete(kind: str, cloud: Cloud, call: Call, id: str) -> Response:
     copy = cloud.need(kind, id)
     check_status(kind, copy, "available", "error")
@@ -61,6 +66,7 @@ for _kind in "snapshot", "backup":
         ("GET", "", partial(_list, _kind)),
         ("GET", "/detail", partial(_list, _kind)),
         ("GET", "/{id}", partial(_show, _kind)),
+        ("PUT", "/{id}", partial(_update, _kind)),
         ("DELETE", "/{id}", partial(_delete, _kind)),
     ):
         CINDER.router.route(_method, f"/{_kind}s{_path}")(_handler)

@@ -142,6 +142,9 @@ class Servers(Ec2Kind[Instance]):
             if "flavor" in diffs and now.resource.flavor != desired.flavor:
                 raise CloudError(f"it came back as {now.resource.flavor}, not as {desired.flavor}")
 
+    async def stop(self, found: Observed[Instance]) -> None:
+        await self._power(found.id, on=False)
+
     async def _change_attributes(self, update: Update[Instance]) -> None:
         """Carry out the changes to pass-through fields."""
         id_, wanted = update.found.id, passthrough.to_request(update.desired)

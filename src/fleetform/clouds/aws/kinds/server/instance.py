@@ -74,6 +74,9 @@ class Instance(Machine):
     def loss(self) -> str:
         return super().loss() + (" and its instance store" if self.has_store else "")
 
+    def can_stop(self) -> bool:
+        return not self.spot
+
     def lost_on_stop(self) -> str:
         return "its instance store" if self.has_store else ""
 

@@ -153,7 +153,7 @@ class Servers(ComputeKind[Server]):
         wanted = update.desired.power_state if "power_state" in update.diffs else now
         offline = NEEDS_STOP & update.diffs.keys()
         if now != "stopped" and (offline or wanted == "stopped"):
-            await self._stop(update.found)
+            await self.stop(update.found)
             now = "stopped"
         refusal = None
         try:
@@ -168,12 +168,12 @@ class Servers(ComputeKind[Server]):
     async def restart(self, found: Observed[Server]) -> None:
         """Compute's own `reset` cuts the power, so this stops the instance and starts it."""
         if found.resource.running:
-            await self._stop(found)
+            await self.stop(found)
         await self._do(
             found.raw, "resume" if found.resource.power_state == "suspended" else "start"
         )
 
-    async def _stop(self, found: Observed[Server]) -> None:
+    async def stop(self, found: Observed[Server]) -> None:
         # Compute insists on being told what becomes of local SSDs. Their data must stay.
         keep = {"discardLocalSsd": "false"} if found.resource.local_ssds else {}
         await self._do(found.raw, "stop", None, **keep)

@@ -160,6 +160,9 @@ class Servers(OpenStackKind[Server]):
         else:
             await power.set_power(self, found, "active")
 
+    async def stop(self, found: Observed[Server]) -> None:
+        await power.set_power(self, found, "shutoff")
+
     async def write_mark(self, found: Observed[Server], mark: Mark | None) -> None:
         found = self.parse(self.listed.get(found.id, found.raw), found.mark, self.run)
         held = found.raw["metadata"]

@@ -1,6 +1,7 @@
 """The calls that make, change and delete volumes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime, timedelta
 from urllib.parse import quote
 
@@ -64,6 +65,11 @@ class Volumes(OpenStackKind[Volume]):
         def id_of(lookup: Lookup | None) -> str | None:
             return lookup.id if lookup else None
 
+        if origin := desired.origin:
+            # Cinder makes a copy in the type of its source. The engine then retypes it if need be.
+            size = self.run.listing.docs("snapshot")[origin.id]["size"]
+            sources: Json = {"snapshot": origin, "source_volume": None, "backup": None}
+            desired = replace(desired, type=None, expected_size=size, **sources)
         volume = {
             "name": desired.name,
             "description": marks.to_text(mark, desired.description),

@@ -124,6 +124,8 @@ def parse_volume(view: View[Catalog], raw: Json, mark: Mark) -> Observed[Volume]
         if image and "image" in mark.notes and not catalog.images.outage
         else None,
         snapshot=catalog.snapshots.by_id(snapshot) if snapshot else None,
+        origin=Lookup(snapshot) if snapshot else None,
+        held_by=tuple(raw.get("snapshots", ())),
         source_volume=catalog.volumes.by_id(original) if original else None,
         description=marks.from_text(raw["description"])[1],
         metadata=raw["metadata"],

@@ -1,0 +1,59 @@
+"""Cinder's snapshots of data volumes."""
+
+from fleetform.clouds.openstack.catalog import Catalog
+from fleetform.clouds.openstack.client.service import Json
+from fleetform.clouds.openstack.endpoints import SNAPSHOTS
+from fleetform.clouds.openstack.kinds.base import OpenStackKind
+from fleetform.clouds.snapshots import NOT_EXPORTED, readable_name
+from fleetform.engine.calls import CloudError
+from fleetform.engine.snapshot import View
+from fleetform.model import marks
+from fleetform.model.marks import Mark
+from fleetform.model.resource import Observed, State
+from fleetform.model.snapshots import SNAPSHOT, VolumeSnapshot
+
+STATES = {
+    "creating": State.BUSY,
+    "deleting": State.GOING,
+    "error": State.FAILED,
+    "error_deleting": State.FAILED,
+}
+
+
+class Snapshots(OpenStackKind[VolumeSnapshot]):
+    name, resource, endpoint, terraform = SNAPSHOT, VolumeSnapshot, SNAPSHOTS, NOT_EXPORTED
+
+    @classmethod
+    def parse(cls, raw: Json, mark: Mark, view: View[Catalog]) -> Observed[VolumeSnapshot]:
+        return Observed(
+            resource=VolumeSnapshot(
+                address=mark.address, source=raw["volume_id"], size=raw["size"]
+            ),
+            id=raw["id"],
+            mark=mark,
+            state=STATES.get(raw["status"], State.READY),
+            status=raw["status"],
+            created=raw["created_at"],
+            raw=raw,
+        )
+
+    async def create(self, desired: VolumeSnapshot, mark: Mark) -> Observed[VolumeSnapshot]:
+        return await self.post(
+            {
+                "volume_id": desired.source,
+                "name": readable_name(self.run.fleet.name, desired.address),
+                "description": marks.to_text(mark),
+                "force": True,  # The volume may be attached.
+            }
+        )
+
+    async def delete(self, found: Observed[VolumeSnapshot]) -> None:
+        if found.state is State.BUSY:
+            await self.settled(found.id)
+        try:
+            await super().delete(found)
+        except CloudError:
+            # A request that was sent again finds the first one at work.
+            if (raw := await self.fetch_one(found.id)) and raw["status"] != "deleting":
+                raise
+        await self.gone(found.id)

@@ -1,0 +1,121 @@
+"""`restore`: a data volume is replaced by one made from a snapshot, and the old one is retained.
+
+The new volume is the file's own in all but its `origin`, which is not compared. So the file needs
+no edit. Like `--replace`, the request is noted in the old volume's mark, and outlives its run.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from fleetform.engine.plan.snapshots import missing
+from fleetform.engine.snapshot import Snapshot
+from fleetform.model.address import Address, Lookup, natural
+from fleetform.model.plan import ROLL, Action, Change, Diff, Intent
+from fleetform.model.problems import FleetError, Problem, some_of
+from fleetform.model.resource import Disk, Machine, NeededVolumes, Observed, Resource, State, rules
+from fleetform.model.snapshots import RESTORE, snapshot_address
+
+
+def origin_of(change: Change) -> Lookup | None:
+    """Return the snapshot that a change restores, if it does."""
+    return change.desired.origin if isinstance(change.desired, Disk) else None
+
+
+def with_origins(
+    seen: Snapshot[Any], desired: Mapping[Address, Resource], intent: Intent
+) -> tuple[dict[Address, Resource], list[str]]:
+    """Return the desired resources with an `origin` on each volume to restore, and notes."""
+    volumes = {a: r for a, r in desired.items() if a.kind == "volume" and isinstance(r, Disk)}
+    noted = {a: name for a in volumes if (name := _noted(seen.live.get(a)))}
+    carries_on = intent.command in ("apply", "restore") and not intent.cancel_replace
+    wanted, notes = (noted if carries_on else {}), list[str]()
+    if intent.restore:
+        chosen, notes = _chosen(seen, [a for a in volumes if a.node in intent.targets], intent)
+        wanted = {a: name for a, name in wanted.items() if a.node not in intent.targets} | chosen
+    elif wanted:
+        notes.append(
+            f"An earlier run was asked to restore {some_of(list(map(str, wanted)), 5)}. "
+            "`apply --cancel-replace` withdraws that."
+        )
+    restored = {a: replace(volumes[a], origin=_origin(seen, a, name)) for a, name in wanted.items()}
+    result = {**desired, **restored}
+    for address, name in wanted.items():
+        server = result.get(Address(address.node, "server"))
+        if isinstance(server, Machine) and _is_found_again(seen, address, name):
+            needed = NeededVolumes(each for each in server.needed_volumes if each != address)
+            result[server.address] = replace(server, needed_volumes=needed)
+    return result, notes
+
+
+def _is_found_again(seen: Snapshot[Any], volume: Address, name: str) -> bool:
+    """Whether the server can stay: `mount` finds a file system by its UUID, which a copy keeps."""
+    found, source = seen.live.get(volume), seen.live[snapshot_address(volume, name)].resource.source
+    is_same = bool(found and (found.id == source or found.resource.origin))
+    return is_same and not seen.nodes[volume.node].names_volume(volume.key)
+
+
+def _chosen(
+    seen: Snapshot[Any], volumes: list[Address], intent: Intent
+) -> tuple[dict[Address, str], list[str]]:
+    name, live = intent.restore, seen.live
+    sources = {a: live[s] for a in volumes if (s := snapshot_address(a, name)) in live}
+    if lacking := intent.targets - {address.node for address in sources}:
+        raise FleetError(*(missing(seen, node, name) for node in sorted(lacking, key=natural)[:5]))
+    # The same command finishes what it began, and so does not restore a volume a second time.
+    records = (r.mark for r in seen.recorded(ROLL) if r.mark.address.node in intent.targets)
+    asked = {address for address in sources if _noted(live.get(address)) == name}
+    done = []
+    if asked or any(mark.notes.get(RESTORE) == name for mark in records):
+        made = (address for address in sources if address in live and address not in asked)
+        done = [a for a in made if live[a].resource.origin == Lookup(sources[a].id)]
+    remarks = {
+        "An unfinished restore has already done": done,
+        f"With no snapshot {name}, these stay as they are:": [
+            address for address in volumes if address not in sources
+        ],
+    }
+    notes = [f"{text} {some_of(list(map(str, of)), 5)}." for text, of in remarks.items() if of]
+    return {address: name for address in sources if address not in done}, notes
+
+
+def _noted(volume: Observed[Any] | None) -> str:
+    return volume.mark.notes.get(RESTORE, "") if volume else ""
+
+
+def _origin(seen: Snapshot[Any], volume: Address, name: str) -> Lookup:
+    found = seen.live.get(snapshot_address(volume, name))
+    server, node = seen.live.get(Address(volume.node, "server")), seen.nodes[volume.node]
+    fix, at = "", None
+    if found is None:
+        cause = "That snapshot is gone."
+    elif found.state is not State.READY:
+        cause, fix = f"That snapshot is in {found.status}.", "Wait for it, or choose another."
+    elif held := sorted({"volumes", "power_state"} & {*node.settings.ignore_changes}):
+        cause = f"A restore stops the node and changes its volumes, but it ignores {held[0]}."
+        fix, at = "Take that out of ignore_changes for this run.", node.locate("ignore_changes")
+    elif server and server.resource.running and not server.resource.can_stop():
+        cause, fix = "Its server cannot be stopped.", "Raise its `generation` in the same run."
+        if server.mark.notes.get("generation", "0") != str(node.settings.generation):
+            return Lookup(found.id, name)
+    else:
+        return Lookup(found.id, name)
+    if _noted(seen.live.get(volume)) == name:
+        fix = f"{fix} `fleetform apply --cancel-replace` withdraws the request.".strip()
+    raise FleetError(Problem(f"Cannot restore {volume} to {name}", cause, fix, at))
+
+
+def with_stops(changes: Iterable[Change]) -> Iterator[Change]:
+    """Show that a server stops, with all that this erases: a guest must not lose a mounted disk."""
+    changes = list(changes)
+    nodes = {change.address.node for change in changes if origin_of(change) and change.found}
+    for change in changes:
+        server = change.found and change.found.resource
+        stays = change.action is Action.UPDATE and change.address.node in nodes
+        is_shown = any(diff.name == "power_state" for diff in change.diffs)
+        if stays and isinstance(server, Machine) and server.running and not is_shown:
+            rule, now = rules(type(server))["power_state"], vars(server)["power_state"]
+            stop = Diff("power_state", rule, now, "stopped for the restore")
+            yield replace(change, diffs=(*change.diffs, stop))
+        else:
+            yield change
