@@ -1,47 +1,36 @@
-"""The real engine, OpenStack driver and sandbox, with no threads, sockets or real time.
+"""The real engine, driver and sandbox, with no threads, sockets or real time.
 
 Requests go straight to the sandbox after seeded delays on a virtual clock. So a sequence of runs
-with production timeouts takes a fraction of a second, and its seed fixes its edits, faults and
-kills. The order of concurrent requests can still differ between processes.
+with production timeouts is cheap, and its seed fixes its edits, faults and kills. The order of
+concurrent requests can still differ between processes.
 """
 
 import asyncio
-import json
+import hashlib
 import selectors
 import time
 from contextlib import ExitStack
-from types import SimpleNamespace
-from unittest.mock import Mock, patch
-from urllib.parse import urlencode
+from importlib import import_module
+from unittest.mock import patch
 
-import requests
-
-from fleetform.clouds.openstack.client import client
-from fleetform.clouds.openstack.client.service import Service
 from fleetform.engine.calls import Calls
-from fleetform.model.plan import Target
-from fleetform.sandbox import Request, Sandbox, Settings
-from fleetform.sandbox.openstack.cloud import PROJECT_ID
+from fleetform.sandbox import Sandbox, Settings
 
-ROOTS = {
-    "compute": ("/compute/v2.1", 100),
-    "network": ("/network/v2.0", 0),
-    "block-storage": ("/volume/v3", 70),
-    "image": ("/image/v2", 0),
-    "load-balancer": ("/load-balancer/v2.0", 0),
-}
+CLOUDS = ("openstack", "aws", "gcp")
 
 
 class Machine(ExitStack):
-    def __init__(self, dice):
+    def __init__(self, cloud_name, dice):
         super().__init__()
-        self.dice, self.now = dice, 1_800_000_000.0
+        self.cloud_name, self.dice, self.now = cloud_name, dice, 1_800_000_000.0
         self.writes_left = None  # The run is killed when these are used up.
         self.dead = False
-        self.on_write = lambda method, path, body: None
+        self.before_write = self.after_write = lambda: None
 
     def __enter__(self):
-        machine, nobody = self, Mock()
+        # Imported first, so that no library keeps the virtual clock.
+        module = import_module(f"tests.simulation.clouds.{self.cloud_name}")
+        machine, stretch = self, hashlib.pbkdf2_hmac
 
         def select(_, timeout):
             assert timeout is not None, "the run waits for something that can never happen"
@@ -57,71 +46,38 @@ class Machine(ExitStack):
             finally:
                 await asyncio.sleep(machine.dice.uniform(0, 0.1))
 
-        def discover(service, _):
-            service.present, service.newest = True, ROOTS[service.type][1]
-            service._proxy = SimpleNamespace(
-                request=lambda *a, **k: machine.send(service.type, *a, **k)
-            )
-
-        def sign_in(signed_in):
-            signed_in.project_id = PROJECT_ID
-            return Target("openstack", "sandbox", "sandbox", "RegionOne", sandbox=True)
-
-        for owner, name, value in [
-            (time, "time", lambda: self.now),
-            (time, "monotonic", lambda: self.now),
-            (selectors.DefaultSelector, "select", select),
-            (Calls, "_on_thread", on_thread),
-            (Service, "_discover", discover),
-            (client, "sign_in", lambda *_: nobody),
-            (client.Client, "_sign_in", sign_in),
-        ]:
-            self.enter_context(patch.object(owner, name, value))
-        settings = Settings(boot_time=8, transition_time=1, token_lifetime=1e9)
-        settings.seed = self.dice.getrandbits(32)
-        self.sandbox = Sandbox("openstack", settings=settings)
-        self.callback(self.sandbox.__exit__)
-        user = {"name": "sandbox", "password": "sandbox", "domain": {"name": "Default"}}
-        auth = {
-            "identity": {"methods": ["password"], "password": {"user": user}},
-            "scope": {"project": {"id": PROJECT_ID}},
-        }
-        request = Request(
-            "POST", "/identity/v3/auth/tokens", {}, json.dumps({"auth": auth}).encode()
+        self.replace(time, "time", lambda: self.now)
+        self.replace(time, "monotonic", lambda: self.now)
+        self.replace(selectors.DefaultSelector, "select", select)
+        self.replace(Calls, "_on_thread", on_thread)
+        self.replace(
+            hashlib, "pbkdf2_hmac", lambda name, data, salt, _: stretch(name, data, salt, 1)
         )
-        self.token = self.sandbox._work(request).headers["X-Subject-Token"]
+        # On a slow cloud more is under way when a run dies. A quick one takes far fewer polls.
+        boot, transition = self.dice.choice([(8, 1), (0.6, 0.1), (0.6, 0.1), (0.6, 0.1)])
+        settings = Settings(boot_time=boot, transition_time=transition, token_lifetime=1e9)
+        settings.seed = self.dice.getrandbits(32)
+        self.sandbox = Sandbox(self.cloud_name, settings=settings)
+        self.callback(self.sandbox.__exit__)
+        self.cloud = module.Cloud(self)
         return self
 
-    def request(self, service, method, path, version=None, query=None, body=None):
-        headers = {"x-auth-token": self.token}
-        if version:
-            name = "volume" if service == "block-storage" else service
-            headers["openstack-api-version"] = f"{name} {version}"
-        target = ROOTS[service][0] + path + (f"?{urlencode(query, doseq=True)}" if query else "")
-        return Request(method, target, headers, b"" if body is None else json.dumps(body).encode())
+    def replace(self, owner, name, value):
+        """Patch an attribute for as long as the machine runs."""
+        self.enter_context(patch.object(owner, name, value))
 
-    def ask(self, service, method, path, body=None):
-        """Call the sandbox as other software would, untouched by faults."""
-        version = "2.60" if service == "compute" else None
-        return self.sandbox._work(self.request(service, method, path, version, body=body))
-
-    def send(self, service, path, method, *, microversion, params=None, **options):
-        if method != "GET":
-            self.count_write()
-            self.on_write(method, path, options.get("json"))
-        request = self.request(service, method, path, microversion, params, options.get("json"))
+    def send(self, request, writes):
+        """Carry a request of the driver. Returns None if its reply is lost."""
+        if not writes:
+            return self.sandbox._respond(request)
+        self._count_write()
+        self.before_write()
         reply = self.sandbox._respond(request)
-        if method != "GET":
-            self.count_write()
-        if reply is None:
-            raise requests.ConnectionError
-        response = requests.Response()
-        response.status_code = reply.status
-        response.headers.update(reply.headers)
-        response._content = b"" if reply.body is None else json.dumps(reply.body).encode()
-        return response
+        self.after_write()
+        self._count_write()
+        return reply
 
-    def count_write(self):
+    def _count_write(self):
         """Called just before and just after each write, which are the moments to kill at."""
         if self.writes_left is not None:
             self.writes_left -= 1

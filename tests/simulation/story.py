@@ -1,305 +1,384 @@
-"""One seeded sequence of file edits, faults, kills and other software's changes."""
+"""One seeded sequence of file edits, commands, faults, kills and other people's changes."""
 
+import base64
+import copy
 import json
+import os
 import random
-import re
 from collections import Counter
+from contextlib import contextmanager
+from unittest.mock import patch
 
 import fleetform
+from fleetform.render.markdown import plan_markdown
+from tests.simulation import edits
+from tests.simulation.clouds.base import OFF, UP
+from tests.simulation.guests import Guests
+from tests.simulation.identity import Identity
 from tests.simulation.machine import Machine
+from tests.simulation.others import Others
+from tests.simulation.values import UNWORKABLE
+from tests.simulation.witness import Past, Witness, should_run
 
-IMAGES, FLAVORS = ("ubuntu-22.04", "ipxe"), ("m1.small", "small")
+CONSENTS = ("allow_destroy", "max_effect")  # These go to `apply`, and other flags to `plan`.
 
 
-def play(seed, folder, steps=5):
+def play(cloud, seed, script=None):
+    """Play a sequence, and return its tally. Raises AssertionError if a promise is broken.
+
+    With a `script`, the cloud is calm, and each entry names the moves before one apply.
+    """
+    with telling(cloud, seed) as story:
+        story.follow(script) if script else story.improvise()
+    return story.tally
+
+
+@contextmanager
+def telling(cloud, seed=0):
+    """Start a story on an empty cloud. An error that ends it is given the story so far."""
     random.seed(seed)  # The engine's own jitter.
     dice = random.Random(seed)
-    with Machine(dice) as machine:
-        story = Story(machine, dice, folder / "fleet.yaml")
+    with Machine(cloud, dice) as machine, patch.dict(os.environ):
+        story = Story(machine, dice)
         try:
-            story.run(rough=True)
-            for _ in range(steps):
-                for _ in range(dice.randint(0, 2)):
-                    dice.choice(story.events)()
-                story.run(rough=dice.random() < 0.7)
-            story.run(rough=False)
-            story.finish()
+            yield story
         except Exception as error:
-            error.add_note(f"seed {seed}:\n  " + "\n  ".join(story.log))
+            error.add_note(f"{cloud}, seed {seed}:\n  " + "\n  ".join(story.log))
             raise
-        return story.tally
 
 
 class Story:
-    def __init__(self, machine, dice, path):
-        self.machine, self.dice, self.path = machine, dice, path
-        self.groups = {
-            "app": {"count": 2, "retired": [], "floating_ip": "floating"},
-            "db": {
-                "count": 2,
-                "retired": [],
-                "zones": ["nova", "az2"],
-                "boot_volume": {"size": 10},
-            },
-        }
-        self.groups["db"]["volumes"] = {"data": {"size": 1}}
-        ssh = {"targets": ["app"], "first_port": 2200, "target_port": 22}
-        sql = {"targets": ["db"], "port": 5432}
-        gate = {"network": "private", "per_node": {"ssh": ssh}, "services": {"sql": sql}}
-        self.balancers = {"gate": gate} if dice.random() < 0.3 else {}
-        self.text, self.fleet, self.destroying = "", None, False
-        self.events = [
-            self.scale,
-            self.remove,
-            self.reorder,
-            self.new_image,
-            self.resize,
-            self.retag,
-        ]
-        self.events += [self.lose_server, self.stop_server, self.annotate, self.add_stranger]
-        self.facts = {}  # (node, what) -> the value that must last.
-        self.server_ids = {}
-        self.rebuildable = set()  # Nodes whose server may go, since an edit asked for it.
-        self.replace, self.was_up, self.outages = set(), set(), []
-        self.annotated, self.strangers = set(), set()
+    def __init__(self, machine, dice):
+        self.machine, self.dice, self.cloud = machine, dice, machine.cloud
         self.log, self.tally = [], Counter()
-        machine.on_write = self.watch_write
+        self.past = Past(theirs={*self.cloud.look().ids()})
+        self.guests, self.identity = Guests(machine), Identity()
+        self.others = Others(machine, self.past)
+        self.secrets, self.flags = [], {}
+        self.midway = {}  # Moves for the next run, by the number of writes that come before them.
+        self.file = edits.first_file(machine.cloud_name, self.cloud.head, dice)
+        gated = [name for name, group in self.file["groups"].items() if "rollout" in group]
+        self.log.append(f"first file: gates on {gated}, balancers {[*self.file['load_balancers']]}")
+        self.rotate()
+        self.accepted = self.file  # The last file whose apply was not refused.
 
-    # What users and other software do.
+    def improvise(self, steps=5):
+        dice = self.dice
+        moves = [self.edit] * 12 + [self.meddle] * 5 + [self.scale, self.remove, self.reorder]
+        moves += [self.rename_group, self.rotate, self.replace, self.narrow, self.limit_effect]
+        moves += [lambda: self.edit([dice.choice(["image", "flavor", "metadata"])])] * 3
+        self.apply(rough=dice.random() < 0.5)
+        for _ in range(steps):
+            for _ in range(dice.randint(1, 5)):
+                dice.choice(moves)()
+            self.apply(rough=dice.random() < 0.5)
+        self.apply(rough=False)
+        self.destroy(rough=True)
+        self.destroy(rough=False)
+
+    def follow(self, script):
+        self.apply(rough=False)
+        for moves in script:
+            for move in moves:
+                move(self)
+            self.apply(rough=False)
+        self.destroy(rough=False)
+
+    # Moves.
+
+    def edit(self, names=None):
+        for _ in range(10):
+            if made := edits.edit(self.file, self.dice, names):
+                file, fleet, (verb, setting, where) = made
+                self.tally["edits"] += 1
+                self.write(file, f"{verb} {setting} of {where}", fleet)
+                return
+
+    def write(self, file, why, fleet=None):
+        try:
+            fleet = fleet or fleetform.load(file)
+            fleet.nodes()
+        except fleetform.FleetError as error:
+            self.hear(error)
+            return
+        self.log.append(f"{why}: {edits.difference(self.file, file)}")
+        self.file, self.fleet = file, fleet
+        before = self.cloud.look().ids()
+        self.machine.sandbox.stock(fleet)
+        self.past.theirs |= self.cloud.look().ids() - before
+
+    def set(self, group, **settings):
+        file = copy.deepcopy(self.file)
+        file["groups"][group] |= settings
+        self.write(file, "set")
 
     def scale(self):
-        _, group = self.any_group("scale")
-        group["count"] = self.dice.randint(1, 3)
+        self.set(self.dice.choice(sorted(self.file["groups"])), count=self.dice.randint(1, 3))
 
     def remove(self):
-        name, group = self.any_group("remove from")
-        if group["count"] > 1:
-            group["retired"].append(int(self.dice.choice(self.members(name)).split("-")[1]))
-            group["count"] -= 1
+        node = self.dice.choice(list(self.fleet.nodes().values()))
+        group = self.file["groups"][node.group]
+        if group.get("count", 0) > 1:
+            retired = [*group.get("retired", ()), node.number]
+            self.set(node.group, retired=retired, count=group["count"] - 1)
 
     def reorder(self):
-        self.log.append("reorder")
-        self.groups = dict(reversed(self.groups.items()))
-        self.groups["db"]["zones"].reverse()
+        groups = copy.deepcopy(dict(reversed(self.file["groups"].items())))
+        for group in groups.values():
+            group.get("zones", []).reverse()
+        self.write(self.file | {"groups": groups}, "reorder")
 
-    def new_image(self):
-        name, group = self.any_group("new image for")
-        if self.dice.random() < 0.3:
-            self.replace.add(node := self.dice.choice(self.members(name)))
-            self.rebuildable.add(node)
-            self.log[-1] = f"--replace {node}"
+    def rename_group(self):
+        groups = copy.deepcopy(self.file["groups"])
+        old, new = ("app", "web") if "app" in groups else ("web", "app")
+        groups[new] = groups.pop(old)
+        self.write(self.file | {"groups": groups}, "rename")
+
+    def rotate(self):
+        self.secrets.append(f"s3cret{len(self.secrets)}word")
+        os.environ["SIMULATED_TOKEN"] = f"{self.secrets[-1]} &/"
+        self.write(self.file, "rotate the secret")
+
+    def replace(self):
+        self.flags["replace"] = [self.dice.choice(list(self.fleet.nodes()))]
+
+    def narrow(self):
+        node = self.dice.choice(list(self.fleet.nodes()))
+        self.flags |= self.dice.choice([{"targets": [node]}, {"limit": 1}])
+
+    def limit_effect(self, effect=None):
+        self.flags["max_effect"] = effect or self.dice.choice(["none", "interrupts"])
+
+    def meddle(self, name=None):
+        name = name or self.dice.choice(self.others.moves)
+        if server := self.others.move(name):
+            self.log.append(f"somebody does {name} on {server.node}")
+            self.tally["others' moves"] += 1
+            if name in ("delete", "fail"):
+                self.identity.lose_server(self.fleet, server.node)
+                self.past.protected.pop(server.node, None)
+
+    # The user, who follows what each refusal advises.
+
+    def apply(self, *, rough):
+        flags, self.flags = self.flags, {}
+        flags |= {"allow_destroy": self.dice.random() < 0.5}
+        flags |= {"delete_data": True} if self.dice.random() < 0.15 else {}
+        for _ in range(12):
+            for name in ("replace", "targets"):
+                if not {*flags.get(name, ())} <= self.fleet.nodes().keys():
+                    del flags[name]
+            refusal, failure = self.run(flags, rough)
+            is_whole = not flags.keys() & {"targets", "limit"}
+            if not (refusal or failure) and is_whole and not rough:
+                self.check_converged()
+                return
+            if not (refusal or failure) and not is_whole and not rough:
+                flags = {"allow_destroy": True}
+            elif rough and (not refusal or "The cloud did not do as asked" in refusal):
+                return
+            elif not (self.heed(refusal, flags) if refusal else self.mend(flags)):
+                assert rough or not failure, "calm: a run on a calm cloud must finish the job"
+                assert rough, f"no way out: {refusal}"
+                return
+        assert rough, "no way out: the advice goes round in circles"
+
+    def heed(self, refusal, flags):
+        """Do one thing that may lift a refusal. Returns whether there was any left."""
+        can_undo = self.file != self.accepted
+        if "--max-effect" in refusal:
+            del flags["max_effect"]
+        elif "--allow-destroy" in refusal and not flags["allow_destroy"]:
+            flags["allow_destroy"] = True
+        elif "--delete-data" in refusal and not flags.get("delete_data"):
+            flags["delete_data"] = True
+        elif "--replace" in refusal and self.dice.random() < 0.3 and not flags.get("replace"):
+            flags["replace"] = list(self.fleet.nodes())
+            flags.pop("cancel_replace", None)
+        elif flags.keys() & {"targets", "limit", "replace"}:
+            for name in ("targets", "limit", "replace"):
+                flags.pop(name, None)
+        elif self.others.obstacles and (not can_undo or self.dice.random() < 0.5):
+            self.give_way()
+        elif can_undo:
+            self.write(self.accepted, "undo")
+        elif "protect: false" in refusal and self.file != edits.unprotected(self.file):
+            self.write(edits.unprotected(self.file), "clear protect")
+            self.accepted = self.file
+        elif "--cancel-replace" in refusal and not flags.get("cancel_replace"):
+            flags["cancel_replace"] = True
         else:
-            group["image"] = IMAGES[group.get("image", IMAGES[0]) == IMAGES[0]]
-            self.rebuildable.update(f"{name}-{number}" for number in range(20))
+            return self.mend(flags)
+        return True
 
-    def resize(self):
-        _, group = self.any_group("resize")
-        group["flavor"] = FLAVORS[group.get("flavor", FLAVORS[0]) == FLAVORS[0]]
+    def mend(self, flags):
+        """Remove one reason for which a run may fail on a calm cloud, if there is any."""
+        workable = edits.without(self.file, lambda _, value: value in UNWORKABLE)
+        if self.others.obstacles:
+            self.give_way()
+        elif flags.pop("targets", None) or flags.pop("limit", None):
+            pass  # A node outside them may be down, which holds a roll back.
+        elif workable != self.file and not flags.get("skip_gates") and self.dice.random() < 0.2:
+            flags["skip_gates"] = True
+        elif workable != self.file:
+            self.write(edits.without(workable, lambda key, _: key == "check_new"), "mend")
+            self.accepted = self.file
+        else:
+            return False
+        return True
 
-    def retag(self):
-        _, group = self.any_group("retag")
-        group["metadata"] = {key: str(self.dice.random()) for key in self.dice.sample("abc", 2)}
+    def give_way(self):
+        self.log.append("the others undo their locks, snapshots and copies")
+        self.others.give_way()
 
-    def lose_server(self):
-        if server := self.any_server("delete"):
-            self.machine.ask("compute", "DELETE", f"/servers/{server['id']}")
-            self.server_ids.pop(server["name"].removeprefix("demo-"), None)
-            # Only a zone that the file deals out is written down apart from the server.
-            if server["name"].startswith("demo-app"):
-                self.facts.pop((server["name"].removeprefix("demo-"), "zone"), None)
+    def destroy(self, *, rough):
+        flags = {"destroy": True, "delete_data": True, "allow_destroy": True}
+        if not rough:
+            self.give_way()
+        refusal, failure = self.run(flags, rough)
+        if "protect: false" in refusal and not rough:
+            self.write(edits.unprotected(self.file), "clear protect")
+            self.accepted = self.file
+            self.apply(rough=False)
+            refusal, failure = self.run(flags, rough)
+        if not rough:
+            assert not (refusal or failure), f"no way out: {refusal or failure}"
+            assert not (left := self.cloud.look().ids() - self.past.theirs), f"orphans: {left}"
 
-    def stop_server(self):
-        if server := self.any_server("stop"):
-            self.machine.ask(
-                "compute", "POST", f"/servers/{server['id']}/action", {"os-stop": None}
-            )
+    # Runs, and what holds after them.
 
-    def annotate(self):
-        if server := self.any_server("annotate"):
-            path, body = f"/servers/{server['id']}/metadata", {"metadata": {"theirs": "x"}}
-            if self.machine.ask("compute", "POST", path, body).status == 200:
-                self.annotated.add(server["id"])
+    def run(self, flags, rough):
+        """Plan and apply once. Returns the refusal and the failure, in words."""
+        self.set_weather(rough)
+        self.log[-1] += "".join(f" {name}={value}" for name, value in flags.items() if value)
+        machine, refusal, failure = self.machine, "", ""
+        witness = Witness(self.guests, self.past, self.fleet, flags)
 
-    def add_stranger(self):
-        """A volume that looks like ours, but belongs to a fleet with a longer name."""
-        self.log.append("add a stranger")
-        mark = "[fleetform:1 fleet=demo2 node=db-1 role=volume/data]"
-        body = {"volume": {"size": 1, "name": "stranger", "description": mark}}
-        reply = self.machine.ask("block-storage", "POST", "/volumes", body)
-        self.strangers.add(reply.body["volume"]["id"])
+        def before_write():
+            if move := self.midway.pop(witness.writes, None):
+                move()
+            witness.before_write()
 
-    # Runs, and the promises.
-
-    def run(self, *, rough, **intent):
-        machine, dice, settings = self.machine, self.dice, self.machine.sandbox.settings
-        machine.now += dice.choice([0.1, 3, 200] if rough else [3, 200])
-        machine.dead = False
-        machine.writes_left = dice.randint(0, 40) if rough and dice.random() < 0.7 else None
-        settings.fault_rate = dice.choice([0, 0.03, 0.1]) if rough else 0
-        settings.listing_lag = dice.choice([0, 0, 2]) if rough else 0
-        settings.failing_boots = set()
-        if rough and dice.random() < 0.15:
-            settings.failing_boots = {f"demo-{dice.choice(self.nodes())}"}
-        self.log.append(
-            f"run {intent or ''} kill={machine.writes_left} faults={settings.fault_rate} "
-            f"lag={settings.listing_lag} failing={settings.failing_boots or ''}"
-        )
-        for node, what in list(self.facts):
-            if (node not in self.nodes() or intent) and (what != "volume" or intent):
-                del self.facts[node, what]
-        self.rebuildable.update(n for n in self.server_ids if n not in self.nodes() or intent)
-        self.destroying = bool(intent)
-        # A node that an earlier run left in mid-change has not been back in service.
-        self.was_up = {n for n, s in self.servers().items() if is_up(s) and n in self.nodes()}
-        replace, self.replace = self.replace & set(self.nodes()), set()
-        ok = False
+        machine.before_write, machine.after_write = before_write, witness.after_write
+        intent = {name: value for name, value in flags.items() if name not in CONSENTS}
+        consents = {name: value for name, value in flags.items() if name in CONSENTS}
+        said = []
         try:
             with self.connect() as connection:
-                plan = connection.plan(replace=() if intent else replace, **intent)
+
+                def show(plan):
+                    witness.plans.append(document := connection.document(plan))
+                    said.extend([json.dumps(document), plan_markdown(document)])
+
+                show(plan := connection.plan(**intent))
                 outcome = connection.apply(
-                    plan, allow_destroy=True, lock_timeout=300, on_replan=lambda _: None
+                    plan, lock_timeout=300, on_replan=show, listener=said.append, **consents
                 )
-                ok = outcome.ok
-                self.log += [f"  failed {e.address}: {e.message}" for e in outcome.failed]
+            if not outcome.ok:
+                failure = "; ".join(f"{e.verb} {e.address}: {e.message}" for e in outcome.failed)
+                failure = failure or "interrupted"
         except fleetform.FleetError as error:
-            self.log.append(f"  {error}")
-        assert not self.outages, self.outages
-        assert ok or rough, "a run on a calm cloud must finish the job"
-        self.tally.update(runs=1, kills=machine.dead, failures=not (ok or machine.dead))
-        settings.fault_rate = settings.listing_lag = 0
-        machine.writes_left, machine.dead = None, False
-        self.check_what_must_last()
-        if not rough and not intent:
-            self.check_converged()
+            refusal = str(error)
+            assert witness.plans or not witness.writes, "a plan wrote to the cloud"
+        self.log += [f"  {' '.join(each.split())}" for each in (refusal, failure) if each]
+        self.tally.update(
+            runs=1,
+            writes=witness.writes,
+            kills=machine.dead,
+            refusals=bool(refusal),
+            failures=bool(failure and not machine.dead),
+        )
+        self.calm_down()
+        self.hear(*said, refusal, failure)
+        assert "unexpected" not in failure, f"crash: {failure}"
+        broken = witness.verdict(is_calm=not rough)
+        assert not broken, "; ".join(dict.fromkeys(broken))
+        if witness.writes or not refusal:
+            self.took_effect(flags, witness.nodes)
+            self.check_what_must_last(flags)
+        return refusal, failure
 
-    def watch_write(self, method, path, body):
-        """Before we take a node down, every other node of its group that has run is up."""
-        parts = path.split("/")
-        downs = method == "DELETE" and len(parts) == 3
-        downs |= parts[-1] == "action" and bool({"os-stop", "resize"} & set(body))
-        if parts[1] != "servers" or not downs or self.destroying:
-            return
-        servers = self.servers()
-        for node, server in servers.items():
-            if server["id"] == parts[2] and node in self.was_up and is_up(server):
-                # The engine would take an exception for a failed step, so this is checked later.
-                self.outages += [
-                    f"{node} went down while {other} was down"
-                    for other in self.members(node.split("-")[0])
-                    if other not in servers or not is_up(servers[other])
-                ]
+    def took_effect(self, flags, nodes):
+        self.identity.expect(self.fleet, flags)
+        self.accepted = self.file
+        for key, node in nodes.items():
+            if not node.settings.protect:
+                self.past.protected.pop(key, None)
 
-    def check_what_must_last(self):
-        servers, now = self.servers(), {}
-        for node, id_ in self.server_ids.items():
-            stays = servers.get(node, {}).get("id") == id_
-            assert stays or node in self.rebuildable, f"{node} lost its server unasked"
-        self.server_ids = {node: s["id"] for node, s in servers.items() if s["status"] == "ACTIVE"}
-        for node, server in servers.items():
-            assert server["id"] not in self.annotated or "theirs" in server["metadata"]
-            if server["status"] == "ACTIVE" and node in self.nodes() and not self.destroying:
-                now[node, "zone"] = server["OS-EXT-AZ:availability_zone"]
-                for address in server["addresses"]["private"]:
-                    now[node, address["OS-EXT-IPS:type"]] = address["addr"]
-        volumes = {volume["id"]: volume for volume in self.list("block-storage", "volumes/detail")}
-        for volume in volumes.values():
-            if volume["name"].endswith("-data") and volume["attachments"] and not self.destroying:
-                now[volume["name"].removeprefix("demo-").removesuffix("-data"), "volume"] = volume[
-                    "id"
-                ]
-        for listener in self.list("load-balancer", "lbaas/listeners"):
-            node = re.search(r"node=(\S+)", listener["description"])
-            if node and node[1] in self.nodes() and not self.destroying:
-                now[node[1], "balancer port"] = listener["protocol_port"]
-        for key, value in now.items():
-            assert self.facts.setdefault(key, value) == value, f"{key} changed"
-        data = {value for (_, what), value in self.facts.items() if what == "volume"}
-        assert data | self.strangers <= volumes.keys(), "a volume was lost"
+    def set_weather(self, rough):
+        machine, dice, settings = self.machine, self.dice, self.machine.sandbox.settings
+        machine.now += dice.choice([0.1, 3, 200] if rough else [10, 200])
+        if rough:
+            machine.writes_left = dice.randint(0, 40) if dice.random() < 0.7 else None
+            settings.fault_rate = dice.choice([0, 0.03, 0.1])
+            settings.listing_lag = dice.choice([0, 0, 2])
+            if dice.random() < 0.1:
+                self.midway[dice.randint(1, 6)] = lambda: self.meddle("copy")
+            if dice.random() < 0.15:
+                settings.failing_boots = {
+                    dice.choice([n.name for n in self.fleet.nodes().values()])
+                }
+        weather = (
+            f"kill={machine.writes_left} faults={settings.fault_rate} "
+            f"lag={settings.listing_lag} failing={settings.failing_boots or ''}"
+        )
+        self.log.append(f"run, {weather if rough else 'calm'}")
+
+    def calm_down(self):
+        machine, settings = self.machine, self.machine.sandbox.settings
+        settings.fault_rate, settings.listing_lag, settings.failing_boots = 0, 0, set()
+        machine.writes_left, machine.dead, self.midway = None, False, {}
+
+    def hear(self, *outputs):
+        """No output holds a secret, present or past, in a form that a template can give it."""
+        text = "\n".join(map(str, outputs)).lower()
+        for secret in self.secrets:
+            for form in (secret, secret[::-1], base64.b64encode(secret[:9].encode()).decode()):
+                assert form.lower() not in text, f"secret: {text[text.find(form) - 99 :][:199]}"
+
+    def check_what_must_last(self, flags):
+        sight = self.cloud.look()
+        self.identity.check(self.fleet, sight, self.past.theirs, flags.get("destroy"))
+        assert self.past.theirs <= sight.ids(), f"theirs: {self.past.theirs - sight.ids()} is gone"
+        for server in sight.servers.values():
+            assert server.id not in self.others.annotated or "theirs" in server.metadata
 
     def check_converged(self):
-        self.rebuildable.clear()
         with self.connect() as colleague:
-            assert colleague.document(plan := colleague.plan())["changes"] == []
-        servers, app, db = self.servers(), self.members("app"), self.members("db")
-        assert {node: is_up(s) for node, s in servers.items()} == dict.fromkeys(app + db, True)
-        for name, group in self.groups.items():
-            flavors = {servers[node]["flavor"]["original_name"] for node in self.members(name)}
-            assert flavors == {group.get("flavor", FLAVORS[0])}
-        assert self.resource_counts() == +Counter(
-            servers=len(app + db),
-            ports=len(app + db) + len(self.balancers),
-            loadbalancers=len(self.balancers),
-            listeners=len(self.balancers) * (len(app) + 1),
-            pools=len(self.balancers) * (len(app) + 1),
-            floatingips=len(app),
-            volumes=2 * len(db) + len(plan.retained),
-        )
+            document = colleague.document(plan := colleague.plan())
+            assert document["changes"] == [], f"unfinished: {document['changes']}"
+            if "token" in json.dumps(self.file["groups"]).lower():
+                self.hear(colleague.outputs(), colleague.status())
+        sight, nodes, past = self.cloud.look(), self.fleet.nodes(), self.past
+        servers = sight.nodes()
+        assert sorted(s.node for s in sight.servers.values()) == sorted(nodes)
+        for key, node in nodes.items():
+            server, settings = servers[key], node.settings
+            assert server.state == (UP if should_run(node) else OFF), f"{key} is {server.state}"
+            assert server.flavor == settings.flavor or "flavor" in settings.ignore_changes
+        self.check_counts(sight, plan)
+        self.identity.converged(self.fleet)
+        self.identity.check(self.fleet, sight, past.theirs, False)
+        past.protected = {key: servers[key].id for key in nodes if nodes[key].settings.protect}
+        past.listeners |= sight.things["listeners"]
+        past.addresses = dict.fromkeys(sight.things["addresses"], "") | past.addresses
 
-    def finish(self):
-        self.run(rough=True, destroy=True, delete_data=True)
-        self.run(rough=False, destroy=True, delete_data=True)
-        assert not self.resource_counts()
-
-    # Reading, without the product's own readers.
-
-    def list(self, service, path):
-        key = path.removesuffix("/detail").rpartition("/")[2].replace("-", "_")
-        return self.machine.ask(service, "GET", f"/{path}").body[key]
-
-    def servers(self):
-        listed = self.list("compute", "servers/detail")
-        listed.sort(key=lambda server: server["status"] == "ACTIVE")
-        return {server["name"].removeprefix("demo-"): server for server in listed}
-
-    def resource_counts(self):
-        stock = ("default", "permit_all", "stranger")
-        return +Counter(
-            {
-                path.removeprefix("lbaas/").split("/")[0]: sum(
-                    each.get("name") not in stock
-                    and not each.get("device_owner", "").startswith("network:")
-                    for each in self.list(service, path)
-                )
-                for service, path in [
-                    ("compute", "servers/detail"),
-                    ("network", "ports"),
-                    ("network", "floatingips"),
-                    ("network", "security-groups"),
-                    ("block-storage", "volumes/detail"),
-                    ("load-balancer", "lbaas/loadbalancers"),
-                    ("load-balancer", "lbaas/listeners"),
-                    ("load-balancer", "lbaas/pools"),
-                ]
-            }
-        )
-
-    def members(self, name):
-        group = self.groups[name]
-        return [f"{name}-{n}" for n in range(1, 20) if n not in group["retired"]][: group["count"]]
-
-    def nodes(self):
-        return [node for name in sorted(self.groups) for node in self.members(name)]
-
-    def any_group(self, verb):
-        name = self.dice.choice(sorted(self.groups))
-        self.log.append(f"{verb} {name}")
-        return name, self.groups[name]
-
-    def any_server(self, verb):
-        servers = [server for _, server in sorted(self.servers().items()) if is_up(server)]
-        server = self.dice.choice(servers) if servers else None
-        self.log.append(f"someone does {verb} {server and server['name']}")
-        return server
+    def check_counts(self, sight, plan):
+        """There is no duplicate and no orphan."""
+        nodes = self.fleet.nodes().values()
+        expected = Counter(self.cloud.expected_counts(self.fleet, nodes))
+        for found in plan.retained:
+            expected["addresses" if found.ips else "disks"] += 1
+        ignored = {name for node in nodes for name in node.settings.ignore_changes}
+        for sort, setting in {
+            "disks": "volumes",
+            "nics": "nics",
+            "addresses": "floating_ip",
+        }.items():
+            if setting in ignored:
+                del expected[sort]
+        counts = {sort: len(sight.things[sort] - self.past.theirs) for sort in expected}
+        assert counts == dict(expected), f"counts: {counts}, and not {dict(expected)}"
 
     def connect(self):
-        defaults = {"flavor": FLAVORS[0], "image": IMAGES[0], "nics": [{"network": "private"}]}
-        file = {"fleet": "demo", "id": "x1", "cloud": "openstack", "defaults": defaults}
-        text = json.dumps(file | {"groups": self.groups, "load_balancers": self.balancers})
-        if text != self.text:
-            self.path.write_text(text)
-            self.text, self.fleet = text, fleetform.load([self.path])
-        return fleetform.Connection(self.fleet, sandbox="simulated")
-
-
-def is_up(server):
-    return server["status"] == "ACTIVE" and not server["OS-EXT-STS:task_state"]
+        return fleetform.Connection(self.fleet, sandbox="http://simulated")

@@ -306,3 +306,22 @@ def test_a_plan_loads_nothing_of_the_bridge(desk_on):
     assert "fleetform.clouds.openstack.driver" in loaded
     # The kinds hold their own mappings, and so load the words for them from clouds/terraform.py.
     assert re.findall(r"fleetform\.(?:clouds\.\w+\.)?(?:terraform|discovery)\S*", loaded) == []
+
+
+def test_a_rebuild_says_that_it_lacks_the_user_data_that_adopt_could_not_copy(desk_on):
+    desk = desk_on("openstack")
+    site = desk.site
+    site.group("app", count=1, user_data="#!/bin/sh\necho what Nova does not show")
+    path = handed_over(desk)
+    recorded = json.loads(path.read_text())
+    [server] = (each for each in recorded["resources"] if "instance" in each["type"])
+    server["instances"][0]["attributes"]["user_data"] = "0" * 40  # The provider keeps a digest.
+    path.write_text(json.dumps(recorded))
+    site.path.unlink()
+    desk.run("adopt", path, "--name", "demo", "--yes")
+    assert "could not copy" not in desk.run("plan").said
+
+    old, new = site.backend.images
+    site.path.write_text(site.path.read_text().replace(old, new))
+
+    assert "`adopt` could not copy all of user_data" in " ".join(desk.run("plan").said.split())

@@ -1,0 +1,155 @@
+from types import SimpleNamespace
+from urllib.parse import urlencode
+
+from fleetform.clouds.gcp.client import session
+from fleetform.sandbox import Request
+from fleetform.sandbox.gcp import FIXED_TOKEN, ROOT, operations
+from fleetform.sandbox.gcp.state import name_of, path_of
+from tests.simulation.clouds import base
+from tests.simulation.clouds.base import BUSY, OFF, UP, Server, Sight, encoded
+
+STATES = {"RUNNING": UP, "TERMINATED": OFF, "SUSPENDED": OFF}
+SORTS = {
+    "pools": "backendServices",
+    "security groups": "firewalls",
+    "server groups": "resourcePolicies",
+    "endpoint groups": "networkEndpointGroups",
+    "health checks": "healthChecks",
+    "proxies": "targetTcpProxies",
+    "snapshots": "snapshots",
+}
+PROJECT = "projects/sandbox"
+
+
+class Cloud(base.Cloud):
+    def __init__(self, machine):
+        super().__init__(machine)
+
+        def send(method, url, params, json, **_):
+            request = _request(method, url.partition(ROOT)[2], json, params)
+            writes = method != "GET" and not url.endswith(("/listNetworkEndpoints", "/getHealth"))
+            return base.http_response(machine.send(request, writes))
+
+        def nothing(*_):
+            pass
+
+        http = SimpleNamespace(request=send, headers={}, mount=nothing, close=nothing)
+        machine.replace(session, "AuthorizedSession", lambda *_, **__: http)
+        machine.replace(session, "_for_sandbox", lambda _: (SimpleNamespace(valid=True), "sandbox"))
+
+    def ask(self, method, link, body=None, **query):
+        return self.sandbox._work(_request(method, path_of(link), body, query))
+
+    def _all(self, collection):
+        return [doc for doc in self.sandbox.store.scan(collection) if doc.get("_busy") != "delete"]
+
+    def _doc(self, collection, id_):
+        return next(iter(self.sandbox.store.find(collection, f"id {id_}")), None)
+
+    def look(self):
+        operations.finish_due(self.sandbox.app.cloud)
+        disks = {doc["selfLink"]: doc["id"] for doc in self._all("disks")}
+        servers = {}
+        for doc in self.sandbox.store.scan("instances"):
+            nics = doc["networkInterfaces"]
+            accesses = (each for nic in nics for each in nic.get("accessConfigs", ()))
+            root, *others = (disks.get(each.get("source")) for each in doc["disks"])
+            servers[doc["id"]] = Server(
+                id=doc["id"],
+                name=doc["name"],
+                state=STATES.get(doc["status"], BUSY),
+                zone=name_of(doc["zone"]),
+                flavor=name_of(doc["machineType"]),
+                root=root or "",
+                disks=frozenset(filter(None, others)),
+                ips=frozenset(nic["networkIP"] for nic in nics),
+                public=frozenset(each["natIP"] for each in accesses if each.get("natIP")),
+                metadata={i["key"]: i["value"] for i in doc["metadata"].get("items", ())},
+                has_local_disks=any("source" not in each for each in doc["disks"]),
+                going=doc.get("_busy") == "delete",
+            )
+        addresses = self._all("addresses")
+        private = [doc for doc in addresses if doc.get("addressType") == "INTERNAL"]
+        things = {sort: frozenset(d["id"] for d in self._all(k)) for sort, k in SORTS.items()}
+        things |= {
+            "disks": frozenset(disks.values()),
+            "nics": frozenset(doc["id"] for doc in private),
+            "addresses": frozenset(doc["address"] for doc in addresses if doc not in private),
+            "listeners": frozenset(
+                base.Listener(
+                    d["id"], int(d["portRange"].split("-")[0]), base.node_in(d["description"])
+                )
+                for d in self._all("forwardingRules")
+            ),
+        }
+        return Sight(servers, things)
+
+    def expected_counts(self, fleet, nodes):
+        settings = [node.settings for node in nodes]
+        return {
+            "disks": base.made_volumes(nodes) + len(nodes),
+            "nics": sum(len(each.nics) for each in settings),
+            "addresses": base.made_addresses([*settings, *fleet.load_balancers.values()]),
+            "listeners": base.listeners(fleet),
+            "pools": base.listeners(fleet),
+        }
+
+    def _act(self, server, action, body=None, **query):
+        link = f"{PROJECT}/zones/{server.zone}/instances/{server.id}"
+        return self.ask("POST" if action else "DELETE", link + action, body, **query)
+
+    def _add_disk(self, zone, **body):
+        name = f"theirs-{self.sandbox.store.counter('id')}"
+        self.ask("POST", f"{PROJECT}/zones/{zone}/disks", {"name": name, "sizeGb": "10", **body})
+        return f"{PROJECT}/zones/{zone}/disks/{name}"
+
+    def delete(self, server):
+        self._act(server, "")
+
+    def stop(self, server):
+        self._act(server, "/stop", discardLocalSsd="false")
+
+    def annotate(self, server):
+        metadata = self._doc("instances", server.id)["metadata"]
+        items = [{"key": k, "value": v} for k, v in (server.metadata | {"theirs": "x"}).items()]
+        self._act(server, "/setMetadata", metadata | {"items": items})
+
+    def lock(self, server, locked):
+        self._act(server, "/setDeletionProtection", deletionProtection=str(locked).lower())
+
+    def add_stranger(self):
+        mark = "[fleetform:1 fleet=demo2 node=db-1 role=volume/data]"
+        self._add_disk("us-east1-b", description=mark, labels={"fleetform-fleet": "demo2"})
+
+    def copy(self, disk):
+        doc = self._doc("disks", disk)
+        same = {key: doc[key] for key in ("sizeGb", "description", "labels") if key in doc}
+        self._add_disk(name_of(doc["zone"]), sourceDisk=doc["selfLink"], **same)
+
+    def delete_disk(self, disk):
+        self.ask("DELETE", self._doc("disks", disk)["selfLink"])
+
+    def snapshot(self, disk):
+        path, name = f"{PROJECT}/global/snapshots", f"theirs-{self.sandbox.store.counter('id')}"
+        self.ask("POST", path, {"name": name, "sourceDisk": self._doc("disks", disk)["selfLink"]})
+        return lambda: self.ask("DELETE", f"{path}/{name}")
+
+    def swap_disk(self, server, disk):
+        link = self._doc("disks", disk)["selfLink"]
+        for each in self._doc("instances", server.id)["disks"]:
+            if each.get("source") == link:
+                self._act(server, "/detachDisk", deviceName=each["deviceName"])
+        theirs = self._add_disk(server.zone)
+        self.machine.now += 1
+        self._act(server, "/attachDisk", {"source": theirs})
+
+    def take_address(self, server):
+        for nic in self._doc("instances", server.id)["networkInterfaces"]:
+            for access in nic.get("accessConfigs", ()):
+                query = {"accessConfig": access["name"], "networkInterface": nic["name"]}
+                self._act(server, "/deleteAccessConfig", **query)
+
+
+def _request(method, path, body, query):
+    headers = {"authorization": f"Bearer {FIXED_TOKEN}"}
+    return Request(method, f"{ROOT}{path}?{urlencode(query)}", headers, encoded(body))

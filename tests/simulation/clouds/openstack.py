@@ -1,0 +1,184 @@
+from types import SimpleNamespace
+from unittest.mock import Mock
+from urllib.parse import urlencode
+
+from fleetform.clouds.openstack.client import client
+from fleetform.clouds.openstack.client.service import Service
+from fleetform.model.plan import Target
+from fleetform.sandbox import Request
+from fleetform.sandbox.openstack.cloud import PROJECT_ID
+from fleetform.sandbox.openstack.nova.server import fail
+from tests.simulation.clouds import base
+from tests.simulation.clouds.base import BUSY, FAILED, OFF, UP, Server, Sight, encoded
+
+ROOTS = {
+    "compute": ("/compute/v2.1", 100),
+    "network": ("/network/v2.0", 0),
+    "block-storage": ("/volume/v3", 70),
+    "image": ("/image/v2", 0),
+    "load-balancer": ("/load-balancer/v2.0", 0),
+}
+STATES = {"active": UP, "error": FAILED, "building": BUSY, "resized": BUSY}
+SORTS = {
+    "balancers": "loadbalancer",
+    "pools": "pool",
+    "security groups": "security_group",
+    "server groups": "server_group",
+    "snapshots": "snapshot",
+    "networks": "network",
+}
+
+
+class Cloud(base.Cloud):
+    extra_moves = ("fail",)
+
+    def __init__(self, machine):
+        super().__init__(machine)
+        nobody = Mock()
+
+        def discover(service, _):
+            service.present, service.newest = True, ROOTS[service.type][1]
+            service._proxy = SimpleNamespace(
+                request=lambda *args, **options: self._send(service.type, *args, **options)
+            )
+
+        def sign_in(signed_in):
+            signed_in.project_id = PROJECT_ID
+            return Target("openstack", "sandbox", "sandbox", "RegionOne", sandbox=True)
+
+        machine.replace(Service, "_discover", discover)
+        machine.replace(client, "sign_in", lambda *_: nobody)
+        machine.replace(client.Client, "_sign_in", sign_in)
+        user = {"name": "sandbox", "password": "sandbox", "domain": {"name": "Default"}}
+        auth = {
+            "identity": {"methods": ["password"], "password": {"user": user}},
+            "scope": {"project": {"id": PROJECT_ID}},
+        }
+        request = Request("POST", "/identity/v3/auth/tokens", {}, encoded({"auth": auth}))
+        self.token = self.sandbox._work(request).headers["X-Subject-Token"]
+
+    def _request(self, service, method, path, version=None, query=None, body=None):
+        headers = {"x-auth-token": self.token}
+        if version:
+            name = "volume" if service == "block-storage" else service
+            headers["openstack-api-version"] = f"{name} {version}"
+        target = ROOTS[service][0] + path + (f"?{urlencode(query, doseq=True)}" if query else "")
+        return Request(method, target, headers, encoded(body))
+
+    def _send(self, service, path, method, *, microversion, params=None, **options):
+        request = self._request(service, method, path, microversion, params, options.get("json"))
+        return base.http_response(self.machine.send(request, writes=method != "GET"))
+
+    def ask(self, service, method, path, body=None):
+        """Call the sandbox as other software would, untouched by faults."""
+        version = "2.60" if service == "compute" else None
+        return self.sandbox._work(self._request(service, method, path, version, body=body))
+
+    def look(self):
+        store = self.sandbox.store
+        self.sandbox.app.cloud.catch_up()
+        volumes = {v["id"]: v for v in store.scan("volume") if v["status"] != "deleting"}
+        ports = [p for p in store.scan("port") if not p["device_owner"].startswith("network:")]
+        public = list(store.scan("floatingip"))
+        servers = {}
+        for doc in store.find("server", "alive"):
+            own = {port["id"]: port for port in ports if port["device_id"] == doc["id"]}
+            devices = {id_: each["device"] for id_, each in doc["_volumes"].items()}
+            root = next((id_ for id_, name in devices.items() if name == "/dev/vda"), "")
+            servers[doc["id"]] = Server(
+                id=doc["id"],
+                name=doc["name"],
+                state=BUSY if doc["_task"] else STATES.get(doc["_state"], OFF),
+                zone=doc["_zone"],
+                flavor=doc["_flavor"]["name"],
+                root=root,
+                disks=frozenset(
+                    id_
+                    for id_ in devices.keys() & volumes.keys() - {root}
+                    if volumes[id_]["attachments"] and volumes[id_]["status"] != "detaching"
+                ),
+                ips=frozenset(
+                    ip["ip_address"]
+                    for port in own.values()
+                    if port["admin_state_up"]
+                    for ip in port["fixed_ips"]
+                ),
+                public=frozenset(f["floating_ip_address"] for f in public if f["port_id"] in own),
+                metadata=doc["metadata"],
+                going=doc["_task"] == "deleting",
+            )
+        things = {sort: frozenset(d["id"] for d in store.scan(k)) for sort, k in SORTS.items()}
+        things |= {
+            "disks": frozenset(volumes),
+            "nics": frozenset(port["id"] for port in ports),
+            "addresses": frozenset(each["floating_ip_address"] for each in public),
+            "listeners": frozenset(
+                base.Listener(doc["id"], doc["protocol_port"], base.node_in(doc["description"]))
+                for doc in store.scan("listener")
+            ),
+        }
+        return Sight(servers, things)
+
+    def expected_counts(self, fleet, nodes):
+        settings, balancers = [node.settings for node in nodes], fleet.load_balancers.values()
+        counts = {
+            "disks": base.made_volumes(nodes) + sum(bool(each.boot_volume) for each in settings),
+            "nics": sum(len(each.nics) + (each.network_mode == "auto") for each in settings)
+            + len(balancers),
+            "addresses": base.made_addresses([*settings, *balancers]),
+            "balancers": len(balancers),
+            "listeners": base.listeners(fleet),
+            "pools": base.listeners(fleet),
+        }
+        return counts if any(each.allow for each in settings) else counts | {"security groups": 0}
+
+    def _act(self, server, action):
+        self.ask("compute", "POST", f"/servers/{server.id}/action", {action: None})
+
+    def _add_volume(self, **body):
+        return self.ask("block-storage", "POST", "/volumes", {"volume": body}).body.get("volume")
+
+    def delete(self, server):
+        self.ask("compute", "DELETE", f"/servers/{server.id}")
+
+    def stop(self, server):
+        self._act(server, "os-stop")
+
+    def fail(self, server):
+        fail(self.sandbox.app.cloud, self.sandbox.store.get("server", server.id), "Its host died.")
+
+    def annotate(self, server):
+        self.ask("compute", "POST", f"/servers/{server.id}/metadata", {"metadata": {"theirs": "x"}})
+
+    def lock(self, server, locked):
+        self._act(server, "lock" if locked else "unlock")
+
+    def add_stranger(self):
+        mark = "[fleetform:1 fleet=demo2 node=db-1 role=volume/data]"
+        self._add_volume(size=1, name="stranger", description=mark)
+
+    def copy(self, disk):
+        doc = self.sandbox.store.get("volume", disk)
+        same = {key: doc[key] for key in ("size", "name", "description", "metadata")}
+        self._add_volume(source_volid=disk, **same)
+
+    def delete_disk(self, disk):
+        self.ask("block-storage", "DELETE", f"/volumes/{disk}")
+
+    def snapshot(self, disk):
+        body = {"snapshot": {"volume_id": disk, "force": True}}
+        made = self.ask("block-storage", "POST", "/snapshots", body).body.get("snapshot", {})
+        return lambda: self.ask("block-storage", "DELETE", f"/snapshots/{made.get('id')}")
+
+    def swap_disk(self, server, disk):
+        path = f"/servers/{server.id}/os-volume_attachments"
+        self.ask("compute", "DELETE", f"{path}/{disk}")
+        theirs = self._add_volume(size=1, name="theirs")
+        self.machine.now += 1
+        self.ask("compute", "POST", path, {"volumeAttachment": {"volumeId": theirs["id"]}})
+
+    def take_address(self, server):
+        for doc in list(self.sandbox.store.scan("floatingip")):
+            if doc["floating_ip_address"] in server.public:
+                body = {"floatingip": {"port_id": None}}
+                self.ask("network", "PUT", f"/floatingips/{doc['id']}", body)

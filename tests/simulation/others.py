@@ -1,0 +1,71 @@
+"""What other people and their software do to the project."""
+
+from contextlib import suppress
+
+from botocore.exceptions import ClientError
+
+from tests.simulation.clouds.base import UP
+
+MOVES = (
+    *("delete", "stop", "annotate", "add_stranger"),
+    *("lock", "snapshot", "copy", "swap_disk", "take_address"),
+)
+
+
+class Others:
+    def __init__(self, machine, past):
+        self.machine, self.cloud, self.dice, self.past = machine, machine.cloud, machine.dice, past
+        self.moves = MOVES + self.cloud.extra_moves
+        self.annotated = set()
+        self.obstacles = []  # For each thing that may be in the fleet's way, how to undo it.
+
+    def move(self, name):
+        """Do something to a running server, and return that server, if there is one."""
+        sight = self.cloud.look()
+        servers = [server for _, server in sorted(sight.nodes().items()) if server.state == UP]
+        if name in ("snapshot", "copy", "swap_disk"):
+            servers = [server for server in servers if self._data(server)]
+        if not servers:
+            return None
+        server = self.dice.choice(servers)
+        with suppress(ClientError):  # The cloud may refuse them too.
+            getattr(self, f"_{name}", getattr(self.cloud, name))(server)
+        self.past.theirs |= self.cloud.look().ids() - sight.ids()
+        return server
+
+    def give_way(self):
+        while self.obstacles:
+            with suppress(ClientError):
+                self.obstacles.pop()()
+        self.machine.now += 2
+        self.past.theirs &= self.cloud.look().ids()
+
+    def _data(self, server):
+        """Ids are random, so these are in the order in which they were first seen."""
+        order = {disk: place for place, disk in enumerate(self.past.data)}
+        return sorted(server.disks - self.past.theirs, key=lambda disk: order.get(disk, len(order)))
+
+    def _annotate(self, server):
+        self.cloud.annotate(server)
+        if "theirs" in self.cloud.look().servers[server.id].metadata:
+            self.annotated.add(server.id)
+
+    def _add_stranger(self, _):
+        self.cloud.add_stranger()
+
+    def _lock(self, server):
+        self.cloud.lock(server, True)
+        self.obstacles.append(lambda: self.cloud.lock(server, False))
+
+    def _snapshot(self, server):
+        disks = filter(None, [server.root, self._data(server)[0]])
+        self.obstacles.append(self.cloud.snapshot(self.dice.choice([*disks])))
+
+    def _copy(self, server):
+        before = self.cloud.look().things["disks"]
+        self.cloud.copy(self._data(server)[0])
+        for copy in self.cloud.look().things["disks"] - before:
+            self.obstacles.append(lambda copy=copy: self.cloud.delete_disk(copy))
+
+    def _swap_disk(self, server):
+        self.cloud.swap_disk(server, self._data(server)[0])

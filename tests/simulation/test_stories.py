@@ -1,0 +1,85 @@
+"""Fixed stories on the virtual clock. Every run in them is watched, as in the long run."""
+
+import pytest
+
+from fleetform.sandbox import Fault
+from tests.simulation.machine import CLOUDS
+from tests.simulation.story import telling
+from tests.simulation.values import UUID
+
+CONSENT = {"allow_destroy": True, "delete_data": True}
+CREATING_A_SERVER = {
+    "openstack": {"method": "POST", "path": "/servers$"},
+    "aws": {"body": "Action=RunInstances"},
+    "gcp": {"method": "POST", "path": "/instances$"},
+}
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_the_sweep_after_a_kill_and_a_lost_reply_spares_a_copy_of_a_volume(cloud):
+    with telling(cloud) as story:
+        story.apply(rough=False)
+        story.set("app", count=3)
+        story.machine.writes_left = 3
+        assert story.run({}, rough=False) == ("", "interrupted")
+        disks = story.cloud.look().things["disks"]
+
+        lost = story.machine.sandbox.inject(Fault("lost_reply", **CREATING_A_SERVER[cloud]))
+        story.midway[3] = lambda: story.meddle("copy")
+        assert story.run(CONSENT, rough=False) == ("", "")
+
+        [copy] = story.past.theirs & story.cloud.look().things["disks"] - disks
+        refusal, _ = story.run(CONSENT, rough=False)
+        assert lost.fired and "volume/data has been copied" in refusal
+        assert copy in story.cloud.look().things["disks"]
+
+
+def test_a_resize_that_erases_an_instance_store_is_a_loss():
+    with telling("aws") as story:
+        story.set("db", flavor="i3.large", protect=True)
+        story.apply(rough=False)
+        before = story.cloud.look()
+
+        story.set("db", flavor="i3.xlarge")
+        assert "erases its instance store" in story.run(CONSENT, rough=False)[0]
+        story.set("db", flavor="i3.large", protect=False)
+        story.apply(rough=False)
+        story.set("db", flavor="i3.xlarge")
+        assert "--allow-destroy" in story.run({}, rough=False)[0]
+
+        now = story.cloud.look().nodes()
+        assert [(s.id, s.flavor, s.state) for s in now.values()] == [
+            (s.id, s.flavor, s.state) for s in before.nodes().values()
+        ]
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_a_public_address_that_is_replaced_is_retained_and_comes_back(cloud):
+    with telling(cloud) as story:
+        story.set("app", count=1)
+        story.apply(rough=False)
+        line = story.file["groups"]["app"]["floating_ip"]
+        [old] = story.cloud.look().nodes()["app-1"].public
+
+        others = [{"address": "203.0.113.77"}]
+        for other in others + [{"network": "outside"}] * (cloud == "openstack"):
+            story.set("app", floating_ip=other)
+            assert story.run({}, rough=False) == ("", "")
+            sight = story.cloud.look()
+            [new] = sight.nodes()["app-1"].public
+            assert new != old and old in sight.things["addresses"]
+
+            story.set("app", floating_ip=line)
+            assert story.run({}, rough=False) == ("", "")
+            assert story.cloud.look().nodes()["app-1"].public == {old}
+        story.destroy(rough=False)
+
+
+def test_a_server_with_a_list_among_its_hints_can_get_a_new_boot_volume():
+    with telling("openstack") as story:
+        story.set("db", count=1, scheduler_hints={"same_host": [UUID]})
+        story.apply(rough=False)
+
+        story.set("db", image="ipxe")
+
+        assert story.run(CONSENT, rough=False) == ("", "")

@@ -1,0 +1,206 @@
+"""Holds the promises through one run, from the state of the sandbox around each write."""
+
+from dataclasses import dataclass, field
+
+from tests.simulation.clouds.base import BUSY, FAILED, UP
+from tests.simulation.guests import RECOVERY
+from tests.simulation.values import NEVER
+
+EFFECTS = ("none", "interrupts", "loses")
+# What an earlier run or another person left under way has ended after this many seconds. No run
+# gets further than its lease in that time.
+ECHO = 1.1
+
+
+@dataclass
+class Past:
+    """What earlier sights have shown."""
+
+    served: set = field(default_factory=set)  # Servers that have been up.
+    # By id, the node that has used it, or "" for a balancer.
+    data: dict = field(default_factory=dict)
+    roots: dict = field(default_factory=dict)
+    addresses: dict = field(default_factory=dict)
+    listeners: set = field(default_factory=set)
+    theirs: set = field(default_factory=set)  # What the fleet did not make.
+    protected: dict = field(default_factory=dict)  # By node, the server that an apply protected.
+    groups: dict = field(default_factory=dict)  # By node.
+
+    def note(self, sight):
+        for server in sight.servers.values():
+            if server.state == UP:
+                self.served.add(server.id)
+                self.data |= dict.fromkeys(server.disks, server.node)
+                self.roots[server.root] = server.node
+                self.addresses |= dict.fromkeys(server.public, server.node)
+
+
+def should_run(node):
+    settings = node.settings
+    return settings.power_state in ("active", "running")
+
+
+class Witness:
+    """The engine would take an exception for a failed step, so `verdict` reports afterwards."""
+
+    def __init__(self, guests, past, fleet, flags):
+        self.guests, self.past, self.fleet, self.flags = guests, past, fleet, flags
+        self.machine, self.began = guests.machine, guests.machine.now
+        self.nodes = {} if flags.get("destroy") else fleet.nodes()
+        past.groups |= {key: node.group for key, node in self.nodes.items()}
+        self.first, self.last = guests.look(), None
+        self.plans, self.broken, self.writes = [], [], 0
+        self.downings = []  # Each is a node, the sight once it went down, and who was recovering.
+        past.note(self.first)
+
+    def before_write(self):
+        self.writes += 1
+        if self.machine.now >= self.began + ECHO:
+            self._look()
+
+    def after_write(self):
+        if self.last:
+            self._look()
+
+    def verdict(self, is_calm):
+        """Return the promises that the run broke."""
+        self.after_write()
+        end = self.guests.look()
+        self.past.note(end)
+        for downing in () if self.flags.get("destroy") else self.downings:
+            self._check_batch(*downing, end)
+        for node, server in self.first.nodes().items() if is_calm else ():
+            now = end.nodes().get(node)
+            had_one = server.id in self.past.served and not server.going and server.state != FAILED
+            if had_one and node in self.nodes and (not now or now.going or now.state == FAILED):
+                self.broken.append(f"stranded: {node} is left without a server")
+        return self.broken
+
+    def _look(self):
+        before, after = self.last, self.guests.look()
+        if before and before != after:
+            for server in before.servers.values():
+                self._check_server(server, before, after)
+            self._check_things(before, after)
+        self.past.note(after)
+        self.last = after
+
+    def _check_server(self, server, before, after):
+        node, now = server.node, after.servers.get(server.id)
+        twins = [s for s in before.servers.values() if s.node == node and not s.going]
+        if server.going or server.id not in self.past.served or len(twins) > 1:
+            return None
+        if now is None or now.going:
+            self._check_deletion(server, after)
+            return
+        served = server.state == UP and self.first.servers.get(server.id, now).state == UP
+        if not served or server.id not in self.first.servers:
+            return None
+        if now.state == UP and server.parts <= now.parts:
+            return None
+        self._went_down(node, after)
+        if now.state != UP and server.has_local_disks:
+            self._check_loss(node, f"the local disks of {node}", "allow_destroy")
+        if server.disks - now.disks and self.past.protected.get(node) == server.id:
+            self.broken.append(f"protect: a disk of {node} was detached")
+        if node not in self.nodes and now.state == UP:
+            self.broken.append(f"order: {node} lost a part before its server")
+
+    def _check_deletion(self, server, after):
+        if server.state == UP:
+            self._went_down(server.node, after)
+        effect = "interrupts" if server.root and not server.has_local_disks else "loses"
+        self._check_loss(server.node, f"the server of {server.node}", "allow_destroy", effect)
+
+    def _went_down(self, node, sight):
+        self._check_effect(node, "interrupts", f"{node} went down")
+        shaken = self.guests.shaken_at
+        recovering = {
+            other
+            for other, _, _ in self.downings
+            if (gate := self._gate(other))
+            and (gate == NEVER or self.machine.now < shaken.get(other, 0) + RECOVERY)
+        }
+        self.downings.append((node, sight, recovering))
+
+    def _gate(self, key):
+        node = self.nodes.get(key)
+        return node and should_run(node) and not self.flags.get("skip_gates") and node.rollout.ready
+
+    def _check_things(self, before, after):
+        past = self.past
+        for gone in before.ids() - after.ids():
+            if gone in past.theirs:
+                self.broken.append(f"theirs: {gone} was deleted")
+            elif gone in past.data:
+                self._check_loss(past.data[gone], f"data of {past.data[gone]}", "delete_data")
+            elif gone in past.roots and self._was_in_use(gone):
+                node = past.roots[gone]
+                self._check_loss(node, f"the root disk of {node}", "allow_destroy")
+            elif gone in past.addresses:
+                node = past.addresses[gone]
+                goes_with_node = self.flags.get("destroy") or (node and node not in self.nodes)
+                flag = None if goes_with_node else "delete_data"
+                self._check_loss(node, f"the public address of {node or 'a balancer'}", flag)
+            elif gone in past.listeners:
+                self._check_effect("", "interrupts", f"port {gone.port} was closed")
+
+    def _was_in_use(self, disk):
+        """A root disk whose server was going before the run began goes with that server."""
+        return not any(s.root == disk and s.going for s in self.first.servers.values())
+
+    def _check_loss(self, node, what, flag, effect="loses"):
+        self._check_effect(node, effect, f"{what} is gone")
+        if flag and not self.flags.get(flag):
+            self.broken.append(f"consent: {what} is gone without {flag}")
+        if node in self.past.protected:
+            self.broken.append(f"protect: {what} is gone")
+
+    def _check_effect(self, node, effect, what):
+        changes = (change for plan in self.plans for change in plan["changes"])
+        stated = [c["effect"] for c in changes if not node or c["node"] == node]
+        stated = max(stated, key=EFFECTS.index, default="none")
+        if EFFECTS.index(effect) > EFFECTS.index(stated):
+            self.broken.append(f"effect: {what}, and the plan said `{stated}`")
+        if EFFECTS.index(effect) > EFFECTS.index(self.flags.get("max_effect", "loses")):
+            self.broken.append(f"max-effect: {what}")
+
+    def _check_batch(self, node, sight, recovering, end):
+        """When a node that served goes down, no more of its group than `batch` is down."""
+        name, first = self.past.groups.get(node), self.first.nodes()
+        group, stays = self.fleet.groups.get(name), node in self.nodes
+        rollout = group.rollout if group else self.fleet.default_rollout
+        is_leaving = not (stays and should_run(self.nodes[node]))
+        if is_leaving and not rollout.is_stated:
+            return
+        # A node that an earlier run, or another person, left in mid-change was not in service.
+        if node not in first or first[node].state != UP:
+            return
+        now, last = sight.nodes(), end.nodes()
+        members = [key for key, each in self.past.groups.items() if each == name and key != node]
+        down = [
+            key
+            for key in members
+            if key in recovering or self._is_down(key, first.get(key), now.get(key), last.get(key))
+        ]
+        size = rollout.batch
+        if isinstance(size, str):
+            most = sum(key in first or key in self.nodes for key in (node, *members))
+            size = max(1, most * int(size.removesuffix("%")) // 100)
+        if len(down) >= size:
+            self.broken.append(f"batch: {node} went down while {', '.join(down)} was down")
+
+    def _is_down(self, key, first, now, last):
+        node = self.nodes.get(key)
+        if not (node and should_run(node)):  # It counts while it is on its way down.
+            return bool(first and first.state == UP and now and now.state == BUSY)
+        if self.flags.get("targets") and key not in self.flags["targets"] and not first:
+            return False  # It has never been built, and this run is not to build it.
+        if not now or now.state != UP:
+            return True
+        if not (first and last and last.state == UP):
+            return False
+        return any(
+            len(getattr(now, sort)) < min(len(getattr(first, sort)), len(getattr(last, sort)))
+            for sort in ("disks", "ips", "public")
+        )
