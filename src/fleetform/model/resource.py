@@ -255,7 +255,7 @@ def parts(value: object) -> Iterator[object]:
     """Yield the single values in a field's value."""
     if isinstance(value, dict):
         value = (*value, *value.values())
-    if isinstance(value, tuple | frozenset) and not isinstance(value, Address):
+    if isinstance(value, tuple | list | frozenset) and not isinstance(value, Address):
         for item in value:
             yield from parts(item)
     else:
