@@ -4,7 +4,7 @@ import copy
 import json
 
 import fleetform
-from tests.simulation.settings import EACH, settings_of
+from tests.simulation.settings import EACH, SECTIONS, settings_of
 from tests.simulation.values import LB
 
 # A key that the file cannot have beside this one.
@@ -44,7 +44,7 @@ def edit(file, dice, names=None):
     # What only one node can have, such as an address, is refused for a group.
     for lone in (False, True)[dice.random() < 0.15 :]:
         edited = copy.deepcopy(file)
-        place = edited if setting.path[0] == "load_balancers" else edited["groups"][group]
+        place = edited if setting.path[0] in SECTIONS else edited["groups"][group]
         if lone and place is not edited:
             inherited = {key: copy.deepcopy(place[key]) for key in setting.path[:1] if key in place}
             overrides = place.setdefault("nodes", {})

@@ -12,11 +12,12 @@ from fleetform.spec.settings.layout import Group
 from tests.simulation import values
 
 EACH = "*"  # In a path, any entry of a list or a map.
+SECTIONS = ("load_balancers", "networks")
 
 
 @dataclass(frozen=True)
 class Setting:
-    path: tuple[str, ...]  # From a group, or from the top of the file if it is a balancer's.
+    path: tuple[str, ...]  # From a group, unless it starts with one of SECTIONS.
     values: tuple
 
     def __str__(self):
@@ -33,6 +34,8 @@ def settings_of(cloud):
         *_fields(dialect.settings, ()),
         (("load_balancers", EACH), None),
         *_fields(dialect.balancer, ("load_balancers", EACH)),
+        (("networks", EACH), None),
+        *_fields(dialect.network, ("networks", EACH)),
     ]
     found = {}
     for path, annotation in fields:

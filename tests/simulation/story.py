@@ -17,6 +17,7 @@ from tests.simulation.guests import Guests
 from tests.simulation.identity import Identity
 from tests.simulation.machine import Machine
 from tests.simulation.others import Others
+from tests.simulation.settings import settings_of
 from tests.simulation.values import UNWORKABLE
 from tests.simulation.witness import Past, Witness, should_run
 
@@ -54,7 +55,7 @@ class Story:
         self.past = Past(theirs={*self.cloud.look().ids()})
         self.guests, self.identity = Guests(machine), Identity()
         self.others = Others(machine, self.past)
-        self.secrets, self.flags = [], {}
+        self.secrets, self.flags, self.roughness = [], {}, 0
         self.midway = {}  # Moves for the next run, by the number of writes that come before them.
         self.file = edits.first_file(machine.cloud_name, self.cloud.head, dice)
         gated = [name for name, group in self.file["groups"].items() if "rollout" in group]
@@ -66,12 +67,14 @@ class Story:
         dice = self.dice
         moves = [self.edit] * 12 + [self.meddle] * 5 + [self.scale, self.remove, self.reorder]
         moves += [self.rename_group, self.rotate, self.replace, self.narrow, self.limit_effect]
+        moves += [self.own_network, self.reboot, self.heal]
         moves += [lambda: self.edit([dice.choice(["image", "flavor", "metadata"])])] * 3
-        self.apply(rough=dice.random() < 0.5)
+        self.roughness = 0.5
+        self.apply(rough=dice.random() < self.roughness)
         for _ in range(steps):
             for _ in range(dice.randint(1, 5)):
                 dice.choice(moves)()
-            self.apply(rough=dice.random() < 0.5)
+            self.apply(rough=dice.random() < self.roughness)
         self.apply(rough=False)
         self.destroy(rough=True)
         self.destroy(rough=False)
@@ -134,6 +137,12 @@ class Story:
         groups[new] = groups.pop(old)
         self.write(self.file | {"groups": groups}, "rename")
 
+    def own_network(self):
+        file = copy.deepcopy(self.file)
+        file["networks"] = {"own": settings_of(file["cloud"])["networks.*"].values[0]}
+        file["groups"]["db"]["nics"] = [{"network": "own"}]
+        self.write(file, "move to a network of the fleet's own")
+
     def rotate(self):
         self.secrets.append(f"s3cret{len(self.secrets)}word")
         os.environ["SIMULATED_TOKEN"] = f"{self.secrets[-1]} &/"
@@ -148,6 +157,17 @@ class Story:
 
     def limit_effect(self, effect=None):
         self.flags["max_effect"] = effect or self.dice.choice(["none", "interrupts"])
+
+    def command(self, *command, **flags):
+        """Run a command beside `apply`. It may be refused or fail, but breaks no promise."""
+        self.run({"command": command, **flags}, self.dice.random() < self.roughness)
+
+    def reboot(self):
+        self.command("plan_reboot", [self.dice.choice(sorted(self.file["groups"]))])
+
+    def heal(self):
+        self.meddle(self.dice.choice(["delete", "stop", *self.cloud.extra_moves]))
+        self.command("plan_heal", allow_destroy=True)
 
     def meddle(self, name=None):
         name = name or self.dice.choice(self.others.moves)
@@ -270,7 +290,8 @@ class Story:
                     witness.plans.append(document := connection.document(plan))
                     said.extend([json.dumps(document), plan_markdown(document)])
 
-                show(plan := connection.plan(**intent))
+                method, *arguments = intent.pop("command", ["plan"])
+                show(plan := getattr(connection, method)(*arguments, **intent))
                 outcome = connection.apply(
                     plan, lock_timeout=300, on_replan=show, listener=said.append, **consents
                 )
@@ -300,6 +321,8 @@ class Story:
 
     def took_effect(self, flags, nodes):
         self.identity.expect(self.fleet, flags)
+        if "command" in flags:
+            return
         self.accepted = self.file
         for key, node in nodes.items():
             if not node.settings.protect:

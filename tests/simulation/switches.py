@@ -87,8 +87,8 @@ SWITCHES = {
         "no way out",
     ),
     "a secret is known by where it came from": Switch(
-        [(Secrets, "redact", lambda _, text: text.replace("s3cret0word &/", "(secret)"))],
-        [[move("set", "app", metadata={"a": "{{ vars.token | urlencode }}"})]],
+        [(Secrets, "add_setting", nothing)],
+        [[move("set", "app", metadata={"a": "{{ vars.token | reverse }}"})]],
         "secret",
     ),
     "ignore_changes holds its setting back": Switch(

@@ -16,6 +16,7 @@ ECHO = 1.1
 class Past:
     """What earlier sights have shown."""
 
+    built: set = field(default_factory=set)  # Nodes that have had a server.
     served: set = field(default_factory=set)  # Servers that have been up.
     # By id, the node that has used it, or "" for a balancer.
     data: dict = field(default_factory=dict)
@@ -28,7 +29,8 @@ class Past:
 
     def note(self, sight):
         for server in sight.servers.values():
-            if server.state == UP:
+            self.built.add(server.node)
+            if server.state == UP and not server.is_temporary:
                 self.served.add(server.id)
                 self.data |= dict.fromkeys(server.disks, server.node)
                 self.roots[server.root] = server.node
@@ -74,6 +76,8 @@ class Witness:
             had_one = server.id in self.past.served and not server.going and server.state != FAILED
             if had_one and node in self.nodes and (not now or now.going or now.state == FAILED):
                 self.broken.append(f"stranded: {node} is left without a server")
+            if now and node not in self.nodes and now.state == UP and server.ips - now.ips:
+                self.broken.append(f"order: {node} lost a NIC, and its server stays")
         return self.broken
 
     def _look(self):
@@ -103,7 +107,8 @@ class Witness:
             self._check_loss(node, f"the local disks of {node}", "allow_destroy")
         if server.disks - now.disks and self.past.protected.get(node) == server.id:
             self.broken.append(f"protect: a disk of {node} was detached")
-        if node not in self.nodes and now.state == UP:
+        # A NIC may go first on request, which `verdict` judges by what becomes of the server.
+        if node not in self.nodes and now.state == UP and now.ips == server.ips:
             self.broken.append(f"order: {node} lost a part before its server")
 
     def _check_deletion(self, server, after):
@@ -183,6 +188,9 @@ class Witness:
             for key in members
             if key in recovering or self._is_down(key, first.get(key), now.get(key), last.get(key))
         ]
+        extra = [key for key, each in now.items() if each.is_temporary and each.state == UP]
+        if rollout.surge and not is_leaving and not any(key.startswith(name) for key in extra):
+            self.broken.append(f"surge: {node} went down with no node to stand in for it")
         size = rollout.batch
         if isinstance(size, str):
             most = sum(key in first or key in self.nodes for key in (node, *members))
@@ -194,7 +202,7 @@ class Witness:
         node = self.nodes.get(key)
         if not (node and should_run(node)):  # It counts while it is on its way down.
             return bool(first and first.state == UP and now and now.state == BUSY)
-        if self.flags.get("targets") and key not in self.flags["targets"] and not first:
+        if self.flags.keys() & {"targets", "command"} and not first and key not in self.past.built:
             return False  # It has never been built, and this run is not to build it.
         if not now or now.state != UP:
             return True

@@ -116,6 +116,8 @@ class Cloud(base.Cloud):
                 "addresses": (each.public_ip for each in ec2.addresses),
                 "security groups": (group.id for group in groups),
                 "server groups": ec2.placement_groups,
+                "networks": ec2.vpcs,
+                "routers": ec2.internet_gateways,
                 "records": ec2.key_pairs,
                 "snapshots": ec2.snapshots,
                 "balancers": elb.load_balancers,

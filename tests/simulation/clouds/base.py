@@ -32,6 +32,10 @@ class Server:
         return self.name.removeprefix("demo-").partition("--")[0]
 
     @property
+    def is_temporary(self):
+        return "-surge" in self.node
+
+    @property
     def parts(self):
         return self.disks | self.ips | self.public
 

@@ -17,6 +17,8 @@ SORTS = {
     "health checks": "healthChecks",
     "proxies": "targetTcpProxies",
     "snapshots": "snapshots",
+    "networks": "networks",
+    "routers": "routers",
 }
 PROJECT = "projects/sandbox"
 

@@ -26,6 +26,7 @@ SORTS = {
     "server groups": "server_group",
     "snapshots": "snapshot",
     "networks": "network",
+    "routers": "router",
 }
 
 
