@@ -9,14 +9,27 @@ import asyncio
 import hashlib
 import selectors
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from unittest.mock import patch
+
+import ruamel.yaml
+import yaml
 
 from fleetform.engine.calls import Calls
 from fleetform.sandbox import Sandbox, Settings
 
 CLOUDS = ("openstack", "aws", "gcp")
+
+
+def _parse_quickly(_, text):
+    """Yield ruamel's events from libyaml's. A story loads many files, and ruamel is slow."""
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        twin = object.__new__(getattr(ruamel.yaml.events, type(event).__name__))
+        for name, value in vars(event).items():
+            with suppress(AttributeError):
+                setattr(twin, "ctag" if name == "tag" else name, value)
+        yield twin
 
 
 class Machine(ExitStack):
@@ -49,6 +62,7 @@ class Machine(ExitStack):
         self.replace(time, "time", lambda: self.now)
         self.replace(time, "monotonic", lambda: self.now)
         self.replace(selectors.DefaultSelector, "select", select)
+        self.replace(ruamel.yaml.YAML, "parse", _parse_quickly)
         self.replace(Calls, "_on_thread", on_thread)
         self.replace(
             hashlib, "pbkdf2_hmac", lambda name, data, salt, _: stretch(name, data, salt, 1)

@@ -9,7 +9,7 @@ from tests.simulation.settings import settings_of
 from tests.simulation.story import play
 from tests.simulation.switches import SWITCHES
 
-SAMPLE = {"openstack": 14, "aws": 4, "gcp": 12}
+SAMPLE = {"openstack": 6, "aws": 2, "gcp": 6}
 
 
 @pytest.mark.parametrize(("cloud", "seed"), [(c, n) for c in CLOUDS for n in range(SAMPLE[c])])

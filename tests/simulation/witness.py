@@ -93,15 +93,15 @@ class Witness:
         node, now = server.node, after.servers.get(server.id)
         twins = [s for s in before.servers.values() if s.node == node and not s.going]
         if server.going or server.id not in self.past.served or len(twins) > 1:
-            return None
+            return
         if now is None or now.going:
             self._check_deletion(server, after)
             return
         served = server.state == UP and self.first.servers.get(server.id, now).state == UP
         if not served or server.id not in self.first.servers:
-            return None
+            return
         if now.state == UP and server.parts <= now.parts:
-            return None
+            return
         self._went_down(node, after)
         if now.state != UP and server.has_local_disks:
             self._check_loss(node, f"the local disks of {node}", "allow_destroy")
