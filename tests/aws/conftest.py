@@ -20,7 +20,8 @@ def sent(site, monkeypatch):
 
     def noting(request):
         target = request.headers.get("x-amz-target", "").rpartition(".")[2]
-        actions.append(target or parse_qs(request.body.decode())["Action"][0])
+        form = parse_qs(request.body.decode())
+        actions.append(target or ("DryRun" if "DryRun" in form else form["Action"][0]))
         return handle(request)
 
     monkeypatch.setattr(site.sandbox.app, "handle", noting)

@@ -34,7 +34,9 @@ def test_the_kubernetes_example_runs_as_it_is(site):
     instances = site.backend.instances()
     assert sorted(instances) == ["k8s-control-plane-1", *(f"k8s-worker-{n}" for n in (1, 2, 3))]
     doc = instances["k8s-worker-2"]
-    assert (doc["InstanceType"], doc["ImageId"]) == ("t2.large", "ami-12c6146b")
+    [image] = site.backend.ec2.describe_images(ImageIds=[doc["ImageId"]])["Images"]
+    assert (doc["InstanceType"], image["OwnerId"]) == ("t3.large", "099720109477")
+    assert (doc["KeyName"], doc["MetadataOptions"]["HttpPutResponseHopLimit"]) == ("k8s-admin", 2)
     assert doc["IamInstanceProfile"]["Arn"].endswith("instance-profile/k8s-node")
     assert tags(doc)["Type"] == "worker"
     assert outputs["worker-2"]["private_ips"] == [doc["PrivateIpAddress"]]

@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import fleetform.clouds.aws
+from fleetform.sandbox.aws import variants
 
 DOCS = Path(__file__).parents[2] / "docs" / "aws.md"
 
@@ -42,10 +43,13 @@ def test_the_documented_permissions_are_the_calls_that_the_code_can_make():
     source = "".join(
         p.read_text() for p in Path(fleetform.clouds.aws.__file__).parent.rglob("*.py")
     )
-    actions = re.findall(r'"((?:ec2|elb|sts|servicequotas):[A-Z]\w+)"', source)
+    actions = re.findall(r'"((?:ec2|elb|iam|sts|servicequotas):[A-Z]\w+)"', source)
     made = {action.replace("elb:", "elasticloadbalancing:") for action in actions}
     section = DOCS.read_text().partition("## Permissions")[2].partition("\n## ")[0]
     documented = set(re.findall(r'"([a-z0-9]+:[A-Z]\w+)"', section))
-    # AWS checks these two on the way through other calls, and asks none for the third.
-    assert documented - made == {"iam:PassRole", "iam:CreateServiceLinkedRole"}
+    # AWS checks these on the way through other calls, and asks none for the caller's identity.
+    indirect = {f"ec2:{name}" for names in variants.INDIRECT.values() for name in names}
+    assert documented - made == {"iam:PassRole", "iam:CreateServiceLinkedRole", *indirect}
     assert made - documented == {"sts:GetCallerIdentity"}
+    granted = {f"{s}:{name}" for s, names in variants.PERMITTED.items() for name in names.split()}
+    assert granted == documented | made

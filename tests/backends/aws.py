@@ -3,6 +3,7 @@
 import base64
 import time
 from collections import Counter
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import ClassVar
 
@@ -44,7 +45,7 @@ class Backend(base.Backend):
     server_group = "spread"
     balancer: ClassVar = {"subnet": "front", "floating_ip": True}
 
-    creating_a_server: ClassVar = {"body": "Action=RunInstances"}
+    creating_a_server: ClassVar = {"body": "^(?!.*DryRun=)Action=RunInstances"}
     deleting_a_server: ClassVar = {"body": "Action=TerminateInstances"}
     listing_servers: ClassVar = {"body": "Action=DescribeInstances&"}
 
@@ -59,6 +60,17 @@ class Backend(base.Backend):
     @cached_property
     def elb(self):
         return client("elbv2", self.url)
+
+    def __enter__(self):
+        super().__enter__()
+        if self.variant:
+            # The variants' delays are as long as real ones, which tests have no time for.
+            for name, seconds in {"listing_lag": 0.1, "throttle_time": 1, "health_time": 1}.items():
+                setattr(
+                    self.sandbox.settings, name, min(seconds, getattr(self.sandbox.settings, name))
+                )
+            self.timing = replace(self.timing, settle=0.3, retry=10)
+        return self
 
     def __exit__(self, *_):
         for name in ("ec2", "elb"):

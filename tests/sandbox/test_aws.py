@@ -12,13 +12,13 @@ import fleetform
 from fleetform.sandbox import Sandbox, Settings
 from tests.backends.aws import client, listed, tags
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "kubernetes.yaml"
+FLEET = Path(__file__).with_name("aws.yaml")
 LAUNCH = {"ImageId": "ami-12c6146b", "InstanceType": "t2.large", "MinCount": 1, "MaxCount": 1}
 
 
 def opened(data=None):
     sandbox = Sandbox("aws", data, Settings(boot_time=0, transition_time=0))
-    sandbox.stock(fleetform.load([EXAMPLE]))
+    sandbox.stock(fleetform.load([FLEET]))
     return sandbox
 
 
@@ -92,7 +92,7 @@ def test_it_refuses_what_ec2_refuses(ec2):
         "InvalidPlacementGroup.Unknown",
         "InvalidIPAddress.InUse",
         "InvalidParameterCombination",
-        "InvalidNetworkInterface.InUse",
+        "InvalidParameterValue",
         "InvalidVolume.ZoneMismatch",
         "IncorrectInstanceState",
         "InvalidAction",

@@ -58,7 +58,12 @@ OWN = {
             {"network": "mgmt", "hotplug": True, "port_security": False},
         ],
     },
-    "aws": {"key_pair": "ops", "iam_instance_profile": "node", "imds": {"hop_limit": 2}},
+    "aws": {
+        "key_pair": "ops",
+        "iam_instance_profile": "node",
+        "imds": {"hop_limit": 2},
+        "nic_defaults": {"source_dest_check": False},
+    },
     "gcp": {
         "labels": {"team": "data"},
         "tags": ["db"],

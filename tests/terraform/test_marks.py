@@ -209,6 +209,51 @@ def test_a_resource_that_is_adopted_in_part_gets_commands_and_no_removed_block(d
     assert "app-2" not in text
 
 
+def test_aws_options_are_exported_and_adopted(desk_on):
+    desk, key = desk_on("aws"), "arn:aws:kms:us-east-1:123456789012:key/1234abcd"
+    site = desk.site
+    data = {"snapshot": "snap-0123abcd", "kms_key": key}
+    options = {"termination_protection": True, "nic_defaults": {"source_dest_check": False}}
+    site.group("app", count=1, volumes={"data": data}, metadata={"team": "db"}, **options)
+    site.group("cheap", count=1, spot=True, spot_max_price=0.05, auto_public_ip=False)
+    desk.export("--offline")
+    exported = " ".join(desk.exported().split())
+    assert exported.count('team = "db"') == 4  # The instance, its two volumes and its interface.
+    for text in (
+        f'kms_key_id = "{key}"',
+        'snapshot_id = "snap-0123abcd"',
+        "disable_api_termination = true",
+        "source_dest_check = false",
+        "associate_public_ip_address = false",
+        'max_price = "0.05"',
+    ):
+        assert text in exported
+
+    site.converge()
+    ec2, spot = site.backend.ec2, site.backend.instances()["demo-cheap-1"]
+    ec2.modify_subnet_attribute(SubnetId=spot["SubnetId"], MapPublicIpOnLaunch={"Value": True})
+    path = handed_over(desk)
+    state = json.loads(path.read_text())
+    for each in (i["attributes"] for r in state["resources"] for i in r["instances"]):
+        if each["id"] == spot["InstanceId"]:
+            each["instance_market_options"] = [{"spot_options": [{"max_price": "0.050000"}]}]
+        elif each["id"].startswith("i-"):
+            each["disable_api_termination"] = True
+    path.write_text(json.dumps(state))
+    site.path.unlink()
+
+    assert "The next plan will be empty" in desk.run("adopt", path, "--yes").out
+    for text in (
+        key,
+        "snapshot: snap-0123abcd",
+        "termination_protection: true",
+        "source_dest_check: false",
+        "auto_public_ip: false",
+        "spot_max_price: 0.05",
+    ):
+        assert text in site.path.read_text()
+
+
 def test_instances_that_share_a_name_keep_it(desk_on):
     desk = desk_on("aws")
     desk.site.group("app", count=1)

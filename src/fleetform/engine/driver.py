@@ -7,11 +7,13 @@ from typing import Any, ClassVar, Generic
 from fleetform.engine.calls import Calls
 from fleetform.engine.kind import AnyKind
 from fleetform.engine.listing import Doc, Listing, MutableListing
+from fleetform.engine.plan.plan import Plan
 from fleetform.engine.run import ClientT
 from fleetform.engine.snapshot import CatalogT, Findings, Snapshot, View
 from fleetform.model.address import Ref
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Record
+from fleetform.model.problems import Problem
 from fleetform.model.reference import Reference
 from fleetform.model.resource import Observed, Resource
 from fleetform.spec.fleet import Fleet
@@ -28,6 +30,8 @@ class LockStore(ABC):
     usage: Mapping[str, int] = {}
     # It keeps a record elsewhere when those quotas are full.
     has_fallback = False
+    # A listing may miss a new record, or still show one that is gone.
+    lags: ClassVar[bool] = False
 
     @abstractmethod
     async def fetch(self) -> list[Record]:
@@ -102,6 +106,10 @@ class Driver(ABC, Generic[ClientT, CatalogT]):
     @abstractmethod
     def volume_paths(view: View[CatalogT], server: Any) -> Iterable[tuple[Ref, tuple[str, ...]]]:
         """Return a desired server's data volumes in the file's order, with GuestDisk.patterns."""
+
+    async def preflight(self, plan: Plan) -> tuple[list[Problem], list[str]]:
+        """Ask the cloud about a plan what no listing shows. Return refusals, and warnings."""
+        return [], []
 
     @abstractmethod
     async def free_quota(

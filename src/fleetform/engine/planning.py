@@ -53,7 +53,10 @@ async def plan(
     made = guest.review(made)
     safety.check(made, partial(cloud_problems, driver, seen))
     _check_user_data(driver, made)
-    made = await _with_quotas(driver, made)
+    problems, warnings = await driver.preflight(made)
+    if problems:
+        raise FleetError(*problems)
+    made = await _with_quotas(driver, replace(made, notes=(*made.notes, *warnings)))
     if any(q.short for q in made.quotas) and any(c.builds_first for c in made.changes):
         thrifty = make_plan(seen, desired, intent, hold_both=False, sick=sick)
         thrifty = await _with_quotas(driver, guest.review(thrifty))

@@ -12,6 +12,9 @@ class Settings:
     page_size: int = 1000
     # How long a new thing is missing from lists. It can be read by id at once.
     listing_lag: float = 0.0
+    # How long requests stay throttled once that begins, and a balancer takes to trust a new target.
+    throttle_time: float = 0.0
+    health_time: float = 0.0
     token_lifetime: float = 3600.0
     shuffle_interfaces: bool = False
     nova_microversion: str = "2.100"

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.settings import settings_of
@@ -27,9 +28,10 @@ class Catalog:
     named_subnets: Mapping[str, list[Doc]]  # By id and by Name tag, in the order of their zones.
     vpcs: Index | None  # None offline, where a subnet is in whichever VPC the file says.
     images: Mapping[str, Doc]
-    newest: Mapping[tuple[str, str], str]  # The id of each image that goes by owner and name.
+    matches: Mapping[tuple[str, str], list[str]]  # Images by owner and name, the best first.
     flavors: Mapping[str, Doc]
     volumes: Mapping[str, Doc]  # Those that the file names by id.
+    snapshots: Mapping[str, Doc]
     elastic_ips: Mapping[str, Doc]  # All, by address.
     groups: Mapping[str, Index]  # Security groups, by VPC.
     key_pairs: Index
@@ -46,15 +48,45 @@ class Catalog:
 
     def image(self, node: Node) -> Lookup:
         image = settings_of(node).image
-        id_, text = (
-            image.id or self.newest.get((image.owner or "", image.name or "")),
-            image.id or f"{image.owner}/{image.name}",
+        matches = self.matches.get((image.owner or "", image.name or ""), [])
+        suiting = (
+            id_ for id_ in matches if not self.mismatch(self.images[id_], node.settings.flavor)
         )
+        id_ = image.id or next(suiting, None) or next(iter(matches), None)
+        text = image.id or f"{image.owner}/{image.name}"
         if id_ and id_ in self.images:
             return Lookup(id_, text)
         cause = "The account can see no such AMI in this region."
         fix = "Each region has AMI ids of its own. Check the region, and the name and owner."
         return failed(text, f"Unknown image {text}", cause, fix, node.locate("image"))
+
+    def mismatch(self, system: Doc, flavor: str) -> str:
+        """Return why an image, or an instance's system, cannot run on an instance type."""
+        doc = self.flavors.get(flavor, {})
+        has, takes = (
+            system.get("Architecture"),
+            doc.get("ProcessorInfo", {}).get("SupportedArchitectures"),
+        )
+        if has and takes and has not in takes:
+            return f"is for {has}, and {flavor} runs {' or '.join(takes)}"
+        if (
+            doc.get("NetworkInfo", {}).get("EnaSupport") == "required"
+            and system.get("EnaSupport") is False
+        ):
+            return f"has no ENA support, which {flavor} needs"
+        return ""
+
+    def snapshot(self, id_: str, size: int | None, at: Location) -> Lookup:
+        if (doc := self.snapshots.get(id_)) is None:
+            cause = "The account can see no such snapshot in this region."
+            return failed(id_, f"Unknown snapshot {id_}", cause, "Check the id and the region.", at)
+        if (state := doc.get("State", "completed")) != "completed":
+            fix = "Wait until it is completed, or choose another."
+            return failed(id_, f"The snapshot {id_} is not ready", f"It is {state}.", fix, at)
+        if size and size < (least := doc.get("VolumeSize", 0)):
+            cause, fix = f"{id_} needs {least} GiB.", f"Set size to {least} or more."
+            return failed(id_, "The volume is too small", cause, fix, at)
+        return Lookup(id_, id_)
 
     def subnet_by_id(self, id_: str) -> Lookup:
         return Lookup(id_, _name(self.subnets.get(id_, {})) or id_)
@@ -126,7 +158,10 @@ async def resolve(client: Client, references: Sequence[Reference], listing: List
         "volumes": client.where(
             "ec2:DescribeVolumes", "Volumes", "volume-id", volume_ids - listed_volumes.keys()
         ),
-        "images": _images(client, "image-id", _names(references, "image"), IncludeDeprecated=True),
+        "images": _images(client, "image-id", _names(references, "image")),
+        "snapshots": client.where(
+            "ec2:DescribeSnapshots", "Snapshots", "snapshot-id", _names(references, "snapshot")
+        ),
     }
     jobs |= {
         f"{owner}/{name}": _images(client, "name", [name], Owners=[owner])
@@ -136,11 +171,11 @@ async def resolve(client: Client, references: Sequence[Reference], listing: List
         jobs["vpcs"] = client.pages("ec2:DescribeVpcs", "Vpcs")
     listed = await together(jobs)
 
-    images, newest = listed["images"], {}
+    images, matches = listed["images"], {}
     for owner, name in patterns:
-        if ready := [doc for doc in listed[f"{owner}/{name}"] if doc["State"] == "available"]:
-            images.append(max(ready, key=lambda doc: (doc.get("CreationDate", ""), doc["Name"])))
-            newest[owner, name] = images[-1]["ImageId"]
+        ready = [doc for doc in listed[f"{owner}/{name}"] if doc["State"] == "available"]
+        matches[owner, name] = [doc["ImageId"] for doc in sorted(ready, key=_rank, reverse=True)]
+        images += ready
     named, groups = defaultdict(list), defaultdict(list)
     for doc in sorted(listed["subnets"], key=lambda doc: doc["AvailabilityZone"]):
         for text in {doc["SubnetId"], _name(doc)} - {""}:
@@ -154,9 +189,10 @@ async def resolve(client: Client, references: Sequence[Reference], listing: List
         named_subnets=dict(named),
         vpcs=Index("VPC", ((doc["VpcId"], _name(doc)) for doc in listed.get("vpcs", []))),
         images={doc["ImageId"]: doc for doc in images},
-        newest=newest,
+        matches=matches,
         flavors={doc["InstanceType"]: doc for doc in listed["flavors"]},
         volumes={id_: volumes[id_] for id_ in volume_ids & volumes.keys()},
+        snapshots={doc["SnapshotId"]: doc for doc in listed["snapshots"]},
         elastic_ips={doc["PublicIp"]: doc for doc in listing.docs("floating_ip").values()},
         groups={vpc: Index("security group", each) for vpc, each in groups.items()},
         key_pairs=Index("key pair", ((name, name) for name in key_pairs)),
@@ -178,10 +214,18 @@ async def read_flavors(client: Client, names: set[str]) -> list[Doc]:
 async def _images(client: Client, name: str, values: Collection[str], **more: object) -> list[Doc]:
     filters = [{"Name": name, "Values": sorted(values)}]
     return (
-        await client.pages("ec2:DescribeImages", "Images", Filters=filters, **more)
+        await client.pages(
+            "ec2:DescribeImages", "Images", Filters=filters, IncludeDeprecated=True, **more
+        )
         if values
         else []
     )
+
+
+def _rank(image: Doc) -> tuple[bool, str, str]:
+    """Public images are deprecated within two years. One serves only if no current one does."""
+    now = datetime.now(UTC).isoformat()
+    return image.get("DeprecationTime", now) >= now, image.get("CreationDate", ""), image["Name"]
 
 
 def offline_catalog(references: Sequence[Reference], view: View[None], choices: Choices) -> Catalog:
@@ -200,9 +244,10 @@ def offline_catalog(references: Sequence[Reference], view: View[None], choices: 
         named_subnets=dict(subnets.named),
         vpcs=None,
         images={id_: {} for id_ in (*_names(references, "image"), *newest.values())},
-        newest=newest,
+        matches={key: [id_] for key, id_ in newest.items()},
         flavors={name: {} for name in _names(references, "flavor")},
         volumes={r.name: {} for r in references if r.sort == "volume"},
+        snapshots={id_: {} for id_ in _names(references, "snapshot")},
         elastic_ips={ip: {"AllocationId": ip} for ip in _names(references, "address")},
         groups=dict.fromkeys(
             (doc["VpcId"] for doc in docs.values()),

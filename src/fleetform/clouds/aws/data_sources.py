@@ -1,16 +1,19 @@
 """What the kinds' Terraform mappings share: data sources for what the fleet borrows, and tags."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from fleetform.clouds.aws.catalog import UNKNOWN, Catalog, subnets_key
 from fleetform.clouds.aws.settings import Image
-from fleetform.clouds.aws.tags import cloud_name, split
+from fleetform.clouds.aws.tags import cloud_name, split, tags_of
 from fleetform.clouds.terraform import Attr, Blocks, Data, Export, keys_of
+from fleetform.engine.listing import Doc
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.resource import Observed
 
 AwsExport = Export[Catalog]
+_TAGGING = Address("", "tags")
 
 
 def is_id(prefix: str, text: str) -> bool:
@@ -72,8 +75,12 @@ def allocation_id(ip: Lookup) -> Data:
 
 
 def is_inline(export: AwsExport, nic: Address) -> bool:
-    """EC2 gives an ephemeral public address only to an interface that the launch itself makes."""
-    return bool(export.desired[Address(nic.node, "server")].ephemeral_ip)
+    """Terraform can choose about a public address only on an interface that the launch makes."""
+    server = export.desired[Address(nic.node, "server")]
+    refuses = (
+        server.auto_public_ip is False and Address(nic.node, "floating_ip") not in export.desired
+    )
+    return bool(server.ephemeral_ip or refuses) and nic == server.nics[0]
 
 
 def fixed_ip(export: AwsExport, nic: Address) -> Any:
@@ -97,9 +104,35 @@ def name_tag(export: AwsExport, resource: Any, usual: str) -> dict[str, str] | N
     return {"Name": name} if name else None
 
 
+def part_tags(export: AwsExport, part: Any, name: str) -> dict[str, str] | None:
+    """Return the Name tag of an interface, a volume or an address, and its node's metadata."""
+    found = export.view.live.get(part.address)
+    tags = metadata_on(export, part.address, part.tags, found.raw if found else None)
+    return (name_tag(export, part, name) or {}) | tags or None
+
+
+def metadata_on(
+    export: AwsExport, address: Address, metadata: Mapping[str, str], doc: Doc | None
+) -> dict[str, str]:
+    """Return the metadata that a part has. One that was made without it stays so."""
+    bare: list[str] | None
+    if doc is not None:
+        bare = sorted(key for key, value in metadata.items() if tags_of(doc).get(key) != value)
+    elif (bare := export.recall(address, "untagged")) is None:
+        # An earlier export that has no such pin tagged no part.
+        is_older = export.earlier and not export.recall(_TAGGING, "parts")
+        bare = sorted(metadata) if is_older else []
+    if bare:
+        export.keep(address, "untagged", bare)
+    export.keep(_TAGGING, "parts", True)
+    return {key: value for key, value in metadata.items() if key not in bare}
+
+
 def foreign_tags(export: AwsExport, found: Observed[Any]) -> list[str]:
-    own = {"Name", *getattr(export.desired[found.address], "metadata", ())}
-    return keys_of("tags", (k for k in split(found.raw)[1] if k not in own and k[:4] != "aws:"))
+    desired, tags = export.desired[found.address], split(found.raw)[1]
+    own = {"Name", *getattr(desired, "metadata", ())}
+    own.update(key for key, value in getattr(desired, "tags", {}).items() if tags.get(key) == value)
+    return keys_of("tags", (k for k in tags if k not in own and k[:4] != "aws:"))
 
 
 def pinned_name(export: AwsExport, resource: Any, field: str, length: int = 255) -> str:

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from fleetform.clouds import passthrough
@@ -20,6 +21,7 @@ from fleetform.clouds.aws.kinds.server.instance import (
     root_volume_id,
 )
 from fleetform.clouds.aws.kinds.volume import Volume, Volumes
+from fleetform.clouds.aws.settings import PROVISIONED_TYPES, TUNABLE_TYPES
 from fleetform.clouds.aws.tags import split
 from fleetform.clouds.terraform import (
     Body,
@@ -36,7 +38,7 @@ from fleetform.model.address import Lookup
 
 _UNSPOKEN = (
     *("placement_group", "monitoring", "hibernation", "host_id", "ipv6_addresses"),
-    *("secondary_private_ips", "launch_template", "disable_api_termination", "volume_tags"),
+    *("secondary_private_ips", "launch_template", "volume_tags"),
 )
 
 
@@ -70,6 +72,14 @@ def _part(kind: str, key: str, id_: str, doc: Doc, **traits: Any) -> Candidate:
     return Candidate(kind, key, id_, split(doc)[0], **traits)
 
 
+def _spot_price(values: Mapping[str, Any]) -> float | None:
+    markets = values.get("instance_market_options") or ()
+    prices = (
+        each.get("max_price") for market in markets for each in market.get("spot_options") or ()
+    )
+    return next((float(price) for price in prices if price), None)
+
+
 class _Reader:
     def __init__(self, catalog: Catalog, state: TerraformState, parts: dict[str, Doc]) -> None:
         self.catalog, self.state, self.parts = catalog, state, parts
@@ -89,6 +99,9 @@ class _Reader:
             "metadata": {key: text for key, text in tags.items() if key in listed} or None,
             "power_state": None if doc["State"]["Name"] in ("pending", "running") else "stopped",
             "spot": is_spot(doc) or None,
+            "spot_max_price": _spot_price(given) if is_spot(doc) else None,
+            "termination_protection": given.get("disable_api_termination") or None,
+            "auto_public_ip": False if self._refuses_public_ip(doc) else None,
             **passthrough.to_settings(Instance, doc),
         }
         # One hop is what EC2 gives by itself, and a lone `tokens` has a short form.
@@ -101,6 +114,10 @@ class _Reader:
         self._nics(server, doc)
         self._volumes(server, doc)
         return server
+
+    def _refuses_public_ip(self, doc: Doc) -> bool:
+        gives = self.catalog.subnets.get(doc["SubnetId"], {}).get("MapPublicIpOnLaunch")
+        return bool(gives) and doc["State"]["Name"] == "running" and not doc.get("PublicIpAddress")
 
     def _nics(self, server: DiscoveredServer, instance: Doc) -> None:
         nics: list[Body] = []
@@ -133,6 +150,7 @@ class _Reader:
                     "security_groups": groups if groups != ["default"] else None,
                     "hotplug": (bool(index) and id_ not in at_boot) or None,
                     **passthrough.to_settings(Nic, doc, "nics"),
+                    "source_dest_check": None if doc.get("SourceDestCheck", True) else False,
                 }
             )
             needs, hints = {"subnet": Lookup(doc["SubnetId"])}, {"ip": doc["PrivateIpAddress"]}
@@ -157,7 +175,9 @@ class _Reader:
         for device, ebs in sorted(disks(instance).items()):
             doc = self.parts[id_ := ebs["VolumeId"]]
             type_ = doc["VolumeType"]
-            tuned = type_ in ("io1", "io2") or (type_ == "gp3" and doc.get("Iops", 3000) != 3000)
+            tuned = type_ in PROVISIONED_TYPES or (
+                type_ in TUNABLE_TYPES and doc.get("Iops", 3000) != 3000
+            )
             given = passthrough.to_settings(Volume, doc, "volumes") | {
                 "iops": doc.get("Iops") if tuned else None,
                 "throughput": doc.get("Throughput") if doc.get("Throughput") != 125 else None,
@@ -168,7 +188,7 @@ class _Reader:
                 server.settings["boot_volume"] = given
             elif entry or (id_ in inline and ebs.get("DeleteOnTermination")):
                 key = unique(word(entry.name if entry else device.rpartition("/")[2]), volumes)
-                volumes[key] = given | {"device": device}
+                volumes[key] = given | {"device": device, "snapshot": doc.get("SnapshotId") or None}
                 hints = {"size": doc["Size"], "device": device}
                 server.parts.append(_part("volume", key, id_, doc, hints=hints))
             else:

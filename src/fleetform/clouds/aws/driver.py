@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
-from fleetform.clouds.aws import build, catalog, findings, outputs, quotas
+from fleetform.clouds.aws import build, catalog, findings, outputs, preflight, quotas
 from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, Catalog
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.client.session import Session
@@ -14,8 +14,10 @@ from fleetform.clouds.aws.volume_paths import volume_paths
 from fleetform.engine.calls import Calls, CloudError
 from fleetform.engine.driver import Driver
 from fleetform.engine.listing import Doc, Listing, MutableListing
+from fleetform.engine.plan.plan import Plan
 from fleetform.engine.snapshot import Findings
 from fleetform.model.plan import Record
+from fleetform.model.problems import Problem
 from fleetform.model.reference import Reference
 from fleetform.model.resource import Observed, Resource
 from fleetform.spec.fleet import Fleet
@@ -61,6 +63,9 @@ class AwsDriver(Driver[Client, Catalog]):
                 raise
             reply = await read()  # Xen has only a copy, which is posted some minutes after boot.
         return str(reply.get("Output") or "")
+
+    async def preflight(self, plan: Plan) -> tuple[list[Problem], list[str]]:
+        return await preflight.preflight(self.client, plan)
 
     async def free_quota(
         self, names: Collection[str], snapshot: AwsSnapshot

@@ -3,12 +3,14 @@
 A key pair costs nothing, and its name is unique in its region.
 """
 
+import asyncio
 import base64
 import hashlib
 import struct
 from collections.abc import Iterable
 
 from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.client.errors import DENIED
 from fleetform.clouds.aws.tags import FLEET_FILTER, specification, split, tag_list, unique_name
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.driver import LockStore
@@ -21,6 +23,9 @@ _PARTS = b"ssh-ed25519", hashlib.sha256(b"fleetform").digest()
 PUBLIC_KEY = b"ssh-ed25519 " + base64.b64encode(
     b"".join(struct.pack(">I", len(part)) + part for part in _PARTS)
 )
+
+
+LOOKS = 4
 
 
 class KeyPairs:
@@ -40,6 +45,8 @@ class KeyPairs:
 
 
 class KeyPairLocks(LockStore):
+    lags = True
+
     def __init__(self, client: Client, fleet: str) -> None:
         self._client, self._fleet = client, fleet
 
@@ -66,6 +73,11 @@ class KeyPairLocks(LockStore):
                 TagSpecifications=specification("key-pair", mark),
             )
         except CloudError as error:
+            if error.code in (*DENIED, "KeyPairLimitExceeded"):
+                error.fix = (
+                    "The lease is a key pair. It needs room for one, and ec2:ImportKeyPair, "
+                    "ec2:DeleteKeyPair and ec2:CreateTags on key-pair/fleetform-*."
+                )
             if error.code != "InvalidKeyPair.Duplicate":
                 raise
             # Its holder may free it before we look, so we must not wait long for it to show.
@@ -73,8 +85,12 @@ class KeyPairLocks(LockStore):
 
     async def rewrite(self, record: Record, mark: Mark) -> None:
         await self._write("ec2:CreateTags", Resources=[record.id], Tags=tag_list(to_tags(mark)))
-        if not await self._exists(record):
-            raise CloudError(f"the record {mark.address} is gone", Failure.MISSING)
+        # One listing may miss what is there.
+        for look in range(LOOKS):
+            await asyncio.sleep(self._client.calls.timing.settle / 4 if look else 0)
+            if await self._exists(record):
+                return
+        raise CloudError(f"the record {mark.address} is gone", Failure.MISSING)
 
     async def remove(self, record: Record) -> None:
         try:

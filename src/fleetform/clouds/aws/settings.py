@@ -11,10 +11,12 @@ from fleetform.model.problems import Problem, suggest
 from fleetform.model.reference import Reference
 from fleetform.spec.node import Node
 from fleetform.spec.settings import balancer, common
-from fleetform.spec.settings.base import Identifier, Many, Model, OrFalse, Word, spelled
 from fleetform.spec.settings.network import DividedNetwork
+from fleetform.spec.settings.base import Duration, Identifier, Many, Model, OrFalse, Word, spelled
 
-VOLUME_TYPES = ("gp2", "gp3", "io1", "io2", "sc1", "st1", "standard")
+VOLUME_TYPES = ("gp2", "gp3", "gp3a", "io1", "io2", "io2a", "sc1", "st1", "standard")
+TUNABLE_TYPES = ("gp3", "gp3a")  # These may have `iops` and `throughput`.
+PROVISIONED_TYPES = ("io1", "io2", "io2a")  # These must have `iops`.
 # EC2 takes 50 tags. The others are the name and the owner mark.
 MOST_TAGS = 34
 MAX_LISTENERS = 50
@@ -45,6 +47,9 @@ class Image(Model):
 class Nic(common.PortNic):
     """An elastic network interface. Its `network` is a VPC; subnets go by id or Name tag."""
 
+    source_dest_check: bool | None = None
+    """`false` lets it carry traffic for others, as a router does. By default it is left alone."""
+
     def problems(self) -> Iterator[Problem]:
         if not self.subnet:
             cause = "On AWS an interface is made in a subnet."
@@ -63,29 +68,45 @@ class Volume(common.Volume):
     """Provisioned throughput in MiB/s."""
     encrypted: bool | None = None
     """Encrypt the volume. An account may encrypt it even if this is false."""
+    kms_key: Word | None = None
+    """The ARN of a KMS key to encrypt it with. By default the account's own choice."""
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
+        if self.kms_key and not re.fullmatch(r"arn:[\w-]+:kms:[\w-]+:\d+:key/\S+", self.kms_key):
+            cause = "EC2 shows only the key's ARN, so an alias or an id could not be compared."
+            fix = "Write the Arn that `aws kms describe-key --key-id KEY` shows."
+            yield Problem("kms_key is not a key's ARN", cause, fix, path=("kms_key",))
+        if self.kms_key and self.encrypted is False:
+            cause = "A key is for encrypting the volume."
+            yield Problem("kms_key with encrypted: false", cause, "Remove one.", path=("kms_key",))
         if self.type and self.type not in VOLUME_TYPES:
             fix = suggest(self.type, VOLUME_TYPES)
             yield Problem(
                 f"Unknown volume type {self.type}", "EBS has no such type.", fix, path=("type",)
             )
-        elif self.iops and self.type not in ("gp3", "io1", "io2"):
-            cause = "Only gp3, io1 and io2 have provisioned IOPS."
+        elif self.iops and self.type not in TUNABLE_TYPES + PROVISIONED_TYPES:
+            cause = "Only gp3, gp3a, io1, io2 and io2a have provisioned IOPS."
             yield Problem(
                 "iops needs a type that has them", cause, "Set type: gp3.", path=("iops",)
             )
-        elif self.throughput and self.type != "gp3":
-            cause, path = "Only gp3 has provisioned throughput.", ("throughput",)
+        elif self.throughput and self.type not in TUNABLE_TYPES:
+            cause, path = "Only gp3 and gp3a have provisioned throughput.", ("throughput",)
             yield Problem("throughput needs the type gp3", cause, "Set type: gp3.", path=path)
-        elif self.type in ("io1", "io2") and not self.iops:
+        elif self.type in PROVISIONED_TYPES and not self.iops:
             cause = f"{self.type} has no default."
             yield Problem("The volume has no iops", cause, "Add iops.", path=("type",))
 
 
 class DataVolume(Volume, common.DataVolume):
     """An EBS data volume, which outlives its node and returns to it."""
+
+    snapshot: Word | None = None
+    """The id of a snapshot to make it from. `size` is then by default the snapshot's."""
+
+    @property
+    def has_source(self) -> bool:
+        return bool(self.snapshot)
 
 
 class Imds(Model):
@@ -126,13 +147,19 @@ class Settings(common.NodeSettings):
     server_group: common.Spread | None = None
     """A spread placement group that the fleet makes."""
     metadata: dict[str, str] = Field(default_factory=dict)
-    """EC2 tags. The values are templates."""
+    """EC2 tags, also on its volumes, interfaces and Elastic IP. The values are templates."""
     power_state: common.RunningOrStopped = "running"
     """The state to keep the instance in."""
     iam_instance_profile: Word | None = None
     """An instance profile, by name or ARN."""
     spot: bool = False
     """Run on spare capacity, which AWS may take back."""
+    spot_max_price: Annotated[float, Field(gt=0.001, allow_inf_nan=False)] | None = None
+    """The most to pay for spot, in US dollars an hour. By default the on-demand price."""
+    auto_public_ip: bool = True
+    """`false` refuses the public address that a subnet may give each instance by itself."""
+    termination_protection: bool | None = None
+    """Have EC2 refuse to terminate the instance, whoever asks. By default it is left as it is."""
     imds: Imds = Field(default_factory=Imds)
     """The instance metadata service: `tokens` and `hop_limit`. By default only IMDSv2."""
 
@@ -141,13 +168,24 @@ class Settings(common.NodeSettings):
         if self.spot and self.power_state == "stopped":
             cause, fix = "It runs until it is terminated.", "Remove spot or power_state."
             yield Problem("A spot instance cannot be stopped", cause, fix, path=("power_state",))
-        if len(self.metadata) > MOST_TAGS:
-            cause = f"EC2 has room for {MOST_TAGS} beside the name and the owner mark."
+        if self.spot and self.termination_protection:
+            cause, path = "AWS may take it back at any time.", ("termination_protection",)
+            yield Problem("A spot instance cannot be protected", cause, "Remove one.", path=path)
+        if self.spot_max_price and not self.spot:
+            cause, path = "It is the limit of a spot request.", ("spot_max_price",)
+            yield Problem("spot_max_price needs spot", cause, "Add spot: true.", path=path)
+        if not self.auto_public_ip and self.floating_ip and self.floating_ip.ephemeral:
+            cause, path = "An ephemeral address is the automatic one.", ("auto_public_ip",)
+            yield Problem(
+                "The node both wants and refuses an address", cause, "Remove one.", path=path
+            )
+        if len(self.metadata) > (most := MOST_TAGS - bool(self.spot_max_price)):
+            cause = f"EC2 has room for {most} beside the name and the owner mark."
             yield Problem("Too many entries in metadata", cause, "Remove some.", path=("metadata",))
         if self.boot_volume and self.boot_volume.type in ("sc1", "st1"):
-            cause, path = "EC2 does not boot from that type.", ("boot_volume", "type")
+            cause, at = "EC2 does not boot from that type.", ("boot_volume", "type")
             yield Problem(
-                f"The boot volume cannot be {self.boot_volume.type}", cause, "Use gp3.", path=path
+                f"The boot volume cannot be {self.boot_volume.type}", cause, "Use gp3.", path=at
             )
 
     def references(self) -> Iterator[Reference]:
@@ -162,7 +200,9 @@ class Settings(common.NodeSettings):
             yield Reference("subnet", nic.subnet or "", zone, nic.network or "", nic.ip or "")
             for name in (*(nic.security_groups or ()), *(self.security_groups or ())):
                 yield Reference("security_group", name, parent=nic.subnet or "")
-        yield from (Reference("volume", each.id or "", zone) for each in self.volumes.values())
+        for volume in self.volumes.values():
+            yield Reference("volume", volume.id or "", zone)
+            yield Reference("snapshot", volume.snapshot or "")
 
     def network_problems(self) -> Iterator[Problem]:
         yield from super().network_problems()
@@ -208,6 +248,9 @@ class LoadBalancer(balancer.LoadBalancer):
 
     protocols = ("tcp", "udp")
     several_subnets = True
+
+    deregistration_delay: Annotated[Duration, Field(le=3600)] | None = None
+    """How long a node that leaves a pool keeps its connections, from 0 to 1h. By default 5m."""
 
     def references(self) -> Iterator[Reference]:
         yield Reference("address", (self.floating_ip and self.floating_ip.address) or "")

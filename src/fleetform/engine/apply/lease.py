@@ -73,6 +73,7 @@ class _Lease:
         self.token = secrets.token_hex(8)
         self.claimed = self.took_over = False
         self.good_until = 0.0
+        self.record: Record | None = None
 
     def check(self) -> None:
         if self.clock.now() > self.good_until:
@@ -80,11 +81,14 @@ class _Lease:
 
     async def acquire(self, timeout: float) -> Record:
         deadline, announced = time.monotonic() + timeout, False
+        # A lagging listing may show a lease that has been freed, so we look again before refusing.
+        lag = self.timing.settle / 2 if self.driver.locks.lags else 0
+        deadline = max(deadline, time.monotonic() + lag)
         while True:
             if rivals := await self._living_rivals():
                 if time.monotonic() >= deadline:
                     raise FleetError(self._held_by(rivals[0]))
-                if not announced:
+                if timeout and not announced:
                     self.listener(f"Waiting for the lease, held by {holder(rivals[0])}.")
                     announced = True
                 await asyncio.sleep(self.timing.poll_limit * random.uniform(0.3, 1))
@@ -93,7 +97,8 @@ class _Lease:
             claims = await add_record(self.driver, self._mark())
             if all(self._is_ours(claim.mark) for claim in claims):
                 self._extend(began)
-                return claims[0]
+                self.record = claims[0]
+                return self.record
             await remove_records(self.driver, self._is_ours)
             await asyncio.sleep(random.uniform(0, 4 * self.timing.backoff))
 
@@ -113,7 +118,10 @@ class _Lease:
 
     async def release(self) -> None:
         try:
-            if self.claimed:
+            if self.record and self.driver.locks.lags:
+                # Its names are unique, so this is our only claim, and a listing might miss it.
+                await self.driver.locks.remove(self.record)
+            elif self.claimed:
                 await remove_records(self.driver, self._is_ours)
         except CloudError as error:
             self.listener(f"The lease could not be freed ({error}). The next run takes it over.")

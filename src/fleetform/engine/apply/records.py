@@ -33,6 +33,9 @@ async def add_record(driver: AnyDriver, mark: Mark) -> list[Record]:
 
 async def remove_records(driver: AnyDriver, chosen: Callable[[Mark], bool]) -> list[Record]:
     records = [record for record in await driver.locks.fetch() if chosen(record.mark)]
+    if not records and driver.locks.lags:
+        await asyncio.sleep(driver.calls.timing.settle / 4)
+        records = [record for record in await driver.locks.fetch() if chosen(record.mark)]
     for record in records:
         await driver.locks.remove(record)
     return records

@@ -18,16 +18,26 @@ from fleetform.sandbox.aws import quiet_import  # noqa: F401  # isort: skip
 from fleetform.sandbox.aws import limits, stock
 from fleetform.sandbox.aws.account import Account
 from fleetform.sandbox.aws.services import SERVICES, call
+from fleetform.sandbox.aws.variants import VARIANTS as VARIANTS
+from fleetform.sandbox.aws.variants import Gate
 
 JOURNAL = "journal"
+# Raised when the sandbox learns to refuse more, so that an older journal replays as it ran.
+RULES = 1
 _SCOPE = re.compile(r"Credential=[^/]+/[0-9]+/([a-z0-9-]+)/([a-z0-9-]+)/")
-_CODES = {429: "RequestLimitExceeded", 500: "InternalError", 503: "Unavailable"}
+_CODES = {
+    429: "RequestLimitExceeded",
+    500: "InternalError",
+    503: "Unavailable",
+    403: "UnauthorizedOperation",
+}
 
 
 class App:
     def __init__(self, store: Store, settings: Settings, url: str) -> None:
         self._store, self._url = store, url
         self._account = Account(settings)
+        self._gate = Gate(settings)
         self._replayed = 0
         self._region = stock.REGION
 
@@ -43,6 +53,7 @@ class App:
             raise HttpError(400, f"The sandbox does not offer {service}.", "InvalidAction")
         form = request.body.decode(errors="replace") or request.target.partition("?")[2]
         action = parse_qs(form).get("Action", [""])[0]
+        self._gate.admit(request, service, action)
         entry = {"service": service, "region": region, "action": action, "form": form}
         with self._account.mounted():
             self._catch_up()
@@ -71,6 +82,8 @@ class App:
             "failing_boots": sorted(settings.failing_boots),
             "ignored_resizes": sorted(settings.ignored_resizes),
             "quotas": settings.quotas,
+            "variant": settings.variant,
+            "rules": RULES,
         }
         self._replayed = self._store.counter(JOURNAL, 1)
         self._store.put(JOURNAL, str(self._replayed), entry)

@@ -11,6 +11,7 @@ from moto.core.base_backend import AccountSpecificBackend
 from moto.core.model_instances import reset_model_data
 from moto.ec2.exceptions import InvalidInstanceIdError, InvalidNetworkInterfaceIdError
 from moto.ec2.models import EC2Backend, ec2_backends, elastic_network_interfaces
+from moto.ec2.models.instance_types import INSTANCE_TYPE_OFFERINGS
 from moto.ec2.utils import EC2_PREFIX_TO_RESOURCE, get_prefix
 from moto.elbv2.models import ELBv2Backend, elbv2_backends
 from moto.iam.models import IAMBackend, iam_backends
@@ -39,6 +40,8 @@ class Region(EC2Backend):
         self.placement_groups: dict[str, Doc] = {}
         self.tokens: dict[tuple[str, str], tuple[Any, Any]] = {}  # To the request and its result.
         self.draining: set[tuple[str, str]] = set()
+        self.registered: dict[tuple[str, str], float] = {}  # When each target was.
+        self.refused: set[str] = set()  # What has been refused once, and is granted next time.
         self.last_host: dict[str, int] = {}  # By subnet.
         self.born: dict[str, float] = {}
         self.now = 0.0
@@ -50,6 +53,10 @@ class Region(EC2Backend):
 
     def _send_instance_state_change_notification(self, instance: Any) -> None:
         self.instances[instance.id] = instance
+
+    def zones_offering(self, flavor: str) -> list[str]:
+        offerings = INSTANCE_TYPE_OFFERINGS["availability-zone"].get(self.region_name, [])
+        return [each["Location"] for each in offerings if each["InstanceType"] == flavor]
 
     def get_instance_by_id(self, instance_id: str) -> Any:
         return self.instances.get(instance_id) or super().get_instance_by_id(instance_id)

@@ -35,6 +35,13 @@ class Balancers(Layer):
     def set_subnets(self) -> ActionResult:
         """moto wants two zones, which only application balancers do."""
         [balancer] = self.elb.describe_load_balancers([self.params.get("LoadBalancerArn")], [])
+        held = {subnet.availability_zone: subnet for subnet in balancer.subnets}
+        for subnet, _ in self._checked_subnets() if self.is_strict else ():
+            zone = subnet.availability_zone
+            is_new = zone not in held and self.refuses_once("late-listings", subnet.id)
+            if held.get(zone, subnet) is not subnet or is_new:
+                message = f"The zone '{zone}' is already associated with the load balancer."
+                raise refusal("InvalidConfigurationRequest", message)
         self._map_subnets(balancer)
         return ActionResult({"AvailabilityZones": balancer.availability_zones})
 
@@ -97,6 +104,7 @@ class Balancers(Layer):
     def register_targets(self) -> Any:
         result = self.moto("register_targets")
         self.ec2.draining -= self._targets()
+        self.ec2.registered |= dict.fromkeys(self._targets(), self.account.now)
         return result
 
     def deregister_targets(self) -> ActionResult:
@@ -121,15 +129,17 @@ class Balancers(Layer):
 
     def describe_target_health(self) -> ActionResult:
         arn = self.params.get("TargetGroupArn")
-        descriptions = [
-            {
-                "Target": {"Id": each.instance_id, "Port": each.port},
-                "TargetHealth": {"State": "draining", "Reason": "Target.DeregistrationInProgress"},
-            }
-            if (arn, each.instance_id) in self.ec2.draining
-            else each
-            for each in self.elb.describe_target_health(arn, self.params.get("Targets", []))
-        ]
+        descriptions = []
+        for each in self.elb.describe_target_health(arn, self.params.get("Targets", [])):
+            age = self.account.now - self.ec2.registered.get((arn, each.instance_id), 0)
+            target = {"Target": {"Id": each.instance_id, "Port": each.port}}
+            if (arn, each.instance_id) in self.ec2.draining:
+                health = {"State": "draining", "Reason": "Target.DeregistrationInProgress"}
+            elif age < self.account.settings.health_time:
+                health = {"State": "initial", "Reason": "Elb.InitialHealthChecking"}
+            else:
+                health = {}
+            descriptions.append(target | {"TargetHealth": health} if health else each)
         return ActionResult({"TargetHealthDescriptions": descriptions})
 
     def describe_load_balancers(self) -> ActionResult:

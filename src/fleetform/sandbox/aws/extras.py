@@ -9,13 +9,24 @@ from fleetform.sandbox.aws import limits
 from fleetform.sandbox.aws.instances import GONE
 from fleetform.sandbox.aws.interfaces import Interfaces, check_settled
 from fleetform.sandbox.aws.layer import refusal
+from fleetform.sandbox.aws.stock import Image
 
 
 class Volumes(Interfaces):
     def create_volume(self) -> Any:
         if not self.ec2.get_zone_by_name(zone := self.params.get("AvailabilityZone")):
             raise refusal("InvalidZone.NotFound", f"The zone '{zone}' does not exist.")
-        return self.once(lambda: self.moto("create_volume"))
+
+        def create() -> Any:
+            # moto has not heard of the adaptive types, which behave as their namesakes.
+            if (type_ := self.params.get("VolumeType")) not in ("gp3a", "io2a"):
+                return self.moto("create_volume")
+            self.params["VolumeType"] = type_.removesuffix("a")
+            result = self.moto("create_volume")
+            result.result.volume_type = type_
+            return result
+
+        return self.once(create)
 
     def attach_volume(self) -> Any:
         volume = self.ec2.get_volume(self.params.get("VolumeId"))
@@ -28,7 +39,9 @@ class Volumes(Interfaces):
             raise refusal("InvalidVolume.ZoneMismatch", message)
         if (device := self.params.get("Device")) in instance.block_device_mapping:
             raise refusal("InvalidParameterValue", f"Attachment point {device} is already in use")
-        return self.moto("attach_volume")
+        result = self.moto("attach_volume")
+        self.stamp(volume.attachment, instance.block_device_mapping[device])
+        return result
 
     def detach_volume(self) -> Any:
         volume = self.ec2.get_volume(self.params.get("VolumeId"))
@@ -78,6 +91,36 @@ class Extras(Interfaces):
             ec2.address_by_allocation([id_])
         else:
             ec2.do_resources_exist([id_])
+
+    def describe_images(self) -> Any:
+        """Deprecated images are listed only on request, or by id."""
+        result = self.moto("describe_images")
+        if not self.params.get("IncludeDeprecated") and not self.params.get("ImageIds"):
+            images = result.result["Images"]
+            result.result["Images"] = [i for i in images if not hasattr(i, "deprecation_time")]
+        return result
+
+    def enable_image_deprecation(self) -> ActionResult:
+        [image] = self.ec2.describe_images(ami_ids=[self.params.get("ImageId")])
+        image.deprecation_time = self.params["DeprecateAt"].isoformat()
+        return ActionResult({"Return": True})
+
+    def create_image(self) -> Any:
+        """An image of an instance has its architecture, and maps its data volumes too."""
+        result = self.moto("create_image")
+        if self.is_strict:
+            instance = self.ec2.get_instance(self.params.get("InstanceId"))
+            image = self.ec2.amis[result.result["ImageId"]]
+            image.__class__, image.architecture = Image, instance.architecture
+            image.data_devices = sorted(
+                set(instance.block_device_mapping) - {image.root_device_name}
+            )
+        return result
+
+    def describe_key_pairs(self) -> Any:
+        result = self.moto("describe_key_pairs")
+        result.result["KeyPairs"] = self.visible(result.result["KeyPairs"], lambda pair: pair.id)
+        return result
 
     def delete_key_pair(self) -> Any:
         if id_ := self.params.get("KeyPairId"):

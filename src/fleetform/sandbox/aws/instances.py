@@ -9,6 +9,7 @@ from moto.ec2.models.instance_types import INSTANCE_TYPES
 from moto.ec2.models.instances import Instance, InstanceState, StateReason
 from moto.ec2.utils import filter_reservations, random_public_ip
 from moto.elbv2.models import elbv2_backends
+from moto.iam.models import iam_backends
 
 from fleetform.sandbox.aws import limits
 from fleetform.sandbox.aws.account import ID
@@ -30,6 +31,8 @@ class Terminated(Instance):
 
 class Instances(Interfaces):
     def run_instances(self) -> ActionResult:
+        if self.params.get("DryRun"):
+            self._launch()  # Always raises.
         fresh = ("RunInstances", self.params.get("ClientToken")) not in self.ec2.tokens
         reservation = self.once(self._launch)
         if not fresh and any(each.state in GONE for each in reservation.instances):
@@ -50,7 +53,13 @@ class Instances(Interfaces):
         specs = self._interface_specs()
         zone = self._checked_zone(specs, flavor, count)
         group = self._checked_group(zone, count)
+        if self.is_strict:
+            self._check_fit(image.architecture, flavor, zone)
+            self._check_profile()
         mappings = self._with_root(image)
+        if params.get("DryRun"):
+            raise refusal("DryRunOperation", "Request would have succeeded, but DryRun is set.")
+        self._check_capacity(flavor, self.tags_for("instance").get("Name", ""))
 
         params |= {"MinCount": 1, "Placement": {"AvailabilityZone": zone}}
         reservations = [self._launch_one(specs, mappings, group) for _ in range(count)]
@@ -79,16 +88,40 @@ class Instances(Interfaces):
             eni.public_ip_auto_assign = wanted
         instance.launch_time = datetime.fromtimestamp(self.account.now, UTC).replace(tzinfo=None)
         instance.placement.group_name = group
+        self.stamp(*enis)
+        if self.is_strict:
+            instance.disable_api_termination = self.params.get("DisableApiTermination", False)
         instance.security_groups = list(instance.nics[0]._group_set)
         for mapping in mappings:
             if ebs := mapping.get("Ebs"):
                 device = instance.block_device_mapping[mapping["DeviceName"]]
                 volume = self.ec2.volumes[device.volume_id]
+                self.stamp(device, volume.attachment)
                 volume.volume_type = ebs["Type"]
                 volume.iops = ebs.get("Iops", 3000 if ebs["Type"] == "gp3" else None)
                 volume.throughput = ebs.get("Throughput", 125 if ebs["Type"] == "gp3" else None)
         self._boot(instance, self.tags_for("instance").get("Name"))
         return reservation
+
+    def _check_fit(self, architecture: str, flavor: str, zone: str) -> None:
+        if architecture not in INSTANCE_TYPES[flavor]["ProcessorInfo"]["SupportedArchitectures"]:
+            message = f"The architecture of '{flavor}' does not match '{architecture}' of the AMI."
+            raise refusal("InvalidParameterValue", message)
+        zones = self.ec2.zones_offering(flavor)
+        if zones and zone not in zones:
+            message = f"Your requested instance type ({flavor}) is not supported in {zone}."
+            raise refusal("Unsupported", message)
+
+    def _check_profile(self) -> None:
+        name = self.params.get("IamInstanceProfile", {}).get("Name")
+        if name and name not in iam_backends[ID][self.ec2.partition].instance_profiles:
+            raise refusal("InvalidParameterValue", f"Invalid IAM Instance Profile name {name}")
+
+    def _check_capacity(self, flavor: str, name: str) -> None:
+        is_sold_out = self.account.write["quotas"].get(f"capacity {flavor}") == 0
+        if is_sold_out or self.refuses_once("scarce-capacity", name):
+            message = f"We currently do not have sufficient {flavor} capacity."
+            raise refusal("InsufficientInstanceCapacity", message)
 
     def _checked_image(self) -> Any:
         if not (id_ := self.params.get("ImageId")):
@@ -127,7 +160,8 @@ class Instances(Interfaces):
         for spec in specs:
             if id_ := spec.get("NetworkInterfaceId"):
                 eni = self.ec2.get_network_interface(id_)
-                check_attachable(eni)
+                if not self.params.get("DryRun"):
+                    check_attachable(eni)
                 if count > 1 or spec.get("AssociatePublicIpAddress"):
                     message = "An existing interface serves one instance, as it is"
                     raise refusal("InvalidParameterCombination", message)
@@ -155,7 +189,10 @@ class Instances(Interfaces):
     def _with_root(self, image: Any) -> list[Any]:
         """Fills the root volume in from the image, which moto does not do."""
         mappings: list[Any] = self.params.setdefault("BlockDeviceMappings", [])
-        [root] = image.block_device_mappings
+        root, *others = image.block_device_mappings
+        named = {each["DeviceName"] for each in mappings}
+        mappings[:] = [each for each in mappings if "NoDevice" not in each]
+        mappings += [each for each in others if each["DeviceName"] not in named]
         if not any(each["DeviceName"] == root["DeviceName"] for each in mappings):
             mappings.insert(0, {"DeviceName": root["DeviceName"], "Ebs": {}})
         for mapping in mappings:
@@ -187,11 +224,15 @@ class Instances(Interfaces):
         eni.public_ip_auto_assign = spec.get("AssociatePublicIpAddress", by_default)
         return eni
 
-    def _boot(self, instance: Any, name: str | None = None) -> None:
+    def _boot(self, instance: Any, name: str | None, *, is_start: bool = False) -> None:
         fails = name in self.account.write["failing_boots"]
 
         def booted() -> None:
-            if instance.state == "pending" and fails:
+            if instance.state == "pending" and fails and is_start:
+                _enter(instance, "stopped")
+                code = "Server.InternalError"
+                instance.state_reason = StateReason(f"{code}: Internal error on start", code)
+            elif instance.state == "pending" and fails:
                 self._end(instance)
                 code = "Server.InternalError"
                 instance.state_reason = StateReason(f"{code}: Internal error on launch", code)
@@ -245,8 +286,16 @@ class Instances(Interfaces):
         def start(instance: Any) -> None:
             if instance.state == "stopped":
                 limits.check_vcpus(self.account, self.ec2, instance.instance_type, 1, False)
+                flavor, name = instance.instance_type, self.ec2.tags[instance.id].get("Name")
+                if self.is_strict:
+                    self._check_fit(instance.architecture, flavor, instance.availability_zone)
+                self._check_capacity(flavor, instance.id)
+                if f"resized {instance.id}" in self.ec2.refused:
+                    self.ec2.refused.remove(f"resized {instance.id}")
+                    message = "LaunchPlan instance type does not match attribute value"
+                    raise refusal("InvalidParameterValue", message)
                 instance.state_reason = StateReason()
-                self._boot(instance)
+                self._boot(instance, name if self.is_strict else None, is_start=True)
 
         return self._transition("StartingInstances", ("stopped", "pending", "running"), start)
 
@@ -260,6 +309,9 @@ class Instances(Interfaces):
             if instance.lifecycle == "spot":
                 message = f"'{instance.id}' belongs to a one-time Spot request, and cannot stop."
                 raise refusal("UnsupportedOperation", message)
+            if self.is_strict and instance.disable_api_stop is True:
+                message = f"The instance '{instance.id}' may not be stopped."
+                raise refusal("OperationNotPermitted", message)
             if instance.state == "running":
                 _enter(instance, "stopping")
                 self.account.later("transition_time", stopped)
@@ -268,7 +320,8 @@ class Instances(Interfaces):
 
     def terminate_instances(self) -> ActionResult:
         def terminate(instance: Any) -> None:
-            if instance.disable_api_termination is True:
+            guards_stops = self.is_strict and instance.disable_api_stop is True
+            if instance.disable_api_termination is True or guards_stops:
                 message = f"The instance '{instance.id}' may not be terminated."
                 raise refusal("OperationNotPermitted", message)
             if instance.state not in GONE:
@@ -296,6 +349,8 @@ class Instances(Interfaces):
                 raise refusal("IncorrectInstanceState", message)
             if self.ec2.tags[instance.id].get("Name") in self.account.write["ignored_resizes"]:
                 return EmptyResult()
+            if self.account.write.get("variant") == "late-listings":
+                self.ec2.refused.add(f"resized {instance.id}")
         result = self.moto("modify_instance_attribute")
         if self.params.get("Groups"):
             instance.nics[0]._group_set = list(instance.security_groups)

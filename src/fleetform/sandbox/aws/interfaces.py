@@ -50,7 +50,7 @@ class Interfaces(Layer):
             if not group or group.vpc_id != subnet.vpc_id:
                 message = f"The security group '{id_}' does not exist in VPC '{subnet.vpc_id}'"
                 raise refusal("InvalidGroup.NotFound", message)
-        if len(ids) > 5:
+        if len(ids) > self.account.write["quotas"].get("groups per interface", 5):
             message = "The maximum number of security groups per interface has been reached."
             raise refusal("SecurityGroupsPerInterfaceLimitExceeded", message)
         return ids
@@ -83,7 +83,9 @@ class Interfaces(Layer):
 
     def delete_network_interface(self) -> ActionResult:
         eni = self.ec2.get_network_interface(self.params.get("NetworkInterfaceId"))
-        check_attachable(eni)
+        if eni.instance or self.refuses_once("late-listings", eni.id):
+            message = f"Network interface '{eni.id}' is currently in use."
+            raise refusal("InvalidParameterValue", message)
         self.remove_interface(eni)
         return EmptyResult()
 
@@ -100,7 +102,9 @@ class Interfaces(Layer):
             raise refusal("InvalidParameterValue", message)
         limits.check_interfaces(instance.instance_type, len(instance.nics) + 1)
         eni.delete_on_termination = False
-        return self.moto("attach_network_interface")
+        result = self.moto("attach_network_interface")
+        self.stamp(eni)
+        return result
 
     def detach_network_interface(self) -> Any:
         for eni in self.ec2.enis.values():
@@ -175,6 +179,17 @@ class Interfaces(Layer):
             return result
         groups = self.visible(result.result["SecurityGroups"], lambda group: group.id)
         return self.page("SecurityGroups", groups)
+
+    def authorize_security_group_ingress(self) -> Any:
+        group = self.ec2.get_security_group_from_id(self.params.get("GroupId"))
+        if group and self.is_strict:
+            sorts = ("IpRanges", "UserIdGroupPairs")
+            added = sum(
+                len(p.get(s, [])) for p in self.params.get("IpPermissions", []) for s in sorts
+            )
+            held = sum("CidrIpv6" not in (rule.ip_range or {}) for rule in group.ingress_rules)
+            limits.check(self.account, "rules per group", held + added)
+        return self.moto("authorize_security_group_ingress")
 
     def delete_security_group(self) -> Any:
         id_, ec2 = self.params.get("GroupId"), self.ec2

@@ -3,6 +3,7 @@
 import copy
 import time
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 from typing import Any
 
 from moto.core.exceptions import ServiceException
@@ -35,6 +36,23 @@ class Layer:
     @property
     def ec2(self) -> Any:
         return self.account.region(self.region)
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether this write is held to the rules that the first release's sandbox lacked."""
+        return bool(self.account.write.get("rules"))
+
+    def refuses_once(self, variant: str, what: str) -> bool:
+        """In that variant, refuse the first of each two attempts at something."""
+        if self.account.write.get("variant") != variant:
+            return False
+        self.ec2.refused ^= {what}
+        return what in self.ec2.refused
+
+    def stamp(self, *attached: Any) -> None:
+        """moto dates an attachment by the wall clock, which a replay would read differently."""
+        for each in attached:
+            each.attach_time = datetime.fromtimestamp(self.account.now, UTC).replace(tzinfo=None)
 
     def moto(self, action: str) -> Any:
         """Runs moto's own handler."""

@@ -1,4 +1,7 @@
-"""Quotas. `Settings.quotas` may name each of those in REFUSALS."""
+"""Quotas. `Settings.quotas` may name each of those in REFUSALS and USUAL.
+
+"capacity TYPE": 0 makes EC2 run out of an instance type.
+"""
 
 from typing import Any
 
@@ -15,16 +18,23 @@ REFUSALS = {
     "elastic ips": "AddressLimitExceeded",
     "load balancers": "TooManyLoadBalancers",
     "target groups": "TooManyTargetGroups",
+    "rules per group": "RulesPerSecurityGroupLimitExceeded",
 }
-QUOTA_CODES = {"L-1216C47A": "vcpus", "L-34B43A08": "spot vcpus"}
+USUAL = {"rules per group": 60, "groups per interface": 5}
+QUOTA_CODES = {
+    "L-1216C47A": "vcpus",
+    "L-34B43A08": "spot vcpus",
+    "L-0EA8095F": "rules per group",
+    "L-2AFB9258": "groups per interface",
+}
 
 
 def of(settings: Settings, name: str) -> int:
-    return settings.quotas.get(name, UNLIMITED)
+    return settings.quotas.get(name, USUAL.get(name, UNLIMITED))
 
 
 def check(account: Account, name: str, needed: int) -> None:
-    if needed > (limit := account.write["quotas"].get(name, UNLIMITED)):
+    if needed > (limit := account.write["quotas"].get(name, USUAL.get(name, UNLIMITED))):
         raise refusal(REFUSALS[name], f"You have reached your limit of {limit} {name}.")
 
 

@@ -2,13 +2,14 @@
 
 import ipaddress
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from typing import Any
 from unittest.mock import patch
 
 from moto.ec2.models.amis import Ami
+from moto.ec2.models.instance_types import INSTANCE_TYPES
 from moto.ec2.utils import random_ami_id
 from moto.iam.models import iam_backends
 
@@ -23,11 +24,15 @@ PREFIX = 20
 
 
 class Image(Ami):
+    data_devices: Sequence[str] = ()
+
     @property
     def block_device_mappings(self) -> list[dict[str, Any]]:
         ebs = {"VolumeSize": 8, "VolumeType": "gp3", "DeleteOnTermination": True}
         ebs["SnapshotId"] = self.ebs_snapshot.id
-        return [{"DeviceName": self.root_device_name, "Ebs": ebs}]
+        data = {"VolumeSize": 1, "DeleteOnTermination": True}
+        others = [{"DeviceName": name, "Ebs": dict(data)} for name in self.data_devices]
+        return [{"DeviceName": self.root_device_name, "Ebs": ebs}, *others]
 
 
 def wishes(fleet: Any) -> Doc:
@@ -47,25 +52,36 @@ def _items(fleet: Any) -> Iterator[tuple[Any, ...]]:
     layouts = [fleet.nodes(dict.fromkeys(fleet.members, zone)) for zone in zones]
     named = [each for nodes in layouts or [fleet.nodes()] for each in references(fleet, nodes)]
     by_name = {key: index for index, key in enumerate(dict.fromkeys(r[:2] for r in named))}
+    architectures = _architectures(fleet)
     for sort, name, zone, parent, ip in sorted(named, key=lambda each: by_name[each[:2]]):
         if sort == "subnet":
             yield sort, name, parent or None, zone or None, ip or None
-        elif sort == "image":
-            yield sort, name, None, None
-        elif sort == "named_image":
-            yield "image", None, name, parent
+        elif sort in ("image", "named_image"):
+            image = (None, name, parent) if parent else (name, None, None)
+            yield from (("image", *image, *more) for more in architectures[name])
         elif sort == "security_group":
             yield "group", name, parent
         elif sort == SOURCE:
             yield from (("group", name, each.name) for each in named if each.sort == "subnet")
         elif sort == "volume":
             yield sort, name, zone or None
-        elif sort in ("key_pair", "profile", "address"):
+        elif sort in ("key_pair", "profile", "address", "snapshot"):
             yield sort, name
     for balancer in fleet.load_balancers.values():
         subnets = (each for each in balancer.references() if each.sort == "balancer_subnet")
         for index, each in enumerate(subnets):
             yield each.sort, each.name, each.parent or None, index
+
+
+def _architectures(fleet: Any) -> dict[str, list[tuple[str, ...]]]:
+    """Return, for each image, what its nodes' flavors run. The usual x86_64 goes unsaid."""
+    wanted: dict[str, list[tuple[str, ...]]] = {}
+    for settings in (node.settings for node in fleet.nodes().values()):
+        processor = INSTANCE_TYPES.get(settings.flavor, {}).get("ProcessorInfo", {})
+        runs = processor.get("SupportedArchitectures", ["x86_64"])
+        name = settings.image.id or settings.image.name
+        wanted.setdefault(name, []).append(() if "x86_64" in runs else (runs[0],))
+    return wanted
 
 
 def fulfil(account: Account, wished: Doc) -> None:
@@ -97,11 +113,15 @@ class _Stocker:
         self.ec2 = ec2
         self.zones = [zone.name for zone in ec2.describe_availability_zones()]
 
-    def image(self, id_: str | None, name: str | None, owner: str | None) -> None:
+    def image(
+        self, id_: str | None, name: str | None, owner: str | None, architecture: str = "x86_64"
+    ) -> None:
         ec2 = self.ec2
         if id_ in ec2.amis or id_ in ec2.deleted_amis:
             return
-        if name and ec2.describe_images(filters={"name": [name]}, owners=[owner]):
+        if name and ec2.describe_images(
+            filters={"name": [name], "architecture": [architecture]}, owners=[owner]
+        ):
             return
         id_ = id_ or random_ami_id()
         ec2.amis[id_] = Image(
@@ -110,7 +130,7 @@ class _Stocker:
             name=re.sub(r"[*?]", "1", name or id_),
             owner_id=owner if owner and owner.isdigit() else ID,
             owner_alias=owner if owner and not owner.isdigit() and owner != "self" else None,
-            architecture="x86_64",
+            architecture=architecture,
             virtualization_type="hvm",
             root_device_type="ebs",
             region_name=self.zones[0],
@@ -135,6 +155,13 @@ class _Stocker:
         if _is_id("vol", id_) and id_ not in self.ec2.volumes:
             with _named("elastic_block_store", "random_volume_id", "vol", id_):
                 self.ec2.create_volume(10, zone or self.zones[0])
+
+    def snapshot(self, id_: str) -> None:
+        if _is_id("snap", id_) and id_ not in self.ec2.snapshots:
+            volume = self.ec2.create_volume(1, self.zones[0])
+            with _named("elastic_block_store", "random_snapshot_id", "snap", id_):
+                self.ec2.create_snapshot(volume.id, "Stocked by the sandbox")
+            self.ec2.delete_volume(volume.id)
 
     def group(self, text: str, subnet: str) -> None:
         for vpc_id in dict.fromkeys(each.vpc_id for each in self._subnets(subnet)):

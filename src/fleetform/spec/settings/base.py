@@ -221,5 +221,8 @@ Gibibytes = Annotated[int, Field(ge=1, le=2**31 - 1)]
 Seconds = Annotated[
     float, Field(gt=0), BeforeValidator(_seconds, json_schema_input_type=str | float)
 ]
+Duration = Annotated[  # As Seconds, but it may be 0.
+    float, Field(ge=0), BeforeValidator(_seconds, json_schema_input_type=str | float)
+]
 PerZone = Annotated[Word, BeforeValidator(_for_zone, json_schema_input_type=str | dict[str, str])]
 FreeForm = Annotated[dict[str, Any], BeforeValidator(natural)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
+from typing import cast
 
 from fleetform.clouds.aws.build.firewall import Access
 from fleetform.clouds.aws.build.sites import Site
@@ -12,6 +13,7 @@ from fleetform.clouds.aws.kinds.load_balancer import Balancer
 from fleetform.clouds.aws.kinds.member import Member, ServiceMember
 from fleetform.clouds.aws.kinds.pool import Pool
 from fleetform.clouds.aws.kinds.security_group import Permit, guard_of, span
+from fleetform.clouds.aws.settings import LoadBalancer
 from fleetform.model.address import Address, Lookup
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Resource
@@ -28,7 +30,7 @@ class Balancing:
         self, snapshot: AwsSnapshot, name: str, sites: Mapping[str, Site], access: Access
     ) -> None:
         self._snapshot, self._name, self._sites, self._access = snapshot, name, sites, access
-        self._settings = settings = snapshot.fleet.load_balancers[name]
+        self._settings = settings = cast(LoadBalancer, snapshot.fleet.load_balancers[name])
         catalog, subnets = snapshot.catalog, self._subnets()
         self._zones = {catalog.subnets[each.id]["AvailabilityZone"] for each in subnets}
         self._vpc = catalog.vpc_of(subnets[0])
@@ -44,6 +46,7 @@ class Balancing:
             ip=self._held(subnets),
             subnets=frozenset(subnets),
             security_groups=frozenset({self._guard}),
+            only_subnet=self._only_subnet(subnets),
         )
         frontends = snapshot.topology.frontends(name)
         access.rules[self._guard] = set(self._permits(frontends))
@@ -65,6 +68,15 @@ class Balancing:
         if problems := [subnet.problem for subnet in subnets if subnet.problem]:
             raise FleetError(*problems)
         return list(dict.fromkeys(subnets))
+
+    def _only_subnet(self, subnets: list[Lookup]) -> Lookup | None:
+        """Return the subnet that is to replace, in the same zone, the only one that it has."""
+        found = self._snapshot.live.get(Address("", "load_balancer", self._name))
+        zones = {zone["ZoneName"] for zone in found.raw["AvailabilityZones"]} if found else set()
+        is_stuck = len(subnets) == 1 and zones == self._zones
+        return (
+            subnets[0] if found and is_stuck and found.resource.only_subnet != subnets[0] else None
+        )
 
     def _held(self, subnets: list[Lookup]) -> Lookup | str:
         if not (self._settings.floating_ip and (ip := self._settings.floating_ip.address)):
@@ -97,7 +109,7 @@ class Balancing:
             yield from (Permit(entry.protocol, s, c) for s in spans for c in entry.allow or ANYONE)
 
     def _forward(self, frontend: Frontend) -> Iterator[Resource]:
-        entry, health = frontend.entry, frontend.health
+        entry, health, delay = frontend.entry, frontend.health, self._settings.deregistration_delay
         pool = Pool(
             address=frontend.address("pool"),
             guard=self._guard,
@@ -106,6 +118,7 @@ class Balancing:
             health_port=(health and health.port) or 0,
             port=frontend.port if frontend.node else 0,
             target_port=entry.target_port,
+            deregistration_delay="" if delay is None else str(round(delay)),
         )
         yield pool
         yield Listener(

@@ -11,7 +11,7 @@ from fleetform.clouds.aws.catalog import AwsSnapshot
 from fleetform.clouds.aws.kinds.floating_ip import ElasticIp, borrow
 from fleetform.clouds.aws.kinds.nic import Nic
 from fleetform.clouds.aws.kinds.server.instance import Instance
-from fleetform.clouds.aws.kinds.server.launch import root_of
+from fleetform.clouds.aws.kinds.server.launch import image_devices, root_of, slot
 from fleetform.clouds.aws.kinds.volume import Volume
 from fleetform.clouds.aws.settings import Volume as VolumeSettings
 from fleetform.clouds.aws.settings import settings_of
@@ -49,6 +49,7 @@ class NodeBuilder:
                 description=nic.description or "",
                 security_groups=access.groups_of(self.node, index),
                 hotplug=nic.hotplug,
+                tags=self.settings.metadata,
                 **passthrough.from_settings(Nic, nic, "nics"),
                 **fields,
             )
@@ -62,6 +63,7 @@ class NodeBuilder:
                 allocated=None if public.address else True,
                 borrowed=bool(public.address),
                 nic=self.at("nic", public.nic),
+                tags=self.settings.metadata,
                 **self.basics,
             )
 
@@ -79,7 +81,13 @@ class NodeBuilder:
                     keep=True,
                     protect=settings.protect,
                     # An account may encrypt every volume, so `false` cannot insist.
-                    encrypted=volume.encrypted or None,
+                    encrypted=bool(volume.encrypted or volume.kms_key) or None,
+                    snapshot=self.catalog.snapshot(
+                        volume.snapshot, volume.size, node.locate("volumes", name, "snapshot")
+                    )
+                    if volume.snapshot
+                    else None,
+                    tags=settings.metadata,
                     **passthrough.from_settings(Volume, volume, "volumes"),
                     **self.basics,
                 )
@@ -109,6 +117,11 @@ class NodeBuilder:
             server_group=self._placement(),
             spot=settings.spot,
             spot_flavor=settings.flavor if settings.spot else None,
+            spot_max_price=f"{settings.spot_max_price:f}".rstrip("0").rstrip(".")
+            if settings.spot_max_price
+            else "",
+            auto_public_ip=None if settings.auto_public_ip else False,
+            subnet=self.site.subnets[settings.nics[0].key].id,
             nic_order=tuple(self.at("nic", nic.key) for nic in settings.nics),
             **_root(settings.boot_volume),
             **passthrough.from_settings(Instance, settings),
@@ -168,7 +181,9 @@ class NodeBuilder:
                 had = own.mark.notes.get("device")
             if had and had not in devices.values():
                 devices.setdefault(name, had)
-        free = (name for name in DEVICES if name not in (*devices.values(), *attached.values()))
+        mapped = image_devices(self.catalog.images.get(self.catalog.image(self.node).id, {}))
+        taken = set(map(slot, (*devices.values(), *attached.values(), *mapped)))
+        free = (name for name in DEVICES if slot(name) not in taken)
         for name in volumes:
             if name not in devices:
                 devices[name] = next(free, "")
@@ -180,5 +195,6 @@ class NodeBuilder:
 
 
 def _root(volume: VolumeSettings | None) -> dict[str, Any]:
-    names = ("size", "type", "iops", "throughput", "encrypted")
-    return {f"root_{name}": getattr(volume, name, None) or None for name in names}
+    names = ("size", "type", "iops", "throughput", "encrypted", "kms_key")
+    values = {f"root_{name}": getattr(volume, name, None) or None for name in names}
+    return values | ({"root_encrypted": True} if values["root_kms_key"] else {})

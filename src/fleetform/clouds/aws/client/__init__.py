@@ -12,7 +12,7 @@ from botocore.parsers import ResponseParserError  # type: ignore[import-untyped]
 from fleetform.clouds.aws.client.errors import translated
 from fleetform.clouds.aws.client.session import Session
 from fleetform.clouds.shared import together
-from fleetform.engine.calls import Calls, CloudError, Failure, ignore_missing
+from fleetform.engine.calls import Calls, CloudError, Failure, ignore_missing, log
 from fleetform.engine.listing import Doc
 
 FILTER_VALUES = 200
@@ -28,6 +28,13 @@ BUSY = {
     "InvalidPlacementGroup.InUse",
     "ResourceInUse",
     "VolumeInUse",
+}
+NO_CAPACITY = "InsufficientInstanceCapacity"
+# Passing refusals that have only a general code, and how many times `settle` each may last.
+PASSING = {
+    "is currently in use": 30,  # An interface that its instance is letting go of.
+    "LaunchPlan instance type does not match": 12,  # A start just after a resize.
+    "is already associated with the load balancer": 30,  # A zone whose subnet has just left.
 }
 
 
@@ -94,19 +101,22 @@ class Client:
     async def _patiently(
         self, action: str, params: Doc, *, repeatable: bool, lags: bool, done: tuple[str, ...] = ()
     ) -> Doc:
-        """Wait out EC2's eventual consistency: a new id is unknown, and a freed one still busy."""
+        """Wait out what passes: a new id that is unknown, a freed one still busy, no capacity."""
         timing, began, attempt = self.calls.timing, time.monotonic(), 0
         while True:
             try:
                 return await self.calls.write(self.request(action, params), repeatable=repeatable)
             except CloudError as error:
-                timeout = 0.0
-                if error.code in BUSY and error.code not in done:
-                    timeout = 30 * timing.settle
-                elif error.failure is Failure.MISSING and lags:
-                    timeout = 3 * timing.settle
+                timeout = 0 if error.code in done else _patience(error, lags) * timing.settle
                 if time.monotonic() - began >= timeout:
+                    if error.code == NO_CAPACITY:
+                        error.fix = (
+                            f"It was asked again for {timeout:g} s. "
+                            "Apply again later, or choose another flavor or zone."
+                        )
                     raise
+                if error.code == NO_CAPACITY and not attempt:
+                    log.warning("EC2 is short of capacity. Asking again for up to %g s.", timeout)
             await asyncio.sleep(min(timing.pause(attempt), 4 * timing.poll_limit))
             attempt += 1
 
@@ -122,6 +132,15 @@ class Client:
             return reply
 
         return send
+
+
+def _patience(error: CloudError, lags: bool) -> int:
+    """Return for how many times `settle` a refusal is worth waiting out."""
+    if error.code in BUSY or error.code == NO_CAPACITY:
+        return 30
+    if error.failure is Failure.MISSING:
+        return 3 if lags else 0
+    return next((times for words, times in PASSING.items() if words in str(error)), 0)
 
 
 def present(**values: Any) -> Doc:

@@ -74,7 +74,7 @@ def _refusal(response: Any, action: str) -> CloudError:
     failure = Failure.FINAL if status == 404 else failure_of(status)
     if code in THROTTLED:
         failure = Failure.THROTTLED
-    elif code.endswith(("NotFound", "PlacementGroup.Unknown")):
+    elif code.endswith(("NotFound", "PlacementGroup.Unknown", "NoSuchEntity")):
         failure = Failure.MISSING
     elif code.startswith("Insufficient"):
         failure = Failure.FINAL

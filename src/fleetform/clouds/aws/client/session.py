@@ -17,7 +17,13 @@ from fleetform.engine.calls import Timing
 from fleetform.spec.fleet import Fleet
 
 # From the prefix of an action to boto3's name for the service.
-SERVICES = {"ec2": "ec2", "elb": "elbv2", "sts": "sts", "servicequotas": "service-quotas"}
+SERVICES = {
+    "ec2": "ec2",
+    "elb": "elbv2",
+    "iam": "iam",
+    "sts": "sts",
+    "servicequotas": "service-quotas",
+}
 
 
 class Session:

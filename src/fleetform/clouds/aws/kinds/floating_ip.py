@@ -1,10 +1,15 @@
 """Elastic IPs. Each leads to an interface, so it stays put while the server is replaced."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, ref
-from fleetform.clouds.aws.data_sources import AwsExport, allocation_id, foreign_tags, name_tag
+from fleetform.clouds.aws.data_sources import (
+    AwsExport,
+    allocation_id,
+    foreign_tags,
+    part_tags,
+)
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.tags import specification
 from fleetform.clouds.shared import failed
@@ -28,6 +33,7 @@ class ElasticIp(PublicAddress):
     allocated: bool | None = replaces(None, setting="floating_ip")
     borrowed: bool = noted(False, setting="floating_ip")
     nic: Ref | None = updates(None, effect=if_dropped, setting="floating_ip")
+    tags: Mapping[str, str] = field(default_factory=dict)  # The node's metadata, to start with.
 
     def loss(self) -> str:
         return super().loss() if self.allocated else ""
@@ -63,7 +69,7 @@ def _arguments(export: AwsExport, ip: ElasticIp) -> Body | None:
     if ip.ip and not _is_own(export, ip):
         return None
     usual = f"{export.view.fleet.name}-{ip.address.node}"
-    return {"domain": "vpc", "tags": name_tag(export, ip, usual)}
+    return {"domain": "vpc", "tags": part_tags(export, ip, usual)}
 
 
 def _is_own(export: AwsExport, ip: ElasticIp) -> bool:
@@ -127,7 +133,7 @@ class ElasticIps(Ec2Kind[ElasticIp]):
         if desired.ip:
             await self.retag(desired.ip.id, to_tags(mark), ())
             return desired.ip.id
-        name = {"Name": f"{self.run.fleet.name}-{desired.address.node}"}
+        name = {"Name": f"{self.run.fleet.name}-{desired.address.node}", **desired.tags}
         tags = specification("elastic-ip", mark, name)
         reply = await self.client.create(
             "ec2:AllocateAddress", Domain="vpc", TagSpecifications=tags

@@ -1,7 +1,8 @@
 """Network Load Balancers."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, ref
 from fleetform.clouds.aws.client import Client, present
@@ -44,6 +45,8 @@ class Balancer(Protectable):
     security_groups: frozenset[Ref] = updates(effect=if_dropped, shared=True)
     # Without it, a node's own port would answer in that node's zone alone.
     cross_zone: bool = updates(True, effect=NONE, terraform="enable_cross_zone_load_balancing")
+    # Wanted only to force a new balancer: a zone's subnet must leave first, and the last cannot.
+    only_subnet: Lookup | None = replaces(None)
 
     def loss(self) -> str:
         """AWS gives a balancer its name and addresses, and nobody can hold them without it."""
@@ -108,14 +111,17 @@ class Balancers(ElbKind[Balancer]):
 
     @classmethod
     def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Balancer]:
-        subnets = (zone["SubnetId"] for zone in doc.get("AvailabilityZones", []))
+        subnets = [
+            view.catalog.subnet_by_id(z["SubnetId"]) for z in doc.get("AvailabilityZones", [])
+        ]
         held = (Lookup(each["AllocationId"], each["IpAddress"]) for each in held_addresses(doc))
         balancer = Balancer(
             address=mark.address,
             vpc=doc["VpcId"],
             public=doc.get("Scheme") != "internal",
             ip=next(held, ""),
-            subnets=frozenset(map(view.catalog.subnet_by_id, subnets)),
+            subnets=frozenset(subnets),
+            only_subnet=subnets[0] if len(subnets) == 1 else None,
             security_groups=frozenset(ref(view, id_) for id_ in doc.get("SecurityGroups", [])),
             cross_zone={"Key": CROSS_ZONE, "Value": "true"} in doc.get("Attributes", []),
         )
@@ -156,8 +162,7 @@ class Balancers(ElbKind[Balancer]):
     async def change(self, update: Update[Balancer]) -> None:
         arn, diffs = update.found.id, update.diffs
         if "subnets" in diffs:
-            mappings = _mappings(update.desired)
-            await self.client.write("elb:SetSubnets", LoadBalancerArn=arn, SubnetMappings=mappings)
+            await self._move(update)
         if diff := diffs.get("security_groups"):
             ids = sorted(map(self.run.id_of, diff.new))
             await self.client.write(
@@ -166,6 +171,23 @@ class Balancers(ElbKind[Balancer]):
         if "cross_zone" in diffs:
             action, on = "elb:ModifyLoadBalancerAttributes", tag_list({CROSS_ZONE: "true"})
             await self.client.write(action, LoadBalancerArn=arn, Attributes=on)
+
+    async def _move(self, update: Update[Balancer]) -> None:
+        """Within one zone, the old subnet must be gone before the new one comes."""
+        arn, desired, known = update.found.id, update.desired, self.run.catalog.subnets
+        has = {z["ZoneName"]: Lookup(z["SubnetId"]) for z in update.found.raw["AvailabilityZones"]}
+        wants = {known[each.id]["AvailabilityZone"]: each for each in desired.subnets}
+        steps = [has]
+        for zone in sorted(zone for zone in has if wants.get(zone, has[zone]) != has[zone]):
+            steps.append(wants | steps[-1])  # New zones come first, and keep it serving.
+            steps.append({other: each for other, each in steps[-1].items() if other != zone})
+            steps.append(steps[-1] | {zone: wants[zone]})
+        for before, step in pairwise([*steps, wants]):
+            if step != before:
+                mappings = _mappings(replace(desired, subnets=frozenset(step.values())))
+                await self.client.write(
+                    "elb:SetSubnets", LoadBalancerArn=arn, SubnetMappings=mappings
+                )
 
     async def delete(self, found: Observed[Balancer]) -> None:
         """Listeners go with their balancer, and others may have added some since the plan."""

@@ -99,5 +99,13 @@ class Members(AwsKind[Member]):
         await self.client.remove(action, "InvalidTarget", TargetGroupArn=arn, Targets=targets)
         await self.gone(found.id)
 
+    async def wait_healthy(self, found: Observed[Member], seconds: float) -> None:
+        """A new target gets no traffic until it has passed its checks, which takes minutes."""
+        pool = self.run.live[found.resource.pool].resource
+        # A UDP port fails the default check, which is over TCP. AWS then forwards to all alike.
+        is_checked = pool.protocol == "tcp" or pool.health_path or pool.health_port
+        good = ("healthy", "unavailable") if is_checked else ("healthy", "unavailable", "unhealthy")
+        await self.wait(found.id, lambda now: now.status in good, "be healthy in its pool", seconds)
+
     async def write_mark(self, found: Observed[Member], mark: Mark | None) -> None:
         """The marks of its pool and its interface speak for it."""

@@ -1,17 +1,18 @@
 """Network interfaces. Each is made before its server, and keeps the address through a rebuild."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from fleetform.clouds import passthrough
-from fleetform.clouds.aws.catalog import AwsView, ref
+from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, ref
+from fleetform.clouds.aws.client import present
 from fleetform.clouds.aws.data_sources import (
     AwsExport,
     fixed_ip,
     foreign_tags,
     group_ids,
     is_inline,
-    name_tag,
+    part_tags,
     subnet_id,
 )
 from fleetform.clouds.aws.kinds.base import Ec2Kind
@@ -21,8 +22,10 @@ from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
 from fleetform.model.address import Lookup, Ref
-from fleetform.model.effects import INTERRUPTS, NONE, if_dropped
+from fleetform.model.effects import INTERRUPTS, NONE, if_dropped, if_set
 from fleetform.model.marks import Mark
+from fleetform.model.plan import Change
+from fleetform.model.problems import Problem
 from fleetform.model.resource import Observed, Resource, State, noted, replaces, rules, updates
 
 
@@ -41,6 +44,10 @@ class Nic(Resource):
         effect=if_dropped, paced=False, shared=True, setting="security_groups"
     )
     hotplug: bool = noted(False)
+    source_dest_check: bool | None = updates(
+        None, effect=if_set, setting="nics.source_dest_check", api="SourceDestCheck"
+    )
+    tags: Mapping[str, str] = field(default_factory=dict)  # The node's metadata, to start with.
 
     def claims(self) -> tuple[str, ...]:
         return (ip_claim(self.ip, self.subnet.id),) if self.ip else ()
@@ -71,7 +78,8 @@ def _arguments(export: AwsExport, nic: Nic) -> Body | None:
         "subnet_id": subnet_id(export, nic.subnet),
         "private_ips": Pinned([ip]) if ip and not several else None,
         "security_groups": group_ids(export, nic, export.view.catalog.vpc_of(nic.subnet)),
-        "tags": name_tag(export, nic, nic.name),
+        "tags": part_tags(export, nic, nic.name),
+        "source_dest_check": nic.source_dest_check,
     }
 
 
@@ -79,7 +87,10 @@ def _differs(export: AwsExport, found: Observed[Nic]) -> Iterator[str]:
     yield from foreign_tags(export, found)
     if found.resource.description != export.desired[found.address].description:
         yield "description"
-    if found.raw.get("SourceDestCheck") is False:
+    if (
+        found.resource.source_dest_check is False
+        and export.desired[found.address].source_dest_check is None
+    ):
         yield "source_dest_check"
 
 
@@ -113,9 +124,20 @@ class Nics(Ec2Kind[Nic]):
             ips=(nic.ip,) if nic.ip else (),
         )
 
+    @classmethod
+    def check(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
+        """The server goes before its interface does, so a full subnet must be seen now."""
+        nic, old = change.desired, change.found and change.found.raw["SubnetId"]
+        if isinstance(nic, Nic) and nic.subnet.id != old:
+            subnet = snapshot.catalog.subnets.get(nic.subnet.id, {})
+            if subnet.get("AvailableIpAddressCount") == 0:
+                cause = f"Every address of {subnet['CidrBlock']} is in use."
+                at = snapshot.nodes[nic.address.node].locate("nics")
+                yield Problem(f"The subnet {nic.subnet} is full", cause, "Choose another.", at)
+
     async def create(self, desired: Nic, mark: Mark) -> Observed[Nic]:
         tags = specification(
-            "network-interface", mark, {"Name": desired.name} if desired.name else {}
+            "network-interface", mark, present(Name=desired.name or None) | {**desired.tags}
         )
         # What can change in place follows as an update: a create takes few attributes.
         fixed = [name for name, rule in rules(Nic).items() if rule.replaces]

@@ -16,6 +16,10 @@ from fleetform.model.address import Address
 from fleetform.model.effects import INTERRUPTS, NONE
 from fleetform.model.marks import Mark, to_tags
 from fleetform.model.resource import Observed, Resource, noted, replaces, updates
+from fleetform.spec.fleet import Fleet
+
+DELAY = "deregistration_delay.timeout_seconds"
+USUAL_DELAY = "300"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +34,10 @@ class Pool(Resource):
     health_path: str = updates("", effect=NONE)
     health_port: int = updates(0, effect=NONE)
     port: int = noted(0)  # A node's own, for while its listener is being replaced.
+    # Text, as 0 seconds is a value too.
+    deregistration_delay: str = updates(
+        "", effect=NONE, shared=True, terraform="deregistration_delay"
+    )
     target_port: int = 0  # Only a default: each member has its own.
 
     def usage(self) -> dict[str, int]:
@@ -73,6 +81,14 @@ class Pools(ElbKind[Pool]):
         return docs
 
     @classmethod
+    async def complete(cls, client: Client, fleet: Fleet, ours: list[tuple[Doc, Mark]]) -> None:
+        """Attributes take a request each, so they are read only where we have set one."""
+        for doc, mark in ours:
+            if "deregistration_delay" in mark.notes:
+                action = "elb:DescribeTargetGroupAttributes"
+                doc |= await client.optional(action, TargetGroupArn=cls.id_of(doc))
+
+    @classmethod
     def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Pool]:
         port, http = doc.get("HealthCheckPort", ""), doc.get("HealthCheckProtocol") != "TCP"
         pool = Pool(
@@ -81,6 +97,9 @@ class Pools(ElbKind[Pool]):
             protocol=doc["Protocol"].lower(),
             health_path=doc.get("HealthCheckPath", "") if http else "",
             health_port=int(port) if port.isdecimal() else 0,
+            deregistration_delay=next(
+                (a["Value"] for a in doc.get("Attributes", []) if a["Key"] == DELAY), ""
+            ),
         )
         return cls.observed(pool, doc, mark, attached=bool(doc.get("LoadBalancerArns")))
 
@@ -104,6 +123,10 @@ class Pools(ElbKind[Pool]):
             await self.client.write(
                 "elb:ModifyTargetGroup", TargetGroupArn=arn, **_health(update.desired)
             )
+        if "deregistration_delay" in update.diffs:
+            delay = tag_list({DELAY: update.desired.deregistration_delay or USUAL_DELAY})
+            action = "elb:ModifyTargetGroupAttributes"
+            await self.client.write(action, TargetGroupArn=update.found.id, Attributes=delay)
 
     async def delete(self, found: Observed[Pool]) -> None:
         await self.client.remove("elb:DeleteTargetGroup", TargetGroupArn=found.id)

@@ -1,11 +1,16 @@
 """EBS data volumes. Their server attaches them."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from fleetform.clouds import passthrough
 from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView
-from fleetform.clouds.aws.data_sources import AwsExport, foreign_tags, name_tag, subnet_id
+from fleetform.clouds.aws.data_sources import (
+    AwsExport,
+    foreign_tags,
+    part_tags,
+    subnet_id,
+)
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.tags import specification
 from fleetform.clouds.shared import copied, kept_twin
@@ -48,6 +53,11 @@ class Volume(Disk):
     )
     encrypted: bool | None = replaces(None, setting="volumes.encrypted", terraform="encrypted")
     device: str = noted()  # So that it returns under the same name.
+    kms_key: str | None = replaces(
+        None, setting="volumes.kms_key", api="KmsKeyId", terraform="kms_key_id"
+    )
+    snapshot: Lookup | None = replaces(None, remembered="text", setting="volumes.snapshot")
+    tags: Mapping[str, str] = field(default_factory=dict)  # The node's metadata, to start with.
 
 
 def holders(doc: Doc) -> list[str]:
@@ -63,7 +73,8 @@ def _arguments(export: AwsExport, volume: Volume) -> Body:
     subnet = export.desired[Address(node.key, "nic", node.settings.nics[0].key)].subnet
     return {
         "availability_zone": node.zone or zone or subnet_id(export, subnet, "availability_zone"),
-        "tags": name_tag(export, volume, usual),
+        "tags": part_tags(export, volume, usual),
+        "snapshot_id": volume.snapshot and volume.snapshot.name,
     }
 
 
@@ -84,6 +95,7 @@ class Volumes(Ec2Kind[Volume]):
             zone=doc["AvailabilityZone"],
             origin=Lookup(source) if (source := doc.get("SnapshotId")) else None,
             encrypted=doc.get("Encrypted", False),
+            snapshot=Lookup(id_, id_) if (id_ := doc.get("SnapshotId")) else None,
             **passthrough.from_document(Volume, doc),
         )
         return cls.observed(
@@ -113,7 +125,8 @@ class Volumes(Ec2Kind[Volume]):
             AvailabilityZone=desired.zone,
             SnapshotId=desired.origin and desired.origin.id,
             Encrypted=desired.encrypted,
-            TagSpecifications=specification("volume", mark, {"Name": name}),
+            TagSpecifications=specification("volume", mark, {"Name": name, **desired.tags}),
+            SnapshotId=desired.snapshot and desired.snapshot.id,
             **passthrough.to_request(desired),
         )
         return str(reply["VolumeId"])

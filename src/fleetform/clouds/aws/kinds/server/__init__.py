@@ -10,6 +10,7 @@ from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, Catalog, ref
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.kinds.nic import Nics
+from fleetform.clouds.aws.kinds.server.checks import launch_problems, read_flag
 from fleetform.clouds.aws.kinds.server.instance import (
     ENDED,
     Instance,
@@ -18,12 +19,14 @@ from fleetform.clouds.aws.kinds.server.instance import (
     parse_instance,
     root_volume_id,
 )
-from fleetform.clouds.aws.kinds.server.launch import launch, profile_of
+from fleetform.clouds.aws.kinds.server.launch import launch, profile_of, rehearse
 from fleetform.clouds.aws.kinds.server.mapping import MAPPING
+from fleetform.clouds.aws.kinds.server.power import resize, start, start_resized, stop
 from fleetform.clouds.aws.kinds.volume import UNMOUNTED, Volumes
+from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.aws.tags import split
-from fleetform.clouds.shared import copied, kept_twin
-from fleetform.engine.calls import CloudError, Failure
+from fleetform.clouds.shared import copied, kept_twin, together
+from fleetform.engine.calls import ignore_missing
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
 from fleetform.engine.run import Run
@@ -57,8 +60,16 @@ class Servers(Ec2Kind[Instance]):
 
     @classmethod
     async def complete(cls, client: Client, fleet: Fleet, ours: list[tuple[Doc, Mark]]) -> None:
-        """Read the root volumes that the file says something about, and no others."""
-        nodes = {key for key, node in fleet.nodes().items() if node.settings.boot_volume}
+        """Read root volumes and termination protection, only where the file speaks of them."""
+        settings = {key: settings_of(node) for key, node in fleet.nodes().items()}
+        nodes = {key for key, each in settings.items() if each.boot_volume}
+        guarded = {key for key, each in settings.items() if each.termination_protection is not None}
+        docs = {cls.id_of(doc): doc for doc, mark in ours if mark.address.node in guarded}
+        flags = await together(
+            {id_: read_flag(client, id_, "DisableApiTermination") for id_ in docs}
+        )
+        for instance, flag in flags.items():
+            docs[instance]["DisableApiTermination"] = flag
         roots = {
             id_: doc
             for doc, mark in ours
@@ -99,6 +110,10 @@ class Servers(Ec2Kind[Instance]):
         return list(read.values())
 
     @classmethod
+    def check(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
+        return launch_problems(change, snapshot)
+
+    @classmethod
     def check_removal(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
         """We launch only on the node's interface, which one instance at a time can have."""
         found, kept = change.found, kept_twin(snapshot, change)
@@ -106,8 +121,8 @@ class Servers(Ec2Kind[Instance]):
             yield copied(change.address, (found.id, kept.id), "fleetform: tags")
 
     async def create(self, desired: Instance, mark: Mark) -> Observed[Instance]:
-        if desired.ephemeral_ip:
-            await self._assign_public_ip(self.run.id_of(desired.nics[0]), True)
+        if desired.ephemeral_ip or desired.auto_public_ip is False:
+            await self._assign_public_ip(self.run.id_of(desired.nics[0]), desired.ephemeral_ip)
         id_ = await launch(self.run, desired, mark, self._ended)
         self._launching.add(id_)
         try:
@@ -128,19 +143,22 @@ class Servers(Ec2Kind[Instance]):
         running = found.resource.running
         runs = desired.running if "power_state" in diffs else running
         if running and ("flavor" in diffs or not runs):
-            await self._power(id_, on=False)
+            await stop(self, id_)
             running = False
         await self._detach(update)
         if "flavor" in diffs:
-            await self._resize(id_, desired.flavor.id, restart=found.resource.running and runs)
+            await resize(self, found, desired.flavor.id, restart=found.resource.running and runs)
         await self._attach(update)
-        if "ephemeral_ip" in diffs:
+        starts = runs and not running
+        if diffs.keys() & {"ephemeral_ip", "auto_public_ip"} or (
+            starts and desired.auto_public_ip is False
+        ):
             primary = interfaces(doc)[0]["NetworkInterfaceId"]
             await self._assign_public_ip(primary, desired.ephemeral_ip)
-        if runs and not running:
-            now = await self._power(id_, on=True)
-            if "flavor" in diffs and now.resource.flavor != desired.flavor:
-                raise CloudError(f"it came back as {now.resource.flavor}, not as {desired.flavor}")
+        if starts and "flavor" in diffs:
+            await start_resized(self, found, desired.flavor.id)
+        elif starts:
+            await start(self, id_)
 
     async def stop(self, found: Observed[Instance]) -> None:
         await self._power(found.id, on=False)
@@ -167,23 +185,31 @@ class Servers(Ec2Kind[Instance]):
                 "show its new root volume",
             )
 
-    async def _resize(self, id_: str, flavor: str, *, restart: bool) -> None:
-        action = "ec2:ModifyInstanceAttribute"
-        try:
-            await self.client.write(action, InstanceId=id_, InstanceType={"Value": flavor})
-        except CloudError as error:
-            if restart and error.failure is Failure.FINAL:  # A refusal must not leave it down.
-                await self._power(id_, on=True)
-            raise
-
     async def _change_tags(self, update: Update[Instance]) -> None:
         put, drop = {}, []
         if diff := update.diffs.get("metadata"):
             put = {key: value for key, value in diff.new.items() if diff.old.get(key) != value}
             drop = [key for key in diff.old if key not in diff.new]
+            # The parts come first: until the instance shows the change, a later run repeats it.
+            for id_ in self._parts(update.found):
+                with ignore_missing():
+                    await self.retag(id_, put, drop)
         if "name" in update.diffs:
             put["Name"] = update.desired.name
         await self.retag(update.found.id, put, drop)
+
+    def _parts(self, found: Observed[Instance]) -> list[str]:
+        """Return the ids of what bears its metadata too. Nothing borrowed does."""
+        ids = [root] if (root := root_volume_id(found.raw)) else []
+        for kind in ("nic", "volume", "floating_ip"):
+            marks = self.run.listing.marks(kind)
+            own = self.run.listing.of_node(kind, found.address.node)
+            ids += [
+                id_
+                for id_ in own
+                if "borrowed" not in marks[id_].notes and id_ not in self.run.deletions
+            ]
+        return ids
 
     async def _change_profile(self, found: Observed[Instance], desired: Instance) -> None:
         action, key = "ec2:DescribeIamInstanceProfileAssociations", "IamInstanceProfileAssociations"
@@ -204,18 +230,18 @@ class Servers(Ec2Kind[Instance]):
         # A launch can ask for one only on an interface that it makes itself.
         await self.run.get(Nics).modify(nic, AssociatePublicIpAddress=wanted)
 
+<<<<<<< HEAD
     async def restart(self, found: Observed[Instance]) -> None:
         """EC2 shows nothing of a reboot, so a stop and a start serve where they lose nothing."""
         server = found.resource
         if server.running and (server.spot or server.has_store or server.ephemeral_ip):
             await self.client.write("ec2:RebootInstances", InstanceIds=[found.id])
-            await asyncio.sleep(
-                6 * self.timing.settle
-            )  # So that `ready` does not meet the old boot.
+            # So that `ready` does not meet the old boot.
+            await asyncio.sleep(6 * self.timing.settle)
             return
         if server.running:
-            await self._power(found.id, on=False)
-        await self._power(found.id, on=True)
+            await stop(self, found.id)
+        await start(self, found.id)
 
     async def _power(self, id_: str, *, on: bool) -> Observed[Instance]:
         await self.client.write(
@@ -224,6 +250,8 @@ class Servers(Ec2Kind[Instance]):
         goal = "running" if on else "stopped"
         return await self.wait(id_, lambda found: found.status == goal, f"be {goal}")
 
+=======
+>>>>>>> 8ba979a (Meet AWS as it behaves, and add its missing settings)
     async def _until(self, id_: str, holds: Callable[[Instance], bool], what: str) -> None:
         await self.wait(id_, lambda found: holds(found.resource), what)
 
@@ -276,6 +304,9 @@ class Servers(Ec2Kind[Instance]):
         """EC2 shuts the guest down before it detaches anything, so no volume is pulled away."""
         now = await self.current(found.id) or found
         if now.state is not State.GOING:
+            change = self.run.deletions.get(found.id)
+            if change and isinstance(change.desired, Instance):
+                await rehearse(self.run, change.desired)
             await self._spare_parts(now)
             await self.client.remove("ec2:TerminateInstances", InstanceIds=[found.id])
         await self.gone(found.id)

@@ -29,14 +29,13 @@ class Instance(Machine):
     user_data: str | None = replaces(None, remembered="digest", secret=True, setting="user_data")
     nics: tuple[Address, ...] = replaces((), setting="nics")
     hot_nics: frozenset[Address] = updates(frozenset(), effect=if_dropped, setting="nics")
-    volumes: Mapping[Ref, str] = updates(
-        {}, effect=if_dropped, shared=True, setting="volumes"
-    )  # To the device.
+    # To the device.
+    volumes: Mapping[Ref, str] = updates({}, effect=if_dropped, shared=True, setting="volumes")
     metadata: Mapping[str, str] = updates({}, effect=NONE, shared=True, setting="metadata")
     power_state: str = updates("running", effect=stops_server, setting="power_state")
     instance_profile: str = updates(
         "",
-        effect=NONE,
+        effect=if_dropped,
         shared=True,
         setting="iam_instance_profile",
         terraform="iam_instance_profile",
@@ -65,7 +64,19 @@ class Instance(Machine):
     root_iops: int | None = updates(None, effect=NONE, setting="boot_volume")
     root_throughput: int | None = updates(None, effect=NONE, setting="boot_volume")
     root_encrypted: bool | None = replaces(None, setting="boot_volume")
+    root_kms_key: str | None = replaces(None, setting="boot_volume")
+    spot_max_price: str = replaces("", remembered="text", setting="spot_max_price")
+    # Only ever wanted as False. Otherwise the subnet decides.
+    auto_public_ip: bool | None = updates(None, effect=if_dropped, setting="auto_public_ip")
+    termination_protection: bool | None = updates(
+        None,
+        effect=NONE,
+        setting="termination_protection",
+        api="DisableApiTermination",
+        terraform="disable_api_termination",
+    )
 
+    subnet: str = ""  # The id of its primary interface's.
     vcpus: int = 0
     profile_arn: str = ""  # If the file gives one.
     has_store: bool = False
@@ -178,6 +189,8 @@ def parse_instance(view: AwsView, doc: Doc, mark: Mark) -> Instance:
         root_iops=root.get("Iops"),
         root_throughput=root.get("Throughput"),
         root_encrypted=root.get("Encrypted"),
+        root_kms_key=root.get("KmsKeyId"),
+        auto_public_ip=_has_ephemeral_ip(view, doc, mark),
         **passthrough.from_document(Instance, doc),
     )
 

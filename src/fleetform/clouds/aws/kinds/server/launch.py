@@ -1,5 +1,6 @@
 """Launches an instance exactly once, even across a crash."""
 
+import re
 from collections.abc import Collection
 from itertools import count
 
@@ -8,7 +9,7 @@ from fleetform.clouds.aws.catalog import Catalog
 from fleetform.clouds.aws.client import Client, present
 from fleetform.clouds.aws.kinds.server.instance import ENDED, Instance
 from fleetform.clouds.aws.settings import Settings
-from fleetform.clouds.aws.tags import specification
+from fleetform.clouds.aws.tags import specification, tag_list
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Doc
 from fleetform.engine.run import Run
@@ -19,6 +20,14 @@ from fleetform.spec.cloud_init import packed
 
 SPENT = ("IdempotentInstanceTerminated", "IdempotentParameterMismatch")
 MOST_TOKENS = 500
+# A dry run's success, and the refusals that may end with the instance that is still there.
+HARMLESS = (
+    "DryRunOperation",
+    "InvalidNetworkInterface.InUse",
+    "InsufficientInstanceCapacity",
+    "MaxSpotInstanceCountExceeded",
+    "VcpuLimitExceeded",
+)
 
 
 async def launch(
@@ -29,9 +38,12 @@ async def launch(
     While the instance of a token lives, EC2 answers with that instance. Once it has ended, the
     token is spent, and we count on to the next: so a replacement gets a new one.
     """
-    request = _request(run, desired, mark)
+    nics = [{"NetworkInterfaceId": run.id_of(nic)} for nic in desired.nics]
     # Peers' addresses may differ after a crash, and the mark has the user data's digest anyway.
-    stable = {key: value for key, value in request.items() if key != "UserData"}
+    stable = _request(run, desired, mark, nics)
+    request = stable | {
+        "UserData": packed(run.user_data(desired) or "", Settings.user_data_limit) or None
+    }
     for number in count():
         token = digest([stable, number], run.owner.salt, 40)
         try:
@@ -48,40 +60,56 @@ async def launch(
     raise CloudError(f"EC2 answered {MOST_TOKENS} launches with an instance that had ended")
 
 
+async def rehearse(run: Run[Client, Catalog], desired: Instance) -> None:
+    """Send a successor's launch as a dry run, and raise what would stop the real one."""
+    live = [run.live.get(nic) for nic in desired.nics]
+    nics = [{"NetworkInterfaceId": nic.id} for nic in live if nic and nic.id not in run.deletions]
+    if len(nics) < len(live):
+        nics = [{"SubnetId": desired.subnet}]  # Its interfaces are yet to be made.
+    request = _request(run, desired, run.owner.mark(desired), nics)
+    try:
+        await run.client.read("ec2:RunInstances", DryRun=True, **request)
+    except CloudError as error:
+        if error.code not in HARMLESS:
+            message = f"it was kept, as EC2 would not launch its successor: {error}"
+            raise CloudError(message, fix=error.fix) from None
+
+
 def profile_of(desired: Instance) -> Doc | None:
     if desired.profile_arn:
         return {"Arn": desired.profile_arn}
     return {"Name": desired.instance_profile} if desired.instance_profile else None
 
 
-def _request(run: Run[Client, Catalog], desired: Instance, mark: Mark) -> Doc:
-    group = desired.server_group
+def _request(run: Run[Client, Catalog], desired: Instance, mark: Mark, nics: list[Doc]) -> Doc:
+    group = (
+        run.live.get(desired.server_group) if isinstance(desired.server_group, Address) else None
+    )
+    price = {"MaxPrice": desired.spot_max_price} if desired.spot_max_price else None
+    tags = specification("instance", mark, {"Name": desired.name, **desired.metadata})
+    if desired.metadata:
+        tags.append({"ResourceType": "volume", "Tags": tag_list(desired.metadata)})
     return present(
         MinCount=1,
         MaxCount=1,
         ImageId=desired.image.id,
         InstanceType=desired.flavor.id,
         KeyName=desired.key_pair.id if isinstance(desired.key_pair, Lookup) else None,
-        NetworkInterfaces=[
-            {"DeviceIndex": index, "NetworkInterfaceId": run.id_of(nic)}
-            for index, nic in enumerate(desired.nics)
-        ],
+        NetworkInterfaces=[{"DeviceIndex": index, **nic} for index, nic in enumerate(nics)],
         Placement=present(
-            AvailabilityZone=desired.zone,
-            GroupName=run.live[group].raw["GroupName"] if isinstance(group, Address) else None,
+            AvailabilityZone=desired.zone, GroupName=group and group.raw["GroupName"]
         ),
-        BlockDeviceMappings=_root(desired, run.catalog.images[desired.image.id]),
+        BlockDeviceMappings=_devices(desired, run.catalog.images[desired.image.id]),
         IamInstanceProfile=profile_of(desired),
-        InstanceMarketOptions={"MarketType": "spot"} if desired.spot else None,
-        UserData=packed(run.user_data(desired) or "", Settings.user_data_limit) or None,
-        TagSpecifications=specification(
-            "instance", mark, {"Name": desired.name, **desired.metadata}
-        ),
+        InstanceMarketOptions=present(MarketType="spot", SpotOptions=price)
+        if desired.spot
+        else None,
+        TagSpecifications=tags,
         **passthrough.to_request(desired),
     )
 
 
-def _root(desired: Instance, image: Doc) -> list[Doc] | None:
+def _devices(desired: Instance, image: Doc) -> list[Doc] | None:
     if not (own := root_of(image)):
         return None
     ebs = present(
@@ -90,10 +118,28 @@ def _root(desired: Instance, image: Doc) -> list[Doc] | None:
         Iops=desired.root_iops,
         Throughput=desired.root_throughput,
         Encrypted=desired.root_encrypted,
+        KmsKeyId=desired.root_kms_key,
         # It bears no mark, so it must go with its instance, whatever the image says.
         DeleteOnTermination=True,
     )
-    return [{"DeviceName": image["RootDeviceName"], "Ebs": ebs}]
+    # An image of a node maps that node's data volumes. The real ones take their place.
+    own_devices = set(map(slot, desired.volumes.values()))
+    clashing = (name for name in image_devices(image) if slot(name) in own_devices)
+    return [
+        {"DeviceName": image["RootDeviceName"], "Ebs": ebs},
+        *({"DeviceName": name, "NoDevice": ""} for name in clashing),
+    ]
+
+
+def image_devices(image: Doc) -> list[str]:
+    """Return the devices that an image maps, beside its root."""
+    names = (each["DeviceName"] for each in image.get("BlockDeviceMappings", []))
+    return [name for name in names if name != image.get("RootDeviceName")]
+
+
+def slot(device: str) -> str:
+    """EC2 takes /dev/sdf and /dev/xvdf for one place."""
+    return re.sub(r"^(/dev/)?(sd|xvd)", "", device)
 
 
 def root_of(image: Doc) -> Doc:

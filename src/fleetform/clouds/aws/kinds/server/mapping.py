@@ -11,6 +11,8 @@ from fleetform.clouds.aws.data_sources import (
     group_ids,
     id_of,
     image_id,
+    is_inline,
+    metadata_on,
     subnet_id,
 )
 from fleetform.clouds.aws.kinds.server.instance import Instance, interfaces
@@ -37,14 +39,20 @@ def _arguments(export: AwsExport, server: Instance) -> Body:
     name = export.pin(address, "name", lambda f: [f.resource.name], server.name) or [server.name]
     group = server.server_group
     network: Body = {"primary_network_interface": block(network_interface_id=Attr(first.address))}
-    if server.ephemeral_ip:
+    if is_inline(export, first.address):
         vpc = export.view.catalog.vpc_of(first.subnet)
         network = {
             "subnet_id": subnet_id(export, first.subnet),
             "private_ip": Pinned(fixed_ip(export, first.address)),
             "vpc_security_group_ids": group_ids(export, first, vpc),
-            "associate_public_ip_address": True,
+            "associate_public_ip_address": server.ephemeral_ip,
+            "source_dest_check": first.source_dest_check,
         }
+    found = export.view.live.get(address)
+    root_tags = metadata_on(
+        export, address, server.metadata, found.raw.get("RootVolume", {}) if found else None
+    )
+    price = server.spot_max_price and block(max_price=server.spot_max_price)
     return {
         "availability_zone": Pinned(node.zone or zone),
         "instance_type": str(server.flavor),
@@ -60,8 +68,12 @@ def _arguments(export: AwsExport, server: Instance) -> Body:
             iops=server.root_iops,
             throughput=server.root_throughput,
             encrypted=server.root_encrypted,
+            kms_key_id=server.root_kms_key,
+            tags=root_tags or None,
         ),
-        "instance_market_options": block(market_type="spot" if server.spot else None),
+        "instance_market_options": block(
+            market_type="spot" if server.spot else None, spot_options=price or None
+        ),
     }
 
 

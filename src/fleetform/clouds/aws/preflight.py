@@ -1,0 +1,179 @@
+"""Asks AWS about a plan's changes what no listing shows: protections, offerings and limits."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.kinds.nic import Nic
+from fleetform.clouds.aws.kinds.security_group import SecurityGroup
+from fleetform.clouds.aws.kinds.server.checks import is_resize, read_flag
+from fleetform.clouds.aws.kinds.server.instance import Instance, profile_name
+from fleetform.clouds.shared import together
+from fleetform.engine.calls import CloudError
+from fleetform.engine.kind import R
+from fleetform.engine.plan.plan import Plan
+from fleetform.model.address import Address
+from fleetform.model.plan import Action
+from fleetform.model.problems import Problem
+from fleetform.model.resource import Resource, State
+
+# With cross-zone forwarding. A node counts once for each pool that it is in.
+MOST_TARGETS = 500
+# The usual value of two quotas of the VPC service, and their codes.
+RULES_PER_GROUP = 60, "L-0EA8095F"
+GROUPS_PER_NIC = 5, "L-2AFB9258"
+
+
+async def preflight(client: Client, plan: Plan) -> tuple[list[Problem], list[str]]:
+    checks = {
+        "Protection against stops and termination": _protections,
+        "Whether the zones offer the instance types": _offerings,
+        "Whether the instance profiles exist": _profiles,
+        "The quota of rules in a security group": _rules,
+        "The quota of security groups on an interface": _groups,
+    }
+    problems, warnings = list(_targets(plan)), []
+    for what, check in checks.items():
+        try:
+            problems += await check(client, plan)
+        except CloudError as error:
+            warnings.append(f"{what} was not checked ({error}).")
+    return problems, warnings
+
+
+async def _protections(client: Client, plan: Plan) -> list[Problem]:
+    """Stop protection guards against termination too."""
+    flags = []
+    for change in plan.changes:
+        found = change.found
+        if not (found and isinstance(found.resource, Instance)) or found.state is State.GOING:
+            continue
+        stops = is_resize(change) or any(diff.name == "power_state" for diff in change.diffs)
+        if change.removes:
+            flags += [(change, found.id, "termination"), (change, found.id, "stop")]
+        elif stops and found.resource.running:
+            flags.append((change, found.id, "stop"))
+    jobs = {
+        f"{id_} {word}": read_flag(client, id_, f"DisableApi{word.title()}")
+        for _, id_, word in flags
+    }
+    is_set, problems = await together(jobs), []
+    for change, id_, word in flags:
+        if is_set[f"{id_} {word}"]:
+            fix = "Run `aws ec2 modify-instance-attribute "
+            fix += f"--instance-id {id_} --no-disable-api-{word}`"
+            if word == "termination":
+                fix += ", or set `termination_protection: false` and apply that by itself first"
+            verb = change.action if change.removes else "stop"
+            cause = f"The plan would {verb} it ({change.reason})."
+            problems.append(
+                Problem(f"{change.address} has EC2's {word} protection", cause, f"{fix}.")
+            )
+    return problems
+
+
+async def _offerings(client: Client, plan: Plan) -> list[Problem]:
+    starting = [each for each in _written(plan, Instance, "flavor") if each.flavor.id and each.zone]
+    if not starting:
+        return []
+    listed = await client.pages(
+        "ec2:DescribeInstanceTypeOfferings",
+        "InstanceTypeOfferings",
+        LocationType="availability-zone",
+        Filters=[
+            {"Name": "instance-type", "Values": sorted({each.flavor.id for each in starting})}
+        ],
+    )
+    problems = []
+    for each in starting:
+        zones = sorted(doc["Location"] for doc in listed if doc["InstanceType"] == each.flavor.id)
+        if zones and each.zone not in zones:
+            cause, at = (
+                f"These do: {', '.join(zones)}.",
+                plan.snapshot.nodes[each.address.node].locate("flavor"),
+            )
+            problems.append(
+                Problem(
+                    f"{each.zone} does not offer {each.flavor}",
+                    cause,
+                    "Change the flavor or the zone.",
+                    at,
+                )
+            )
+    return problems
+
+
+async def _profiles(client: Client, plan: Plan) -> list[Problem]:
+    """IAM is asked only about a profile that no instance of the fleet has."""
+    wanted = {each.instance_profile: each for each in _written(plan, Instance, "instance_profile")}
+    held = {profile_name(doc) for doc, _ in plan.snapshot.listing.ours("server")}
+    problems = []
+    for name in sorted(wanted.keys() - held - {""}):
+        if not await client.optional("iam:GetInstanceProfile", InstanceProfileName=name):
+            cause = "The account has none of that name. A role is not an instance profile."
+            fix = "`aws iam list-instance-profiles` shows those there are."
+            at = plan.snapshot.nodes[wanted[name].address.node].locate("iam_instance_profile")
+            problems.append(Problem(f"Unknown instance profile {name}", cause, fix, at))
+    return problems
+
+
+async def _rules(client: Client, plan: Plan) -> list[Problem]:
+    """IPv4 and IPv6 are counted apart, and a rule that names a group counts for both."""
+    sizes = {}
+    for address, permits in _new_values(plan, SecurityGroup, "rules"):
+        cidrs = [":" in permit.source for permit in permits if isinstance(permit.source, str)]
+        sizes[address] = len(permits) - min(cidrs.count(True), cidrs.count(False))
+    return await _over_quota(
+        client, sizes, RULES_PER_GROUP, "inbound rules", "Merge ports or sources"
+    )
+
+
+async def _groups(client: Client, plan: Plan) -> list[Problem]:
+    sizes = {address: len(groups) for address, groups in _new_values(plan, Nic, "security_groups")}
+    return await _over_quota(client, sizes, GROUPS_PER_NIC, "security groups", "Name fewer")
+
+
+async def _over_quota(
+    client: Client, sizes: Mapping[Address, int], quota: tuple[int, str], what: str, fix: str
+) -> list[Problem]:
+    most, code = quota
+    if max(sizes.values(), default=0) > most:
+        reply = await client.read(
+            "servicequotas:GetServiceQuota", ServiceCode="vpc", QuotaCode=code
+        )
+        most = int(reply["Quota"]["Value"])
+    return [
+        Problem(
+            f"Too many {what} for {address}",
+            f"It would have {size}, and the account allows {most}.",
+            f"{fix}, or ask AWS to raise the quota {code}.",
+        )
+        for address, size in sizes.items()
+        if size > most
+    ]
+
+
+def _targets(plan: Plan) -> Iterator[Problem]:
+    sizes = Counter(a.key.partition("/")[0] for a in plan.desired if a.kind == "member")
+    added = (c.address for c in plan.changes if c.action is Action.CREATE)
+    for name in sorted({a.key.partition("/")[0] for a in added if a.kind == "member"}):
+        if sizes[name] > MOST_TARGETS:
+            cause = f"It would have {sizes[name]} in all its pools. AWS allows {MOST_TARGETS}."
+            at = plan.snapshot.fleet.locate("load_balancers", name)
+            yield Problem(f"Too many targets for {name}", cause, "Split the balancer.", at)
+
+
+def _written(plan: Plan, sort: type[R], name: str) -> Iterator[R]:
+    """Yield the resources that the plan makes, or whose field of this name it changes."""
+    for change in plan.changes:
+        writes = change.action is not Action.UPDATE or any(d.name == name for d in change.diffs)
+        if isinstance(change.desired, sort) and writes:
+            yield change.desired
+
+
+def _new_values(plan: Plan, sort: type[Resource], name: str) -> Iterator[tuple[Address, Any]]:
+    """Yield what a shared field is to hold, with what others added to it."""
+    merged = {c.address: d.new for c in plan.changes for d in c.diffs if d.name == name}
+    for each in _written(plan, sort, name):
+        yield each.address, merged.get(each.address, getattr(each, name))
