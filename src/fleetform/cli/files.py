@@ -24,13 +24,36 @@ def init(
         typer.Argument(metavar="[NAME]", help="The fleet's name, by default the folder's."),
     ] = None,
     cloud: Annotated[Cloud, typer.Option(case_sensitive=False, help="Its cloud.")] = "openstack",
+    from_cloud: Annotated[
+        bool, typer.Option("--from-cloud", help="Look at the project, and use what it offers.")
+    ] = False,
+    ssh_from: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CIDR", help="Who may reach the login node's SSH. Repeatable."),
+    ] = None,
+    public_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="By default yours in ~/.ssh.")
+    ] = None,
+    own_network: Annotated[
+        bool, typer.Option("--own-network", help="Make a network even if the project has one.")
+    ] = False,
+    profile: Annotated[
+        str | None, typer.Option(metavar="NAME", help="An entry of clouds.yaml, or an AWS profile.")
+    ] = None,
+    project: Annotated[str | None, typer.Option(metavar="NAME", help="The project.")] = None,
+    region: Annotated[str | None, typer.Option(metavar="NAME", help="The region.")] = None,
+    zone: Annotated[str | None, typer.Option(metavar="NAME", help="The nodes' zone.")] = None,
 ) -> None:
     """Write a starter file.
 
     It never overwrites. Beside the file goes a JSON Schema, from which editors complete settings.
 
+    By itself it needs no cloud, and the names in the file are placeholders. With --from-cloud,
+    which the options after it go with, the file applies as it is: a login node and two workers.
+
     Examples:
       fleetform init
+      fleetform init --from-cloud --ssh-from 198.51.100.0/24
       fleetform init shop --cloud aws -f shop.yaml
     """
     from fleetform.spec.schema import json_schema
@@ -39,7 +62,20 @@ def init(
     if others:
         raise FleetError(Problem("init writes one file", fix="Give -f once."))
     name = fleet_name(name, path)
-    if not write_new(path, starter(name, secrets.token_hex(6), cloud)):
+    place, id_ = {"profile": profile, "project": project, "region": region}, secrets.token_hex(6)
+    text = starter(name, id_, cloud)
+    if not from_cloud:
+        given = {"ssh-from": ssh_from, "public-key": public_key, "own-network": own_network}
+        for option in (key for key, value in {**given, **place, "zone": zone}.items() if value):
+            raise FleetError(Problem(f"--{option} goes with --from-cloud", fix="Add that."))
+    elif not path.exists():
+        from fleetform.cli.first_file import first_file
+        from fleetform.clouds.survey import Wishes
+
+        head = {"fleet": name, "id": id_, "cloud": cloud, **place}
+        wishes = Wishes(own_network, region, zone)
+        text = first_file(options, head, wishes, ssh_from or [], public_key)
+    if not write_new(path, text):
         fix = "Edit it, or name another with -f FILE."
         raise FleetError(Problem("The file is there already", "", fix, Location(str(path))))
     beside = path.with_name(SCHEMA_FILE)
@@ -48,7 +84,10 @@ def init(
     )
     terminal.say(f"Wrote {path}{f', and {beside} for your editor' if also else ''}.")
     flag = f" -f {path}" if options.files else ""
-    terminal.say(f"Try it with no cloud account: fleetform apply --sandbox{flag}", stderr=True)
+    hint = "Try it with no cloud account: fleetform apply --sandbox"
+    if from_cloud:
+        hint = f"See what it would make: fleetform plan{' --sandbox' if options.sandbox else ''}"
+    terminal.say(hint + flag, stderr=True)
 
 
 def validate(options: Options, as_json: AsJson = False) -> None:

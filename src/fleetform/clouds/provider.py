@@ -1,5 +1,6 @@
 """One cloud's entry in the list of clouds. Its SDK is imported only when the cloud is used."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ from fleetform.model.problems import FleetError, Problem
 from fleetform.spec.dialect import Dialect
 
 if TYPE_CHECKING:
+    from fleetform.clouds.survey import Survey, Wishes
     from fleetform.clouds.terraform import Bridge
     from fleetform.engine.driver import Driver
 
@@ -29,6 +31,12 @@ class Provider(Dialect):
     def terraform(self) -> "Bridge[Any, Any]":
         bridge: Bridge[Any, Any] = self._module("terraform").BRIDGE
         return bridge
+
+    @property
+    def survey(self) -> "Callable[[Any, Wishes], Awaitable[Survey]]":
+        """Looks at a project, through the driver's client, for `init --from-cloud`."""
+        survey: Callable[[Any, Wishes], Awaitable[Survey]] = self._module("survey").survey
+        return survey
 
     def _module(self, name: str) -> Any:
         try:
