@@ -37,7 +37,7 @@ class Backend(base.Backend):
     zones = ("us-east1-b", "us-east1-c")
     defaults: ClassVar[dict] = {"zone": zones[0]}
     nics = ({"network": "front"}, {"network": "back"})
-    floating_ip = True
+    floating_ip = gateway = True
     server_group = "spread"
     balancer: ClassVar[dict] = {"floating_ip": True}
 
@@ -106,6 +106,29 @@ class Backend(base.Backend):
             for name, method in methods.items()
             for doc in self.google.all(method)
             if doc.get("description") != STOCK
+        )
+
+    def own_networks(self, fleet):
+        subnets, routers = (
+            self.google.all(f"{n}.aggregatedList") for n in ("subnetworks", "routers")
+        )
+        return [
+            base.Network(
+                ranges=sorted(each["ipCidrRange"] for each in subnets if each["network"] == link),
+                routed=any(each["network"] == link and each["nats"] for each in routers),
+            )
+            for link in (network["selfLink"] for network in self.google.all("networks.list"))
+            if name_of(link).startswith(f"{fleet}-")
+        ]
+
+    def join_own_network(self, fleet):
+        subnets = self.google.all("subnetworks.aggregatedList")
+        subnet = next(each for each in subnets if each["name"].startswith(f"{fleet}-"))
+        body = {"name": "theirs", "addressType": "INTERNAL", "subnetwork": subnet["selfLink"]}
+        region = name_of(subnet["region"])
+        self.google.call("addresses.insert", region=region, body=body)
+        return "theirs", lambda: self.google.call(
+            "addresses.delete", region=region, address="theirs"
         )
 
     def forwards(self, fleet):

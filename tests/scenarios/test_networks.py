@@ -12,7 +12,7 @@ from tests.scenarios.test_crashes import limp
 CIDR = "10.20.0.0/24"
 
 
-@pytest.fixture(params=["openstack"])
+@pytest.fixture(params=["openstack", "gcp"])
 def site(request, site_on):
     site = site_on(request.param)
     site.file["networks"] = {"cluster": {"cidr": CIDR, "gateway": site.backend.gateway}}
@@ -45,6 +45,7 @@ def test_a_network_is_made_changed_and_deleted_with_its_fleet(site):
     del site.file["groups"]["db"]
     assert "Network cluster is in use" in refusal(site)
     network["cidr"], networks = CIDR, site.file.pop("networks")
+    site.stocks = False  # Or the sandbox would provide a network of that name.
     assert "cluster" in refusal(site)
     site.file["networks"] = networks
 

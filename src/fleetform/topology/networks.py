@@ -1,11 +1,21 @@
 """The subnets of the fleet's own networks, on clouds that need one in each zone or region."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from ipaddress import IPv4Network
 
+from fleetform.model.address import Address
 from fleetform.model.problems import FleetError, Problem
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.settings.network import DividedNetwork
+
+
+def held_ranges(subnets: Iterable[tuple[Address, str]]) -> dict[str, dict[str, str]]:
+    """Sort the ranges of the subnets that exist by network, and then by zone or region."""
+    held: dict[str, dict[str, str]] = {}
+    for address, cidr in subnets:
+        name, _, place = address.key.partition("/")
+        held.setdefault(name, {})[place] = cidr
+    return held
 
 
 def subnet_ranges(

@@ -6,10 +6,7 @@ PROVIDER = Provider(
     name="gcp",
     title="Google Cloud",
     package=__name__,
-    refused={
-        "profile": "It uses application default credentials.",
-        "networks": "fleetform does not make them there.",
-    },
+    refused={"profile": "It uses application default credentials."},
     zone_outside_region="Remove `region` to let the fleet span several.",
     starter_place="project: my-project",
     starter_defaults=(

@@ -19,7 +19,7 @@ from fleetform.model.address import Address, Lookup
 from fleetform.model.problems import suggest
 from fleetform.model.reference import Reference
 from fleetform.spec.node import Node
-from fleetform.topology.references import SOURCE
+from fleetform.topology.references import OWN_NETWORK, SOURCE
 
 ADDRESS_KINDS = ("private_ip", "floating_ip", "load_balancer")
 # Begins a name that an offline export does not know. What follows is the name that it was given:
@@ -52,6 +52,8 @@ class Catalog:
     disk_ids: Mapping[str, str] = field(default_factory=dict)  # By path.
     regions: Sequence[Doc] = ()
     subnets: Sequence[Doc] = ()
+    # For each of the fleet's own networks, its subnets' ranges by region.
+    own_ranges: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     def find(self, reference: Reference, node: Node, *path: str | int) -> Lookup:
         """Resolve what the file says at `path`. A failure travels in the result."""
@@ -89,7 +91,11 @@ class Catalog:
 
 def _questions(references: Iterable[Reference]) -> list[Reference]:
     """Addresses and tags are in the listing, and need no answer of their own."""
-    asked = (each._replace(ip="") for each in references if each.sort not in ("address", SOURCE))
+    asked = (
+        each._replace(ip="")
+        for each in references
+        if each.sort not in ("address", SOURCE, OWN_NETWORK)
+    )
     return list(dict.fromkeys(asked))
 
 
@@ -100,13 +106,12 @@ def _reservations(listing: Listing) -> dict[str, Doc]:
 async def resolve(client: Client, references: Sequence[Reference], listing: Listing) -> Catalog:
     """Ask once for each distinct image, machine type, disk type and shared subnet."""
     project, questions = client.project, _questions(references)
-    lists = ("regions", "aggregated/subnetworks")
-    regions, subnets = (await together({n: client.pages(f"{project}/{n}") for n in lists})).values()
+    regions = await client.pages(f"{project}/regions")
     zones = {name_of(zone) for region in regions for zone in region["zones"]}
     paths = {path_of(each.name) for each in questions if each.sort == "subnet"}
     elsewhere = (p for p in paths if _SUBNET_PATH.fullmatch(p) and not p.startswith(f"{project}/"))
     shared = await together({p: _first(client, *p.rsplit("/", 1)) for p in elsewhere})
-    usable = [*subnets, *(doc for doc in shared.values() if isinstance(doc, dict))]
+    usable = [*listing.theirs("subnet"), *(doc for doc in shared.values() if isinstance(doc, dict))]
     disks = {link_of(doc): id_ for id_, doc in listing.docs("volume").items()}
 
     async def answer(question: Reference) -> Match | Miss:
@@ -127,7 +132,7 @@ async def resolve(client: Client, references: Sequence[Reference], listing: List
         _reservations(listing),
         disks,
         regions,
-        subnets,
+        list(listing.docs("subnet").values()),
     )
 
 

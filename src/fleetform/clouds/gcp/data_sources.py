@@ -51,7 +51,7 @@ def keep_places(export: Job, node: Node) -> None:
     for index, nic in enumerate(node.settings.nics):
         subnet = catalog.subnet(node, index)
         paths = [short(catalog, it.id, whole=True) for it in (subnet, catalog.network_of(subnet))]
-        if subnet.id and UNKNOWN not in "".join(paths):
+        if subnet.id and not subnet.own and UNKNOWN not in "".join(paths):
             export.keep(place_key(settings_of(node).subnet_of(nic)), "paths", paths)
 
 
@@ -62,6 +62,8 @@ def short(catalog: Catalog, path: str, whole: bool = False) -> str:
 
 
 def subnet(export: Job, lookup: Lookup) -> Any:
+    if lookup.own:
+        return Attr(lookup.own)
     *_, region, _, name = lookup.id.split("/")
     if not name.startswith(UNKNOWN):
         return short(export.view.catalog, lookup.id)
@@ -71,6 +73,8 @@ def subnet(export: Job, lookup: Lookup) -> Any:
 
 
 def network(export: Job, lookup: Lookup) -> Any:
+    if lookup.own:
+        return Attr(lookup.own)
     if not (name := name_of(lookup.id)).startswith(UNKNOWN):
         return short(export.view.catalog, lookup.id)
     region, _, own = name[1:].partition(" ")

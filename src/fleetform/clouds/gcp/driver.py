@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from fleetform.clouds.gcp import outputs, quotas
+from fleetform.clouds.gcp import outputs, own_networks, quotas
 from fleetform.clouds.gcp.build import build
 from fleetform.clouds.gcp.catalog import Catalog, resolve
 from fleetform.clouds.gcp.client.compute import Client
@@ -40,7 +40,7 @@ class GoogleDriver(Driver[Client, Catalog]):
         self.client.session.close()
 
     async def list_all(self, listing: MutableListing) -> Sequence[Record]:
-        await list_all(self.client, listing)
+        await list_all(self.client, listing, self.fleet.networks)
         return self.locks.among(listing.theirs("health_check"), listing.theirs("server_group"))
 
     @staticmethod
@@ -48,7 +48,8 @@ class GoogleDriver(Driver[Client, Catalog]):
         return name_of(server["zone"])
 
     async def resolve(self, references: Sequence[Reference], listing: Listing) -> Catalog:
-        return await resolve(self.client, references, listing)
+        borrowed = await resolve(self.client, references, listing)
+        return own_networks.resolve(self.fleet, references, listing, borrowed)
 
     async def inspect(self, view: View[Catalog]) -> Findings:
         regions = ", ".join(sorted({region_of(node.zone or "") for node in view.nodes.values()}))

@@ -1,6 +1,6 @@
 """Lists a project in bulk, and finds what of other people's stands in the fleet's way."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from fleetform.clouds.gcp.catalog import ADDRESS_KINDS, Catalog
 from fleetform.clouds.gcp.client.compute import Client
@@ -8,11 +8,13 @@ from fleetform.clouds.gcp.documents import boot_disk, link_of, nat_ips, with_pen
 from fleetform.clouds.gcp.kinds import KINDS
 from fleetform.clouds.gcp.kinds.base import ComputeKind
 from fleetform.clouds.gcp.kinds.member import Members, list_members
+from fleetform.clouds.gcp.kinds.network import Networks, Routers
 from fleetform.clouds.gcp.kinds.server.kind import Servers
 from fleetform.clouds.gcp.kinds.server.resource import ip_claim
 from fleetform.clouds.gcp.kinds.snapshot import Snapshots
 from fleetform.clouds.gcp.kinds.volume import Volumes
 from fleetform.clouds.gcp.names import lookup, name_of, path_of, region_of
+from fleetform.clouds.networks import has_networks
 from fleetform.clouds.shared import together
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Doc, Listing, MutableListing
@@ -37,18 +39,19 @@ class _Outages:
         return None
 
 
-async def list_all(client: Client, listing: MutableListing) -> None:
+async def list_all(client: Client, listing: MutableListing, networks: Collection[str]) -> None:
     pending, down = await client.pending(), set[str]()
-    names = sorted({kind.collection for kind in _LISTED})
+    names = sorted({kind.collection for kind in _LISTED if kind not in (Networks, Routers)})
     names.remove(Snapshots.collection)
     listed = await together(
         {name: client.pages(f"{client.project}/{name}", unreachable=down) for name in names}
         | {Snapshots.collection: Snapshots.if_permitted(client)}
     )
-    listing.add(_Outages(), ({"scope": scope} for scope in sorted(down)))
     for kind in _LISTED:
-        docs = filter(kind.includes, listed[kind.collection])
+        docs = filter(kind.includes, listed.get(kind.collection, ()))
         listing.add(kind, (with_pending(doc, pending) for doc in docs))
+    await _list_networks(client, listing, networks, pending, down)
+    listing.add(_Outages(), ({"scope": scope} for scope in sorted(down)))
 
     async def add_unlisted(kind: type[Servers | Volumes], links: Iterable[str]) -> None:
         paths = set(map(path_of, links)) - {"", *map(link_of, listing.docs(kind.name).values())}
@@ -67,6 +70,26 @@ async def list_all(client: Client, listing: MutableListing) -> None:
         for doc in [doc for doc, _ in listing.ours(kind.name) if doc["selfLink"] in released]:
             listing.disown(kind, doc["id"])
     listing.add(Members, await list_members(client, listing, listing.ours("endpoint_group")))
+
+
+async def _list_networks(
+    client: Client,
+    listing: MutableListing,
+    wanted: Collection[str],
+    pending: dict[str, Doc],
+    down: set[str],
+) -> None:
+    """The file may have dropped its last network. One that never had any needs no permission."""
+    for kind in Networks, Routers:
+        try:
+            docs = await client.pages(f"{client.project}/{kind.collection}", unreachable=down)
+        except CloudError as error:
+            if error.code != 403 or has_networks(wanted, listing):
+                raise
+            return
+        listing.add(kind, (with_pending(doc, pending) for doc in docs))
+        if not has_networks(wanted, listing):
+            return
 
 
 def check_outages(view: View[Catalog]) -> Iterator[str]:

@@ -6,14 +6,21 @@ from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.documents import ip_key, link_of
 from fleetform.clouds.gcp.names import lookup, path_of
 from fleetform.engine.calls import CloudError
-from fleetform.engine.listing import Doc
+from fleetform.engine.listing import Doc, Listing
 from fleetform.engine.run import Run
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.network import network_name
 
 
 def ref_to(view: View[Catalog], link: str) -> Ref:
     return view.listing.address(path_of(link)) or lookup(link)
+
+
+def place(listing: Listing, link: str) -> Lookup:
+    """Return a network or a subnet as the catalog has it. One of ours goes by the file's name."""
+    own = listing.address(path_of(link))
+    return Lookup(path_of(link), network_name(own), own=own) if own else lookup(link)
 
 
 def path_to(run: Run[Any, Catalog], ref: Ref) -> str:

@@ -1,9 +1,9 @@
 """Google Cloud in Terraform's words, for `export` and `adopt`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from fleetform.clouds.gcp import data_sources
+from fleetform.clouds.gcp import data_sources, own_networks
 from fleetform.clouds.gcp.catalog import Catalog, offline_catalog
 from fleetform.clouds.gcp.client.compute import Client
 from fleetform.clouds.gcp.data_sources import Job
@@ -25,6 +25,7 @@ from fleetform.engine.listing import MutableListing
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark, to_text
+from fleetform.model.reference import Reference
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
 
@@ -34,7 +35,12 @@ class GoogleBridge(Bridge[Client, Catalog]):
     driver = GoogleDriver
     mappings: ClassVar = {kind.name: kind.terraform for kind in KINDS}
     attachments: ClassVar = {"google_compute_attached_disk": ("instance",)}
-    offline_catalog = staticmethod(offline_catalog)
+
+    def offline_catalog(
+        self, references: Sequence[Reference], view: View[None], choices: Choices
+    ) -> Catalog:
+        borrowed = offline_catalog(references, view, choices)
+        return own_networks.offline(view.fleet, references, choices, borrowed)
 
     def offline_listing(
         self, fleet: Fleet, nodes: Mapping[str, Node], choices: Choices, listing: MutableListing

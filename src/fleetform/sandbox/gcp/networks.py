@@ -93,6 +93,16 @@ def _prepare_subnet(cloud: Compute, doc: Doc) -> None:
     doc.setdefault("stackType", "IPV4_ONLY")
 
 
+def _prepare_router(cloud: Compute, doc: Doc) -> None:
+    required(doc, "network")
+    doc["network"] = _network_of(cloud, doc)
+    for nat in doc.get("nats", []):
+        check_name("resource.nats.name", required(nat, "name"))
+        required(nat, "sourceSubnetworkIpRangesToNat")
+        nat.setdefault("type", "PUBLIC")
+        nat.setdefault("endpointTypes", ["ENDPOINT_TYPE_VM"])
+
+
 def _prepare_address(cloud: Compute, doc: Doc) -> None:
     # These take labels through setLabels alone.
     doc.pop("labels", None)
@@ -172,6 +182,13 @@ KINDS = {
             f"subnet of {doc['network']}",
             *([] if doc.get("_automatic") else [doc["network"]]),
         ],
+    ),
+    "routers": Kind(
+        singular="router",
+        scopes=("regions",),
+        prepare=_prepare_router,
+        uses=lambda doc: [doc["network"]],
+        patchable=True,
     ),
     "addresses": Kind(
         singular="address",

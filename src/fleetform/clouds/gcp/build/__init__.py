@@ -2,6 +2,7 @@
 
 from fleetform.clouds.gcp.build.balancers import BalancerBuilder
 from fleetform.clouds.gcp.build.firewall import FirewallBuilder
+from fleetform.clouds.gcp.build.networks import build_networks
 from fleetform.clouds.gcp.build.nodes import NodeBuilder
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.engine.snapshot import Snapshot
@@ -20,4 +21,4 @@ def build(snapshot: Snapshot[Catalog]) -> list[Resource]:
     if problems:
         raise FleetError(*problems)
     first = (*parts.values(), *balancers.addresses, *firewall.rules.values())
-    return [*first, *servers, *balancers.resources.values()]
+    return [*build_networks(snapshot), *first, *servers, *balancers.resources.values()]

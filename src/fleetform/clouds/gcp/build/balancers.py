@@ -103,7 +103,9 @@ class BalancerBuilder:
             return nics[frontend.entry.nic]
         for subnet in nics.values():
             wanted = (balancer.network, catalog.network_of(subnet)), (balancer.subnet, subnet)
-            if not subnet.id or all(not text or means(text, it.id) for text, it in wanted):
+            if not subnet.id or all(
+                text in (None, it.name) or means(text or "", it.id) for text, it in wanted
+            ):
                 return subnet
         summary = f"A target of {frontend.key} is not on {balancer.subnet or balancer.network}"
         cause = "On Google Cloud, a balancer's network or subnet chooses the NIC to forward to."

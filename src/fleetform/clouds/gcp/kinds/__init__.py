@@ -11,6 +11,7 @@ from fleetform.clouds.gcp.kinds.health_check import HealthChecks
 from fleetform.clouds.gcp.kinds.listener import Listeners
 from fleetform.clouds.gcp.kinds.load_balancer import Balancers
 from fleetform.clouds.gcp.kinds.member import Members
+from fleetform.clouds.gcp.kinds.network import Networks, Routers, Subnets
 from fleetform.clouds.gcp.kinds.private_ip import PrivateIps
 from fleetform.clouds.gcp.kinds.proxy import Proxies
 from fleetform.clouds.gcp.kinds.server.kind import Servers
@@ -20,6 +21,9 @@ from fleetform.clouds.gcp.kinds.volume import Volumes
 
 # Each comes after the kinds that it refers to.
 KINDS: tuple[type[GoogleKind[Any]], ...] = (
+    Networks,
+    Subnets,
+    Routers,
     PrivateIps,
     FloatingIps,
     Balancers,

@@ -8,7 +8,8 @@ from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.data_sources import Job, mapping
 from fleetform.clouds.gcp.documents import link_of
 from fleetform.clouds.gcp.kinds.base import FixedKind
-from fleetform.clouds.gcp.names import lookup, name_of, region_of
+from fleetform.clouds.gcp.names import name_of, region_of
+from fleetform.clouds.gcp.relations import place
 from fleetform.clouds.terraform import Body
 from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import View
@@ -47,7 +48,7 @@ class EndpointGroups(FixedKind[EndpointGroup]):
 
     @classmethod
     def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> EndpointGroup:
-        zone, subnet = name_of(doc["zone"]), lookup(doc["subnetwork"])
+        zone, subnet = name_of(doc["zone"]), place(view.listing, doc["subnetwork"])
         return EndpointGroup(address=address, zone=zone, subnet=subnet, port=doc["defaultPort"])
 
     def path(self, doc: Doc) -> str:

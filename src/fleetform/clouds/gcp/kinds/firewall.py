@@ -7,7 +7,8 @@ from fleetform.clouds.gcp import data_sources
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.data_sources import Job, mapping
 from fleetform.clouds.gcp.kinds.base import ComputeKind
-from fleetform.clouds.gcp.names import lookup, tag_for
+from fleetform.clouds.gcp.names import tag_for
+from fleetform.clouds.gcp.relations import place
 from fleetform.clouds.shared import rule_text
 from fleetform.clouds.terraform import Body, block
 from fleetform.engine.kind import Update
@@ -70,7 +71,7 @@ class Firewalls(ComputeKind[Firewall]):
         )
         return Firewall(
             address=address,
-            network=lookup(doc["network"]),
+            network=place(view.listing, doc["network"]),
             allowed=" ".join(allowed),
             ranges=frozenset(doc.get("sourceRanges", [])),
             source_tags=frozenset(Lookup(tag) for tag in doc.get("sourceTags", [])),

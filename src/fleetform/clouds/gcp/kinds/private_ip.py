@@ -7,8 +7,8 @@ from fleetform.clouds.gcp import data_sources
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.data_sources import STAYS, Job, mapping
 from fleetform.clouds.gcp.kinds.base import AddressKind
-from fleetform.clouds.gcp.names import lookup, name_of
-from fleetform.clouds.gcp.relations import ip_in_use
+from fleetform.clouds.gcp.names import name_of
+from fleetform.clouds.gcp.relations import ip_in_use, place
 from fleetform.clouds.terraform import Body, Pinned
 from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import View
@@ -56,7 +56,7 @@ class PrivateIps(AddressKind[PrivateIp]):
 
     @classmethod
     def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> PrivateIp:
-        region, subnet = name_of(doc["region"]), lookup(doc["subnetwork"])
+        region, subnet = name_of(doc["region"]), place(view.listing, doc["subnetwork"])
         return PrivateIp(address=address, region=region, subnet=subnet, ip=doc.get("address"))
 
     def body(self, desired: PrivateIp) -> Doc:

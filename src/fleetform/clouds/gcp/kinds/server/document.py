@@ -25,6 +25,7 @@ from fleetform.clouds.gcp.names import (
 from fleetform.clouds.gcp.relations import (
     disk_at,
     path_to,
+    place,
     private_ip,
     ref_to,
     reservation,
@@ -74,7 +75,7 @@ def read(view: View[Catalog], doc: Doc, address: Address) -> Server:
     tags = frozenset(doc.get("tags", {}).get("items", []))
     own_tags = frozenset(tag for tag in tags if tag.startswith(tag_prefix(view.owner)))
     nics = Nics(
-        Nic(lookup(nic.get("subnetwork", "")), nic.get("networkIP"))
+        Nic(place(view.listing, nic.get("subnetwork", "")), nic.get("networkIP"))
         for nic in doc["networkInterfaces"]
     )
     held = (reserved(view, nic.ip or "", nic.subnet.id) for nic in nics)
