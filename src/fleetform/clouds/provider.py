@@ -1,6 +1,6 @@
 """One cloud's entry in the list of clouds. Its SDK is imported only when the cloud is used."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -33,9 +33,9 @@ class Provider(Dialect):
         return bridge
 
     @property
-    def survey(self) -> "Callable[[Any, Wishes], Awaitable[Survey]]":
+    def survey(self) -> "Callable[[Any, Wishes], Coroutine[Any, Any, Survey]]":
         """Looks at a project, through the driver's client, for `init --from-cloud`."""
-        survey: Callable[[Any, Wishes], Awaitable[Survey]] = self._module("survey").survey
+        survey: Callable[[Any, Wishes], Coroutine[Any, Any, Survey]] = self._module("survey").survey
         return survey
 
     def _module(self, name: str) -> Any:

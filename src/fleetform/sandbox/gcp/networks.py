@@ -169,6 +169,7 @@ KINDS = {
         singular="network",
         scopes=("global",),
         prepare=_prepare_network,
+        usage=lambda doc: {"NETWORKS": 1},
         derive=lambda cloud, doc: {
             "subnetworks": [subnet["selfLink"] for subnet in subnets_of(cloud, doc["selfLink"])]
         },
@@ -178,6 +179,7 @@ KINDS = {
         singular="subnetwork",
         scopes=("regions",),
         prepare=_prepare_subnet,
+        usage=lambda doc: {"SUBNETWORKS": 1},
         uses=lambda doc: [
             f"subnet of {doc['network']}",
             *([] if doc.get("_automatic") else [doc["network"]]),
@@ -187,6 +189,7 @@ KINDS = {
         singular="router",
         scopes=("regions",),
         prepare=_prepare_router,
+        usage=lambda doc: {"ROUTERS": 1},
         uses=lambda doc: [doc["network"]],
         patchable=True,
     ),

@@ -27,13 +27,14 @@ DOCUMENTED = _grant(
     machineTypes="get list",
     networkEndpointGroups="list get create delete use attachNetworkEndpoints "
     "detachNetworkEndpoints",
-    networks="use updatePolicy",
+    networks="list get create delete use updatePolicy",
     projects="get",
     regionOperations="get",
     regions="list",
     resourcePolicies="list get create delete use",
+    routers="list get create update delete",
     snapshots="get list create delete setLabels useReadOnly",
-    subnetworks="list get use useExternalIp",
+    subnetworks="list get create delete use useExternalIp",
     targetTcpProxies="list get create delete use",
     zoneOperations="get",
 )
@@ -45,7 +46,9 @@ INSTANCE_ADMIN = DOCUMENTED - _grant(
     globalAddresses="create delete setLabels",
     globalForwardingRules="create delete setLabels",
     healthChecks="create update delete useReadOnly",
-    networks="updatePolicy",
+    networks="create delete updatePolicy",
+    routers="create update delete",
+    subnetworks="create delete",
     targetTcpProxies="create delete use",
 )
 _VERBS = {"POST": "create", "DELETE": "delete", "PATCH": "update", "PUT": "update", "GET": "get"}
