@@ -74,6 +74,11 @@ class Identity:
             self._edited[key].clear()
         self.rebuildable.clear()
 
+    def allow(self, setting, nodes):
+        """Let a command do what an edit of this setting may."""
+        for key in nodes:
+            self._edited[key].add(setting)
+
     def lose_server(self, fleet, key):
         """Only a zone that the file gives is written down apart from the server."""
         self._servers.pop(key, None)

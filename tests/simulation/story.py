@@ -55,7 +55,7 @@ class Story:
         self.past = Past(theirs={*self.cloud.look().ids()})
         self.guests, self.identity = Guests(machine), Identity()
         self.others = Others(machine, self.past)
-        self.secrets, self.flags, self.roughness = [], {}, 0
+        self.secrets, self.snapshots, self.flags, self.roughness = [], [], {}, 0
         self.midway = {}  # Moves for the next run, by the number of writes that come before them.
         self.file = edits.first_file(machine.cloud_name, self.cloud.head, dice)
         gated = [name for name, group in self.file["groups"].items() if "rollout" in group]
@@ -67,7 +67,7 @@ class Story:
         dice = self.dice
         moves = [self.edit] * 12 + [self.meddle] * 5 + [self.scale, self.remove, self.reorder]
         moves += [self.rename_group, self.rotate, self.replace, self.narrow, self.limit_effect]
-        moves += [self.own_network, self.reboot, self.heal]
+        moves += [self.own_network, self.reboot, self.heal, self.snapshot, self.restore]
         moves += [lambda: self.edit([dice.choice(["image", "flavor", "metadata"])])] * 3
         self.roughness = 0.5
         self.apply(rough=dice.random() < self.roughness)
@@ -168,6 +168,16 @@ class Story:
     def heal(self):
         self.meddle(self.dice.choice(["delete", "stop", *self.cloud.extra_moves]))
         self.command("plan_heal", allow_destroy=True)
+
+    def snapshot(self):
+        self.snapshots.append(f"s{len(self.snapshots)}")
+        self.command("plan_snapshot", ["db"], name=self.snapshots[-1])
+
+    def restore(self):
+        if not self.snapshots:
+            self.snapshot()
+        self.identity.allow("volumes", self.fleet.targets(("db",)))
+        self.command("plan_restore", ["db"], self.dice.choice(self.snapshots))
 
     def meddle(self, name=None):
         name = name or self.dice.choice(self.others.moves)
@@ -391,7 +401,8 @@ class Story:
         nodes = self.fleet.nodes().values()
         expected = Counter(self.cloud.expected_counts(self.fleet, nodes))
         for found in plan.retained:
-            expected["addresses" if found.ips else "disks"] += 1
+            expected["addresses"] += bool(found.ips)
+            expected["disks"] += found.id in sight.things["disks"]
         ignored = {name for node in nodes for name in node.settings.ignore_changes}
         for sort, setting in {
             "disks": "volumes",

@@ -35,6 +35,7 @@ COMMON = {
     "rollout.ready": ["true", {"tcp": 22}, NEVER],
     "rollout.after": ["true", NEVER],
     "rollout.surge": [1],
+    "rollout.snapshots": [1, 2],
     "rollout.pause": ["5s"],
     "rollout.timeout": ["30s", "1m"],
     "name": ["{{ fleet }}-{{ node }}--a", "{{ fleet }}-{{ node }}--b"],

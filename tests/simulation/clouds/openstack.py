@@ -7,6 +7,7 @@ from fleetform.clouds.openstack.client.service import Service
 from fleetform.model.plan import Target
 from fleetform.sandbox import Request
 from fleetform.sandbox.openstack.cloud import PROJECT_ID
+from fleetform.sandbox.openstack.keystone import ROLES
 from fleetform.sandbox.openstack.nova.server import fail
 from tests.simulation.clouds import base
 from tests.simulation.clouds.base import BUSY, FAILED, OFF, UP, Server, Sight, encoded
@@ -44,7 +45,7 @@ class Cloud(base.Cloud):
             )
 
         def sign_in(signed_in):
-            signed_in.project_id = PROJECT_ID
+            signed_in.project_id, signed_in.roles = PROJECT_ID, tuple(ROLES)
             return Target("openstack", "sandbox", "sandbox", "RegionOne", sandbox=True)
 
         machine.replace(Service, "_discover", discover)
