@@ -11,8 +11,8 @@ from fleetform.model.problems import Problem, suggest
 from fleetform.model.reference import Reference
 from fleetform.spec.node import Node
 from fleetform.spec.settings import balancer, common
-from fleetform.spec.settings.network import DividedNetwork
 from fleetform.spec.settings.base import Duration, Identifier, Many, Model, OrFalse, Word, spelled
+from fleetform.spec.settings.network import DividedNetwork
 
 VOLUME_TYPES = ("gp2", "gp3", "gp3a", "io1", "io2", "io2a", "sc1", "st1", "standard")
 TUNABLE_TYPES = ("gp3", "gp3a")  # These may have `iops` and `throughput`.

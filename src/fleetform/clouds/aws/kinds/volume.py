@@ -119,14 +119,14 @@ class Volumes(Ec2Kind[Volume]):
     async def create(self, desired: Volume, mark: Mark) -> str:
         key = desired.address.key.partition("@")[0]  # A successor is made under a spare address.
         name = f"{self.run.fleet.name}-{desired.address.node}-{key}"
+        source = desired.origin or desired.snapshot  # A restore comes before the file.
         reply = await self.create_once(
             "ec2:CreateVolume",
             desired.address,
             AvailabilityZone=desired.zone,
-            SnapshotId=desired.origin and desired.origin.id,
+            SnapshotId=source and source.id,
             Encrypted=desired.encrypted,
             TagSpecifications=specification("volume", mark, {"Name": name, **desired.tags}),
-            SnapshotId=desired.snapshot and desired.snapshot.id,
             **passthrough.to_request(desired),
         )
         return str(reply["VolumeId"])

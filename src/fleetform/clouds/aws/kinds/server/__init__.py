@@ -230,7 +230,6 @@ class Servers(Ec2Kind[Instance]):
         # A launch can ask for one only on an interface that it makes itself.
         await self.run.get(Nics).modify(nic, AssociatePublicIpAddress=wanted)
 
-<<<<<<< HEAD
     async def restart(self, found: Observed[Instance]) -> None:
         """EC2 shows nothing of a reboot, so a stop and a start serve where they lose nothing."""
         server = found.resource
@@ -243,15 +242,6 @@ class Servers(Ec2Kind[Instance]):
             await stop(self, found.id)
         await start(self, found.id)
 
-    async def _power(self, id_: str, *, on: bool) -> Observed[Instance]:
-        await self.client.write(
-            "ec2:StartInstances" if on else "ec2:StopInstances", InstanceIds=[id_]
-        )
-        goal = "running" if on else "stopped"
-        return await self.wait(id_, lambda found: found.status == goal, f"be {goal}")
-
-=======
->>>>>>> 8ba979a (Meet AWS as it behaves, and add its missing settings)
     async def _until(self, id_: str, holds: Callable[[Instance], bool], what: str) -> None:
         await self.wait(id_, lambda found: holds(found.resource), what)
 
