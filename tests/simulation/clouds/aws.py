@@ -95,7 +95,7 @@ class Cloud(base.Cloud):
         owner = self.sandbox.app._account
         with owner.mounted():
             owner.advance(self.machine.now)
-        if (state := (self._writes, len(owner._events), len(owner.stocked))) != self._state:
+        if (state := (self._writes, owner._events[:1], len(owner.stocked))) != self._state:
             self._state, self._replies = state, {}
         if request.body not in self._replies:
             self._replies[request.body] = self._handle(request)
