@@ -34,6 +34,25 @@ def test_what_could_not_start_is_refused_in_the_plan(site):
             site.plan()
 
 
+def test_a_full_subnet_and_an_account_over_its_quota_cost_no_node(site, ec2):
+    site.group("app", count=1)
+    site.converge()
+    before, site.stocks = app(site), False
+    place = {"VpcId": before["VpcId"], "AvailabilityZone": "us-east-1a"}
+    subnet = ec2.create_subnet(CidrBlock="10.0.200.0/28", **place)["Subnet"]["SubnetId"]
+    for _ in range(11):
+        ec2.create_network_interface(SubnetId=subnet)
+    site.group("app", nics=[{"subnet": subnet}])
+    with pytest.raises(FleetError, match=f"The subnet {subnet} is full"):
+        site.plan()
+
+    site.group("app", nics=[{"subnet": "front"}], generation=1)
+    site.sandbox.settings.quotas = {"vcpus": 1}
+    with pytest.raises(FleetError, match="vcpus: needs"):
+        site.try_apply()
+    assert app(site)["InstanceId"] == before["InstanceId"]
+
+
 def test_a_dry_run_keeps_a_node_whose_successor_would_be_refused(site):
     site.group("app", count=1)
     site.converge()

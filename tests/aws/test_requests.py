@@ -23,7 +23,7 @@ def test_a_plan_or_a_new_node_costs_the_same_at_two_nodes_and_at_twenty(site, se
         site.apply()
         costs.append((planning, Counter(a for a in sent if not a.startswith("Describe"))))
     assert costs[0] == costs[1]
-    assert costs[0][0].total() == 12
+    assert costs[0][0].total() == 13
 
 
 def test_listings_are_followed_to_their_last_page(site, sent):
@@ -49,7 +49,8 @@ def test_the_documented_permissions_are_the_calls_that_the_code_can_make():
     documented = set(re.findall(r'"([a-z0-9]+:[A-Z]\w+)"', section))
     # AWS checks these on the way through other calls, and asks none for the caller's identity.
     indirect = {f"ec2:{name}" for names in variants.INDIRECT.values() for name in names}
-    assert documented - made == {"iam:PassRole", "iam:CreateServiceLinkedRole", *indirect}
+    assert documented - made == {"iam:PassRole", "iam:CreateServiceLinkedRole", *indirect - made}
+    assert indirect <= documented
     assert made - documented == {"sts:GetCallerIdentity"}
     granted = {f"{s}:{name}" for s, names in variants.PERMITTED.items() for name in names.split()}
     assert granted == documented | made

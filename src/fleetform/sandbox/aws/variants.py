@@ -20,17 +20,18 @@ PERMITTED = {
     "ec2": """
         AllocateAddress AssociateAddress AssociateIamInstanceProfile AttachNetworkInterface
         AttachVolume AuthorizeSecurityGroupIngress CreateNetworkInterface CreatePlacementGroup
-        CreateSecurityGroup CreateTags CreateVolume DeleteKeyPair DeleteNetworkInterface
-        DeletePlacementGroup DeleteSecurityGroup DeleteTags DeleteVolume DescribeAccountAttributes
-        DescribeAddresses DescribeIamInstanceProfileAssociations DescribeImages
-        DescribeInstanceAttribute DescribeInstanceTypeOfferings DescribeInstanceTypes
-        DescribeInstances DescribeInternetGateways DescribeKeyPairs DescribeNetworkInterfaces
-        DescribePlacementGroups DescribeSecurityGroups DescribeSnapshots DescribeSubnets
-        DescribeVolumes DescribeVpcs DetachNetworkInterface DetachVolume DisassociateAddress
-        DisassociateIamInstanceProfile GetConsoleOutput GetSecurityGroupsForVpc ImportKeyPair
-        ModifyInstanceAttribute ModifyInstanceMetadataOptions ModifyNetworkInterfaceAttribute
-        ModifyVolume RebootInstances ReleaseAddress ReplaceIamInstanceProfileAssociation
-        RevokeSecurityGroupIngress RunInstances StartInstances StopInstances TerminateInstances
+        CreateSecurityGroup CreateSnapshot CreateTags CreateVolume DeleteKeyPair
+        DeleteNetworkInterface DeletePlacementGroup DeleteSecurityGroup DeleteSnapshot DeleteTags
+        DeleteVolume DescribeAccountAttributes DescribeAddresses
+        DescribeIamInstanceProfileAssociations DescribeImages DescribeInstanceAttribute
+        DescribeInstanceTypeOfferings DescribeInstanceTypes DescribeInstances
+        DescribeInternetGateways DescribeKeyPairs DescribeNetworkInterfaces DescribePlacementGroups
+        DescribeSecurityGroups DescribeSnapshots DescribeSubnets DescribeVolumes DescribeVpcs
+        DetachNetworkInterface DetachVolume DisassociateAddress DisassociateIamInstanceProfile
+        GetConsoleOutput GetSecurityGroupsForVpc ImportKeyPair ModifyInstanceAttribute
+        ModifyInstanceMetadataOptions ModifyNetworkInterfaceAttribute ModifyVolume RebootInstances
+        ReleaseAddress ReplaceIamInstanceProfileAssociation RevokeSecurityGroupIngress RunInstances
+        StartInstances StopInstances TerminateInstances
     """,
     "elasticloadbalancing": """
         AddTags CreateListener CreateLoadBalancer CreateTargetGroup DeleteListener

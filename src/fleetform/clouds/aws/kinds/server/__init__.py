@@ -161,7 +161,7 @@ class Servers(Ec2Kind[Instance]):
             await start(self, id_)
 
     async def stop(self, found: Observed[Instance]) -> None:
-        await self._power(found.id, on=False)
+        await stop(self, found.id)
 
     async def _change_attributes(self, update: Update[Instance]) -> None:
         """Carry out the changes to pass-through fields."""
