@@ -25,7 +25,7 @@ ADDRESS_KINDS = ("private_ip", "floating_ip", "load_balancer")
 # Begins a name that an offline export does not know. What follows is the name that it was given:
 # of the network for a subnet, and of the subnet for a network.
 UNKNOWN = "?"
-_ZONAL = {"flavor": "machineTypes", "disk type": "diskTypes"}
+_ZONAL = {"flavor": "machineTypes", "disk type": "diskTypes", "GPU type": "acceleratorTypes"}
 _FOR_INSTANCES = ("PRIVATE", "PRIVATE_RFC_1918")  # Subnets of other purposes take no NIC.
 _SUBNET_PATH = re.compile(r"projects/[\w.:-]+/regions/[\w-]+/subnetworks/[\w-]+")
 
@@ -79,6 +79,10 @@ class Catalog:
     def range_of(self, subnet: Lookup) -> str:
         return str(self._by_id[subnet.id].doc.get("ipCidrRange", "0.0.0.0/0"))
 
+    def machine_type(self, flavor: str, zone: str | None) -> Doc:
+        """Return a machine type's document, which is empty unless the file names it there."""
+        return self.doc(Reference("flavor", flavor, zone or ""))
+
     def cpus(self, flavor: str) -> int:
         """A machine type that the file no longer names was not read, but its name tells."""
         known, number = self._by_id.get(flavor), re.search(r"-(\d+)(-|$)", flavor)
@@ -117,6 +121,8 @@ async def resolve(client: Client, references: Sequence[Reference], listing: List
     async def answer(question: Reference) -> Match | Miss:
         if question.sort == "image":
             return await _image(client, question.name)
+        if question.sort == "snapshot":
+            return await _snapshot(client, question.name)
         if question.sort in _ZONAL:
             return await _in_zone(client, question, zones)
         if question.sort == "disk":
@@ -169,6 +175,16 @@ async def _image(client: Client, text: str) -> Match | Miss:
         fix += " Write a public image with its project, like debian-cloud/debian-12."
     cause = f"Project {name_of(project)} shows no image or family of that name."
     return Miss(f"Unknown image {text}", cause, fix)
+
+
+async def _snapshot(client: Client, text: str) -> Match | Miss:
+    path = path_of(text)
+    project = "/".join(path.split("/")[:2]) if path.startswith("projects/") else client.project
+    answer = await _first(client, f"{project}/global/snapshots", name_of(path))
+    if isinstance(answer, dict):
+        return Match(lookup(answer["selfLink"]), answer)
+    cause = f"Project {name_of(project)} shows no snapshot of that name."
+    return Miss(f"Unknown snapshot {text}", cause, suggest(name_of(path), answer))
 
 
 async def _in_zone(client: Client, question: Reference, zones: set[str]) -> Match | Miss:

@@ -7,14 +7,18 @@ from typing import Any
 from fleetform.clouds import passthrough
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.data_sources import short
-from fleetform.clouds.gcp.documents import data_disks, link_of
+from fleetform.clouds.gcp.documents import boot_disk, data_disks, link_of
 from fleetform.clouds.gcp.kinds.base import GoogleKind
+from fleetform.clouds.gcp.kinds.boot_volume import BootVolumes
 from fleetform.clouds.gcp.kinds.floating_ip import FloatingIps
 from fleetform.clouds.gcp.kinds.server.document import SSH_KEYS, USER_DATA
 from fleetform.clouds.gcp.kinds.server.kind import Servers
+from fleetform.clouds.gcp.kinds.server.resource import USUAL_SHIELDING
 from fleetform.clouds.gcp.kinds.volume import Volumes
 from fleetform.clouds.gcp.names import name_of, path_of
 from fleetform.clouds.gcp.relations import disk_at
+from fleetform.clouds.gcp.series import series_of
+from fleetform.clouds.gcp.settings import TUNABLE
 from fleetform.clouds.terraform import (
     Body,
     Candidate,
@@ -30,9 +34,11 @@ from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Lookup
 
 _UNSPOKEN = (
-    *("can_ip_forward", "guest_accelerator", "hostname", "resource_policies", "min_cpu_platform"),
-    *("deletion_protection", "confidential_instance_config", "advanced_machine_features"),
+    *("hostname", "resource_policies", "min_cpu_platform"),
+    *("confidential_instance_config", "advanced_machine_features"),
 )
+# What every instance has unless it asked for something else, and a file need not say.
+_USUAL = {"ip_forward": False, "deletion_protection": False, "shielded": USUAL_SHIELDING}
 _KEY_LINE = re.compile(r"([A-Za-z0-9_.-]{1,63}):((?:ssh|ecdsa|sk)-\S+\s+\S.*)")
 
 
@@ -68,6 +74,8 @@ class _Reader:
             if (match := _KEY_LINE.fullmatch(line)) and line in listed.get(SSH_KEYS, ""):
                 keys[match[1]].append(match[2])
         image = seen.image.id.split("/") if seen.image else ["", "unknown", "unknown"]
+        gpus = seen.gpus if series_of(seen.flavor.id) == "n1" else None
+        passed = passthrough.to_settings(Servers.resource, doc)
         settings = {
             "name": seen.name,
             "flavor": seen.flavor.id,
@@ -86,7 +94,8 @@ class _Reader:
             and {"email": account.email, "scopes": sorted(account.scopes)},
             "spot": seen.spot or None,
             "power_state": None if seen.running else "stopped",
-            **passthrough.to_settings(Servers.resource, doc),
+            "gpus": {"type": gpus.type.id, "count": gpus.cards} if gpus else None,
+            **{name: value for name, value in passed.items() if value != _USUAL.get(name)},
         }
         server = DiscoveredServer(entry, _candidate(Servers, "", doc), settings)
         if USER_DATA in listed:
@@ -97,6 +106,10 @@ class _Reader:
         server.unspoken += [] if seen.image else ["boot disk without an image"]
         self._addresses(server, doc, seen.floating_ip)
         self._volumes(server, doc)
+        boot = disk_at(self.view, boot_disk(doc).get("source", ""))
+        if seen.keeps_boot_disk and boot and link_of(boot) in self.state.of(Volumes.terraform.type):
+            server.settings["boot_volume"]["delete_on_termination"] = False
+            server.parts.append(_candidate(BootVolumes, "", boot))
         return server
 
     def _nic(self, nic: Doc) -> Body:
@@ -134,6 +147,13 @@ class _Reader:
                 size, type_ = int(disk["sizeGb"]), name_of(disk["type"])
                 more = passthrough.to_settings(Volumes.resource, disk, "volumes")
                 volumes[key] = {"size": size, "type": type_, "device": device, **more}
+                asked = {"iops": "provisioned_iops", "throughput": "provisioned_throughput"}
+                seen = Volumes.resource_of(disk, Address("", ""), self.view)
+                for name, argument in asked.items():
+                    if entry.values.get(argument) and type_ in TUNABLE[name]:
+                        volumes[key][name] = getattr(seen, name)
+                if seen.snapshot and entry.values.get("snapshot"):
+                    volumes[key]["snapshot"] = short(self.view.catalog, seen.snapshot.id)
                 hints = {"size": size, "type": Lookup(type_)}
                 server.parts.append(_candidate(Volumes, key, disk, hints=hints))
         server.settings["volumes"] = volumes or None

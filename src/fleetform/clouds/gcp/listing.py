@@ -59,7 +59,9 @@ async def list_all(client: Client, listing: MutableListing, networks: Collection
         listing.add(kind, (with_pending(doc, pending) for doc in late.values() if doc))
 
     # An instance is absent only if the fleet's addresses and disks agree.
-    parts = (doc for name in ("private_ip", "volume") for doc, _ in listing.ours(name))
+    parts = (
+        doc for name in ("private_ip", "volume", "boot_volume") for doc, _ in listing.ours(name)
+    )
     users = (user for doc in parts for user in doc.get("users", []) if "/instances/" in user)
     await add_unlisted(Servers, users)
     # A boot disk alone tells its instance's image and disk type.

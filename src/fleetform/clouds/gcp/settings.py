@@ -6,11 +6,12 @@ from typing import Annotated, cast
 
 from pydantic import AfterValidator, Field
 
+from fleetform.clouds.gcp.series import series_of, ssd_counts
 from fleetform.model.problems import Problem
 from fleetform.model.reference import Reference
 from fleetform.spec.node import Node
 from fleetform.spec.settings import balancer, common
-from fleetform.spec.settings.base import Identifier, Many, Model, OrFalse, Word, refuse
+from fleetform.spec.settings.base import Identifier, Many, Model, OrFalse, Seconds, Word, refuse
 from fleetform.spec.settings.network import DividedNetwork
 
 _NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -37,14 +38,11 @@ _OWN_METADATA = {
     "ssh-keys": ("The fleet manages it line by line.", "Use ssh_keys: {USER: KEY}."),
     "user-data": ("It holds the user data.", "Use user_data."),
 }
-# Checked here because Compute would refuse only once the old instance is gone.
-_LOCAL_SSDS = {
-    "e2": (0,),
-    "n1": (*range(9), 16, 24),
-    "n2": (0, 1, 2, 4, 8, 16, 24),
-    "n2d": (0, 1, 2, 4, 8, 16, 24),
+# The disk types whose performance is bought apart from their size.
+TUNABLE = {
+    "iops": ("hyperdisk-balanced", "hyperdisk-extreme", "pd-extreme"),
+    "throughput": ("hyperdisk-balanced", "hyperdisk-throughput", "hyperdisk-ml"),
 }
-_FEWEST_SSDS = {"n2": {12: 2, 22: 4, 42: 8, 82: 16}, "n2d": {32: 2, 64: 4, 96: 8}}  # From vCPUs.
 
 
 def _scope(value: str) -> str:
@@ -63,11 +61,60 @@ def _zone(value: str) -> str:
 class DataVolume(common.DataVolume):
     """A persistent disk, which outlives its node and returns to it."""
 
+    snapshot: Word | None = None
+    """The snapshot to make it from, by name or link. By default it also gives the size."""
+    iops: Annotated[int, Field(gt=0)] | None = None
+    """The I/O operations a second to provision for a Hyperdisk. It changes in place."""
+    throughput: Annotated[int, Field(gt=0)] | None = None
+    """The MiB a second to provision for a Hyperdisk. It changes in place."""
+
+    @property
+    def has_source(self) -> bool:
+        return self.snapshot is not None
+
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
+        for name, types in TUNABLE.items():
+            if getattr(self, name) and not self.id and self.type not in types:
+                cause, fix = f"Only {', '.join(types)} take it.", "Set type to one of those."
+                yield Problem(f"This type of disk takes no {name}", cause, fix, path=(name,))
         if self.device and not _NAME.fullmatch(self.device):
             fix = "Write a name such as data, which Linux shows as /dev/disk/by-id/google-data."
             yield Problem(f"Invalid device {self.device}", _NAME_RULE, fix, path=("device",))
+
+
+class BootVolume(common.Volume):
+    """The boot disk."""
+
+    delete_on_termination: bool = True
+    """If false, the disk counts as data: it outlives its node, and returns to it."""
+
+
+class Gpus(Model):
+    """GPUs to attach. A lone value is the type."""
+
+    shorthand = "type"
+
+    type: Word
+    """The accelerator type, such as nvidia-tesla-t4."""
+    count: Annotated[int, Field(ge=1)] = 1
+    """How many."""
+
+
+class Shielded(Model):
+    """Shielded VM's options. What is left out stays as the instance has it."""
+
+    secure_boot: bool | None = None
+    """Boot only signed software. Google's default is false."""
+    vtpm: bool | None = None
+    """Give it a virtual TPM. Google's default is true."""
+    integrity_monitoring: bool | None = None
+    """Compare each boot with the first. Google's default is true."""
+
+    def problems(self) -> Iterator[Problem]:
+        if self.vtpm is False and self.integrity_monitoring is not False:
+            cause, fix = "It reads the TPM's measurements.", "Add integrity_monitoring: false."
+            yield Problem("Integrity monitoring needs the vTPM", cause, fix, path=("vtpm",))
 
 
 class ServiceAccount(Model):
@@ -79,6 +126,12 @@ class ServiceAccount(Model):
     """The service account's email address, or `default`."""
     scopes: Many[Annotated[Word, AfterValidator(_scope)]] = (f"{_SCOPE}cloud-platform",)
     """OAuth scopes, as URLs or short names. By default all, so that IAM alone decides."""
+
+    def problems(self) -> Iterator[Problem]:
+        if self.email != "default" and "@" not in self.email:
+            cause = "A service account is known by its email address."
+            fix = "Write it like NAME@PROJECT.iam.gserviceaccount.com, or default."
+            yield Problem(f"Invalid service account {self.email}", cause, fix, path=("email",))
 
 
 class Settings(common.NodeSettings):
@@ -92,6 +145,8 @@ class Settings(common.NodeSettings):
     """The image or image family, as NAME or PROJECT/NAME."""
     zone: Annotated[Word, AfterValidator(_zone)]
     """The zone, such as us-east1-b. One fleet may span regions."""
+    boot_volume: BootVolume | None = None
+    """The boot disk: `size`, `type` and `delete_on_termination`."""
     volumes: dict[Identifier, DataVolume] = Field(default_factory=dict)
     """Data disks, by name."""
     floating_ip: Annotated[common.PublicIp | None, OrFalse] = None
@@ -110,6 +165,14 @@ class Settings(common.NodeSettings):
     """The service account to run as: its email address, or `email` and `scopes`."""
     spot: bool = False
     """Run on spare capacity, which Google may take back."""
+    gpus: Gpus | None = None
+    """GPUs for an N1 machine: a type, or `type` and `count`."""
+    ip_forward: bool | None = None
+    """Let it send and receive for other addresses, as a router does. By default left as it is."""
+    shielded: Shielded | None = None
+    """Shielded VM: `secure_boot`, `vtpm` and `integrity_monitoring`."""
+    deletion_protection: bool | None = None
+    """Have Compute refuse to delete the instance, whoever asks. By default left as it is."""
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
@@ -131,7 +194,11 @@ class Settings(common.NodeSettings):
             cause = "A node's addresses, disks and balancer entries all follow from its zone."
             fix = "Give the node its present zone, or list zones on its group."
             yield Problem("Cannot ignore zone", cause, fix, path=("ignore_changes",))
-        if self.local_ssds not in (counts := self._ssd_counts()):
+        if self.gpus and series_of(self.flavor) != "n1":
+            cause = "Only N1 machines are given GPUs. Those of A and G machines come with them."
+            fix = "Remove gpus, or choose an n1 flavor."
+            yield Problem(f"{self.flavor} cannot be given GPUs", cause, fix, path=("gpus",))
+        if (counts := ssd_counts(self.flavor)) and self.local_ssds not in counts:
             yield Problem(
                 f"{self.flavor} cannot have {self.local_ssds} local SSDs",
                 f"It takes {', '.join(map(str, counts))}.",
@@ -146,6 +213,9 @@ class Settings(common.NodeSettings):
         for disk in filter(None, (self.boot_volume, *self.volumes.values())):
             yield Reference("disk type", disk.type or "", self.zone)
         yield from (Reference("disk", each.id or "", self.zone) for each in self.volumes.values())
+        yield from (Reference("snapshot", each.snapshot or "") for each in self.volumes.values())
+        if self.gpus:
+            yield Reference("GPU type", self.gpus.type, self.zone)
         if self.floating_ip:
             yield Reference("address", self.floating_ip.address or "", self.zone)
 
@@ -153,13 +223,6 @@ class Settings(common.NodeSettings):
         if nic.subnet:
             return Reference("subnet", nic.subnet, self.zone, parent=nic.network or "")
         return Reference("network", nic.network or "", self.zone)
-
-    def _ssd_counts(self) -> list[int]:
-        series, *rest = self.flavor.split("-")
-        cpus = next((int(part) for part in rest if part.isdecimal()), 0)
-        steps = _FEWEST_SSDS.get(series, {})
-        fewest = max((count for size, count in steps.items() if cpus >= size), default=0)
-        return [n for n in _LOCAL_SSDS.get(series, (self.local_ssds,)) if not n or n >= fewest]
 
     def rendered_problems(self) -> Iterator[Problem]:
         if not _NAME.fullmatch(self.name):
@@ -191,8 +254,18 @@ def settings_of(node: Node) -> Settings:
     return cast(Settings, node.settings)
 
 
+class Service(balancer.Service):
+    """One port that the targets share."""
+
+    deregistration_delay: Annotated[Seconds, Field(le=3600)] | None = None
+    """How long a leaving target's connections may go on. A new service gets 30s."""
+
+
 class LoadBalancer(balancer.LoadBalancer):
     """A global proxy Network Load Balancer."""
+
+    services: dict[Identifier, Service] = Field(default_factory=dict)  # type: ignore[assignment]
+    """Entries that share one port among their targets, by name."""
 
     def references(self) -> Iterator[Reference]:
         if self.floating_ip:

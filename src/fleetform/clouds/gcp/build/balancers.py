@@ -12,6 +12,7 @@ from fleetform.clouds.gcp.kinds.member import Member, PoolMember
 from fleetform.clouds.gcp.kinds.proxy import Proxy
 from fleetform.clouds.gcp.names import means
 from fleetform.clouds.gcp.relations import reserved
+from fleetform.clouds.gcp.settings import Service
 from fleetform.clouds.shared import failed
 from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address, Lookup, Ref
@@ -63,11 +64,13 @@ class BalancerBuilder:
         check = HealthCheck(address=Address("", "health_check", frontend.key), path=path, port=port)
         if not frontend.node:
             self._add(check)  # An export lists resources in this order, which must not change.
+        delay = frontend.entry.deregistration_delay if isinstance(frontend.entry, Service) else None
         backend = Backend(
             address=frontend.address("backend"),
             groups=frozenset(self._join(frontend, node, port) for node in frontend.targets),
             health_check=self._add(check),
             idle_timeout=max(1, round(frontend.entry.idle_timeout or IDLE_SECONDS)),
+            deregistration_delay=None if delay is None else round(delay),
         )
         proxy = self._add(Proxy(address=frontend.address("proxy"), backend=self._add(backend)))
         address = frontend.address("listener")

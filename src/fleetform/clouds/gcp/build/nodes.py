@@ -7,11 +7,13 @@ from fleetform.clouds import passthrough
 from fleetform.clouds.gcp.build.firewall import FirewallBuilder
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.documents import ip_key
+from fleetform.clouds.gcp.kinds.boot_volume import BootVolume
 from fleetform.clouds.gcp.kinds.floating_ip import FloatingIp
 from fleetform.clouds.gcp.kinds.private_ip import PrivateIp
 from fleetform.clouds.gcp.kinds.server.resource import (
     EPHEMERAL,
     Account,
+    Gpus,
     Nic,
     Nics,
     Public,
@@ -20,8 +22,9 @@ from fleetform.clouds.gcp.kinds.server.resource import (
 )
 from fleetform.clouds.gcp.kinds.server_group import ServerGroup
 from fleetform.clouds.gcp.kinds.volume import Volume
-from fleetform.clouds.gcp.names import name_of, region_of, slug
+from fleetform.clouds.gcp.names import name_of, named, region_of, slug
 from fleetform.clouds.gcp.relations import ip_in_use, private_ip, reserved
+from fleetform.clouds.gcp.series import default_disk
 from fleetform.clouds.gcp.settings import settings_of
 from fleetform.clouds.shared import basics, failed, machine_basics
 from fleetform.engine.snapshot import Snapshot
@@ -46,6 +49,7 @@ class NodeBuilder:
         self.live: Server | None = live.resource if live else None
         self.nics = Nics(self._nic(index) for index in range(len(self.settings.nics)))
         self.volumes = dict(self._volumes())
+        self.boot_disk = self._kept_boot_disk()
         self.public = self._public()
         self.server_group = self._server_group()
         self._check()
@@ -53,17 +57,39 @@ class NodeBuilder:
     def server(self, firewall: FirewallBuilder) -> Server:
         node, settings, boot = self.node, self.settings, self.settings.boot_volume
         account = settings.service_account
+        flavor = self._in_zone("flavor", settings.flavor, "flavor")
+        machine = self.catalog.machine_type(settings.flavor, settings.zone)
+        bundled_ssds = machine.get("bundledLocalSsds", {}).get("partitionCount", 0)
+        if bundled_ssds and settings.local_ssds not in (0, bundled_ssds):
+            summary = f"{flavor} cannot have {settings.local_ssds} local SSDs"
+            cause, at = f"It comes with {bundled_ssds}.", node.locate("local_ssds")
+            self.problems.append(Problem(summary, cause, "Remove local_ssds.", at))
+        bundled_gpus = (
+            Gpus(named(each["guestAcceleratorType"]), each["guestAcceleratorCount"])
+            for each in machine.get("accelerators", ())
+        )
+        held = "flavor" in settings.ignore_changes and self.live and self.live.flavor != flavor
+        fields = machine_basics(node)
+        if (held or not flavor.id) and not settings.local_ssds:
+            fields["ignored"] |= {"local_ssds"}  # They may have come with the type that it has.
+        gpus = settings.gpus
+        boot = None if self.boot_disk else boot
         return Server(
-            **machine_basics(node),
+            **fields,
             **passthrough.from_settings(Server, settings),
             address=Address(node.key, "server"),
-            flavor=self._in_zone("flavor", settings.flavor, "flavor"),
+            flavor=flavor,
             cpus=self.catalog.cpus(settings.flavor),
             service_account=Account(account.email, frozenset(account.scopes)) if account else None,
             image=self.catalog.find(Reference("image", settings.image), node, "image"),
             boot_size=boot.size if boot else None,
             boot_type=self._disk_type(boot.type if boot else None, "boot_volume"),
-            local_ssds=settings.local_ssds,
+            boot_disk=self.boot_disk,
+            keeps_boot_disk=bool(self.boot_disk) or None,
+            local_ssds=bundled_ssds or settings.local_ssds,
+            bundled_ssds=bundled_ssds,
+            gpus=Gpus(self._in_zone("GPU type", gpus.type, "gpus"), gpus.count) if gpus else None,
+            bundled_gpus=next(bundled_gpus, None),
             nics=self.nics,
             addresses=Uses(part.address for part in self.parts if isinstance(part, PrivateIp)),
             floating_ip=self.public,
@@ -131,7 +157,10 @@ class NodeBuilder:
                     at = self.node.locate("volumes", name, "id")
                     disk = failed(volume.id, f"Cannot borrow the disk {disk}", cause, fix, at)
             else:
-                disk = Address(self.node.key, "volume", name)
+                disk, source = (
+                    Address(self.node.key, "volume", name),
+                    Reference("snapshot", volume.snapshot or ""),
+                )
                 self.parts.append(
                     Volume(
                         **self.basics,
@@ -140,11 +169,37 @@ class NodeBuilder:
                         zone=self.settings.zone,
                         size=volume.size,
                         type=self._disk_type(volume.type, "volumes", name),
+                        default_type=default_disk(self.settings.flavor),
+                        snapshot=self.catalog.find(source, self.node, "volumes", name, "snapshot")
+                        if volume.snapshot
+                        else None,
+                        source_size=int(self.catalog.doc(source).get("diskSizeGb", 0)),
+                        iops=volume.iops,
+                        throughput=volume.throughput,
                         keep=True,
                         protect=self.settings.protect,
                     )
                 )
             yield disk, volume.device or attached.get(disk) or slug(name)
+
+    def _kept_boot_disk(self) -> Uses:
+        if not (wanted := self.settings.boot_volume) or wanted.delete_on_termination:
+            return Uses()
+        image = Reference("image", self.settings.image)
+        disk = BootVolume(
+            **self.basics,
+            address=Address(self.node.key, "boot_volume"),
+            zone=self.settings.zone,
+            size=wanted.size,
+            type=self._disk_type(wanted.type, "boot_volume"),
+            default_type=default_disk(self.settings.flavor),
+            image=self.catalog.find(image, self.node, "image"),
+            source_size=int(self.catalog.doc(image).get("diskSizeGb", 0)),
+            keep=True,
+            protect=self.settings.protect,
+        )
+        self.parts.append(disk)
+        return Uses([disk.address])
 
     def _public(self) -> Public | None:
         if not (wanted := self.settings.floating_ip):

@@ -36,6 +36,10 @@ class Client:
     async def get(self, path: str, *, urgent: bool = False) -> Doc:
         return await self.calls.read(partial(self.session.send, "GET", path, {}), urgent=urgent)
 
+    async def ask(self, path: str, body: Doc) -> Doc:
+        """Call a POST method that only reads."""
+        return await self.calls.read(partial(self.session.send, "POST", path, {}, body))
+
     async def find(self, path: str, *, urgent: bool = False) -> Doc | None:
         with ignore_missing():
             return await self.get(path, urgent=urgent)

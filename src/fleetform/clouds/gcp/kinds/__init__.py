@@ -4,6 +4,7 @@ from typing import Any
 
 from fleetform.clouds.gcp.kinds.backend import Backends
 from fleetform.clouds.gcp.kinds.base import GoogleKind
+from fleetform.clouds.gcp.kinds.boot_volume import BootVolumes
 from fleetform.clouds.gcp.kinds.endpoint_group import EndpointGroups
 from fleetform.clouds.gcp.kinds.firewall import Firewalls
 from fleetform.clouds.gcp.kinds.floating_ip import FloatingIps
@@ -29,6 +30,7 @@ KINDS: tuple[type[GoogleKind[Any]], ...] = (
     Balancers,
     Volumes,
     Snapshots,
+    BootVolumes,
     Firewalls,
     ServerGroups,
     Servers,

@@ -1,7 +1,7 @@
 """Backend services, which spread a listener's connections over endpoint groups."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.data_sources import Job, mapping
@@ -15,10 +15,13 @@ from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Ref
 from fleetform.model.effects import INTERRUPTS, NONE, if_dropped
+from fleetform.model.marks import Mark
 from fleetform.model.resource import Observed, Resource, updates
 
 # Compute demands a limit. It only steers traffic between zones, and refuses no connection.
 CAPACITY = {"balancingMode": "CONNECTION", "maxConnectionsPerEndpoint": 10_000}
+# How long the connections to a leaving target of a new service may go on.
+DRAIN_SECONDS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,9 +30,10 @@ class Backend(Resource):
     groups: frozenset[Ref] = updates(effect=if_dropped, shared=True)
     health_check: Ref | None = updates(effect=NONE)
     idle_timeout: int = updates(effect=NONE, terraform="timeout_sec")
+    deregistration_delay: int | None = updates(None, effect=NONE)
 
     def usage(self) -> Mapping[str, int]:
-        return {"BACKEND_SERVICES": 1}
+        return {"BACKEND_SERVICES": 1, "GLOBAL_EXTERNAL_PROXY_LB_BACKEND_SERVICES": 1}
 
 
 def _arguments(export: Job, backend: Backend) -> Body:
@@ -39,7 +43,12 @@ def _arguments(export: Job, backend: Backend) -> Body:
         "max_connections_per_endpoint": CAPACITY["maxConnectionsPerEndpoint"],
     }
     groups = sorted(group for group in backend.groups if isinstance(group, Address))
-    draining = export.pin(backend.address, "draining", lambda found: [_draining(found)])
+    # The provider's default is not Compute's.
+    draining = export.pin(
+        backend.address, "draining", lambda found: [found.resource.deregistration_delay]
+    )
+    if backend.deregistration_delay is not None:
+        draining = [backend.deregistration_delay]
     return {
         "protocol": "TCP",
         "load_balancing_scheme": SCHEME,
@@ -47,11 +56,6 @@ def _arguments(export: Job, backend: Backend) -> Body:
         "health_checks": [Attr(backend.health_check, "self_link")],
         "backend": Blocks({"group": Attr(group, "self_link"), **limit} for group in groups),
     }
-
-
-def _draining(found: Observed[Backend]) -> int:
-    """The provider's default is not Compute's."""
-    return int(found.raw.get("connectionDraining", {}).get("drainingTimeoutSec", 0))
 
 
 class Backends(ComputeKind[Backend]):
@@ -66,11 +70,14 @@ class Backends(ComputeKind[Backend]):
             groups=frozenset(ref_to(view, each["group"]) for each in doc.get("backends", [])),
             health_check=next((ref_to(view, link) for link in doc.get("healthChecks", [])), None),
             idle_timeout=doc.get("timeoutSec", 30),
+            deregistration_delay=doc.get("connectionDraining", {}).get("drainingTimeoutSec", 0),
         )
 
     def body(self, desired: Backend) -> Doc:
         groups = sorted(path_to(self.run, group) for group in desired.groups)
+        delay = desired.deregistration_delay
         return {
+            **({} if delay is None else {"connectionDraining": {"drainingTimeoutSec": delay}}),
             "protocol": "TCP",
             "loadBalancingScheme": SCHEME,
             "backends": [{"group": path, **CAPACITY} for path in groups],
@@ -79,6 +86,11 @@ class Backends(ComputeKind[Backend]):
             else [],
             "timeoutSec": desired.idle_timeout,
         }
+
+    async def create(self, desired: Backend, mark: Mark) -> str | Observed[Backend]:
+        if desired.deregistration_delay is None and not desired.address.node:
+            desired = replace(desired, deregistration_delay=DRAIN_SECONDS)
+        return await super().create(desired, mark)
 
     async def change(self, update: Update[Backend]) -> None:
         diff, old = update.diffs.get("groups"), update.found.resource.groups

@@ -16,6 +16,8 @@ from fleetform.clouds.shared import together
 from fleetform.clouds.terraform import Attr, Body, TerraformMapping
 from fleetform.engine.calls import CloudError, ignore_missing
 from fleetform.engine.listing import Doc, Listing
+from fleetform.engine.poller import Poller
+from fleetform.engine.run import Run
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
 from fleetform.model.effects import INTERRUPTS
@@ -72,9 +74,14 @@ async def list_members(
             members.append(_document(group, mark, server, mark.address.node))
         elif group.get("size"):
             unread.append((group, mark))
-    read = await together({group["id"]: _endpoints(client, group) for group, _ in unread})
+    read = await together(
+        {
+            group["id"]: client.pages(f"{link_of(group)}/listNetworkEndpoints", {})
+            for group, _ in unread
+        }
+    )
     for group, mark in unread:
-        for name in sorted({name_of(each.get("instance", "")) for each in read[group["id"]]}):
+        for name in sorted(set(map(_instance, read[group["id"]]))):
             if held := by_name.get((group["zone"], name)):
                 members.append(_document(group, mark, *held))
     return members
@@ -90,9 +97,8 @@ def _document(group: Doc, mark: Mark, server: Doc, node: str) -> Doc:
     }
 
 
-async def _endpoints(client: Client, group: Doc) -> list[Doc]:
-    items = await client.pages(f"{link_of(group)}/listNetworkEndpoints", {})
-    return [item["networkEndpoint"] for item in items]
+def _instance(item: Doc) -> str:
+    return name_of(item["networkEndpoint"].get("instance", ""))
 
 
 class Members(GoogleKind[Member]):
@@ -112,6 +118,11 @@ class Members(GoogleKind[Member]):
         member = sort(address=mark.address, group=group, server=server, instance=doc["instance"])
         return Observed(resource=member, id=doc["id"], mark=mark, raw=doc)
 
+    def __init__(self, run: Run[Client, Catalog]) -> None:
+        super().__init__(run)
+        self._leaving = Poller(self._listed_in, run.timing)
+        self._health = Poller(self._healthy_in, run.timing)
+
     async def fetch(self, ids: Collection[str] | None) -> Iterable[Doc]:
         groups = (await self.run.get(EndpointGroups).poll(None)).values()
         return await list_members(self.client, self.run.listing, ((g.raw, g.mark) for g in groups))
@@ -128,22 +139,58 @@ class Members(GoogleKind[Member]):
         await self.client.write("POST", f"{path}/attachNetworkEndpoints", body)
         return self.read([_document(group.raw, group.mark, server.raw, node)])[0]
 
+    async def wait_healthy(self, found: Observed[Member], seconds: float) -> None:
+        """Every backend service checks its endpoints, and sends nothing to one until it passes."""
+        group, name = found.resource.group, found.resource.instance
+        backend = Address(group.node, "backend", "/".join(group.key.split("/")[:2]))
+        key = f"{path_to(self.run, backend)} {link_of(found.raw)}"
+        what = f"find {name} healthy"
+        await self._health.wait(key, lambda healthy: name in (healthy or ()), what, seconds)
+
+    async def _healthy_in(self, keys: Collection[str]) -> dict[str, set[str]]:
+        async def healthy(backend: str, group: str) -> set[str]:
+            reply = await self.client.ask(f"{backend}/getHealth", {"group": group})
+            states = reply.get("healthStatus", ())
+            return {
+                name_of(s.get("instance", "")) for s in states if s.get("healthState") == "HEALTHY"
+            }
+
+        return await together({key: healthy(*key.split()) for key in keys})
+
     async def delete(self, found: Observed[Member]) -> None:
-        if not (endpoints := await self._attached(found)):
-            return
-        path = f"{link_of(found.raw)}/detachNetworkEndpoints"
-        try:
-            await self.client.write("POST", path, {"networkEndpoints": endpoints})
-        except CloudError:
-            # An endpoint also goes with its instance.
-            if await self._attached(found):
-                raise
+        """Detach the endpoint, and wait while its connections drain."""
+        group, name = link_of(found.raw), found.resource.instance
+        if endpoints := await self._attached(found):
+            try:
+                body = {"networkEndpoints": endpoints}
+                await self.client.write("POST", f"{group}/detachNetworkEndpoints", body)
+            except CloudError:
+                # An endpoint also goes with its instance.
+                if await self._attached(found):
+                    raise
+        if found.resource.serves:
+            await self._leaving.wait(
+                group, lambda names: name not in (names or ()), f"drain {name}"
+            )
 
     async def _attached(self, found: Observed[Member]) -> list[Doc]:
-        endpoints = []
+        return [
+            item["networkEndpoint"]
+            for item in await self._items(link_of(found.raw))
+            if _instance(item) == found.resource.instance
+            and all(each.get("healthState") != "DRAINING" for each in item.get("healths", ()))
+        ]
+
+    async def _listed_in(self, groups: Collection[str]) -> dict[str, set[str]]:
+        listed = await together({group: self._items(group) for group in groups})
+        return {group: set(map(_instance, items)) for group, items in listed.items()}
+
+    async def _items(self, group: str) -> list[Doc]:
         with ignore_missing():
-            endpoints = await _endpoints(self.client, found.raw)
-        return [e for e in endpoints if name_of(e.get("instance", "")) == found.resource.instance]
+            return await self.client.pages(
+                f"{group}/listNetworkEndpoints", {"healthStatus": "SHOW"}
+            )
+        return []
 
     async def write_mark(self, found: Observed[Member], mark: Mark | None) -> None:
         """An endpoint has nowhere to hold one."""

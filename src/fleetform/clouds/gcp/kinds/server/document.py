@@ -9,6 +9,7 @@ from fleetform.clouds.gcp.documents import boot_disk, data_disks, metadata_of
 from fleetform.clouds.gcp.kinds.server.resource import (
     EPHEMERAL,
     Account,
+    Gpus,
     Nic,
     Nics,
     Public,
@@ -82,6 +83,11 @@ def read(view: View[Catalog], doc: Doc, address: Address) -> Server:
     accounts = doc.get("serviceAccounts", [])
     policies = [ref_to(view, link) for link in doc.get("resourcePolicies", [])]
     scheduling, flavor = doc.get("scheduling", {}), named(doc["machineType"])
+    gpus = (
+        Gpus(named(each["acceleratorType"]), each["acceleratorCount"])
+        for each in doc.get("guestAccelerators", ())
+    )
+    kept_boot = ref_to(view, boot.get("source", ""))
     return Server(
         **passthrough.from_document(Server, doc),
         address=address,
@@ -110,6 +116,9 @@ def read(view: View[Catalog], doc: Doc, address: Address) -> Server:
         firewalls=Uses(filter(None, map(view.listing.address, sorted(own_tags)))),
         power_state=POWER.get(doc["status"], "running"),
         running=doc["status"] not in POWER,
+        boot_disk=Uses([kept_boot] if isinstance(kept_boot, Address) else []),
+        keeps_boot_disk=not boot.get("autoDelete") or None,
+        gpus=next(gpus, None),
     )
 
 
@@ -154,6 +163,11 @@ def write(run: Run[Client, Catalog], server: Server) -> Doc:
         body["serviceAccounts"] = [account(server.service_account)]
     if server.server_group:
         body["resourcePolicies"] = [path_to(run, server.server_group)]
+    if gpus := server.gpus:
+        link = f"{zone}/acceleratorTypes/{gpus.type.id}"
+        body["guestAccelerators"] = [{"acceleratorType": link, "acceleratorCount": gpus.cards}]
+    if gpus or server.bundled_gpus:
+        body["scheduling"] = {"onHostMaintenance": "TERMINATE"}  # GPUs cannot migrate.
     if server.spot:
         body["scheduling"] = {
             "provisioningModel": "SPOT",
@@ -179,9 +193,10 @@ def _disks(run: Run[Client, Catalog], server: Server, zone: str) -> list[Doc]:
         "autoDelete": True,
         "initializeParams": {"diskType": f"{zone}/diskTypes/local-ssd"},
     }
+    kept = [{"autoDelete": False, "source": path_to(run, disk)} for disk in server.boot_disk]
     return [
-        {"boot": True, "autoDelete": True, "initializeParams": boot},
-        *[ssd] * server.local_ssds,
+        {"boot": True, **(kept[0] if kept else {"autoDelete": True, "initializeParams": boot})},
+        *[ssd] * (0 if server.bundled_ssds else server.local_ssds),  # Compute adds those itself.
         *(attachment(path_to(run, disk), device) for disk, device in server.volumes.items()),
     ]
 

@@ -1,30 +1,35 @@
 """The calls that make, change and delete instances."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 
+from fleetform.clouds import passthrough
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.documents import boot_disk, data_disks, metadata_of
 from fleetform.clouds.gcp.kinds.base import ComputeKind
 from fleetform.clouds.gcp.kinds.server import document
+from fleetform.clouds.gcp.kinds.server.checks import Checks
 from fleetform.clouds.gcp.kinds.server.document import MARK, SSH_KEYS
 from fleetform.clouds.gcp.kinds.server.resource import Server
 from fleetform.clouds.gcp.kinds.server.terraform import MAPPING
 from fleetform.clouds.gcp.kinds.volume import Volumes
 from fleetform.clouds.gcp.names import path_of
 from fleetform.clouds.gcp.relations import path_to
-from fleetform.engine.calls import CloudError
+from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model.address import Address
+from fleetform.model.effects import stops_server
 from fleetform.model.marks import Mark
-from fleetform.model.plan import Action, Change, Diff
+from fleetform.model.plan import Change, Diff
 from fleetform.model.problems import Problem
-from fleetform.model.reference import Reference
-from fleetform.model.resource import Observed
+from fleetform.model.resource import Observed, rules
 
-NEEDS_STOP = {"name", "flavor", "service_account"}
+# What Compute changes on stopped instances only.
+NEEDS_STOP = {name for name, rule in rules(Server).items() if rule.effect is stops_server} - {
+    "power_state"
+}
 
 
 class Servers(ComputeKind[Server]):
@@ -35,6 +40,12 @@ class Servers(ComputeKind[Server]):
     @classmethod
     def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> Server:
         return document.read(view, doc, address)
+
+    @classmethod
+    def parse(cls, doc: Doc, mark: Mark, view: View[Catalog]) -> Observed[Server]:
+        found = super().parse(doc, mark, view)
+        why = "it has deletion protection, which `deletion_protection: false` turns off"
+        return replace(found, undeletable=why) if doc.get("deletionProtection") else found
 
     @classmethod
     def mark_of(cls, doc: Doc) -> Mark | None:
@@ -50,24 +61,8 @@ class Servers(ComputeKind[Server]):
 
     @classmethod
     def check(cls, change: Change, snapshot: Snapshot[Catalog]) -> Iterator[Problem]:
-        """Compute would refuse these only once the old instance is gone."""
-        server = change.desired
-        if not isinstance(server, Server):
-            return
-        locate = snapshot.nodes[server.address.node].locate
-        least = int(
-            snapshot.catalog.doc(Reference("image", str(server.image))).get("diskSizeGb", 0)
-        )
-        if change.action is not Action.UPDATE and (server.boot_size or least) < least:
-            cause, fix = f"{server.image} takes {least} GiB.", f"Set size to {least} or more."
-            yield Problem("The boot disk is too small", cause, fix, locate("boot_volume", "size"))
-        if server.flavor.id and len(server.nics) > (most := max(2, server.cpus)):
-            cause, fix = f"{server.flavor} takes {most} at most.", "Choose one with more vCPUs."
-            yield Problem("Too many NICs for the flavor", cause, fix, locate("nics"))
-        for device, count in Counter(server.volumes.values()).items():
-            if count > 1:
-                cause, fix = "A device is named after its volume.", "Give one a device of its own."
-                yield Problem(f"Two volumes are the device {device}", cause, fix, locate("volumes"))
+        if isinstance(change.desired, Server):
+            yield from Checks(change.desired, change, snapshot).problems()
 
     async def write_mark(self, found: Observed[Server], mark: Mark | None) -> None:
         def edit(doc: Doc, metadata: dict[str, str]) -> dict[str, str]:
@@ -79,7 +74,9 @@ class Servers(ComputeKind[Server]):
     async def detach(self, found: Observed[Server]) -> None:
         """Other software may have tied a data disk's life to the instance's."""
         doc = await self.client.find(self.path(found.raw)) or {}
-        for disk in data_disks(doc):
+        boot = boot_disk(doc)
+        is_kept = self.run.listing.address(path_of(boot.get("source", "")))
+        for disk in (*data_disks(doc), *([boot] if is_kept else [])):
             if disk.get("autoDelete"):
                 device = disk["deviceName"]
                 await self._do(doc, "setDiskAutoDelete", autoDelete="false", deviceName=device)
@@ -100,6 +97,14 @@ class Servers(ComputeKind[Server]):
                 "POST", f"{disk}/resize", {"sizeGb": str(diffs["boot_size"].new)}
             )
             self.run.listing.add(Volumes, [await self.client.get(disk)])
+        if "keeps_boot_disk" in diffs:
+            goes = "false" if diffs["keeps_boot_disk"].new else "true"
+            device = boot_disk(doc)["deviceName"]
+            await self._do(doc, "setDiskAutoDelete", autoDelete=goes, deviceName=device)
+        if "deletion_protection" in diffs:
+            value = str(diffs["deletion_protection"].new).lower()
+            await self._do(doc, "setDeletionProtection", deletionProtection=value)
+        await self._put(update, diffs.keys() - NEEDS_STOP - {"deletion_protection"})
         if "volumes" in diffs:
             await self._change_volumes(update)
         if "floating_ip" in diffs:
@@ -108,6 +113,16 @@ class Servers(ComputeKind[Server]):
 
     async def _do(self, doc: Doc, action: str, body: Doc | None = None, **query: str) -> None:
         await self.client.write("POST", f"{self.path(doc)}/{action}", body, urgent=False, **query)
+
+    async def _put(self, update: Update[Server], fields: set[str]) -> None:
+        """Change the fields that pass through. Compute wants the whole instance back."""
+
+        def body(now: Doc) -> Doc:
+            parts = {k: now.get(k, {}) | v for k, v in changed.items() if isinstance(v, dict)}
+            return now | changed | parts
+
+        if changed := passthrough.to_request(update.desired, fields):
+            await self.client.edit(self.path(update.found.raw), "", body, "PUT")
 
     async def _edit_metadata(
         self, doc: Doc, edit: Callable[[Doc, dict[str, str]], dict[str, str]]
@@ -161,7 +176,7 @@ class Servers(ComputeKind[Server]):
         except CloudError as error:
             refusal = error  # A refused change must not leave the node down.
         if wanted == "running" and now != "running":
-            await self._do(doc, "resume" if now == "suspended" else "start")
+            await self._start(update, "resume" if now == "suspended" else "start")
         if refusal:
             raise refusal
 
@@ -178,6 +193,18 @@ class Servers(ComputeKind[Server]):
         keep = {"discardLocalSsd": "false"} if found.resource.local_ssds else {}
         await self._do(found.raw, "stop", None, **keep)
 
+    async def _start(self, update: Update[Server], action: str) -> None:
+        """If the zone has no room for the new machine type, go back to the old one."""
+        doc, old = update.found.raw, update.found.resource.flavor
+        try:
+            await self._do(doc, action)
+        except CloudError as error:
+            if "flavor" not in update.diffs or error.failure is not Failure.FINAL:
+                raise
+            await self._do(doc, "setMachineType", {"machineType": path_of(doc["machineType"])})
+            await self._do(doc, "start")
+            raise CloudError(f"{error}; it runs as {old} again", fix=error.fix) from None
+
     async def _change_stopped(self, update: Update[Server], fields: set[str]) -> None:
         doc, desired = update.found.raw, update.desired
         if "flavor" in fields:
@@ -185,6 +212,7 @@ class Servers(ComputeKind[Server]):
             await self._do(doc, "setMachineType", {"machineType": machine_type})
         if "service_account" in fields:
             await self._do(doc, "setServiceAccount", document.account(desired.service_account))
+        await self._put(update, fields)
         if "name" in fields:
             # The mark must name today's boot disk before the name that it knows is gone.
             await self.write_mark(update.found, update.interim_mark)

@@ -9,6 +9,7 @@ from fleetform.clouds.gcp.kinds.volume import disk_usage
 from fleetform.clouds.gcp.names import (
     region_of,
 )
+from fleetform.clouds.gcp.series import default_disk, series_of
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.effects import NONE, if_dropped, stops_server
 from fleetform.model.resource import (
@@ -20,8 +21,9 @@ from fleetform.model.resource import (
 
 EPHEMERAL = "ephemeral"
 LOCAL_SSD_GIB = 375
+USUAL_SHIELDING = {"secure_boot": False, "vtpm": True, "integrity_monitoring": True}
 # These series count against the plain CPUS quota; each other series has its own.
-_PLAIN_SERIES = ("N1", "E2", "F1", "G1", "CUSTOM")
+_PLAIN_SERIES = ("N1", "E2", "F1", "G1")
 
 
 class Uses(tuple[Address, ...]):
@@ -47,6 +49,11 @@ class Nics(tuple[Nic, ...]):
 class Public(NamedTuple):
     nic: str
     address: Ref | str  # Ours, a borrowed one by its IP, or EPHEMERAL.
+
+
+class Gpus(NamedTuple):
+    type: Lookup
+    cards: int
 
 
 class Account(NamedTuple):
@@ -96,10 +103,51 @@ class Server(Machine):
     firewall_tags: frozenset[str] = updates(frozenset(), effect=if_dropped, paced=False)
     firewalls: Uses = updates(Uses(), effect=NONE)
     power_state: str = updates("running", effect=stops_server, setting="power_state")
+    # A boot disk that outlives the instance, and whether Compute has been told to leave it.
+    boot_disk: Uses = replaces(Uses(), setting="boot_volume")
+    keeps_boot_disk: bool | None = updates(None, effect=NONE, setting="boot_volume", shared=True)
+    gpus: Gpus | None = replaces(None, setting="gpus", remembered="text")
+    ip_forward: bool | None = updates(
+        None,
+        effect=if_dropped,
+        setting="ip_forward",
+        api="canIpForward",
+        terraform="can_ip_forward",
+    )
+    deletion_protection: bool | None = updates(
+        None,
+        effect=NONE,
+        setting="deletion_protection",
+        api="deletionProtection",
+        terraform="deletion_protection",
+    )
+    secure_boot: bool | None = updates(
+        None,
+        effect=stops_server,
+        setting="shielded.secure_boot",
+        api="shieldedInstanceConfig.enableSecureBoot",
+    )
+    vtpm: bool | None = updates(
+        None,
+        effect=stops_server,
+        setting="shielded.vtpm",
+        api="shieldedInstanceConfig.enableVtpm",
+    )
+    integrity_monitoring: bool | None = updates(
+        None,
+        effect=stops_server,
+        setting="shielded.integrity_monitoring",
+        api="shieldedInstanceConfig.enableIntegrityMonitoring",
+    )
+    # What comes with the machine type.
     cpus: int = 0
+    bundled_ssds: int = 0
+    bundled_gpus: Gpus | None = None
 
     def loss(self) -> str:
-        return super().loss() + (" and its local SSDs" if self.local_ssds else "")
+        ssds = "its local SSDs" if self.local_ssds else ""
+        root = "" if self.boot_disk else super().loss()
+        return " and ".join(filter(None, (root, ssds)))
 
     def claims(self) -> tuple[str, ...]:
         held = (ip_claim(nic.ip, nic.subnet) for nic in self.nics if nic.ip)
@@ -109,17 +157,26 @@ class Server(Machine):
         return (*super().claims(), *held, *disks, *borrowed)
 
     def usage(self) -> Mapping[str, int]:
-        series = self.flavor.id.partition("-")[0].upper()
-        used = {"INSTANCES": 1}
+        series, gpus = series_of(self.flavor.id).upper(), self.gpus or self.bundled_gpus
+        used, everywhere = {"INSTANCES": 1}, {}
         if self.running:
             used["IN_USE_ADDRESSES"] = int(self.floating_ip is not None)
         # Spot instances draw on quotas of their own where a project has been granted any.
         if self.running and not self.spot:
             used["CPUS" if series in _PLAIN_SERIES else f"{series}_CPUS"] = self.cpus
             used["LOCAL_SSD_TOTAL_GB"] = LOCAL_SSD_GIB * self.local_ssds
+            everywhere["CPUS_ALL_REGIONS"] = self.cpus
+            if gpus:
+                model = gpus.type.name.replace("-tesla", "").replace("-", "_").upper()
+                used[f"{model}_GPUS"] = everywhere["GPUS_ALL_REGIONS"] = gpus.cards
         region = region_of(self.zone or "")
         regional = {f"{metric} in {region}": amount for metric, amount in used.items()}
-        return regional | disk_usage(self.zone, self.boot_type, self.boot_size)
+        disk = {} if self.boot_disk else disk_usage(self.zone, self.boot_type_name, self.boot_size)
+        return regional | everywhere | disk
+
+    @property
+    def boot_type_name(self) -> str:
+        return self.boot_type.name if self.boot_type else default_disk(self.flavor.id)
 
 
 def ip_claim(ip: str, subnet: Lookup) -> str:

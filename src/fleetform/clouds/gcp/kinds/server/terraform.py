@@ -7,7 +7,8 @@ from fleetform.clouds.gcp import data_sources
 from fleetform.clouds.gcp.data_sources import Job
 from fleetform.clouds.gcp.documents import data_disks, metadata_of
 from fleetform.clouds.gcp.kinds.server.document import SSH_KEYS, USER_DATA
-from fleetform.clouds.gcp.kinds.server.resource import Server
+from fleetform.clouds.gcp.kinds.server.resource import USUAL_SHIELDING, Server
+from fleetform.clouds.gcp.series import WITH_GPUS, series_of
 from fleetform.clouds.gcp.settings import settings_of
 from fleetform.clouds.terraform import (
     Attr,
@@ -57,7 +58,8 @@ def _arguments(export: Job, server: Server) -> Body:
     disks = sorted(
         devices.items(), key=lambda d: order.index(d[1]) if d[1] in order else len(order)
     )
-    group = server.server_group
+    group, gpus = server.server_group, server.gpus
+    has_gpus = gpus or series_of(settings.flavor) in WITH_GPUS
     return {
         "name": Pinned(server.name),
         "zone": Pinned(server.zone),
@@ -66,14 +68,16 @@ def _arguments(export: Job, server: Server) -> Body:
         "metadata": _metadata(export, server) or None,
         "desired_status": None if server.running else "TERMINATED",
         "resource_policies": [Attr(group, "self_link")] if isinstance(group, Address) else None,
-        "boot_disk": block(
+        "boot_disk": block(source=Attr(server.boot_disk[0], "self_link"), auto_delete=False)
+        if server.boot_disk
+        else block(
             initialize_params=block(
                 image=image or settings.image,
                 size=server.boot_size,
                 type=server.boot_type and str(server.boot_type),
             )
         ),
-        "scratch_disk": Blocks([{"interface": "NVME"}] * server.local_ssds),
+        "scratch_disk": Blocks([{"interface": "NVME"}] * settings.local_ssds),
         "attached_disk": Blocks(
             {
                 "source": Attr(disk, "self_link") if isinstance(disk, Address) else str(disk),
@@ -94,7 +98,15 @@ def _arguments(export: Job, server: Server) -> Body:
             for index, nic in enumerate(server.nics)
         ),
         "service_account": block(email=email, scopes=account and sorted(account.scopes)),
-        "scheduling": block(**_SPOT) if server.spot else None,
+        "scheduling": block(
+            **(_SPOT if server.spot else {}), on_host_maintenance="TERMINATE" if has_gpus else None
+        ),
+        "guest_accelerator": gpus and block(type=str(gpus.type), count=gpus.cards),
+        "shielded_instance_config": block(
+            enable_secure_boot=server.secure_boot,
+            enable_vtpm=server.vtpm,
+            enable_integrity_monitoring=server.integrity_monitoring,
+        ),
     }
 
 
@@ -120,6 +132,19 @@ def _differs(export: Job, found: Observed[Server]) -> Iterator[str]:
         yield "attached_disk"
     if found.resource.service_account and not wanted.service_account:
         yield "service_account"
+    # What the file leaves to the cloud, and Terraform would put back to its default.
+    seen = found.resource
+    left = {
+        "scratch_disk": wanted.bundled_ssds,
+        "guest_accelerator": seen.gpus and not wanted.gpus,
+        "can_ip_forward": seen.ip_forward and wanted.ip_forward is None,
+        "deletion_protection": seen.deletion_protection and wanted.deletion_protection is None,
+        "shielded_instance_config": any(
+            getattr(wanted, name) is None and getattr(seen, name) not in (None, usual)
+            for name, usual in USUAL_SHIELDING.items()
+        ),
+    }
+    yield from (argument for argument, is_left in left.items() if is_left)
     if found.raw.get("description"):
         yield "description"
 
