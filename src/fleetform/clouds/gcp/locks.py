@@ -27,6 +27,9 @@ _UNKNOWN_TO_OLD_VERSIONS = 2
 class Locks(LockStore):
     """A record's id is a health check's id, or a policy's path without its version."""
 
+    usage = {"HEALTH_CHECKS": 1}  # noqa: RUF012
+    has_fallback = True
+
     def __init__(self, client: Client, fleet: Fleet) -> None:
         self._client, self._fleet = client, fleet
         self._checks = f"{client.project}/global/healthChecks"
