@@ -158,6 +158,8 @@ def test_a_node_that_moves_to_another_region_keeps_its_balancer_port(site):
     ip = doc["networkInterfaces"][0]["networkIP"]
     assert name_of(doc["zone"]) == "us-west1-a"
     assert site.backend.forwards("demo") == {2200: {(ip, 22)}, 80: {(ip, 80)}}
+    assert len(external(site)) == 3  # The node's old public address is retained.
+    site.converge(delete_data=True)
     assert site.resource_counts() == resource_counts
 
 
@@ -169,6 +171,8 @@ def test_an_ephemeral_address_becomes_static_without_changing_and_moves_between_
     assert nat_ips(in_place(site, floating_ip={"nic": "back"})) == [None, ip]
     assert nat_ips(in_place(site, floating_ip="ephemeral"))[0] not in (ip, None)
     assert nat_ips(in_place(site, floating_ip=False)) == [None, None]
+    assert external(site) == [ip]
+    site.converge(delete_data=True)
     assert external(site) == []
 
 
@@ -294,6 +298,16 @@ def test_allow_makes_rules_that_reach_only_the_nodes_that_ask(site):
     site.converge()
     assert reach() == [(["icmp"], ["192.0.2.0/24"], ["demo-db-1"])]
     assert "items" not in instance(site)["tags"]
+
+
+def test_a_rule_that_goes_is_shown_with_the_name_of_its_source(site):
+    site.group("Web_1", count=1, name="web")
+    applied(site, allow=[{"port": 22, "from": ["Web_1", "app-1"]}])
+    site.defaults["allow"] = []
+
+    [change] = [each for each in site.plan().changes if each.address.kind == "firewall"]
+
+    assert change.found.resource.firewall_rules() == {"tcp 22 from Web_1", "tcp 22 from app-1"}
 
 
 def test_icmp_from_an_ipv6_range_is_that_versions_own_protocol(site):

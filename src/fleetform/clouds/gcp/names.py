@@ -64,6 +64,11 @@ def tag_for(owner: Owner, purpose: str) -> str:
     return f"{tag_prefix(owner)}{slug(purpose, 42)}-{digest(purpose, owner.salt, 8)}"
 
 
+def source_tag(owner: Owner, name: str) -> str:
+    """Return the tag by which firewall rules let in a group or a node."""
+    return tag_for(owner, f"from/{name}")
+
+
 def to_labels(mark: Mark) -> dict[str, str]:
     """A byte that a label cannot hold becomes `_` and two hex digits."""
     pairs = {

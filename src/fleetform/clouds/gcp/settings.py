@@ -11,7 +11,7 @@ from fleetform.model.problems import Problem
 from fleetform.model.reference import Reference
 from fleetform.spec.node import Node
 from fleetform.spec.settings import balancer, common
-from fleetform.spec.settings.base import Identifier, Many, Model, OrFalse, Seconds, Word, refuse
+from fleetform.spec.settings.base import Duration, Identifier, Many, Model, OrFalse, Word, refuse
 from fleetform.spec.settings.network import DividedNetwork
 
 _NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -257,7 +257,7 @@ def settings_of(node: Node) -> Settings:
 class Service(balancer.Service):
     """One port that the targets share."""
 
-    deregistration_delay: Annotated[Seconds, Field(le=3600)] | None = None
+    deregistration_delay: Annotated[Duration, Field(le=3600)] | None = None
     """How long a leaving target's connections may go on. A new service gets 30s."""
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.kinds.firewall import Firewall
-from fleetform.clouds.gcp.names import tag_for
+from fleetform.clouds.gcp.names import source_tag, tag_for
 from fleetform.clouds.gcp.settings import settings_of
 from fleetform.clouds.shared import failed
 from fleetform.engine.snapshot import Snapshot
@@ -56,7 +56,7 @@ class FirewallBuilder:
                 yield from rule.source_tags
 
     def _source_tag(self, name: str) -> str:
-        return tag_for(self._snapshot.owner, f"from/{name}")
+        return source_tag(self._snapshot.owner, name)
 
     def _follow(self, node: Node, index: int, rule: Rule) -> None:
         allowed: str = rule.protocol

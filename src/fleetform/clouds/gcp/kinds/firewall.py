@@ -7,8 +7,8 @@ from fleetform.clouds.gcp import data_sources
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.data_sources import Job, mapping
 from fleetform.clouds.gcp.kinds.base import ComputeKind
-from fleetform.clouds.gcp.names import tag_for
 from fleetform.clouds.gcp.relations import place
+from fleetform.clouds.gcp.names import source_tag, tag_for, tag_prefix
 from fleetform.clouds.shared import rule_text
 from fleetform.clouds.terraform import Body, block
 from fleetform.engine.kind import Update
@@ -52,6 +52,15 @@ def _arguments(export: Job, rule: Firewall) -> Body:
     }
 
 
+def _source(view: View[Catalog], tag: str) -> Lookup:
+    """Name a tag of ours after its group or node. If the file has dropped that, the tag tells."""
+    prefix = f"{tag_prefix(view.owner)}from-"
+    if not tag.startswith(prefix):
+        return Lookup(tag)
+    known = (name for name in view.fleet.target_names if source_tag(view.owner, name) == tag)
+    return Lookup(tag, next(known, tag.removeprefix(prefix).rpartition("-")[0]))
+
+
 class Firewalls(ComputeKind[Firewall]):
     name, collection = "firewall", "global/firewalls"
     resource = Firewall
@@ -74,7 +83,7 @@ class Firewalls(ComputeKind[Firewall]):
             network=place(view.listing, doc["network"]),
             allowed=" ".join(allowed),
             ranges=frozenset(doc.get("sourceRanges", [])),
-            source_tags=frozenset(Lookup(tag) for tag in doc.get("sourceTags", [])),
+            source_tags=frozenset(_source(view, tag) for tag in doc.get("sourceTags", [])),
             target_tags=frozenset(doc.get("targetTags", [])),
             enabled=not doc.get("disabled"),
         )

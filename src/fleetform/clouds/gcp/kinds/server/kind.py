@@ -164,7 +164,7 @@ class Servers(ComputeKind[Server]):
             await self._do(doc, "addAccessConfig", config, networkInterface=new.nic)
 
     async def _change_power(self, update: Update[Server]) -> None:
-        doc, now = update.found.raw, update.found.resource.power_state
+        now = update.found.resource.power_state
         wanted = update.desired.power_state if "power_state" in update.diffs else now
         offline = NEEDS_STOP & update.diffs.keys()
         if now != "stopped" and (offline or wanted == "stopped"):
