@@ -82,8 +82,7 @@ def pool(cloud):
 def test_a_node_that_never_turns_healthy_stops_the_roll_but_not_a_first_apply(site, conditions):
     conditions.health_time = 3600
     site.group("app", count=2, rollout={"timeout": "0.2s"})
-    web = WEB["services"]["web"] | {"deregistration_delay": "2m"}
-    site.file["load_balancers"] = {"gate": WEB | {"services": {"web": web}}}
+    site.file["load_balancers"] = {"gate": WEB | {"deregistration_delay": "2m"}}
     site.converge()
     [service] = site.backend.google.all("backendServices.list")
     assert service["connectionDraining"] == {"drainingTimeoutSec": 120}
@@ -115,6 +114,7 @@ def test_project_wide_quotas_of_cpus_gpus_and_backend_services_are_checked(site)
 def test_the_manual_lists_the_permissions_that_the_sandbox_grants():
     text = (Path(__file__).parents[2] / "docs" / "gcp.md").read_text(encoding="utf-8")
     table = text.partition("| for | permissions |")[2].partition("\n\n")[0]
-    cells = re.findall(r"`(\w+)\.\{?([\w,]+)\}?`", table)
+    column = " ".join(row.split("|")[2] for row in table.strip().splitlines())
+    cells = re.findall(r"`(\w+)\.\{?([\w,]+)\}?`", column)
 
     assert {f"{sort}.{verb}" for sort, verbs in cells for verb in verbs.split(",")} == DOCUMENTED

@@ -254,18 +254,11 @@ def settings_of(node: Node) -> Settings:
     return cast(Settings, node.settings)
 
 
-class Service(balancer.Service):
-    """One port that the targets share."""
-
-    deregistration_delay: Annotated[Duration, Field(le=3600)] | None = None
-    """How long a leaving target's connections may go on. A new service gets 30s."""
-
-
 class LoadBalancer(balancer.LoadBalancer):
     """A global proxy Network Load Balancer."""
 
-    services: dict[Identifier, Service] = Field(default_factory=dict)  # type: ignore[assignment]
-    """Entries that share one port among their targets, by name."""
+    deregistration_delay: Annotated[Duration, Field(le=3600)] | None = None
+    """How long a node that leaves a service keeps its connections. A new service gets 30s."""
 
     def references(self) -> Iterator[Reference]:
         if self.floating_ip:

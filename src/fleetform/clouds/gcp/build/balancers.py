@@ -1,5 +1,7 @@
 """From `load_balancers` to the resources of a global proxy Network Load Balancer."""
 
+from typing import cast
+
 from fleetform.clouds.gcp.build.firewall import GOOGLE_RANGES, FirewallBuilder
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.documents import ip_key
@@ -12,14 +14,13 @@ from fleetform.clouds.gcp.kinds.member import Member, PoolMember
 from fleetform.clouds.gcp.kinds.proxy import Proxy
 from fleetform.clouds.gcp.names import means
 from fleetform.clouds.gcp.relations import reserved
-from fleetform.clouds.gcp.settings import Service
+from fleetform.clouds.gcp.settings import LoadBalancer
 from fleetform.clouds.shared import failed
 from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import Problem
 from fleetform.model.resource import Resource
 from fleetform.spec.node import Node
-from fleetform.spec.settings.balancer import LoadBalancer
 from fleetform.topology.balancers import Frontend
 
 # Google's own 30 seconds would cut a quiet SSH session.
@@ -34,7 +35,7 @@ class BalancerBuilder:
         self.addresses: list[Balancer] = []
         self.resources: dict[Address, Resource] = {}  # All the rest.
         for name, settings in snapshot.fleet.load_balancers.items():
-            balancer = self._balancer(name, settings)
+            balancer = self._balancer(name, cast(LoadBalancer, settings))
             for frontend in snapshot.topology.frontends(name):
                 self._listen(balancer, frontend)
 
@@ -64,7 +65,8 @@ class BalancerBuilder:
         check = HealthCheck(address=Address("", "health_check", frontend.key), path=path, port=port)
         if not frontend.node:
             self._add(check)  # An export lists resources in this order, which must not change.
-        delay = frontend.entry.deregistration_delay if isinstance(frontend.entry, Service) else None
+        settings = cast(LoadBalancer, self._snapshot.fleet.load_balancers[frontend.balancer])
+        delay = None if frontend.node else settings.deregistration_delay
         backend = Backend(
             address=frontend.address("backend"),
             groups=frozenset(self._join(frontend, node, port) for node in frontend.targets),

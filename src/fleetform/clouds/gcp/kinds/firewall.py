@@ -7,8 +7,8 @@ from fleetform.clouds.gcp import data_sources
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.data_sources import Job, mapping
 from fleetform.clouds.gcp.kinds.base import ComputeKind
-from fleetform.clouds.gcp.relations import place
 from fleetform.clouds.gcp.names import source_tag, tag_for, tag_prefix
+from fleetform.clouds.gcp.relations import place
 from fleetform.clouds.shared import rule_text
 from fleetform.clouds.terraform import Body, block
 from fleetform.engine.kind import Update
