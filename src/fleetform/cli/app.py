@@ -10,9 +10,11 @@ from typer.core import TyperGroup
 
 from fleetform.cli import (
     access,
+    adopt,
     changes,
     common,
     convert,
+    discover,
     files,
     guests,
     operations,
@@ -30,8 +32,8 @@ SECTIONS = {
     "Write the fleet file": (files,),
     "Change the fleet": (changes,),
     "Operate it": (operations, snapshots),
-    "Look at it": (views, access, user_data),
-    "Come from Terraform, or go back": (convert, terraform),
+    "Look at it": (views, discover, access, user_data),
+    "Come from Terraform, or go back": (convert, adopt, terraform),
 }
 
 # What Typer returns after Ctrl-C.

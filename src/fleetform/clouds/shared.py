@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Lookup
+from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
 from fleetform.model.problems import Location, Problem, suggest
 from fleetform.model.resource import Observed, State
@@ -81,6 +82,12 @@ def rule_text(protocol: str, ports: str, source: object) -> str:
 def failed(text: str, summary: str, cause: str, fix: str, at: Location) -> Lookup:
     """Return a name that cannot be resolved. Only a plan that would write it is refused."""
     return Lookup("", text, Problem(summary, cause, fix, at))
+
+
+def own_keys(view: View[Any], mark: Mark | None, name: str, items: Iterable[str]) -> dict[str, str]:
+    """Return which keys or tags of a server are its file's: all, unless its mark lists some."""
+    found = view.live.get(mark.address) if mark else None
+    return dict.fromkeys(view.owner.own_items(found, name) if found else items, "")
 
 
 def kept_twin(view: View[Any], change: Change) -> Observed[Any] | None:

@@ -211,6 +211,14 @@ class StateEntry:
         return str(self.values.get("id") or "")
 
 
+# Says of a server, given its name and its mark, whether it is meant.
+Chosen = Callable[[str, Mark | None], bool]
+
+
+def entry_of(mapping: TerraformMapping, name: str, id_: str, **values: Any) -> StateEntry:
+    return StateEntry((), mapping.type, name, None, {"id": id_, **values})
+
+
 @dataclass(frozen=True)
 class TerraformState:
     entries: tuple[StateEntry, ...]
@@ -257,7 +265,6 @@ class DiscoveredServer:
 
 @dataclass
 class Discovery:
-    head: Body
     servers: list[DiscoveredServer]
     notes: list[str] = field(default_factory=list)
 
@@ -324,6 +331,16 @@ class Bridge(ABC, Generic[ClientT, CatalogT]):
     ) -> dict[Address, Candidate]:
         """Find in the state the networks that the file declares, and their parts."""
         return {}
+
+    @abstractmethod
+    async def as_state(
+        self, client: ClientT, view: View[CatalogT], chosen: Chosen
+    ) -> list[StateEntry]:
+        """Return what a Terraform state of the chosen servers would hold, for `adopt --from-cloud`.
+
+        A server's entry has its name in the cloud. A part of a marked server is in it only if it is
+        marked too, and then has its key for a name.
+        """
 
     async def load_balancers(
         self,

@@ -64,11 +64,17 @@ def cloud_of(state: TerraformState, chosen: str | None) -> str:
     raise FleetError(Problem("The state spans clouds", cause, "Choose one with --cloud."))
 
 
-def new_file(state: TerraformState, path: Path, name: str, cloud: str, connect: Connect) -> str:
+def new_file(state: TerraformState, path: Path, given: Mapping[str, Any], connect: Connect) -> str:
     """Return the text of a fleet file for the state's servers, as the cloud shows them."""
-    bridge = PROVIDERS[cloud].terraform
+    name, bridge = given["fleet"], PROVIDERS[given["cloud"]].terraform
     entries = list(state.of(bridge.mappings["server"].type).values())
-    head = {"fleet": name, "id": secrets.token_hex(6), "cloud": cloud, **bridge.head(entries)}
+    head = {
+        "fleet": name,
+        "id": secrets.token_hex(6),
+        "cloud": given["cloud"],
+        **bridge.head(entries),
+    }
+    head |= {key: value for key, value in given.items() if value}
     empty = load_edited([path], {}, {path: fleet_file.write(head, [])})
 
     async def work(driver: AnyDriver) -> str:
@@ -86,7 +92,7 @@ def new_file(state: TerraformState, path: Path, name: str, cloud: str, connect: 
         head["id"] = next((m.id or None for m in marks if m and m.fleet == name), head["id"])
         comments = [*draft.omissions(discovery.servers, machines)]
         quiet = [replace(machine, comments=()) for machine in machines.values()]
-        return fleet_file.write(head | discovery.head, quiet, balancers.settings, {(): comments})
+        return fleet_file.write(head, quiet, balancers.settings, {(): comments})
 
     with connect(empty) as connection:
         return connection.perform(work)

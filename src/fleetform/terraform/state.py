@@ -44,6 +44,10 @@ def read(path: Path) -> TerraformState:
             found = list(_shown(data.get("values", {}).get("root_module", {})))
         elif data.get("version") == 4:
             found = list(_stored(data.get("resources", [])))
+        elif data.get("version") in (1, 2, 3) and "modules" in data:
+            cause = "Terraform 0.11 or earlier wrote it."
+            fix = "Refresh it with a later Terraform, or run `fleetform adopt --from-cloud`."
+            raise refusal("The state is too old", cause, fix)
         else:
             raise refusal(
                 "Not a Terraform state", "It is not as Terraform 0.12 or later writes it."

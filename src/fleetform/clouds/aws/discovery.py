@@ -1,6 +1,5 @@
 """Reads a Terraform state's instances for `adopt`. The state says which they are; EC2 says what."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -64,8 +63,7 @@ async def discover(client: Client, view: AwsView, state: TerraformState) -> Disc
         reader.notes.append(
             "Balancers are left to Terraform. Their targets do not follow a rebuild."
         )
-    profile = None if client.session.sandbox else os.environ.get("AWS_PROFILE")
-    return Discovery({"profile": profile}, servers, reader.notes)
+    return Discovery(servers, reader.notes)
 
 
 def _part(kind: str, key: str, id_: str, doc: Doc, **traits: Any) -> Candidate:

@@ -1,9 +1,10 @@
 """The bridge to Terraform's AWS provider, for `export` and `adopt`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from fleetform.clouds.aws import catalog, discovery
+from fleetform.clouds.aws.as_state import as_state, balancers
 from fleetform.clouds.aws.catalog import AwsView, Catalog
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.data_sources import AwsExport, private_ip
@@ -14,6 +15,9 @@ from fleetform.clouds.terraform import (
     Body,
     Bridge,
     Choices,
+    Chosen,
+    DiscoveredBalancers,
+    DiscoveredServer,
     Discovery,
     StateEntry,
     TerraformState,
@@ -69,6 +73,19 @@ class AwsBridge(Bridge[Client, Catalog]):
     def head(self, servers: list[StateEntry]) -> Body:
         arn = str(servers[0].values.get("arn")).split(":")
         return {"region": servers[0].values.get("region") or (arn[3] if arn[3:] else None)}
+
+    async def load_balancers(
+        self,
+        client: Client,
+        view: AwsView,
+        state: TerraformState,
+        nodes: Mapping[str, DiscoveredServer],
+    ) -> DiscoveredBalancers:
+        """Only those that are the fleet's already. A state's are left to Terraform."""
+        return balancers(view, nodes)
+
+    async def as_state(self, client: Client, view: AwsView, chosen: Chosen) -> list[StateEntry]:
+        return await as_state(client, view, chosen)
 
     async def discover(self, client: Client, view: AwsView, state: TerraformState) -> Discovery:
         return await discovery.discover(client, view, state)

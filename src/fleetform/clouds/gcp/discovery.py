@@ -52,7 +52,7 @@ def discover(view: View[Catalog], state: TerraformState) -> Discovery:
     notes = []
     if any("forwarding_rule" in entry.type for entry in state.entries):
         notes.append("Balancers are left to Terraform. Their backends do not follow a rebuild.")
-    return Discovery({}, servers, notes)
+    return Discovery(servers, notes)
 
 
 def _candidate(kind: type[GoogleKind[Any]], key: str, doc: Doc, **traits: Any) -> Candidate:

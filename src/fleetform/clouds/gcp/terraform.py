@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from fleetform.clouds.gcp import data_sources, own_networks
+from fleetform.clouds.gcp.as_state import as_state, balancers
 from fleetform.clouds.gcp.catalog import Catalog, offline_catalog
 from fleetform.clouds.gcp.client.compute import Client
 from fleetform.clouds.gcp.data_sources import Job
@@ -16,7 +17,10 @@ from fleetform.clouds.terraform import (
     Body,
     Bridge,
     Choices,
+    Chosen,
     Code,
+    DiscoveredBalancers,
+    DiscoveredServer,
     Discovery,
     StateEntry,
     TerraformState,
@@ -83,6 +87,21 @@ class GoogleBridge(Bridge[Client, Catalog]):
 
     def head(self, servers: list[StateEntry]) -> Body:
         return {"project": servers[0].values.get("project") or None}
+
+    async def load_balancers(
+        self,
+        client: Client,
+        view: View[Catalog],
+        state: TerraformState,
+        nodes: Mapping[str, DiscoveredServer],
+    ) -> DiscoveredBalancers:
+        """Only those that are the fleet's already. A state's are left to Terraform."""
+        return balancers(view, nodes)
+
+    async def as_state(
+        self, client: Client, view: View[Catalog], chosen: Chosen
+    ) -> list[StateEntry]:
+        return list(as_state(view, chosen))
 
     async def discover(
         self, client: Client, view: View[Catalog], state: TerraformState

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from fleetform.clouds.openstack.catalog import Catalog, offline_catalog, with_own_networks
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.data_sources import first_ip, is_id
+from fleetform.clouds.openstack.discovery.as_state import as_state
 from fleetform.clouds.openstack.discovery.balancers import discover_balancers
 from fleetform.clouds.openstack.discovery.networks import discover_networks
 from fleetform.clouds.openstack.discovery.servers import discover_servers
@@ -19,6 +20,7 @@ from fleetform.clouds.terraform import (
     Bridge,
     Candidate,
     Choices,
+    Chosen,
     DiscoveredBalancers,
     DiscoveredServer,
     Discovery,
@@ -111,6 +113,11 @@ class OpenStackBridge(Bridge[Client, Catalog]):
         nics = sorted(settings_of(node).nics, key=lambda nic: nic.hotplug)
         ports = (export.desired[Address(node.key, "port", nic.key)] for nic in nics)
         return [first_ip(export, port.address) for port in ports if port.ips and port.ips.entries]
+
+    async def as_state(
+        self, client: Client, view: View[Catalog], chosen: Chosen
+    ) -> list[StateEntry]:
+        return list(as_state(view, chosen))
 
     async def discover(
         self, client: Client, view: View[Catalog], state: TerraformState

@@ -103,7 +103,10 @@ def _uncopied(plan: Plan) -> Iterator[str]:
     for change in plan.changes:
         node = plan.snapshot.nodes.get(change.address.node)
         if node and change.found and change.action is Action.REPLACE:
-            for name in change.found.mark.notes.get(UNCOPIED, "").split():
+            marked = change.found.mark.notes
+            # A recovered file holds back user data that it does not have.
+            held = {"user_data"} & marked.keys() & {*node.settings.ignore_changes}
+            for name in sorted({*marked.get(UNCOPIED, "").split(), *held}):
                 lacking[name] += [] if name == "user_data" and node.has(name) else [node.key]
     for name, nodes in lacking.items():
         if nodes:

@@ -181,6 +181,7 @@ def _taken(change: Change, node: Node | None, taken: Mapping[str, str]) -> Itera
             yield Problem(
                 f"{change.address} cannot have {claim}",
                 f"It belongs to {taken[claim]}, which is not part of this fleet.",
-                "Choose another, remove that one yourself, or take it over with `fleetform adopt`.",
+                "Choose another, remove that one yourself, or take it over: `fleetform adopt` "
+                "does that from a Terraform state, or with --from-cloud --match NAME.",
                 _place(node, change.desired.setting or "name"),
             )

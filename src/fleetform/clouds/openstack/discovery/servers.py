@@ -1,6 +1,5 @@
 """A state's servers as settings and parts. The state says which they are; the cloud says what."""
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -63,8 +62,7 @@ async def discover_servers(client: Client, view: View[Catalog], state: Terraform
     reader, listed = _Reader(view, state, images), view.listing.docs("server")
     entries = state.of(Servers.terraform.type)
     servers = [reader.server(entry) for id_, entry in entries.items() if id_ in listed]
-    profile = os.environ.get("OS_CLOUD") if not (await client.open()).sandbox else None
-    return Discovery({"profile": profile}, servers, reader.notes)
+    return Discovery(servers, reader.notes)
 
 
 class _Reader:

@@ -1,0 +1,255 @@
+"""`adopt --from-cloud` for a marked fleet: writes its lost file again."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fleetform.clouds import PROVIDERS
+from fleetform.clouds.terraform import Body, DiscoveredServer, TerraformState
+from fleetform.engine import planning
+from fleetform.engine.apply.marking import Marks, write_marks
+from fleetform.engine.driver import AnyDriver
+from fleetform.engine.observe import observe
+from fleetform.engine.plan.plan import Plan
+from fleetform.engine.plan.planner import make_plan
+from fleetform.engine.snapshot import Snapshot
+from fleetform.loading import load_edited
+from fleetform.model.address import Address, Lookup, is_surge, natural
+from fleetform.model.events import Listener
+from fleetform.model.plan import Action, Intent
+from fleetform.model.problems import FleetError, Problem, some_of
+from fleetform.model.resource import Observed, parts
+from fleetform.terraform import draft, fleet_file
+from fleetform.terraform.adopt import Connect
+from fleetform.terraform.fleet_file import DraftNode
+
+_USER_DATA = ("user_data", "user_data_template", "ssh_keys")
+# Where Google's balancers connect from. Such a rule comes from a balancer, not from `allow`.
+_BALANCERS = ("35.191.0.0/16", "130.211.0.0/22")
+_NEVER = "No cloud keeps `rollout`, `vars` or templates, so those could not be recovered."
+
+
+@dataclass(frozen=True)
+class Draft:
+    head: Body
+    nodes: list[DraftNode]
+    balancers: Body
+    notes: list[str]
+
+    def text(self) -> str:
+        return fleet_file.write(self.head, self.nodes, self.balancers, {(): self.notes})
+
+
+def recovered_file(head: Mapping[str, Any], path: Path, connect: Connect) -> str:
+    """Return the text of a file for the fleet that `head` names."""
+
+    def perform(text: str, operation: Any) -> Any:
+        with connect(load_edited([path], {}, {path: text})) as connection:
+            return connection.perform(operation)
+
+    named = {"fleet": head["fleet"], "id": perform(fleet_file.write(head, []), _id)} | dict(head)
+    drafted: Draft = perform(fleet_file.write(named, []), lambda driver: _draft(driver, named))
+    return _holding_back(drafted, perform(drafted.text(), _differing)).text()
+
+
+async def _id(driver: AnyDriver) -> str | None:
+    seen, name = await observe(driver, any_id=True), driver.fleet.name
+    ids = {found.mark.id for found in seen.observed if found.address.kind == "server"}
+    if not ids:
+        cause = "`fleetform list` shows the fleets that are there."
+        fix = "To take over servers that have no marks, add --match PATTERN."
+        raise FleetError(Problem(f"No server has the mark of fleet {name}", cause, fix))
+    if len(ids) > 1:
+        cause = f"Their ids are {some_of(sorted(ids), 5)}."
+        raise FleetError(
+            Problem(f"Several fleets are called {name}", cause, "Write the file by hand.")
+        )
+    return ids.pop() or None
+
+
+async def _draft(driver: AnyDriver, head: Body) -> Draft:
+    seen, bridge = await observe(driver), PROVIDERS[driver.fleet.cloud].terraform
+    entries = await bridge.as_state(
+        driver.client,
+        seen,
+        lambda _, mark: bool(
+            mark and mark.fleet == seen.fleet.name and not is_surge(mark.address.node)
+        ),
+    )
+    state = TerraformState(tuple(entries), frozenset())
+    servers = (await bridge.discover(driver.client, seen, state)).servers
+    drafted, networks = draft.machines(servers, state), _networks(seen)
+    nodes = {each.own.id: _node(seen, each, drafted[each.own.id], networks) for each in servers}
+    placed = {nodes[s.own.id].key: replace(s, group=nodes[s.own.id].group) for s in servers}
+    balancers = await bridge.load_balancers(driver.client, seen, state, placed)
+    for name, settings in balancers.settings.items():
+        found = seen.live.get(Address("", "load_balancer", name))
+        settings["protect"] = bool(found and "protect" in found.mark.notes) or None
+        _use_own_network(seen, settings, networks)
+    notes = [_NEVER, *balancers.notes, *_omissions(nodes.values())]
+    listeners = {a.key.partition("/")[0] for a in seen.live if a.kind == "listener"}
+    for name in sorted(listeners - balancers.settings.keys()):
+        notes.append(f"Balancer {name} could not be recovered. Add it, or apply will delete it.")
+    quiet = [replace(node, comments=()) for node in nodes.values()]
+    return Draft(head | {"networks": networks or None}, quiet, balancers.settings, notes)
+
+
+def _omissions(nodes: Any) -> Iterator[str]:
+    lacking = defaultdict(list)
+    for node in nodes:
+        for name in node.comments:
+            lacking[name].append(node.key)
+    for name, keys in lacking.items():
+        yield f"{name} of {some_of(sorted(keys, key=natural), 3)} could not be recovered. A rebuilt node will lack it."
+
+
+def _node(
+    seen: Snapshot[Any], server: DiscoveredServer, drafted: DraftNode, networks: Body
+) -> DraftNode:
+    assert server.own.mark
+    found: Observed[Any] = seen.live[server.own.mark.address]
+    key, notes, settings = found.address.node, found.mark.notes, dict(drafted.settings)
+    nics = [
+        part.mark.address for part in server.parts if part.mark and part.kind in ("port", "nic")
+    ]
+    settings["nics"] = [dict(nic) for nic in settings.get("nics") or ()] or None
+    for nic in settings["nics"] or ():
+        _use_own_network(seen, nic, networks)
+    for nic, address in zip(settings["nics"] or (), nics, strict=False):
+        nic["key"] = (
+            None if address.key == (nic.get("network") or nic.get("subnet")) else address.key
+        )
+        groups = seen.owner.own_items(seen.live[address], "security_groups")
+        names = sorted(str(group) for group in groups if isinstance(group, Lookup))
+        if not nic.get("no_security_groups"):
+            nic["security_groups"] = None if names == ["default"] else names
+    used = {ref for each in (found.address, *nics) for ref in seen.live[each].resource.references()}
+    for address in (ref for ref in used if ref.kind == "server_group" and ref in seen.live):
+        policy = getattr(seen.live[address].resource, "policy", "spread")
+        settings["server_group"] = {"policy": policy, "per": "node"} if address.node else policy
+        hints = {k: v for k, v in (settings.get("scheduler_hints") or {}).items() if k != "group"}
+        settings["scheduler_hints"] = hints or None
+    settings |= {
+        "allow": list(_allow(seen, used)) or None,
+        "protect": "protect" in notes or None,
+        "generation": int(notes.get("generation", 0)) or None,
+    }
+    group = notes.get("group")
+    number = key.removeprefix(f"{group}-")
+    return replace(
+        drafted,
+        key=key,
+        settings=settings,
+        group=group,
+        number=int(number) if number.isdecimal() else None,
+    )
+
+
+def _allow(seen: Snapshot[Any], used: set[Address]) -> Iterator[Body]:
+    for address in sorted(used & seen.live.keys()):
+        found, sources = seen.live[address], defaultdict(list)
+        theirs = frozenset(item for _, item in seen.owner.additions(found))
+        ours = (
+            replace(found.resource, rules=found.resource.rules - theirs)
+            if theirs and hasattr(found.resource, "rules")
+            else found.resource
+        )
+        for rule in sorted(ours.firewall_rules()):
+            what, _, source = rule.partition(" from ")
+            if source not in _BALANCERS and not source.startswith("balancer/"):
+                sources[what].append(source)
+        for what, names in sources.items():
+            protocol, _, ports = what.partition(" ")
+            protocol = "icmp" if protocol in ("icmpv6", "58") else protocol
+            ports = ports or ("1-65535" if protocol in ("tcp", "udp") else "")
+            port = int(ports) if ports.isdecimal() else ports or None
+            yield {"port": port, "protocol": None if protocol == "tcp" else protocol, "from": names}
+
+
+def _networks(seen: Snapshot[Any]) -> Body:
+    networks: dict[str, Body] = {
+        address.key: {"cidr": found.mark.notes.get("cidr") or getattr(found.resource, "cidr", None)}
+        for address, found in seen.live.items()
+        if address.kind == "network"
+    }
+    for (_, kind, key), found in seen.live.items():
+        if (network := networks.get(key.partition("/")[0])) is None:
+            continue
+        if kind in ("router", "gateway"):
+            gateway = getattr(found.resource, "gateway", True)
+            network["gateway"] = (
+                str(gateway) if isinstance(gateway, Lookup) else bool(gateway) or None
+            )
+        elif kind == "subnet":
+            network["dns"] = list(getattr(found.resource, "dns", ())) or None
+    return networks
+
+
+def _use_own_network(seen: Snapshot[Any], settings: Body, networks: Body) -> None:
+    """Call a network of the fleet by its name in the file, not by its name in the cloud."""
+    named = str(settings.get("network") or settings.get("subnet"))
+    address = seen.listing.address(named)
+    for key in networks:
+        own = f"{seen.fleet.name}-{key}"
+        if (
+            (address and address.key.partition("/")[0] == key)
+            or named == own
+            or (
+                named.startswith(f"{own}-")
+                and named.removeprefix(f"{seen.fleet.name}-") not in networks
+            )
+        ):
+            settings |= {"network": key, "subnet": None}
+
+
+async def _differing(driver: AnyDriver) -> dict[str, set[str]]:
+    """Return, by node, the settings in which the drafted file would change what is there."""
+    seen = await observe(driver)
+    settings: dict[str, set[str]] = defaultdict(set)
+    for change in make_plan(seen, driver.build(seen), Intent()).changes:
+        for diff in change.diffs:
+            is_consequence = (
+                any(isinstance(part, Address) for part in parts(diff.new))
+                and diff.rule.setting != "nics"
+            )
+            if diff.rule.setting and not is_consequence:
+                settings[change.address.node].add(diff.rule.setting.partition(".")[0])
+    return settings
+
+
+def _holding_back(drafted: Draft, differing: Mapping[str, set[str]]) -> Draft:
+    """What could not be recovered exactly goes under `ignore_changes`, so that nothing changes."""
+    nodes = []
+    for node in drafted.nodes:
+        names = set(differing.get(node.key, ()))
+        names |= set(_USER_DATA) if "user_data" in names else set()
+        nodes.append(
+            replace(node, settings={**node.settings, "ignore_changes": sorted(names) or None})
+        )
+    if held := sorted({name for node in drafted.nodes for name in differing.get(node.key, ())}):
+        note = f"ignore_changes holds back {some_of(held, 8)}. Fill that in, then remove it."
+        return replace(drafted, nodes=nodes, notes=[*drafted.notes, note])
+    return drafted
+
+
+async def stale_marks(driver: AnyDriver) -> tuple[Plan, Marks]:
+    """Return the plan of a recovered file, and the marks that differ only as its spelling does."""
+    plan = await planning.plan(driver, Intent())
+    marks = []
+    for change in plan.changes:
+        desired, found = change.desired, change.found
+        if not (desired and found and change.action is Action.UPDATE):
+            continue
+        if all(diff.rule.remembered and not diff.rule.setting for diff in change.diffs):
+            marks.append((found, plan.snapshot.owner.mark(desired, found)))
+    return plan, marks
+
+
+async def refresh_marks(driver: AnyDriver, timeout: float, listener: Listener) -> None:
+    async def prepare() -> tuple[Snapshot[Any], Marks]:
+        plan, marks = await stale_marks(driver)
+        return plan.snapshot, marks
+
+    await write_marks(driver, prepare, timeout, listener)

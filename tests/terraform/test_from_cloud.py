@@ -1,0 +1,62 @@
+"""`list` and `adopt --from-cloud`: a lost file, and servers that were made by hand."""
+
+import json
+
+import pytest
+
+from tests.terraform.test_marks import CLOUDS, shape, small
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_a_lost_file_is_recovered_with_an_empty_next_plan(desk_on, cloud):
+    desk = small(desk_on(cloud))
+    site, backend = desk.site, desk.backend
+    site.file["id"] = "c0ffee"
+    allow = [{"port": 22, "from": ["192.0.2.0/24", "door"]}]
+    site.group("app", zones=list(backend.zones), allow=allow, server_group=backend.server_group)
+    site.group("app", metadata={"team": "red"}, user_data="#!/bin/sh\necho hunter2\n", generation=2)
+    site.file["nodes"] = {
+        "door": {"zone": backend.zones[0], "protect": True, "nics": list(backend.nics)}
+    }
+    entry = {"targets": ["door"], "first_port": 2200, "target_port": 22}
+    service = {"targets": ["app"], "port": 80, "target_port": 8080, "health": {"http": "/up"}}
+    parts = {"per_node": {"ssh": entry}, "services": {"web": service}}
+    site.file["load_balancers"] = {"front": backend.balancer | parts}
+    site.converge()
+    before = shape(site)
+    site.path.unlink()
+    where = ["--cloud", cloud, *(f"--{key}={value}" for key, value in backend.head.items())]
+
+    [listed] = json.loads(desk.run("list", *where, "--json").out)["fleets"]
+    assert (listed["fleet"], listed["id"], listed["nodes"]) == (
+        "demo",
+        "c0ffee",
+        ["app-1", "app-2", "door"],
+    )
+    desk.run("adopt", "--from-cloud", *where, "--name", "demo", "--yes", "-f", "found.yaml")
+
+    text = (desk.folder / "found.yaml").read_text()
+    assert "user_data of app-1, app-2 could not be recovered" in text and "hunter2" not in text
+    desk.run("plan", "-f", "found.yaml", "--detailed-exitcode")
+    assert shape(site) == before
+    assert "protect: true" in text
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_unmarked_servers_are_taken_over_by_name_with_all_that_they_have(desk_on, cloud):
+    desk = small(desk_on(cloud))
+    site = desk.site
+    site.converge()
+    site.backend.create_foreign_server("other")
+    desk.run("release", "--yes")
+    before = shape(site)
+    where = ["--cloud", cloud, *(f"--{key}={value}" for key, value in site.backend.head.items())]
+    adopt = ["adopt", "--from-cloud", *where, "--name", "demo", "--yes", "-f", "found.yaml"]
+
+    assert "demo-app-1" in desk.run(*adopt, "--match", "wbe-*", status=1).err
+    desk.run(*adopt, "--match", "demo-app-*")
+
+    assert shape(site) == before
+    desk.run("plan", "-f", "found.yaml", "--detailed-exitcode")
+    desk.run("destroy", "-f", "found.yaml", "--yes", "--delete-data")
+    assert list(site.servers()) == ["other"]
