@@ -46,7 +46,8 @@ def list_(
     Examples:
       fleetform list --cloud openstack --sandbox
     """
-    from fleetform.engine.fleets import ANY_FLEET, fleets
+    from fleetform.engine.fleets import fleets
+    from fleetform.engine.listing import ANY_FLEET
     from fleetform.render.lines import table
 
     head = {

@@ -10,9 +10,6 @@ from fleetform.engine.plan.document import FORMAT_VERSION
 from fleetform.model.address import natural
 from fleetform.model.marks import Mark
 
-# No fleet can have this name. A cloud that lists by the fleet's name takes it as a wildcard.
-ANY_FLEET = "*"
-
 
 async def fleets(driver: AnyDriver) -> dict[str, Any]:
     """The driver's fleet must be called ANY_FLEET."""

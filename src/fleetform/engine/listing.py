@@ -8,6 +8,8 @@ from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 
 Doc = dict[str, Any]
+# No fleet can have this name. A driver that lists by the fleet's name then lists every fleet.
+ANY_FLEET = "*"
 
 
 class Listed(Protocol):

@@ -102,7 +102,8 @@ def _omissions(nodes: Any) -> Iterator[str]:
         for name in node.comments:
             lacking[name].append(node.key)
     for name, keys in lacking.items():
-        yield f"{name} of {some_of(sorted(keys, key=natural), 3)} could not be recovered. A rebuilt node will lack it."
+        some = some_of(sorted(keys, key=natural), 3)
+        yield f"{name} of {some} could not be recovered. A rebuilt node will lack it."
 
 
 def _node(

@@ -12,7 +12,7 @@ from fleetform.clouds.aws.tags import FLEET_FILTER, split, tag_list, tags_of
 from fleetform.clouds.terraform import TerraformMapping
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.kind import Kind, R, Update
-from fleetform.engine.listing import Doc, Listing
+from fleetform.engine.listing import ANY_FLEET, Doc, Listing
 from fleetform.engine.run import Run
 from fleetform.model.address import Address
 from fleetform.model.marks import TAG_PREFIX, Mark, to_tags
@@ -110,6 +110,8 @@ class Ec2Kind(Tagged[R]):
     ) -> list[Doc]:
         if ids is not None and len(ids) <= FILTER_VALUES:
             return await cls.by_id(client, ids)
+        if listing.fleet == ANY_FLEET:
+            return await cls.where(client, "tag-key", [FLEET_FILTER.removeprefix("tag:")])
         docs = await cls.where(client, FLEET_FILTER, [listing.fleet])
         assumed = {id_ for id_, mark in listing.assumed.items() if mark.address.kind == cls.name}
         return docs + await cls.by_id(client, assumed - set(map(cls.id_of, docs)))

@@ -231,7 +231,9 @@ class _Balancer:
             ]
 
     def _label(self, section: str, route: _Route) -> str:
-        """Use the file's name for the entry, if it has one like it."""
+        """Use the entry's name in its mark, or in the file if that has one like it."""
+        if address := self.view.listing.address(route.listener["id"]):
+            return address.key.rpartition("/")[2]
         setting = "port" if section == "services" else "target_port"
         port = route.port if section == "services" else route.settings["target_port"]
         for label, entry in (getattr(self.wanted, section) if self.wanted else {}).items():
