@@ -143,7 +143,7 @@ def test_a_plan_makes_as_many_requests_for_forty_nodes_as_for_two(site):
 
     site.file["load_balancers"] = {"gate": BALANCER}
     site.defaults["volumes"] = {"data": {"size": 1}}
-    assert requests_for(2) == requests_for(40) == 18
+    assert requests_for(2) == requests_for(40) == 20
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
