@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 
 import fleetform
 from tests.simulation.settings import EACH, SECTIONS, settings_of
@@ -133,9 +134,14 @@ def without(value, unwanted):
 
 
 def unprotected(file):
-    file = without(file, lambda key, _: key == "protect")
-    for each in (*file["groups"].values(), *file.get("load_balancers", {}).values()):
-        each["protect"] = False
+    guards = [
+        name for name in settings_of(file["cloud"]) if re.fullmatch(r"\w*protect(ion)?", name)
+    ]
+    file = without(file, lambda key, _: key in guards)
+    for group in file["groups"].values():
+        group |= dict.fromkeys(guards, False)
+    for balancer in file["load_balancers"].values():
+        balancer["protect"] = False
     return file
 
 

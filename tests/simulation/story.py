@@ -5,6 +5,7 @@ import copy
 import json
 import os
 import random
+import re
 from collections import Counter
 from contextlib import contextmanager
 from unittest.mock import patch
@@ -21,6 +22,7 @@ from tests.simulation.settings import settings_of
 from tests.simulation.values import UNWORKABLE
 from tests.simulation.witness import Past, Witness, should_run
 
+PROTECTED = re.compile("protect(ion)?: false")
 CONSENTS = ("allow_destroy", "max_effect")  # These go to `apply`, and other flags to `plan`.
 
 
@@ -232,7 +234,7 @@ class Story:
             self.give_way()
         elif can_undo:
             self.write(self.accepted, "undo")
-        elif "protect: false" in refusal and self.file != edits.unprotected(self.file):
+        elif PROTECTED.search(refusal) and self.file != edits.unprotected(self.file):
             self.write(edits.unprotected(self.file), "clear protect")
             self.accepted = self.file
         elif "--cancel-replace" in refusal and not flags.get("cancel_replace"):
@@ -266,7 +268,7 @@ class Story:
         if not rough:
             self.give_way()
         refusal, failure = self.run(flags, rough)
-        if "protect: false" in refusal and not rough:
+        if PROTECTED.search(refusal) and not rough:
             self.write(edits.unprotected(self.file), "clear protect")
             self.accepted = self.file
             self.apply(rough=False)
@@ -393,6 +395,7 @@ class Story:
         self.identity.converged(self.fleet)
         self.identity.check(self.fleet, sight, past.theirs, False)
         past.protected = {key: servers[key].id for key in nodes if nodes[key].settings.protect}
+        past.whole = servers
         past.listeners |= sight.things["listeners"]
         past.addresses = dict.fromkeys(sight.things["addresses"], "") | past.addresses
 

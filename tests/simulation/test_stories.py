@@ -83,3 +83,31 @@ def test_a_server_with_a_list_among_its_hints_can_get_a_new_boot_volume():
         story.set("db", image="ipxe")
 
         assert story.run(CONSENT, rough=False) == ("", "")
+
+
+def test_a_node_that_lacks_its_address_gets_it_back_before_another_goes_down():
+    with telling("gcp") as story:
+        story.set("db", count=0)
+        story.apply(rough=False)
+        story.cloud.take_address(story.cloud.look().nodes()["app-2"])
+        seen = []
+        story.midway = {n: lambda: seen.append(story.cloud.look().nodes()) for n in range(1, 50)}
+
+        assert story.run({"replace": ["app-1", "app-2"], **CONSENT}, rough=False) == ("", "")
+
+        down = [each for each in seen if "app-1" not in each or each["app-1"].going]
+        assert down and all(each["app-2"].public for each in down)
+
+
+def test_a_nic_in_a_new_security_group_is_made_before_the_old_server_goes():
+    with telling("openstack") as story:
+        story.set("db", count=0)
+        story.apply(rough=False)
+        before = story.cloud.look().servers
+        rule = {"port": 22, "from": ["192.0.2.0/24"]}
+        story.set("app", nics=[{"network": "private"}, {"network": "be"}], allow=[rule])
+        story.machine.sandbox.inject(Fault("error", "POST", "/ports$", status=403, times=None))
+
+        assert "403" in story.run(CONSENT, rough=False)[1]
+
+        assert story.cloud.look().servers == before

@@ -25,6 +25,7 @@ class Past:
     listeners: set = field(default_factory=set)
     theirs: set = field(default_factory=set)  # What the fleet did not make.
     protected: dict = field(default_factory=dict)  # By node, the server that an apply protected.
+    whole: dict = field(default_factory=dict)  # By node, its server when it last matched the file.
     groups: dict = field(default_factory=dict)  # By node.
 
     def note(self, sight):
@@ -182,6 +183,8 @@ class Witness:
         if node not in first or first[node].state != UP:
             return
         now, last = sight.nodes(), end.nodes()
+        if _lacks_a_part(first[node], self.past.whole.get(node), last.get(node)):
+            return
         members = [key for key, each in self.past.groups.items() if each == name and key != node]
         down = [
             key
@@ -206,9 +209,14 @@ class Witness:
             return False  # It has never been built, and this run is not to build it.
         if not now or now.state != UP:
             return True
-        if not (first and last and last.state == UP):
-            return False
-        return any(
-            len(getattr(now, sort)) < min(len(getattr(first, sort)), len(getattr(last, sort)))
-            for sort in ("disks", "ips", "public")
-        )
+        return any(_lacks_a_part(now, had, last) for had in (first, self.past.whole.get(key)))
+
+
+def _lacks_a_part(now, earlier, later):
+    """Whether a server is without a part that it had earlier, and is given again later."""
+    if not (earlier and later and later.state == UP):
+        return False
+    return bool((earlier.parts & later.parts) - now.parts) or any(
+        len(getattr(now, sort)) < min(len(getattr(earlier, sort)), len(getattr(later, sort)))
+        for sort in ("disks", "ips", "public")
+    )

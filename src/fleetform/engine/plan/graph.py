@@ -155,10 +155,9 @@ class _Rolls:
     def _preparations(self, node: str, turn: Step) -> list[Step]:
         """Return what can be made or checked for a node's successor while the node still serves."""
         own = self._own(node)
-        made: list[Step] = [
-            s for s in own if isinstance(s, Create) and not s.needs and not serves(s)
-        ]
-        made += [need for s in own if not serves(s) for need in s.needs if _is_shared_write(need)]
+        made: list[Step] = [step for step in own if _can_be_made_early(step)]
+        shared = (need for s in own if not serves(s) for need in s.needs if not need.address.node)
+        made += filter(_can_be_made_early, shared)
         for step in own:
             if isinstance(step, Stage):
                 step.needs.append(turn)  # No sooner, so that only one batch needs quota twice.
@@ -227,5 +226,7 @@ def _is_downing(step: ChangeStep) -> bool:
     return is_clearing and (step.change.effect > NONE or step.address.kind == "server")
 
 
-def _is_shared_write(step: Step) -> bool:
-    return isinstance(step, Create) and not step.address.node and not step.needs
+def _can_be_made_early(step: Step) -> bool:
+    """Whether it makes a part from nothing but other new parts, as a NIC in a new network."""
+    is_part = isinstance(step, Create) and step.address.kind != "server" and not serves(step)
+    return is_part and all(map(_can_be_made_early, step.needs))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from fleetform.engine.plan.plan import Plan, Roll
 from fleetform.model.address import Address, is_surge, natural
 from fleetform.model.plan import ROLL, Action, Change
-from fleetform.model.resource import Machine, Observed, Resource, State
+from fleetform.model.resource import Disk, Machine, Observed, PublicAddress, Resource, State
 from fleetform.spec.settings.layout import Rollout
 
 
@@ -22,9 +22,12 @@ def add_rolls(plan: Plan, sick: Collection[str] = ()) -> Plan:
         left_out |= {address.node for address in records} - plan.intent.targets
     records = {address for address in records if not address.node or address.node not in left_out}
     rolls: list[Roll] = []
+    lacking = _lacking_a_part(plan)
     if not plan.intent.destroy:
         for group, rollouts in _rollouts(plan).items():
-            rolls += _roll(plan, group, rollouts, due, records, sick, left_out)
+            rolls += _roll(
+                plan, group, rollouts, due, records, {*sick, *lacking}, lacking, left_out
+            )
 
     rolled = {node for roll in rolls for batch in roll.batches for node in batch}
     changes = _leaving_pools(plan, due & rolled)
@@ -51,6 +54,21 @@ def is_up(server: Observed[Resource] | None) -> bool:
 def should_run(plan: Plan, node: str) -> bool:
     desired = plan.desired.get(Address(node, "server"))
     return isinstance(desired, Machine) and desired.running
+
+
+def _lacking_a_part(plan: Plan) -> set[str]:
+    """Return the nodes that have changes, and a disk, NIC or address that is not attached.
+
+    They are made whole before any other goes down. They may still serve, so they keep to `batch`.
+    """
+    parts = (found for address, found in plan.found.items() if address in plan.desired)
+    loose = {
+        found.address.node
+        for found in parts
+        if isinstance(found.resource, Disk | PublicAddress) or found.resource.setting == "nics"
+        if not found.attached
+    }
+    return loose & {change.address.node for change in plan.changes}
 
 
 def _is_paced(change: Change, plan: Plan, remade: set[Address]) -> bool:
@@ -91,6 +109,7 @@ def _roll(
     due: set[str],
     records: set[Address],
     sick: Collection[str],
+    lacking: set[str],
     left_out: set[str],
 ) -> Iterator[Roll]:
     keys = sorted(rollouts, key=lambda key: (key not in sick, natural(key)))
@@ -129,10 +148,12 @@ def _roll(
     others = {*keys} - {*rolling} - leaving - left_out
     if plan.intent.targets:
         others &= plan.intent.targets
+    whole = up - lacking if batches or removals else up
     absent = tuple(
         key
         for key in keys
-        if key in others and should_run(plan, key) and (key not in up or recheck or is_surge(key))
+        if key in others and should_run(plan, key)
+        if key not in whole or recheck or is_surge(key)
         if rollouts[key].check_new or (group and (batches or removals))
     )
     if batches or removals or absent:
