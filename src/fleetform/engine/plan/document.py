@@ -91,7 +91,10 @@ def _diffs(change: Change) -> Iterator[Diff]:
         yield from change.diffs
         return
     for name, rule in rules(type(change.desired)).items():
-        if (value := getattr(change.desired, name)) or value is False:
+        value = getattr(change.desired, name)
+        # Plans saved by 0.1.0 have no `protect` for a balancer, and must keep their checksum.
+        unprotected = name == "protect" and change.address.kind == "load_balancer"
+        if value or (value is False and not unprotected):
             yield Diff(name, rule, None, value)
 
 
