@@ -1,6 +1,7 @@
 """A release makes a fleet or leaves a job half done, and the current code carries on."""
 
 import json
+import re
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from fleetform.model.marks import Mark
 from fleetform.sandbox import Sandbox, Settings
 from tests.compatibility import foreign
 from tests.compatibility.versions import assert_keeps
+from tests.terraform.support import SWITCHES
 
 RICH = Path(__file__).parents[1] / "golden" / "fleets"
 APPLY = ("apply", "--yes", "--allow-destroy")
@@ -70,8 +72,39 @@ def assert_same_export(actual, expected):
         return {file.name: file.read_text(encoding="utf-8") for file in Path(folder).iterdir()}
 
     new, old = read(actual), read(expected)
-    assert_keeps(*(json.loads(files.pop("fleetform-pins.json")) for files in (new, old)))
+    pins, old_pins = (json.loads(files.pop("fleetform-pins.json")) for files in (new, old))
+    if pins["cloud"] == "openstack":
+        correct(old, old_pins)
+        new, old = ({name: unwrapped(text) for name, text in each.items()} for each in (new, old))
+        assert pins["ignored"] == old_pins["ignored"]
+    assert_keeps(pins, old_pins)
     assert new == old
+
+
+def correct(files, pins):
+    """Make the corrections that docs/upgrading.md lists in a release's OpenStack export."""
+
+    def corrected(resource, arguments):
+        image = ["image_id"] if resource.startswith("openstack_blockstorage_volume") else []
+        return sorted({*arguments, *image} - SWITCHES)
+
+    def ignoring(found):
+        arguments = [each.strip() for each in found[3].split(",") if each.strip()]
+        return f"{found[1]}{', '.join(corrected(found[2], arguments))}]\n"
+
+    pins["ignored"] = {name: corrected(name, each) for name, each in pins["ignored"].items()}
+    lists = r'^(resource "(\w+)"(?:(?!^}).)*?ignore_changes = \[)(.*?)\]\n'
+    first = r'concat([for ip in \1 : ip if !strcontains(ip, ":")], \1)[0]'
+    for name, text in list(files.items()):
+        files[name] = re.sub(lists, ignoring, text, flags=re.S | re.M)
+        files[name] = re.sub(r"(openstack_\S+?\.all_fixed_ips)\[0\]", first, files[name])
+        if files[name] != text:
+            del pins["files"][name]
+
+
+def unwrapped(text):
+    """Leave out the layout, which follows from the length of lines."""
+    return re.sub(r",(?=[]}])", "", re.sub(r"\s+", "", text))
 
 
 @pytest.fixture

@@ -2,6 +2,8 @@
 
 import json
 import os
+import platform
+import re
 import socket
 import subprocess
 from functools import cache
@@ -9,6 +11,8 @@ from pathlib import Path
 
 TOOLS = Path(os.environ.get("FLEETFORM_TOOLS") or Path.home() / ".cache" / "fleetform-tools")
 PROGRAM = TOOLS / "env" / "bin" / "tofu"
+# The path of another build of the OpenStack provider, to use in place of the installed one.
+OTHER_OPENSTACK = os.environ.get("FLEETFORM_OPENSTACK_PROVIDER")
 
 
 @cache
@@ -19,13 +23,44 @@ def _dead_end():
     return held
 
 
+def configuration(home, binary):
+    """Return OpenTofu's settings file. With a binary, it is the only OpenStack provider."""
+    if not binary:
+        return TOOLS / "tofurc"
+    binary = Path(binary).expanduser().resolve()
+    named = re.fullmatch(r"terraform-provider-openstack_v(\d+\.\d+\.\d+)", binary.name)
+    assert named and binary.is_file(), (
+        "FLEETFORM_OPENSTACK_PROVIDER must be a file named terraform-provider-openstack_vX.Y.Z."
+    )
+    installed, own = TOOLS / "mirror", Path(home).resolve() / ".other-provider"
+    (source,) = (path.relative_to(installed) for path in installed.glob("*/*/openstack"))
+    machine = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
+    link = own / source / named[1] / f"{platform.system().lower()}_{machine}" / binary.name
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(binary)
+    (own / "tofurc").write_text(f"""\
+disable_checkpoint = true
+provider_installation {{
+  filesystem_mirror {{
+    path = "{own}"
+  }}
+  filesystem_mirror {{
+    path    = "{installed}"
+    exclude = ["{source}"]
+  }}
+}}
+""")
+    return own / "tofurc"
+
+
 def environment(home):
     """Built from nothing, so that none of the developer's credentials reach a provider."""
     nowhere = f"127.0.0.1:{_dead_end().getsockname()[1]}"
     return {
         "PATH": os.defpath,
         "HOME": str(home),
-        "TF_CLI_CONFIG_FILE": str(TOOLS / "tofurc"),
+        "TF_CLI_CONFIG_FILE": str(configuration(home, OTHER_OPENSTACK)),
         "TF_IN_AUTOMATION": "1",
         "TF_INPUT": "0",
         "TF_CLI_ARGS": "-no-color",

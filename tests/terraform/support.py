@@ -9,6 +9,11 @@ from tests.support.tofu import Tofu
 
 # Provider 1 asks Neutron for balancers unless it is told otherwise.
 OCTAVIA = {"OS_USE_OCTAVIA": "true"}
+# What only steers the OpenStack provider, so that no import can read it.
+SWITCHES = {
+    *("enable_online_resize", "volume_retype_policy"),
+    *("force_delete", "stop_before_destroy", "vendor_options"),
+}
 
 
 @dataclass
@@ -72,6 +77,14 @@ def planned(tofu):
 
 
 def _is_real(change):
-    """An imported value that a sensitive variable sets is "updated" in the state alone."""
-    only_hidden = change["actions"] == ["update"] and change["before"] == change["after"]
-    return change["actions"] != ["no-op"] and not only_hidden
+    """Sensitive values, and the switches of what is being imported, change in the state alone."""
+    if change["actions"] != ["update"]:
+        return change["actions"] != ["no-op"]
+    skipped = SWITCHES if "importing" in change else ()
+    before, after = (
+        {name: value for name, value in change[side].items() if name not in skipped}
+        for side in ("before", "after")
+    )
+    if skipped and before.get("timeouts") and not any(before["timeouts"].values()):
+        before["timeouts"] = after["timeouts"] and before["timeouts"]  # Imported as an empty block.
+    return before != after

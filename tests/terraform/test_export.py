@@ -124,7 +124,9 @@ def test_a_peers_address_becomes_a_reference(desk_on):
 
     desk.export("--offline")
     port = 'openstack_networking_port_v2.port_private["app-1"]'
-    assert f'"seed ${{{port}.all_fixed_ips[0]}}"' in desk.exported()
+    ips = f"{port}.all_fixed_ips"
+    first = f'concat([for ip in {ips} : ip if !strcontains(ip, ":")], {ips})[0]'
+    assert f'"seed ${{{first}}}"' in desk.exported()
 
     desk.site.group("app", user_data_template="{{ groups.app[0].ip.split('.')[3] }}")
     assert "cannot be exported offline" in desk.export("--offline", status=1).said

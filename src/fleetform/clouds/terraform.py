@@ -43,8 +43,12 @@ class Data:
     name: str = "id"
 
 
+@dataclass(init=False)
 class Code:
     """An expression, with `{}` for each value."""
+
+    template: str
+    values: tuple[Any, ...]
 
     def __init__(self, template: str, *values: Any) -> None:
         self.template, self.values = template, values
@@ -288,6 +292,9 @@ class Bridge(ABC, Generic[ClientT, CatalogT]):
     mappings: ClassVar[Mapping[str, TerraformMapping]]  # By Address.kind.
     # Types that only join two things, each with the attributes that name what it goes with.
     attachments: ClassVar[Mapping[str, tuple[str, ...]]]
+    # Arguments that only steer the provider. Ignored, they would stay off, so they never are,
+    # even if an earlier export's pins list them.
+    switches: ClassVar[frozenset[str]] = frozenset()
 
     @abstractmethod
     def offline_catalog(
@@ -303,6 +310,10 @@ class Bridge(ABC, Generic[ClientT, CatalogT]):
 
     @abstractmethod
     def provider_settings(self, export: Export[CatalogT]) -> Body: ...
+
+    def checks(self, export: Export[CatalogT]) -> list[Data]:
+        """Return data sources that nothing refers to, whose conditions guard each plan."""
+        return []
 
     @abstractmethod
     def private_ips(self, export: Export[CatalogT], node: Node) -> list[Any]: ...

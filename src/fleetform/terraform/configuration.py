@@ -47,6 +47,7 @@ class Configuration:
         ignored = {
             name: sorted(
                 {*pins.ignored.get(name, ()), *(a for i in each for a in i.ignore if i.id)}
+                - bridge.switches
             )
             for name, each in self._resources.items()
         }
@@ -59,6 +60,7 @@ class Configuration:
         needs = {"source": bridge.source, "version": bridge.version}
         providers = Block("required_providers", [(bridge.provider, needs)])
         settings = expressions.body(bridge.provider_settings(self._export))
+        expressions.resolve(bridge.checks(self._export))
         files = {
             "versions.tf": [
                 Block("terraform", [("required_version", ">= 1.5"), providers]),

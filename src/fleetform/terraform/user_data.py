@@ -33,7 +33,6 @@ class UserDatas:
     def __init__(self, bridge: Bridge[Any, Any], export: Export[Any], online: bool) -> None:
         self._bridge, self._export, self._online = bridge, export, online
         self._texts: dict[str, Any] = {}
-        self._id_forms: dict[Address, tuple[Any, ...]] = {}
         self.notes: list[str] = []
 
     def __call__(self, wanted: UserData) -> Any:
@@ -126,8 +125,7 @@ class UserDatas:
             if not isinstance(ref, Address):
                 return ref.id
             id_ = f"{number}{len(meanings):03}fleet-form-stand-in-volume{number}"
-            # Code compares by identity, and both renderings must get the same.
-            forms = self._id_forms.setdefault(ref, _id_forms(Attr(ref)))
+            forms = _id_forms(Attr(ref))
             meanings.update(zip((id_, id_[:20], id_.replace("-", "")), forms, strict=True))
             return id_
 

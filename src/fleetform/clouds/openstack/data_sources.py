@@ -10,6 +10,7 @@ from fleetform.clouds.terraform import (
     Attr,
     Blocks,
     Body,
+    Code,
     Data,
     Export,
     ExportedResource,
@@ -105,8 +106,32 @@ def sourceless(
 
 
 def first_ip(export: Export[Catalog], port: Address) -> Any:
-    wanted = export.desired[port].ips.entries[0].ip
-    return wanted or Attr(port, "all_fixed_ips[0]")
+    """Return the address that the file gives first, or else the port's first of IPv4.
+
+    Neutron sorts a port's addresses as text, so its first may be of IPv6, or of another subnet.
+    """
+    entries, pin = export.desired[port].ips.entries, export.pins.get(f"{port} ips")
+    if entries[0].ip:
+        return entries[0].ip
+    held = pin[1][0][1] if pin else None
+    if held and (len(entries) > 1 or ":" in held):
+        return held
+    template = 'concat([for ip in {0} : ip if !strcontains(ip, ":")], {0})[0]'
+    return Code(template, Attr(port, "all_fixed_ips"))
+
+
+def project_check(project: str) -> Data:
+    """Return a data source that fails the plan in any other project.
+
+    Given an entry of clouds.yaml, by `cloud` or by OS_CLOUD, the provider ignores `tenant_name`.
+    """
+    check = block(
+        condition=Code("contains([self.project_id, lower(self.project_name)], lower({}))", project),
+        error_message="These credentials are for another project than the fleet's. "
+        "Use an entry of clouds.yaml that names the fleet's project.",
+    )
+    arguments = {"name": "project", "lifecycle": block(postcondition=check)}
+    return Data("openstack_identity_auth_scope_v3", "project", arguments)
 
 
 def loans(

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from fleetform.clouds.openstack.catalog import Catalog, offline_catalog, with_own_networks
 from fleetform.clouds.openstack.client.client import Client
-from fleetform.clouds.openstack.data_sources import first_ip, is_id
+from fleetform.clouds.openstack.data_sources import first_ip, is_id, project_check
 from fleetform.clouds.openstack.discovery.as_state import as_state
 from fleetform.clouds.openstack.discovery.balancers import discover_balancers
 from fleetform.clouds.openstack.discovery.networks import discover_networks
@@ -21,6 +21,7 @@ from fleetform.clouds.terraform import (
     Candidate,
     Choices,
     Chosen,
+    Data,
     DiscoveredBalancers,
     DiscoveredServer,
     Discovery,
@@ -52,6 +53,10 @@ class OpenStackBridge(Bridge[Client, Catalog]):
         "openstack_networking_router_interface_v2": ("router_id",),
         "openstack_lb_members_v2": ("pool_id",),
     }
+    switches = frozenset(
+        {"enable_online_resize", "volume_retype_policy"}
+        | {"force_delete", "stop_before_destroy", "vendor_options"}
+    )
 
     def offline_catalog(
         self, references: Sequence[Reference], view: View[None], choices: Choices
@@ -91,6 +96,9 @@ class OpenStackBridge(Bridge[Client, Catalog]):
         fleet = export.view.fleet
         project = "tenant_id" if is_id(fleet.project or "") else "tenant_name"
         return {"cloud": fleet.profile, "region": fleet.region, project: fleet.project}
+
+    def checks(self, export: Export[Catalog]) -> list[Data]:
+        return [project_check(project)] if (project := export.view.fleet.project) else []
 
     def floating_ips(self, export: Export[Catalog], node: Node) -> list[Any]:
         if (address := Address(node.key, "floating_ip")) in export.desired:

@@ -74,9 +74,24 @@ def _built_from(found: Observed[Server]) -> str | None:
 def _server_differs(export: Export[Catalog], found: Observed[Server]) -> Iterator[str]:
     yield from foreign_keys(export, found)
     # An import sets these by guessing, or leaves out their defaults.
-    yield from ("network", "force_delete", "stop_before_destroy", "timeouts")
-    if found.raw.get("os-extended-volumes:volumes_attached"):
+    yield from ("network", "timeouts")
+    catalog, attached = export.view.catalog, found.raw.get("os-extended-volumes:volumes_attached")
+    if attached:
         yield "block_device"
+    # An import takes any bootable volume for the root disk, and then reads no image.
+    volumes = (catalog.volumes.raw.get(each["id"], {}) for each in attached or ())
+    if found.raw["image"] and any(volume.get("bootable") != "false" for volume in volumes):
+        yield "image_id"
+    if _has_retired_flavor(catalog, found):
+        yield from ("flavor_id", "flavor_name")
+
+
+def _has_retired_flavor(catalog: Catalog, found: Observed[Server]) -> bool:
+    """Provider 3 reads such a flavor as empty, and would replace the server."""
+    held, offered = found.raw["flavor"], catalog.flavors.raw.get(found.resource.flavor.id)
+    # Where Nova shows no id, a successor of the same name is told by its sizes.
+    sizes = held.keys() & {"vcpus", "ram", "disk"}
+    return offered is None or any(held[size] != offered[size] for size in sizes)
 
 
 def _attachments(export: Export[Catalog], server: Server) -> Iterator[ExportedResource]:
@@ -111,7 +126,7 @@ SERVER_MAPPING = TerraformMapping(
     lost=(
         *("user_data", "config_drive", "admin_pass", "key_pair", "tags", "personality"),
         *("scheduler_hints", "availability_zone_hints", "hypervisor_hostname"),
-        *("network_mode", "vendor_options"),
+        "network_mode",
     ),
     differs=_server_differs,
     beside=_attachments,

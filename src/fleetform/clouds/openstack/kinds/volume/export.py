@@ -61,6 +61,8 @@ def _deleted_source(volume: Volume) -> bool:
 def _volume_differs(export: Export[Catalog], found: Observed[Volume]) -> Iterator[str]:
     wanted = export.desired[found.address]
     yield "description"
+    # Provider 3.1 and later read it from the image metadata, which even a copy inherits.
+    yield "image_id"
     if wanted.metadata:
         yield from foreign_keys(export, found)
     for argument, name in (("snapshot_id", "snapshot"), ("source_vol_id", "source_volume")):
@@ -72,9 +74,6 @@ VOLUME_MAPPING = TerraformMapping(
     "openstack_blockstorage_volume_v3",
     {"retype_policy": "volume_retype_policy"},
     _volume,
-    lost=(
-        *("image_id", "backup_id", "consistency_group_id", "scheduler_hints"),
-        *("enable_online_resize", "volume_retype_policy"),
-    ),
+    lost=("backup_id", "consistency_group_id", "scheduler_hints"),
     differs=_volume_differs,
 )
