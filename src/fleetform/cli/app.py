@@ -19,6 +19,7 @@ from fleetform.cli import (
     guests,
     operations,
     sandbox,
+    selftest,
     snapshots,
     terminal,
     terraform,
@@ -31,7 +32,7 @@ from fleetform.model.problems import FleetError, Problem
 SECTIONS = {
     "Write the fleet file": (files,),
     "Change the fleet": (changes,),
-    "Operate it": (operations, snapshots),
+    "Operate it": (operations, snapshots, selftest),
     "Look at it": (views, discover, access, user_data),
     "Come from Terraform, or go back": (convert, adopt, terraform),
 }
