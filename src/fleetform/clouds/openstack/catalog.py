@@ -12,6 +12,7 @@ from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json, Service
 from fleetform.clouds.openstack.endpoints import UNLISTED
 from fleetform.clouds.openstack.routes import Routes, read_routes
+from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.shared import Index, together
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Listing
@@ -20,6 +21,7 @@ from fleetform.model.network import network_address
 from fleetform.model.problems import Location, Problem
 from fleetform.model.reference import Reference
 from fleetform.spec.fleet import Fleet
+from fleetform.spec.node import Node
 from fleetform.topology.references import OWN_NETWORK, SOURCE
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -63,6 +65,7 @@ class Catalog:
     volume_zones: DocumentIndex
     snapshots: DocumentIndex
     backups: DocumentIndex
+    balancer_flavors: DocumentIndex
     default_groups: frozenset[Lookup]  # The project's own `default` security group.
     groups_in_use: frozenset[str]
     public_ports: frozenset[str]  # Those that a floating IP leads to.
@@ -82,6 +85,19 @@ class Catalog:
     def is_ordinary(self) -> bool:
         """Whether default policies bind the user. An unknown role may have been given more."""
         return bool(self.roles) and all(_ORDINARY.fullmatch(role.lower()) for role in self.roles)
+
+    def image_of(self, node: Node) -> Lookup:
+        """Resolve a node's `image`. Anybody can publish a community image, so none is newest."""
+        name = settings_of(node).image or ""
+        found = self.images.find(name, node, "image")
+        if not (found.problem and settings_of(node).newest_image):
+            return found
+        namesakes = [
+            (raw["created_at"], id_)
+            for id_, raw in self.images.raw.items()
+            if (raw["name"], raw["status"]) == (name, "active") and raw["visibility"] != "community"
+        ]
+        return self.images.by_id(max(namesakes)[1]) if namesakes else found
 
     def is_guest_on(self, network: Lookup) -> bool:
         """Whether the network is another project's, where a member may not choose addresses."""
@@ -123,6 +139,8 @@ async def resolve(client: Client, references: Sequence[Reference], listing: List
     }
     if Reference("service", client.octavia.type) in references and client.octavia.present:
         jobs["provider"] = _optional(client.octavia.list("/lbaas/providers", "providers"))
+    if "balancer_flavor" in sorts and client.octavia.present:
+        jobs["balancer_flavor"] = list_balancer_flavors(client)
     if "limits" in sorts:
         jobs["limits"] = _optional(_limits(nova))
     if "key_pair" in sorts:
@@ -231,6 +249,7 @@ def _catalog(by_sort: Mapping[str, list[Json]], project_id: str) -> Catalog:
         volume_zones=DocumentIndex("storage zone", lists["volume_zone"], "zoneName"),
         snapshots=DocumentIndex("snapshot", lists["snapshot"]),
         backups=DocumentIndex("backup", lists["backup"]),
+        balancer_flavors=DocumentIndex("balancer flavor", lists["balancer_flavor"]),
         default_groups=frozenset(
             Lookup(raw["id"], "default")
             for raw in lists["security_group"]
@@ -240,6 +259,10 @@ def _catalog(by_sort: Mapping[str, list[Json]], project_id: str) -> Catalog:
         public_ports=frozenset(raw["port_id"] for raw in lists["floating_ip"]),
         project_id=project_id,
     )
+
+
+async def list_balancer_flavors(client: Client) -> list[Json]:
+    return await _optional(client.octavia.list("/lbaas/flavors", "flavors"))
 
 
 async def _limits(nova: Service) -> list[Json]:

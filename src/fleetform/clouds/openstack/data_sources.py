@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from fleetform.clouds.openstack.catalog import Catalog
+from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.terraform import (
     Attr,
     Blocks,
@@ -20,6 +22,7 @@ from fleetform.clouds.terraform import (
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Observed
+from fleetform.spec.node import Node
 
 _SOURCES = {
     "image": "openstack_images_image_v2",
@@ -47,7 +50,7 @@ def id_of(sort: str, ref: Ref | None, attribute: str = "id") -> Any:
 def findable_id(export: Export[Catalog], sort: str, ref: Ref | None) -> Any:
     """Like `id_of`, but pin the id where a data source would find no match, or several.
 
-    That is so for community and hidden images, and for an administrator's `default` group.
+    That is so for community and hidden images, namesakes, and an administrator's `default` group.
     """
     if not isinstance(ref, Lookup) or is_id(str(ref)):
         return id_of(sort, ref)
@@ -56,11 +59,19 @@ def findable_id(export: Export[Catalog], sort: str, ref: Ref | None) -> Any:
     if is_id(ref.id):
         image = catalog.images.raw.get(ref.id, {})
         unlisted = image.get("os_hidden") or image.get("visibility") == "community"
-        ambiguous = sort == "security_group" and not catalog.security_groups.is_unique(str(ref))
+        known = catalog.images if sort == "image" else catalog.security_groups
+        ambiguous = not known.is_unique(str(ref))
         id_ = ref.id if unlisted or ambiguous else None
     if id_:
         export.keep(key, "id", id_)
     return id_ or id_of(sort, ref)
+
+
+def image_id(export: Export[Catalog], node: Node, image: Lookup | None) -> Any:
+    found = findable_id(export, "image", image)
+    if isinstance(found, Data) and settings_of(node).newest_image:
+        return replace(found, arguments=found.arguments | {"most_recent": True})
+    return found
 
 
 def network_id(export: Export[Catalog], network: str | None, subnet: str | None) -> Any:
@@ -92,14 +103,15 @@ def subnet_id(
 def sourceless(
     export: Export[Catalog], address: Address, sort: str, lookup: Lookup | None
 ) -> str | None:
-    """Return the id of something that the provider has no data source for."""
+    """Return the id of something that not every version of the provider can look up."""
     if lookup is None or is_id(str(lookup)):
         return str(lookup) if lookup else None
     key = Address("", sort, str(lookup))
     if not is_id(id_ := lookup.id if is_id(lookup.id) else export.recall(key, "id") or ""):
         cause = f"Terraform cannot look up a {sort} by name."
         fix = "Write its id, or export with the cloud."
-        at = export.view.nodes[address.node].locate()
+        node, fleet = export.view.nodes.get(address.node), export.view.fleet
+        at = node.locate() if node else fleet.locate("load_balancers", address.key)
         raise FleetError(Problem(f"Cannot export the {sort} {lookup}", cause, fix, at))
     export.keep(key, "id", id_)
     return id_

@@ -226,6 +226,8 @@ class Settings(common.NodeSettings):
 
     image: Word | None = None
     """The image, by name or id. Leave it out if `boot_volume` has another source."""
+    newest_image: bool = False
+    """If several images have that name, build from the newest. A newer one replaces nothing."""
     key_pair: Word | None = None
     """An existing key pair."""
     nics: tuple[Nic, ...] = ()
@@ -383,9 +385,12 @@ class LoadBalancer(balancer.LoadBalancer):
 
     provider: Word | None = None
     """Octavia's provider, such as amphora or ovn. By default the cloud chooses."""
+    flavor: Word | None = None
+    """Octavia's flavor, by name or id. By default the cloud chooses."""
 
     def references(self) -> Iterator[Reference]:
         yield Reference("service", "load-balancer")
+        yield Reference("balancer_flavor", self.flavor or "")
         yield place(self.network, self.subnet, self.subnet)
         if public := self.floating_ip:
             yield from _public(public.network, public.address)

@@ -15,7 +15,9 @@ _SCSI = tuple(f"/dev/disk/by-id/scsi-0QEMU_QEMU_HARDDISK_{id_}" for id_ in ("{id
 
 def volume_paths(view: View[Catalog], server: Server) -> Iterator[tuple[Ref, tuple[str, ...]]]:
     """The image chooses the bus."""
-    images, name = view.catalog.images, settings_of(view.nodes[server.address.node]).image
-    image = images.raw.get(images.by_name(name or "").id, {})
+    images, node = view.catalog.images, view.nodes[server.address.node]
+    name = settings_of(node).image or ""
+    newest = view.catalog.image_of(node).id if name and settings_of(node).newest_image else ""
+    image = images.raw.get(newest or images.by_name(name).id, {})
     patterns = _SCSI + _VIRTIO if image.get("hw_disk_bus") == "scsi" else _VIRTIO + _SCSI
     return ((ref, patterns) for ref in server.devices)

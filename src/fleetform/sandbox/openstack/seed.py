@@ -40,6 +40,11 @@ def flavor(cloud: Cloud, name: str) -> None:
         cloud.save("flavor", {**identity(name), "vcpus": vcpus, "ram": ram, "disk": disk})
 
 
+def balancer_flavor(cloud: Cloud, name: str) -> None:
+    if not cloud.named("balancer_flavor", name):
+        cloud.save("balancer_flavor", {**identity(name), "enabled": True})
+
+
 def image(cloud: Cloud, name: str) -> Doc:
     if not (found := cloud.named("image", name)):
         formats = {"disk_format": "raw", "container_format": "bare", "visibility": "public"}

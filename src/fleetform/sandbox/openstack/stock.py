@@ -17,6 +17,7 @@ from fleetform.topology.references import resorted
 
 _BY_NAME: dict[str, Callable[[Cloud, str], object]] = {
     "flavor": seed.flavor,
+    "balancer_flavor": seed.balancer_flavor,
     "image": seed.image,
     "key_pair": seed.key_pair,
     "zone": seed.zone,

@@ -16,6 +16,7 @@ from fleetform.clouds.openstack.kinds.octavia import Named
 from fleetform.clouds.openstack.kinds.pool import Pool
 from fleetform.clouds.openstack.kinds.port.resource import Port
 from fleetform.clouds.openstack.settings import LoadBalancer
+from fleetform.clouds.shared import failed
 from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address, Lookup
 from fleetform.model.problems import FleetError, Problem, suggest
@@ -80,6 +81,7 @@ class _Layout:
             network=self.network,
             subnet=self.subnet,
             provider=self.settings.provider,
+            flavor=self._flavor(),
             borrowed_ips=borrowed,
             protect=self.settings.protect,
             parts=tuple(part for part in parts if not self._is_checked_first(part)),
@@ -104,6 +106,16 @@ class _Layout:
         return (
             wanted or (live and live.resource.provider) or (offered[0] if len(offered) == 1 else "")
         )
+
+    def _flavor(self) -> Lookup | None:
+        known, path = self.view.catalog.balancer_flavors, (*self.path, "flavor")
+        if not (name := self.settings.flavor):
+            return None
+        flavor = known.find(name, self.fleet, *path)
+        if known.raw.get(flavor.id, {}).get("enabled", True):
+            return flavor
+        summary, cause = f"Balancer flavor {name} is disabled", "Octavia makes no more of it."
+        return failed(name, summary, cause, "Choose another.", self.fleet.locate(*path))
 
     def _refuse_beyond_ovn(self, front: Frontend) -> None:
         entry, health = front.entry, front.health

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
-from fleetform.clouds.openstack.catalog import Catalog
+from fleetform.clouds.openstack.catalog import Catalog, DocumentIndex, list_balancer_flavors
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.discovery.servers import candidate, name_in
@@ -32,6 +32,7 @@ from fleetform.model.address import Address
 
 _ENDPOINTS = {kind.name: kind.endpoint for kind in KINDS}
 _USUAL_IDLE = 50
+_USUAL_PROVIDERS = ("amphora", "octavia")  # Two names of one.
 _NAMES = {22: "ssh", 80: "http", 443: "https", 3389: "rdp"}
 
 
@@ -68,7 +69,9 @@ async def discover_balancers(
     await list_parts(client, listing)
     pools = [raw for raw in listing.docs("pool").values() if balancer_of(listing, raw) in present]
     listing.add(MEMBERS, await list_members(client, listing, pools))
-    view = View(fleet=view.fleet, nodes=view.nodes, listing=listing, catalog=view.catalog)
+    flavors = DocumentIndex("balancer flavor", await list_balancer_flavors(client))
+    catalog = replace(view.catalog, balancer_flavors=flavors)
+    view = View(fleet=view.fleet, nodes=view.nodes, listing=listing, catalog=catalog)
     in_file = list(view.fleet.load_balancers)
     for id_ in present:
         raw = listing.docs("load_balancer")[id_]
@@ -115,7 +118,10 @@ class _Balancer:
         self.settings: Body = {
             "network": name_in(view.catalog.networks, raw["vip_network_id"]),
             "subnet": name_in(subnets, raw["vip_subnet_id"]) if len(subnets.raw) > 1 else None,
-            "provider": raw.get("provider") if raw.get("provider") == "ovn" else None,
+            "provider": None if raw.get("provider") in _USUAL_PROVIDERS else raw.get("provider"),
+            "flavor": name_in(view.catalog.balancer_flavors, raw["flavor_id"])
+            if raw.get("flavor_id")
+            else None,
             "floating_ip": self._floating_ip(),
         }
         listeners = view.listing.docs("listener").values()

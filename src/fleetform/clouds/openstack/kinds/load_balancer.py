@@ -15,6 +15,7 @@ from fleetform.clouds.openstack.data_sources import (
     loans,
     marked_in,
     network_id,
+    sourceless,
     subnet_id,
 )
 from fleetform.clouds.openstack.endpoints import LISTENERS, LOAD_BALANCERS, POOLS
@@ -64,6 +65,7 @@ class Balancer(Named, Protectable):
     network: Lookup = replaces()
     subnet: Lookup | None = replaces(None)
     provider: str | None = replaces(None, terraform="loadbalancer_provider")
+    flavor: Lookup | None = replaces(None)
     # Floating IPs that the user holds: we point them here, and never release them.
     borrowed_ips: frozenset[Lookup] = updates(frozenset(), effect=if_dropped, shared=True)
     # What a new balancer is made with.
@@ -88,6 +90,7 @@ def _arguments(export: Export[Catalog], balancer: Balancer) -> Body:
         "vip_network_id": None if wanted.subnet else network_id(export, *place),
         "vip_subnet_id": wanted.subnet and subnet_id(export, wanted.network, wanted.subnet),
         "vip_address": export.pin(balancer.address, "ip", lambda f: f.raw["vip_address"], place),
+        "flavor_id": sourceless(export, balancer.address, "balancer flavor", balancer.flavor),
     }
 
 
@@ -109,6 +112,7 @@ class LoadBalancers(OpenStackKind[Balancer]):
             network=own_or(view.listing, catalog.networks.by_id(raw["vip_network_id"])),
             subnet=catalog.subnets.by_id(raw["vip_subnet_id"]),
             provider=raw.get("provider"),
+            flavor=catalog.balancer_flavors.by_id(id_) if (id_ := raw.get("flavor_id")) else None,
             borrowed_ips=lent_to(view, port),
         )
         return observed(balancer, raw, mark, attached=bool(port) and port in catalog.public_ports)
@@ -137,6 +141,7 @@ class LoadBalancers(OpenStackKind[Balancer]):
             "vip_network_id": self.run.id_of(desired.network),
             "vip_subnet_id": desired.subnet and desired.subnet.id,
             "provider": desired.provider,
+            "flavor_id": desired.flavor and desired.flavor.id,
             "listeners": self._listeners(desired),
         }
         # A balancer that is made again where it was keeps its address.

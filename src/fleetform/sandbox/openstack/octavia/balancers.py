@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from fleetform.sandbox import Doc, HttpError, Response
-from fleetform.sandbox.openstack.cloud import PROJECT_ID, Call, Cloud, new_id, public
+from fleetform.sandbox.openstack.cloud import PROJECT_ID, Call, Cloud, indexed, new_id, public
 from fleetform.sandbox.openstack.neutron.ports import PORTS
 from fleetform.sandbox.openstack.octavia.listeners import LISTENERS
 from fleetform.sandbox.openstack.octavia.part import (
@@ -29,6 +29,7 @@ from fleetform.sandbox.openstack.rules import (
 from fleetform.sandbox.openstack.service import OCTAVIA
 
 route = OCTAVIA.router.route
+indexed("balancer_flavor", "name")
 
 
 def providers(cloud: Cloud) -> tuple[str, ...]:
@@ -48,6 +49,7 @@ class Balancers(Part):
         **dict.fromkeys(("listeners", "pools"), list_of(OBJECT)),
         "vip_address": ADDRESS,
         "provider": TEXT,
+        "flavor_id": UUID,
     }
     editable: ClassVar[Rules] = {"description": optional(TEXT)}
 
@@ -66,6 +68,10 @@ class Balancers(Part):
             listeners, pools = doc.pop("listeners", []), doc.pop("pools", [])
             if doc.setdefault("provider", providers(cloud)[0]) not in providers(cloud):
                 raise HttpError(400, f"Provider '{doc['provider']}' is not enabled.")
+            if doc.get("flavor_id"):
+                flavor = cloud.store.get("balancer_flavor", doc["flavor_id"])
+                if not (flavor and flavor["enabled"]):
+                    raise HttpError(400, "Validation failure: Invalid flavor_id.")
             if cloud.variant == "old-release" and any(e.get("allowed_cidrs") for e in listeners):
                 raise HttpError(400, "Validation failure: a CIDR is not of the VIP's IP version.")
             _take_vip(cloud, doc)
@@ -189,6 +195,11 @@ def _quota(project: str, quota: Doc) -> Response:
         raise HttpError(403, "Policy does not allow this request to be performed.")
     quota |= {"load_balancer": quota["loadbalancer"], "health_monitor": quota["healthmonitor"]}
     return Response(200, {"quota": {**quota, "l7policy": -1, "l7rule": -1, "project_id": project}})
+
+
+@route("GET", "/lbaas/flavors")
+def list_flavors(cloud: Cloud, call: Call) -> Response:
+    return Response(200, {"flavors": list(cloud.store.scan("balancer_flavor"))})
 
 
 @route("GET", "/lbaas/providers")

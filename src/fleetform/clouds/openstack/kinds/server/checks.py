@@ -86,7 +86,7 @@ def unchangeable(view: View[Catalog], server: Server, change: Change) -> Iterato
 
 def _unfit(view: View[Catalog], server: Server, node: Node) -> Iterator[Problem]:
     name, catalog = settings_of(node).image, view.catalog
-    image = catalog.images.raw.get(catalog.images.find(name, node).id) if name else None
+    image = catalog.images.raw.get(catalog.image_of(node).id) if name else None
     flavor = catalog.flavors.raw.get(server.flavor.id)
     if not (image and flavor):
         return

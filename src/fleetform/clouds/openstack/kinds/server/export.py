@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.data_sources import (
-    findable_id,
     foreign_keys,
     hints_block,
     id_of,
+    image_id,
     is_id,
     sourceless,
     with_others,
@@ -42,7 +42,7 @@ def _server(export: Export[Catalog], server: Server) -> Body:
         "name": Pinned(server.name),
         "availability_zone": None if server.zone_hints else Pinned(server.zone or zone),
         flavor: settings.flavor,
-        "image_id": image or findable_id(export, "image", server.image),
+        "image_id": image or image_id(export, node, server.image),
         "key_pair": settings.key_pair,
         "user_data": UserData(node),
         "config_drive": server.config_drive,

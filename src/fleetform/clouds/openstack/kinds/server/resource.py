@@ -120,9 +120,7 @@ def build_server(
     return Server(
         address=Address(node.key, "server"),
         flavor=flavor,
-        image=catalog.images.find(settings.image, node, "image")
-        if settings.image and not boot
-        else None,
+        image=catalog.image_of(node) if settings.image and not boot else None,
         boot_volume=Address(node.key, "boot_volume") if boot else None,
         boot_device=given({name: getattr(boot, name) for name in device}) if boot else {},
         boot_ports=frozenset(

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.data_sources import (
-    findable_id,
     foreign_keys,
     hints_block,
     id_of,
+    image_id,
     sourceless,
 )
 from fleetform.clouds.openstack.kinds.volume.resource import Volume
@@ -44,7 +44,7 @@ def _volume(export: Export[Catalog], volume: Volume) -> Body:
         "availability_zone": wanted.zone
         or export.pin(address, "zone", lambda found: found.resource.zone, node.zone)
         or volume.zone,
-        "image_id": None if gone else findable_id(export, "image", volume.image),
+        "image_id": None if gone else image_id(export, node, volume.image),
         "snapshot_id": None if gone else id_of("snapshot", volume.snapshot),
         "source_vol_id": None if gone else id_of("volume", volume.source_volume),
         "backup_id": None if gone else sourceless(export, address, "backup", volume.backup),

@@ -92,7 +92,7 @@ def build_boot_volume(view: View[Catalog], node: Node) -> BootVolume | None:
         return None
     return BootVolume(
         name=node.name,
-        image=view.catalog.images.find(settings.image, node, "image") if settings.image else None,
+        image=view.catalog.image_of(node) if settings.image else None,
         generation=settings.generation,
         keep=not wanted.delete_on_termination,
         **_fields(view, node, wanted, Address(node.key, "boot_volume")),
