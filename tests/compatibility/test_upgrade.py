@@ -97,7 +97,9 @@ def correct(files, pins):
     first = r'concat([for ip in \1 : ip if !strcontains(ip, ":")], \1)[0]'
     for name, text in list(files.items()):
         files[name] = re.sub(lists, ignoring, text, flags=re.S | re.M)
-        files[name] = re.sub(r"(openstack_\S+?\.all_fixed_ips)\[0\]", first, files[name])
+        files[name] = re.sub(
+            r"(openstack_networking_port_v2\S+?\.all_fixed_ips)\[0\]", first, files[name]
+        )
         if files[name] != text:
             del pins["files"][name]
 
