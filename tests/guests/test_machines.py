@@ -17,7 +17,7 @@ def declare(fleet, **nodes):
         "image": IMAGE,
         "nics": [{"network": "private"}],
         "allow": [{"port": 22, "from": ["192.0.2.0/24", "10.10.0.0/16"]}],
-        "rollout": {"ready": {"cloud_init": True}},
+        "rollout": {"ready": {"cloud_init": True}, "timeout": "30m"},
     }
 
 

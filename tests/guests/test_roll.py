@@ -72,6 +72,7 @@ def test_a_roll_that_is_killed_at_each_of_its_steps_loses_no_write(etcd):
 @pytest.mark.guests
 def test_without_its_gates_the_same_roll_stops_the_cluster(etcd):
     # A roll also waits for a pool's health check, so that is a gate too.
+    gated = etcd.group["rollout"]
     etcd.group["rollout"] = {"healthy": None, "before": None, "ready": None}
     etcd.overlay["load_balancers"] = {"front": {"services": {"kv": {"health": None}}}}
     etcd.apply()
@@ -79,5 +80,6 @@ def test_without_its_gates_the_same_roll_stops_the_cluster(etcd):
         with pytest.raises(AssertionError, match="the cluster stopped serving"):
             roll_under_writes(etcd, once_at("etcd-2/server: creating"))
     finally:
-        del etcd.group["rollout"], etcd.overlay["load_balancers"]
+        etcd.group["rollout"] = gated
+        del etcd.overlay["load_balancers"]
         etcd.apply()

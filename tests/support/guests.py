@@ -16,7 +16,7 @@ APPLY = ("apply", "--yes", "--allow-destroy")
 IMAGE, NEW_IMAGE = "debian-12", "debian-12-new"
 
 
-def eventually(check, seconds=400):
+def eventually(check, seconds=900):
     """Return `check()` once it is true and raises nothing. Guests are slow on a busy machine."""
     deadline = time.monotonic() + seconds
     while True:
