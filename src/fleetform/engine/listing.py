@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
+from fleetform.model.renames import Renames
 
 Doc = dict[str, Any]
 # No fleet can have this name. A driver that lists by the fleet's name then lists every fleet.
@@ -26,8 +27,18 @@ class Listed(Protocol):
 
 
 class Listing:
-    def __init__(self, fleet: str, assumed: Mapping[str, Mark] = {}) -> None:
+    def __init__(
+        self,
+        fleet: str,
+        assumed: Mapping[str, Mark] = {},
+        renames: Renames | None = None,
+        fixed_kinds: frozenset[str] = frozenset(),
+    ) -> None:
         self.fleet = fleet
+        # Marks are read as `was:` has them, also those of the kinds that cannot be marked anew.
+        self.renames, self.fixed_kinds = renames or Renames(), fixed_kinds
+        self.pinned: set[str] = set()  # The ids of those that will never bear their new address.
+        self.other_fleets: set[tuple[str, str]] = set()  # The names and ids in others' marks.
         # By id, the marks that `adopt` is about to write. They are read as if written.
         self.assumed = assumed
         self._docs: dict[str, dict[str, Doc]] = defaultdict(dict)
@@ -59,11 +70,14 @@ class Listing:
     def our_mark(self, kind: Listed, doc: Doc) -> Mark | None:
         """Return a document's mark, if it is this fleet's and of this kind."""
         mark = self.assumed.get(kind.id_of(doc)) or kind.mark_of(doc)
-        return mark if mark and (mark.fleet, mark.address.kind) == (self.fleet, kind.name) else None
+        if not mark or (mark.fleet, mark.address.kind) != (self.fleet, kind.name):
+            return None
+        is_fixed = kind.name in self.fixed_kinds
+        return self.renames.mark(mark, is_fixed=is_fixed) if self.renames else mark
 
     def copy(self) -> "MutableListing":
         """Return a listing to change. It shares the documents: replace, never edit, them."""
-        other = MutableListing(self.fleet, self.assumed)
+        other = MutableListing(self.fleet, self.assumed, self.renames, self.fixed_kinds)
         other._docs.update((key, dict(each)) for key, each in self._docs.items())
         other._marks.update((key, dict(each)) for key, each in self._marks.items())
         other._by_node.update((key, dict(each)) for key, each in self._by_node.items())
@@ -80,6 +94,10 @@ class MutableListing(Listing):
             if self.marks(kind.name).get(id_, mark) != mark:
                 self.disown(kind, id_)
             self._docs[kind.name][id_] = doc
+            if not mark and (other := kind.mark_of(doc)) and other.fleet != self.fleet:
+                self.other_fleets.add((other.fleet, other.id))
+            if mark and kind.name in self.fixed_kinds and mark != kind.mark_of(doc):
+                self.pinned.add(id_)
             if mark:
                 self._marks[kind.name][id_] = mark
                 self._by_node[kind.name, mark.address.node][id_] = doc

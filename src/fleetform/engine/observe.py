@@ -9,6 +9,7 @@ from fleetform.engine.earlier_secrets import earlier_secrets
 from fleetform.engine.kind import AnyKind
 from fleetform.engine.listing import MutableListing
 from fleetform.engine.plan.ownership import check_identity, placed_zones, sort_out
+from fleetform.engine.plan.renames import check_clashes
 from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model.marks import Mark
 from fleetform.model.plan import ROLL
@@ -24,12 +25,14 @@ async def observe(
     Unless `any_id` is set, another fleet of the same name is an error.
     """
     fleet = driver.fleet
-    listing = MutableListing(fleet.name, assume)
+    fixed = frozenset(kind.name for kind in driver.kinds if kind.mark_is_fixed)
+    listing = MutableListing(fleet.name, assume, fleet.renames, fixed)
     records = await driver.list_all(listing)
     marks = [mark for kind in driver.kinds for mark in listing.marks(kind.name).values()]
     rolls = [record.mark for record in records if record.mark.address.kind == ROLL]
     if not any_id:
         check_identity(fleet, marks + rolls)
+    check_clashes(listing, driver.kinds, rolls)
     servers = {mark.address.node: driver.zone_of(doc) for doc, mark in listing.ours("server")}
     zones = placed_zones(marks, rolls, servers)
     nodes = fleet.nodes(zones)

@@ -7,6 +7,7 @@ from typing import Any
 from fleetform.model.address import Address, referent
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Diff
+from fleetform.model.renames import WAS, Renames
 from fleetform.model.resource import FieldRule, Machine, Observed, Resource, parts, rules
 from fleetform.model.values import (
     ITEM_DIGEST,
@@ -16,6 +17,8 @@ from fleetform.model.values import (
     parts_as_text,
     slow_digest,
 )
+from fleetform.spec.node import Node
+from fleetform.spec.renames import earlier_nodes
 from fleetform.spec.secrets import Secrets
 
 _SET = "yes"
@@ -40,6 +43,9 @@ class Owner:
     fleet: str
     id: str = ""
     secrets: Secrets = field(default_factory=Secrets, compare=False, repr=False)
+    # A mark from before a rename has digests of earlier addresses, and of earlier user data.
+    renames: Renames = field(default_factory=Renames, compare=False, repr=False)
+    nodes: Mapping[str, Node] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def salt(self) -> str:
@@ -86,7 +92,8 @@ class Owner:
                 continue
             elif rule.remembered:
                 note = found.mark.notes.get(name, "")
-                if self._note(new, rule) != note and not (old and _same(new, old)):
+                is_same = self._note(new, rule) == note or (old and _same(new, old))
+                if not (is_same or self._is_only_renamed(new, rule, found, note)):
                     shown = note if rule.remembered == "text" else old or (note and Unknown())
                     diffs.append(Diff(name, rule, shown, new))
             elif rule.shared:
@@ -100,18 +107,40 @@ class Owner:
     def own_items(self, found: Observed[Resource], name: str) -> list[Any]:
         """Return the keys or items of a shared field that fleetform added."""
         ours = _items(found.mark.notes.get(name, ""))
-        return [i for i in getattr(found.resource, name) if item_digest(i, self.salt) in ours]
+        return [i for i in getattr(found.resource, name) if self._is_listed(i, ours)]
 
     def noted_secrets(self, found: Observed[Resource]) -> list[str]:
         """Return the values in the cloud that were secrets when they were written."""
         noted = _items(found.mark.notes.get(SECRETS, ""))
         return [text for text in _texts(found.resource) if item_digest(text, self.salt) in noted]
 
+    def _is_listed(self, item: Any, ours: Collection[str]) -> bool:
+        spellings = (item, *self.renames.earlier(item))
+        return any(item_digest(each, self.salt) in ours for each in spellings)
+
+    def _is_only_renamed(
+        self, new: Any, rule: FieldRule, found: Observed[Resource], note: str
+    ) -> bool:
+        """Whether a note remembers the same value, under the names of that time."""
+        values = self.renames.earlier(new)
+        if rule.setting == "user_data" and rule.secret:
+            values = (node.user_data_identity for node in self._earlier_nodes(found))
+        return any(self._note(value, rule) == note for value in values)
+
+    def _earlier_nodes(self, server: Observed[Resource]) -> Iterator[Node]:
+        notes, node = server.mark.notes, self.nodes.get(server.address.node)
+        if self.renames and node:
+            key, group = notes.get(WAS, node.key).partition("/")[0], notes.get("group", "")
+            is_renamed = WAS in notes or self.renames.groups.get(group) == node.group
+            yield from earlier_nodes(
+                node, self.renames, key, group if is_renamed else node.group or ""
+            )
+
     def _is_held(self, rule: FieldRule, desired: Resource, found: Observed[Resource]) -> bool:
         """Whether `ignore_changes` holds a field back. User data is made of several settings."""
         if not (rule.setting == "user_data" and isinstance(desired, Machine)):
             return rule.is_ignored(desired.ignored)
-        if not (had := _items(found.mark.notes.get(USER_DATA_PARTS, ""))):
+        if not (had := _items(self._parts_note(desired, found))):
             # Which of them has changed is unknown, so the server is spared.
             return desired.ignores_user_data
         given = desired.user_data_parts
@@ -120,9 +149,15 @@ class Owner:
 
     def _parts_note(self, desired: Resource, found: Observed[Resource] | None) -> str:
         """A server keeps the note that it was made with, as it keeps its user data."""
-        if found or not isinstance(desired, Machine):
-            return found.mark.notes.get(USER_DATA_PARTS, "") if found else ""
+        note = found.mark.notes.get(USER_DATA_PARTS, "") if found else ""
+        if not isinstance(desired, Machine):
+            return note
         given = desired.user_data_parts
+        if found:
+            for node in self._earlier_nodes(found) if note else ():
+                for old, new in zip(node.user_data_parts, given, strict=False):
+                    note = note.replace(item_digest(old, self.salt), item_digest(new, self.salt))
+            return note
         if not (desired.ignores_user_data or any(identity for _, identity in given)):
             return ""
         return "".join(item_digest(part, self.salt) for part in given)
@@ -150,9 +185,7 @@ class Owner:
             if rule.shared and isinstance(value, frozenset | Mapping):
                 ours = _items(found.mark.notes.get(name, ""))
                 items = (item for item in value if not isinstance(item, Address))
-                yield from (
-                    (name, each) for each in items if item_digest(each, self.salt) not in ours
-                )
+                yield from ((name, each) for each in items if not self._is_listed(each, ours))
 
     def _note(self, value: Any, rule: FieldRule) -> str:
         """Unset values leave no note, so a field added in a later release changes nothing."""
@@ -175,7 +208,7 @@ class Owner:
         if new == old:
             return new
         ours = _items(note)
-        theirs = [item for item in old if item_digest(item, self.salt) not in ours]
+        theirs = [item for item in old if not self._is_listed(item, ours)]
         if isinstance(new, frozenset):
             return new | frozenset(theirs)
         return {**{key: old[key] for key in theirs}, **new}

@@ -10,7 +10,7 @@ from fleetform.engine import guest
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import peers
-from fleetform.engine.plan import safety
+from fleetform.engine.plan import renames, safety
 from fleetform.engine.plan.ownership import check_overlap
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.planner import make_plan
@@ -35,6 +35,8 @@ async def plan(
     """Plan from a snapshot, by default a fresh one. Raises what speaks against the plan."""
     seen = snapshot or await observe(driver)
     check_overlap(seen, intent.destroy)
+    if not intent.destroy:
+        renames.check_new_name(seen)
     intent = replace(
         intent,
         replace=nodes_of(seen, intent.replace, "replace"),
@@ -51,6 +53,7 @@ async def plan(
         intent = replace(intent, targets=intent.targets and intent.targets | surge_nodes(seen))
         made = make_plan(seen, desired, intent, sick=sick)
     made = guest.review(made)
+    renames.check_stranded(made)
     safety.check(made, partial(cloud_problems, driver, seen))
     _check_user_data(driver, made)
     problems, warnings = await driver.preflight(made)

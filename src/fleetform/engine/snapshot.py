@@ -30,7 +30,9 @@ class View(Generic[CatalogT]):
 
     @cached_property
     def owner(self) -> Owner:
-        return Owner(self.fleet.name, self.fleet.id or "", self.fleet.secrets)
+        return Owner(
+            self.fleet.name, self.fleet.id or "", self.fleet.secrets, self.fleet.renames, self.nodes
+        )
 
     def node_ports(self, node: str) -> dict[str, int]:
         """Return the ports of a node's own listeners, by BALANCER/ENTRY."""

@@ -89,6 +89,7 @@ class Change:
     retains: Mark | None = None
     # An update with nothing desired may also reboot a server, or start it if it is stopped.
     restarts: bool = False
+    stays_attached: bool = False  # With `retains`: it is only given the mark.
     # Of a replacement: the new resource is made before the node goes down.
     builds_first: bool = False
     # Of a replacement: the old resource is retained.
@@ -107,7 +108,8 @@ class Change:
     @property
     def detaches(self) -> bool:
         resource = self.found.resource if self.found and self.retains else None
-        return isinstance(resource, PublicAddress) and bool(resource.references())
+        is_used = isinstance(resource, PublicAddress) and bool(resource.references())
+        return is_used and not self.stays_attached
 
     def effect_of(self, diff: Diff) -> Effect:
         effect = diff.rule.effect

@@ -8,6 +8,7 @@ from typing import Any
 
 from fleetform.model.address import surge_key
 from fleetform.model.problems import Location
+from fleetform.model.renames import Renames
 from fleetform.spec.clashes import check_clashes
 from fleetform.spec.dialect import Dialect
 from fleetform.spec.members import Member, place
@@ -47,6 +48,7 @@ class Fleet:
     """The rollout of nodes whose own lines have left the file."""
     dialects: Sequence[Dialect] = field(repr=False)
     """The clouds that it was loaded with, for loading it again."""
+    renames: Renames = field(default_factory=Renames, repr=False)
     _built: dict[tuple[str, str | None], Node] = field(default_factory=dict, repr=False)
     _layouts: dict[tuple[str | None, ...], dict[str, Node]] = field(
         default_factory=dict, repr=False

@@ -15,6 +15,7 @@ from fleetform.spec.networks import check_networks
 from fleetform.spec.node import Node
 from fleetform.spec.overlay import combine
 from fleetform.spec.parse import parse
+from fleetform.spec.renames import read_renames
 from fleetform.spec.report import Report
 from fleetform.spec.rollouts import check_rollouts
 from fleetform.spec.settings.base import Model, Unquoted, ValidationError, identifier, natural
@@ -110,7 +111,8 @@ def _build(
     _check_balancers(fleet, nodes, report)
     check_networks(fleet, nodes, report)
     check_rollouts(fleet, nodes, report)
-    return replace(fleet, notes=(*fleet.notes, *_misnamed_ignores(nodes)))
+    notes = (*fleet.notes, *_misnamed_ignores(nodes))
+    return replace(fleet, notes=notes, renames=read_renames(fleet, nodes, report))
 
 
 def _misnamed_ignores(nodes: Mapping[str, Node]) -> Iterator[str]:

@@ -14,6 +14,7 @@ from fleetform.clouds.aws.locks import KeyPairs
 from fleetform.clouds.shared import together
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.listing import Doc, Listing, MutableListing
+from fleetform.model.marks import TAG_PREFIX
 from fleetform.spec.fleet import Fleet
 
 Listings = dict[str, list[Doc]]
@@ -46,6 +47,9 @@ async def list_all(client: Client, fleet: Fleet, listing: MutableListing) -> lis
             listed[kind.name] = await kind.describe(client, listing) if balanced else []
         await kind.complete(client, fleet, kind.among(listing, listed[kind.name]))
         listing.add(kind, listed[kind.name])
+    if fleet.id and not any(listing.marks(kind.name) for kind in KINDS):
+        for kind in Servers, Volumes:  # The fleet may be there under an earlier name.
+            listing.add(kind, await kind.where(client, f"tag:{TAG_PREFIX}id", [fleet.id]))
     return listed["key_pair"]
 
 

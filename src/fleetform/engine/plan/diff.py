@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from fleetform.engine.owner import Owner
+from fleetform.engine.plan import renames
 from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address
 from fleetform.model.plan import Action, Change, Diff, Intent
+from fleetform.model.renames import WAS
 from fleetform.model.resource import Disk, Machine, Observed, Resource, State
 from fleetform.model.snapshots import RESTORE
 
@@ -64,6 +66,8 @@ def _towards(
         action = Action.UPDATE
         if found.state is State.BUSY:
             reason = f"wait for it: it is busy ({found.status})"
+        elif WAS in found.mark.notes:
+            reason = renames.reason(found)
         elif diffs:
             reason = _changed(diffs)
         elif TAINTED in found.mark.notes:

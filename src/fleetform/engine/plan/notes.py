@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
 from fleetform.engine.owner import UNCOPIED
-from fleetform.engine.plan import networks
+from fleetform.engine.plan import networks, renames
 from fleetform.engine.plan.diff import TAINTED, is_rebuilt
 from fleetform.engine.plan.plan import Plan
 from fleetform.model.address import Address, Lookup, is_surge
@@ -26,6 +26,7 @@ def notes(plan: Plan) -> Iterator[str]:
     yield from _uncopied(plan)
     yield from _ungated(plan)
     yield from _look_alikes(plan)
+    yield from renames.notes(plan)
     if extra := sorted(filter(is_surge, plan.snapshot.nodes)):
         yield f"{some_of(extra, 5)}: temporary, and deleted again once the roll is done."
     pending = {c.address.node for c in plan.changes if c.found and TAINTED in c.found.mark.notes}
@@ -136,9 +137,12 @@ def _look_alikes(plan: Plan) -> Iterator[str]:
     for place, olds in _names(found.resource for found in dropped).items():
         for old in sorted(olds - staying[place]):
             for new in get_close_matches(old, after[place] - before[place], n=1, cutoff=0):
-                pairs.append(f"{place[1]} {old} goes, and {new} is new")
-    for pair in list(dict.fromkeys(pairs))[:5]:
-        yield f"The {pair}. Is that a typo, or a rename?"
+                pairs.append((place[1], old, new))
+    for sort, old, new in list(dict.fromkeys(pairs))[:5]:
+        yield (
+            f"The {sort} {old} goes, and {new} is new. Is that a typo, or a rename? "
+            f"`was: {old}` on {new} renames it with nothing rebuilt."
+        )
 
 
 def _names(resources: Iterable[Resource]) -> dict[tuple[str, str], set[str]]:

@@ -51,7 +51,8 @@ def check_overlap(snapshot: Snapshot[Any], destroy: bool) -> None:
             f"This may be another fleet called {fleet.name}",
             f"The cloud has {some_of(names, 5)}; this file shares no node with it and has no id.",
             "Give this fleet another name. If the two are the same fleet, keep one of its "
-            "nodes, or its group with `count: 0`, in the file for one run.",
+            "nodes, or its group with `count: 0`, in the file for one run. "
+            "After a rename, add `was: OLD`.",
             fleet.locate("fleet"),
         )
     )

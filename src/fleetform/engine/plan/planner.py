@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from fleetform.engine.plan import networks, restore, retention, snapshots
+from fleetform.engine.plan import networks, renames, restore, retention, snapshots
 from fleetform.engine.plan.diff import changes_towards
 from fleetform.engine.plan.graph import add_steps
 from fleetform.engine.plan.notes import notes
@@ -42,16 +42,19 @@ def make_plan(
     towards = restore.with_stops(changes_towards(snapshot, desired, intent))
     changes = list(with_successions(towards, snapshot, intent, hold_both))
     taken_up = {change.successor.address for change in changes if change.successor}
+    rebuilt = {c.address.node for c in changes if c.address.kind == "server" and c.removes}
     retained = []
     for address, found in snapshot.live.items():
         if address in desired or address in taken_up or networks.is_spared(found):
             continue
+        if _is_held_back(found.resource, desired) and address.node not in rebuilt:
+            changes += filter(None, [renames.remarking(found, None)])
         if not retention.is_retained(found, nodes, intent):
             changes.append(retention.deletion(found, intent))
         elif not _is_held_back(found.resource, desired):
             if address.kind != SNAPSHOT or snapshots.is_orphan(address, nodes):
                 retained.append(found)
-            changes += filter(None, [retention.retaining(found, nodes)])
+            changes += filter(None, [renames.remarking(found, retention.retaining(found, nodes))])
     changes = [*_without_ignored(changes, desired), *retention.duplicates(snapshot)]
     plan = Plan(
         snapshot=snapshot,

@@ -131,6 +131,8 @@ class LoadBalancer(Model):
     """The CIDRs that may connect. By default anyone."""
     protect: bool = False
     """Refuse to delete or replace the balancer until an apply of its own clears this."""
+    was: Identifier | None = None
+    """The balancer's earlier name. It keeps its address and its ports."""
     per_node: dict[Identifier, PerNode] = Field(default_factory=dict)
     """Entries that give each node a port of its own, by name."""
     services: dict[Identifier, Service] = Field(default_factory=dict)

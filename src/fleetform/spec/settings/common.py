@@ -122,6 +122,8 @@ class Nic(Model):
 
     key: Word = ""
     """What the NIC is known by from one run to the next. By default its network or subnet."""
+    was: Word | None = None
+    """The NIC's earlier key."""
     network: Word | None = None
     """The network's name or id."""
     subnet: PerZone | None = None
@@ -186,7 +188,12 @@ class DataVolume(Volume):
     filesystem: Annotated[Literal["ext4", "xfs", "btrfs"], spelled()] = "ext4"
     """What `mount` formats it with, if it is blank. One that holds anything is never formatted."""
 
-    attachment_fields: ClassVar[frozenset[str]] = frozenset({"id", "device", "mount", "filesystem"})
+    was: Identifier | None = None
+    """The volume's earlier name."""
+
+    attachment_fields: ClassVar[frozenset[str]] = frozenset(
+        {"id", "device", "mount", "filesystem", "was"}
+    )
 
     @property
     def has_source(self) -> bool:
@@ -311,6 +318,8 @@ class NodeSettings(Model):
     """Settings whose changes leave an existing node as it is."""
     generation: Annotated[int, Field(ge=0)] = 0
     """Raise this number to replace the node."""
+    was: Identifier | None = None
+    """The node's earlier name, in this group or another. Nothing is rebuilt."""
 
     def problems(self) -> Iterator[Problem]:
         if self.user_data is not None and self.user_data_template is not None:
@@ -320,7 +329,12 @@ class NodeSettings(Model):
                 "Remove one, or clear an inherited one with null.",
                 path=("user_data_template",),
             )
-        known = type(self).model_fields.keys() - {"ignore_changes", "nic_defaults", "protect"}
+        known = type(self).model_fields.keys() - {
+            "ignore_changes",
+            "nic_defaults",
+            "protect",
+            "was",
+        }
         for index, name in enumerate(self.ignore_changes):
             if ALIASES.get(name, name) not in known:
                 cause = "ignore_changes takes the names of top-level node settings."

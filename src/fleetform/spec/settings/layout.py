@@ -95,6 +95,8 @@ class Group(Model):
     """Numbers that are no longer used. `fleetform remove` adds to this list."""
     zones: Many[Word] = ()
     """Zones to spread over. A new node goes to the emptiest, and stays there."""
+    was: Identifier | None = None
+    """The group's earlier name. Its nodes are renamed with it, and nothing is rebuilt."""
     rollout: Rollout = Field(default_factory=Rollout)
     """How replacements and reboots move through the group."""
 
