@@ -12,8 +12,15 @@ from tests.support.guests import BIN, connect, eventually
 
 pytestmark = [pytest.mark.guests, pytest.mark.usefixtures("namespace")]
 
-# Write "B" to the serial port and halt.
-BOOT_SECTOR = bytes.fromhex("ba f803  b0 42  ee  f4  eb fd").ljust(510, b"\0") + b"\x55\xaa"
+# Counts its boots on its own disk, and prints the count on the serial port.
+CODE = bytes.fromhex(
+    "31c0 8ed8 8ec0"  # xor ax, ax; mov ds, ax; mov es, ax
+    "fe06007d"  # inc byte [count]
+    "b80103 bb007c b90100 b600 cd13"  # Have the BIOS write this sector back.
+    "a0007d baf803 ee"  # mov al, [count]; mov dx, 0x3f8; out dx, al
+    "f4 ebfd"  # hlt, for ever
+)
+BOOT_SECTOR = (CODE.ljust(256, b"\0") + b"0").ljust(510, b"\0") + b"\x55\xaa"
 FLEET = """
 fleet: tiny
 cloud: openstack
@@ -48,7 +55,7 @@ def test_guests_end_after_kill_9_boot_again_and_never_seem_to_run_when_they_do_n
         command = int(first.stdout.readline())
         (guest,) = qemu_processes(first.pid)
         (console,) = Path().glob(".fleetform/sandbox/guests/servers/*/console.log")
-        eventually(lambda: console.read_text() == "B", 60)
+        eventually(lambda: console.read_text() == "1", 60)
         second = subprocess.run([*GUESTS, "--", "true"], capture_output=True, text=True)
         first.send_signal(signal.SIGKILL)
     assert "is in use" in second.stderr
@@ -69,22 +76,29 @@ def second_session():
     compute = cloud.compute
     (server,) = compute.servers()
     assert server.status == "ACTIVE"
-    eventually(lambda: compute.get_server_console_output(server)["output"] == "B", 60)
-    (earlier,) = qemu_processes(os.getppid())
-    compute.reboot_server(server, "HARD")
-    eventually(lambda: compute.get_server(server.id).status == "ACTIVE", 60)
+
+    def boots(server, count):
+        eventually(lambda: compute.get_server(server.id).status == "ACTIVE", 60)
+        eventually(lambda: compute.get_server_console_output(server)["output"] == count, 60)
+
+    boots(server, "2")
+    storage = cloud.block_storage
+    snapshot = storage.create_snapshot(volume_id=server.attached_volumes[0].id, is_forced=True)
+    storage.wait_for_status(snapshot, interval=0.2)
+    for count in "34":
+        compute.reboot_server(server, "HARD")
+        boots(server, count)
 
     (guest,) = qemu_processes(os.getppid())
-    assert guest != earlier
     os.kill(guest, signal.SIGKILL)
     eventually(lambda: compute.get_server(server.id).status == "SHUTOFF", 60)
 
-    other = compute.create_server(
-        name="b",
-        image_id=cloud.get_image_id("ubuntu-22.04"),
-        flavor_id=compute.find_flavor("m1.xs").id,
-        networks="none",
-    )
+    basics = {"flavor_id": compute.find_flavor("m1.xs").id, "networks": "none"}
+    copy = storage.wait_for_status(storage.create_volume(snapshot_id=snapshot.id), interval=0.2)
+    root = {"uuid": copy.id, "source_type": "volume", "destination_type": "volume", "boot_index": 0}
+    boots(compute.create_server(name="restored", block_device_mapping=[root], **basics), "3")
+
+    other = compute.create_server(name="b", image_id=cloud.get_image_id("ubuntu-22.04"), **basics)
     eventually(lambda: compute.get_server(other.id).status == "ERROR", 60)
     assert "Add --image ubuntu-22.04=FILE" in compute.get_server(other.id).fault["message"]
     sys.exit(7)

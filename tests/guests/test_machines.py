@@ -81,31 +81,3 @@ def test_volumes_accounts_and_host_keys_come_through_a_replacement(rehearsal):
     )
     assert fleet.ssh("db", look) == "precious/dev/vdd"
     assert ansible_reaches(fleet, "db", "--jump-host", "amy@door")
-
-
-def test_stop_start_and_a_snapshot_act_on_the_guest(etcd):
-    compute, storage = etcd.cloud.compute, etcd.cloud.block_storage
-    server = compute.get_server(etcd.outputs()["nodes"]["etcd-3"]["instance_id"])
-    etcd.write_ssh_config()
-    etcd.ssh("etcd-3", "sudo sh -c 'echo earlier > /srv/etcd/note; sync'")
-    snapshot = storage.create_snapshot(volume_id=server.attached_volumes[0].id, is_forced=True)
-    storage.wait_for_status(snapshot, interval=1)
-    etcd.ssh("etcd-3", "sudo sh -c 'echo later > /srv/etcd/note'")
-    copy = storage.wait_for_status(storage.create_volume(snapshot_id=snapshot.id), interval=1)
-
-    compute.stop_server(server)
-    compute.wait_for_server(server, "SHUTOFF", interval=1, wait=400)
-    assert "reboot: Power down" in etcd.console(server.id)
-    compute.start_server(server)
-    eventually(lambda: compute.get_server(server.id).status == "ACTIVE")
-    eventually(lambda: " finished at " in etcd.console(server.id))
-    compute.create_volume_attachment(server, copy.id)
-
-    path = f"/dev/disk/by-id/virtio-{copy.id[:20]}"
-    look = f"cat /srv/etcd/note; sudo sh -ec 'mount {path} /mnt; cat /mnt/note; umount /mnt'"
-    assert eventually(lambda: etcd.ssh("etcd-3", look)).split() == ["later", "earlier"]
-
-    compute.delete_volume_attachment(server, copy.id)
-    eventually(lambda: storage.get_volume(copy.id).status == "available")
-    storage.delete_volume(copy)
-    storage.delete_snapshot(snapshot)
