@@ -41,7 +41,7 @@ class Backend(base.Backend):
     images = ("ami-0aaaaaaa", "ami-0bbbbbbb")
     zones = ("us-east-1a", "us-east-1b")
     nics = ({"subnet": "front"}, {"subnet": "back"})
-    floating_ip = True
+    floating_ip = gateway = True
     server_group = "spread"
     balancer: ClassVar = {"subnet": "front", "floating_ip": True}
 
@@ -148,6 +148,29 @@ class Backend(base.Backend):
     def targets(self, arn):
         docs = self.elb.describe_target_health(TargetGroupArn=arn)["TargetHealthDescriptions"]
         return {(doc["Target"]["Id"], doc["Target"]["Port"]) for doc in docs}
+
+    def own_networks(self, fleet):
+        ec2, networks = self.ec2, []
+        gateways = self._named(fleet, "internet_gateways", "InternetGateways")
+        assert all(gateway["Attachments"] for gateway in gateways), "a gateway is on no VPC"
+        for vpc in self._named(fleet, "vpcs", "Vpcs"):
+            inside = [{"Name": "vpc-id", "Values": [vpc["VpcId"]]}]
+            tables = ec2.describe_route_tables(Filters=inside)["RouteTables"]
+            targets = {route.get("GatewayId") for table in tables for route in table["Routes"]}
+            ranges = sorted(s["CidrBlock"] for s in ec2.describe_subnets(Filters=inside)["Subnets"])
+            routed = any(gateway["InternetGatewayId"] in targets for gateway in gateways)
+            networks.append(base.Network(ranges, routed))
+        return networks
+
+    def join_own_network(self, fleet):
+        subnet = self._named(fleet, "subnets", "Subnets")[0]["SubnetId"]
+        nic = self.ec2.create_network_interface(SubnetId=subnet)["NetworkInterface"]
+        id_ = nic["NetworkInterfaceId"]
+        return id_, lambda: self.ec2.delete_network_interface(NetworkInterfaceId=id_)
+
+    def _named(self, fleet, what, key):
+        docs = listed(self.ec2, f"describe_{what}", f"{key}[]")
+        return [doc for doc in docs if tags(doc).get("Name", "").startswith(f"{fleet}-")]
 
     def forwards(self, fleet):
         return {

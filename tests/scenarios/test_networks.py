@@ -12,7 +12,7 @@ from tests.scenarios.test_crashes import limp
 CIDR = "10.20.0.0/24"
 
 
-@pytest.fixture(params=["openstack", "gcp"])
+@pytest.fixture(params=["openstack", "aws", "gcp"])
 def site(request, site_on):
     site = site_on(request.param)
     site.file["networks"] = {"cluster": {"cidr": CIDR, "gateway": site.backend.gateway}}

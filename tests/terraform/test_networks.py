@@ -7,7 +7,7 @@ from tests.terraform.support import planned
 pytestmark = pytest.mark.peers
 
 
-@pytest.mark.parametrize("cloud", ["openstack", "gcp"])
+@pytest.mark.parametrize("cloud", ["openstack", "aws", "gcp"])
 def test_terraform_imports_a_network_and_adopt_takes_it_back(desk_on, cloud):
     desk = desk_on(cloud)
     site, backend = desk.site, desk.backend

@@ -14,6 +14,8 @@ def balancer_problems(
     balancer: LoadBalancer, fleet: Fleet, nodes: Mapping[str, Node]
 ) -> Iterator[Problem]:
     yield from balancer.cloud_problems(fleet.targets)
+    if balancer.network not in fleet.networks:
+        yield from balancer.borrowing_problems()
     for path, entry in balancer.entries():
         yield from _target_problems(entry, path, fleet, nodes)
     for name in balancer.per_node.keys() & balancer.services.keys():

@@ -8,6 +8,10 @@ from fleetform.spec.report import Report
 
 
 def check_networks(fleet: Fleet, nodes: Mapping[str, Node], report: Report) -> None:
+    for node in nodes.values():
+        for index, nic in enumerate(node.settings.nics):
+            for problem in () if nic.network in fleet.networks else nic.borrowing_problems():
+                report.add(problem.summary, problem.cause, problem.fix, node.locate("nics", index))
     if not fleet.networks:
         return
     places = {

@@ -9,6 +9,7 @@ from typing import Any
 
 from fleetform.api import Connection
 from fleetform.clouds import PROVIDERS
+from fleetform.clouds.networks import stand_in
 from fleetform.clouds.terraform import (
     Bridge,
     Candidate,
@@ -24,7 +25,7 @@ from fleetform.engine.owner import UNCOPIED, Owner
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.snapshot import Snapshot
 from fleetform.loading import load_edited
-from fleetform.model.address import Address
+from fleetform.model.address import Address, Lookup
 from fleetform.model.events import Listener
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Intent
@@ -153,9 +154,12 @@ async def _prepare(driver: AnyDriver, state: TerraformState) -> Adoption:
 
     held = {address: found.id for address, found in first.live.items()}
     claims = {Address(key, "server"): server.own for key, server in servers.items()}
-    claims |= await bridge.networks(driver.client, first, state)
+    networks = await bridge.networks(driver.client, first, state)
+    claims |= networks
     desired = await wanted()
-    parts = ((key, part) for key, server in servers.items() for part in server.parts)
+    parts = (
+        (key, _on_own(networks, part)) for key, server in servers.items() for part in server.parts
+    )
     claims |= match_parts(desired.values(), parts)
     claims |= {address: part for address, part in balancers.parts if address in desired}
     _check_twins(held, claims)
@@ -184,6 +188,13 @@ async def _prepare(driver: AnyDriver, state: TerraformState) -> Adoption:
         *draft.omissions(servers.values(), machines, plan.snapshot.nodes),
     ]
     return Adoption(pending, _taken(bridge, state, claims, marks), plan, notes)
+
+
+def _on_own(networks: Mapping[Address, Candidate], part: Candidate) -> Candidate:
+    """Have a NIC ask for a network that is being adopted as the file will then know it."""
+    own = {Lookup(each.id): stand_in(address) for address, each in networks.items()}
+    needs = {k: own.get(v, v) if isinstance(v, Lookup) else v for k, v in part.needs.items()}
+    return replace(part, needs=needs)
 
 
 def _mark(owner: Owner, desired: Resource, part: Candidate) -> Mark:

@@ -6,10 +6,7 @@ PROVIDER = Provider(
     name="aws",
     title="AWS",
     package=__name__,
-    refused={
-        "project": "The credentials or the profile choose the account.",
-        "networks": "fleetform does not make them there.",
-    },
+    refused={"project": "The credentials or the profile choose the account."},
     zone_outside_region="Change one of them.",
     starter_place="region: us-east-1",
     starter_defaults=(

@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.aws.tags import split, tags_of
+from fleetform.clouds.networks import stand_in
 from fleetform.clouds.shared import Index, failed, together
 from fleetform.clouds.terraform import Choices
 from fleetform.engine.listing import Doc, Listing
+from fleetform.engine.run import Run
 from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import Location, suggest
@@ -35,6 +37,8 @@ class Catalog:
     elastic_ips: Mapping[str, Doc]  # All, by address.
     groups: Mapping[str, Index]  # Security groups, by VPC.
     key_pairs: Index
+    # By network, the subnets of the fleet's own VPCs. Each has its address under "Own".
+    own_subnets: Mapping[str, list[Doc]] = field(default_factory=dict)
 
     def vcpus(self, flavor: str) -> int:
         return int(self.flavors.get(flavor, {}).get("VCpuInfo", {}).get("DefaultVCpus", 0))
@@ -93,6 +97,8 @@ class Catalog:
 
     def subnets_called(self, text: str, network: str | None) -> list[Doc]:
         """Return the subnets with this id or Name tag, by zone."""
+        if network and network in self.own_subnets:
+            return self.own_subnets[network]
         docs = self.named_subnets.get(text, [])
         if network and self.vpcs:
             vpcs = (self.vpcs.by_id(doc["VpcId"]) for doc in docs)
@@ -106,7 +112,9 @@ class Catalog:
         called = self.subnets_called(text, network)
         here = [doc for doc in called if doc["AvailabilityZone"] == zone]
         if len(here) == 1 and len({doc["VpcId"] for doc in called}) == 1:
-            return Lookup(here[0]["SubnetId"], text)
+            return (
+                stand_in(own) if (own := here[0].get("Own")) else Lookup(here[0]["SubnetId"], text)
+            )
         if not called:
             where = f"The VPC {network}" if network else "The region"
             cause = f"{where} has no subnet with that id or Name tag."
@@ -141,6 +149,20 @@ AwsView = View[Catalog]
 AwsSnapshot = Snapshot[Catalog]
 
 
+def vpc_key(view: AwsView, id_: str) -> str:
+    """Return a VPC as the catalog knows it: one of the fleet's own by its address."""
+    return str(view.listing.address(id_) or id_)
+
+
+def own_vpc(key: str) -> Address | None:
+    kind, _, name = key.partition("/")
+    return Address("", kind, name) if name else None
+
+
+def real_vpc(run: Run[Client, Catalog], key: str) -> str:
+    return run.id_of(own_vpc(key) or Lookup(key))
+
+
 def ref(view: AwsView, id_: str) -> Ref:
     """Return the address of one of ours, or else a lookup that has a security group's name."""
     name = view.listing.docs("security_group").get(id_, {}).get("GroupName", id_)
@@ -153,7 +175,6 @@ async def resolve(client: Client, references: Sequence[Reference], listing: List
     flavors.update(doc["InstanceType"] for doc, _ in listing.ours("server"))
     patterns = sorted({(r.parent, r.name) for r in references if r.sort == "named_image"})
     jobs = {
-        "subnets": client.pages("ec2:DescribeSubnets", "Subnets"),
         "flavors": read_flavors(client, flavors),
         "volumes": client.where(
             "ec2:DescribeVolumes", "Volumes", "volume-id", volume_ids - listed_volumes.keys()
@@ -170,6 +191,8 @@ async def resolve(client: Client, references: Sequence[Reference], listing: List
     if any(each.parent for each in references if each.sort.endswith("subnet")):
         jobs["vpcs"] = client.pages("ec2:DescribeVpcs", "Vpcs")
     listed = await together(jobs)
+    # The fleet's own are named by way of their network.
+    listed["subnets"] = list(listing.theirs("subnet"))
 
     images, matches = listed["images"], {}
     for owner, name in patterns:
@@ -233,7 +256,7 @@ def offline_catalog(references: Sequence[Reference], view: View[None], choices: 
     subnets = _OfflineSubnets(references, choices)
     zones = {key: subnets.place(node) for key, node in view.nodes.items()}
     for balancer in view.fleet.load_balancers.values():
-        subnets.serve(balancer.subnets, set(zones.values()))
+        subnets.serve(balancer.subnets, set(zones.values()) - {""})
     docs = {doc["SubnetId"]: doc for each in subnets.named.values() for doc in each}
     newest = {
         (r.parent, r.name): f"{r.parent}/{r.name}" for r in references if r.sort == "named_image"
@@ -273,7 +296,8 @@ class _OfflineSubnets:
 
     def place(self, node: Node) -> str:
         """Return a node's zone, and see that its subnets are there."""
-        names = [nic.subnet or "" for nic in node.settings.nics]
+        if not (names := [nic.subnet for nic in node.settings.nics if nic.subnet]):
+            return node.zone or ""
         zone = node.zone or self._choices.recall(Address(node.key, "server"), "zone")
         zone = zone or next(iter(self._zones(names)), UNKNOWN + names[0])
         for name in names:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from fleetform.clouds.aws.catalog import UNKNOWN, Catalog, subnets_key
+from fleetform.clouds.aws.catalog import UNKNOWN, Catalog, own_vpc, subnets_key
 from fleetform.clouds.aws.settings import Image
 from fleetform.clouds.aws.tags import cloud_name, split, tags_of
 from fleetform.clouds.terraform import Attr, Blocks, Data, Export, keys_of
@@ -21,6 +21,8 @@ def is_id(prefix: str, text: str) -> bool:
 
 
 def subnet_id(export: AwsExport, subnet: Lookup, attribute: str = "id") -> Any:
+    if subnet.own:
+        return Attr(subnet.own, attribute)
     catalog, name = export.view.catalog, subnet.name
     doc = catalog.subnets.get(subnet.id, {})
     fields = ("SubnetId", "VpcId", "AvailabilityZone", "CidrBlock")
@@ -37,6 +39,8 @@ def subnet_id(export: AwsExport, subnet: Lookup, attribute: str = "id") -> Any:
 
 
 def vpc_id(export: AwsExport, vpc: str) -> Any:
+    if own := own_vpc(vpc):
+        return Attr(own)
     if is_id("vpc", vpc):
         return vpc
     doc = next(each for each in export.view.catalog.subnets.values() if each["VpcId"] == vpc)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
-from fleetform.clouds.aws import build, catalog, findings, outputs, preflight, quotas
+from fleetform.clouds.aws import build, catalog, findings, outputs, own_networks, preflight, quotas
 from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, Catalog
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.client.session import Session
@@ -49,7 +49,8 @@ class AwsDriver(Driver[Client, Catalog]):
         return str(server["Placement"]["AvailabilityZone"])
 
     async def resolve(self, references: Sequence[Reference], listing: Listing) -> Catalog:
-        return await catalog.resolve(self.client, references, listing)
+        borrowed = await catalog.resolve(self.client, references, listing)
+        return await own_networks.resolve(self.client, self.fleet, references, listing, borrowed)
 
     async def inspect(self, view: AwsView) -> Findings:
         return await findings.inspect(self.client, view)

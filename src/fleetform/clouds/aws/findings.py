@@ -14,9 +14,10 @@ from fleetform.clouds.aws.kinds.server.instance import ENDED, Instance, volume_c
 from fleetform.clouds.aws.kinds.volume import holders
 from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.aws.tags import split, tags_of
+from fleetform.clouds.networks import own_or
 from fleetform.clouds.shared import together
 from fleetform.engine.snapshot import Findings
-from fleetform.model.address import natural
+from fleetform.model.address import Lookup, natural
 from fleetform.model.plan import Target
 
 
@@ -98,6 +99,6 @@ async def _clashes(client: Client, view: AwsView) -> dict[str, str]:
             taken[f"the server name {tags_of(doc)['Name']}"] = f"the instance {doc['InstanceId']}"
     for doc in listed["nics"]:
         for each in [] if listing.our_mark(Nics, doc) else doc["PrivateIpAddresses"]:
-            claim = ip_claim(each["PrivateIpAddress"], doc["SubnetId"])
+            claim = ip_claim(each["PrivateIpAddress"], own_or(listing, Lookup(doc["SubnetId"])).id)
             taken[claim] = f"the interface {doc['NetworkInterfaceId']}"
     return taken

@@ -1,8 +1,11 @@
 """Lists the fleet in bulk, and checks that EC2's eventually consistent listings agree."""
 
 from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.client.errors import DENIED
 from fleetform.clouds.aws.kinds import KINDS
 from fleetform.clouds.aws.kinds.floating_ip import ElasticIps
+from fleetform.clouds.aws.kinds.gateway import Gateways
+from fleetform.clouds.aws.kinds.network import Subnets, Vpcs
 from fleetform.clouds.aws.kinds.nic import Nics, instance_of
 from fleetform.clouds.aws.kinds.security_group import GUARD_PREFIX, SecurityGroups
 from fleetform.clouds.aws.kinds.server import Servers
@@ -32,10 +35,13 @@ async def list_all(client: Client, fleet: Fleet, listing: MutableListing) -> lis
     jobs |= {
         kind.name: client.pages(kind.action, kind.key) for kind in (SecurityGroups, ElasticIps)
     }
+    jobs["subnet"] = client.pages(Subnets.action, Subnets.key)
+    jobs["network"] = _vpcs(client, fleet, listing)
     listed = await together(jobs | {"key_pair": client.pages("ec2:DescribeKeyPairs", "KeyPairs")})
     listed["server"] += await _unlisted(client, listed)
     await _add_unlisted_parts(client, listing, listed)
     listing.add(KeyPairs(), listed["key_pair"])
+    listed["gateway"] = await Gateways.describe(client, listing) if listed["network"] else []
 
     # Balancing has no tag filter, and needs permissions that a plain fleet can do without.
     groups = SecurityGroups.among(listing, listed["security_group"])
@@ -51,6 +57,16 @@ async def list_all(client: Client, fleet: Fleet, listing: MutableListing) -> lis
         for kind in Servers, Volumes:  # The fleet may be there under an earlier name.
             listing.add(kind, await kind.where(client, f"tag:{TAG_PREFIX}id", [fleet.id]))
     return listed["key_pair"]
+
+
+async def _vpcs(client: Client, fleet: Fleet, listing: Listing) -> list[Doc]:
+    """The file may have dropped its last network. One that never had any needs no permission."""
+    try:
+        return await Vpcs.describe(client, listing)
+    except CloudError as error:
+        if fleet.networks or error.code not in DENIED:
+            raise
+        return []
 
 
 async def _unlisted(client: Client, listed: Listings) -> list[Doc]:

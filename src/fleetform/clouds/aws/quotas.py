@@ -45,6 +45,12 @@ async def _vcpus(client: Client, view: AwsView, name: str) -> int:
     return int(reply["Quota"]["Value"]) - sum(map(catalog.vcpus, flavors))
 
 
+async def _vpcs(client: Client) -> int:
+    action = "servicequotas:GetServiceQuota"
+    reply = await client.read(action, ServiceCode="vpc", QuotaCode="L-F678F1CE")
+    return int(reply["Quota"]["Value"]) - len(await client.pages("ec2:DescribeVpcs", "Vpcs"))
+
+
 async def _elb(client: Client, view: AwsView, name: str) -> int:
     limits = await client.pages("elb:DescribeAccountLimits", "Limits")
     held = view.listing.docs("load_balancer" if name == "load balancers" else "pool")

@@ -50,10 +50,14 @@ class Nic(common.PortNic):
     source_dest_check: bool | None = None
     """`false` lets it carry traffic for others, as a router does. By default it is left alone."""
 
-    def problems(self) -> Iterator[Problem]:
+    def borrowing_problems(self) -> Iterator[Problem]:
         if not self.subnet:
             cause = "On AWS an interface is made in a subnet."
             yield Problem("The NIC has no subnet", cause, "Add subnet, by id or Name tag.")
+
+    def problems(self) -> Iterator[Problem]:
+        if not self.network:
+            yield from self.borrowing_problems()
         if ":" in (self.ip or ""):
             cause = "An interface's own address is an IPv4 address."
             yield Problem("Cannot fix an IPv6 address", cause, "Remove ip.", path=("ip",))
@@ -197,6 +201,7 @@ class Settings(common.NodeSettings):
         yield Reference("profile", self.iam_instance_profile or "")
         yield Reference("address", (self.floating_ip and self.floating_ip.address) or "")
         for nic in self.nics:
+            yield Reference("network", "" if nic.subnet else nic.network or "", zone)
             yield Reference("subnet", nic.subnet or "", zone, nic.network or "", nic.ip or "")
             for name in (*(nic.security_groups or ()), *(self.security_groups or ())):
                 yield Reference("security_group", name, parent=nic.subnet or "")
@@ -254,14 +259,17 @@ class LoadBalancer(balancer.LoadBalancer):
 
     def references(self) -> Iterator[Reference]:
         yield Reference("address", (self.floating_ip and self.floating_ip.address) or "")
+        yield Reference("network", "" if self.subnets else self.network or "")
         for name in self.subnets:
             yield Reference("balancer_subnet", name, parent=self.network or "")
 
-    def cloud_problems(self, targets: balancer.Targets) -> Iterator[Problem]:
-        yield from super().cloud_problems(targets)
+    def borrowing_problems(self) -> Iterator[Problem]:
         if not self.subnets:
             cause = "On AWS a balancer is in a subnet of each zone that it serves."
             yield Problem("The balancer has no subnet", cause, "Add subnet.")
+
+    def cloud_problems(self, targets: balancer.Targets) -> Iterator[Problem]:
+        yield from super().cloud_problems(targets)
         for path, entry in self.entries():
             fits = 60 <= round(entry.idle_timeout or 0) <= 6000
             if entry.idle_timeout and not (fits and entry.protocol == "tcp"):

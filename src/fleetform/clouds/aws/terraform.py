@@ -3,17 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from fleetform.clouds.aws import catalog, discovery
+from fleetform.clouds.aws import catalog, discovery, own_networks
 from fleetform.clouds.aws.as_state import as_state, balancers
 from fleetform.clouds.aws.catalog import AwsView, Catalog
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.data_sources import AwsExport, private_ip
 from fleetform.clouds.aws.driver import AwsDriver
 from fleetform.clouds.aws.kinds import KINDS
+from fleetform.clouds.aws.network_discovery import discover_networks
 from fleetform.clouds.terraform import (
     Attr,
     Body,
     Bridge,
+    Candidate,
     Choices,
     Chosen,
     DiscoveredBalancers,
@@ -38,6 +40,7 @@ class AwsBridge(Bridge[Client, Catalog]):
         "aws_volume_attachment": ("instance_id",),
         "aws_network_interface_attachment": ("network_interface_id",),
         "aws_network_interface_sg_attachment": ("network_interface_id",),
+        "aws_route": ("gateway_id",),
         "aws_eip_association": ("allocation_id",),
         "aws_ec2_instance_state": ("instance_id",),
     }
@@ -45,7 +48,8 @@ class AwsBridge(Bridge[Client, Catalog]):
     def offline_catalog(
         self, references: Sequence[Reference], view: View[None], choices: Choices
     ) -> Catalog:
-        return catalog.offline_catalog(references, view, choices)
+        borrowed = catalog.offline_catalog(references, view, choices)
+        return own_networks.offline(view.fleet, references, choices, borrowed)
 
     def provider_settings(self, export: AwsExport) -> Body:
         fleet, marks = export.view.fleet, block(key_prefixes=[TAG_PREFIX])
@@ -86,6 +90,11 @@ class AwsBridge(Bridge[Client, Catalog]):
 
     async def as_state(self, client: Client, view: AwsView, chosen: Chosen) -> list[StateEntry]:
         return await as_state(client, view, chosen)
+
+    async def networks(
+        self, client: Client, view: AwsView, state: TerraformState
+    ) -> dict[Address, Candidate]:
+        return await discover_networks(client, view, state)
 
     async def discover(self, client: Client, view: AwsView, state: TerraformState) -> Discovery:
         return await discovery.discover(client, view, state)

@@ -146,6 +146,10 @@ class LoadBalancer(Model):
         """Yield what these settings name in the cloud."""
         return iter(())
 
+    def borrowing_problems(self) -> Iterator[Problem]:
+        """Check what holds only on a network that is not the fleet's own."""
+        return iter(())
+
     def cloud_problems(self, targets: Targets) -> Iterator[Problem]:
         """Yield what this cloud's balancers cannot do."""
         if len(self.subnets) > 1 and not self.several_subnets:

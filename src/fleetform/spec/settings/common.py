@@ -145,6 +145,10 @@ class Nic(Model):
             key = "per-zone"  # The same in every zone, and when the map gains a zone.
         return {**value, "key": key} if isinstance(key, str) and key.strip() else value
 
+    def borrowing_problems(self) -> Iterator[Problem]:
+        """Check what holds only on a network that is not the fleet's own."""
+        return iter(())
+
     def problems(self) -> Iterator[Problem]:
         if not self.network and not self.subnet:
             yield Problem("The NIC is on no network", "It names neither.", "Add network or subnet.")

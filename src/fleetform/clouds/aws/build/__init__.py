@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from fleetform.clouds.aws.build.balancers import Balancing
 from fleetform.clouds.aws.build.firewall import Access
+from fleetform.clouds.aws.build.networks import build_networks, unrouted
 from fleetform.clouds.aws.build.nodes import NodeBuilder
 from fleetform.clouds.aws.build.sites import site_of
 from fleetform.clouds.aws.catalog import AwsSnapshot
@@ -37,11 +38,17 @@ def build(snapshot: AwsSnapshot) -> list[Resource]:
         for part in machines
         if isinstance(part, Instance) and isinstance(part.server_group, Address)
     }
-    problems += _crowded(machines, nodes)
+    problems += (*_crowded(machines, nodes), *unrouted(snapshot))
     if problems:
         raise FleetError(*problems)
     shared = (*access.security_groups(), *groups.values(), *(each.balancer for each in balancing))
-    return [*shared, *network, *machines, *(part for each in balancing for part in each.parts)]
+    return [
+        *build_networks(snapshot),
+        *shared,
+        *network,
+        *machines,
+        *(part for each in balancing for part in each.parts),
+    ]
 
 
 def _crowded(resources: list[Resource], nodes: Mapping[str, Node]) -> Iterator[Problem]:

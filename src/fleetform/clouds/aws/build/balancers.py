@@ -62,7 +62,7 @@ class Balancing:
         at = self._snapshot.fleet.locate("load_balancers", self._name, "subnet")
         subnets = [
             catalog.subnet(text, network, doc.get("AvailabilityZone"), at)
-            for text in self._settings.subnets
+            for text in self._settings.subnets or [""]
             for doc in catalog.subnets_called(text, network) or [{}]
         ]
         if problems := [subnet.problem for subnet in subnets if subnet.problem]:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from fleetform.clouds.aws.build.sites import Site
-from fleetform.clouds.aws.catalog import AwsSnapshot, ref
+from fleetform.clouds.aws.catalog import AwsSnapshot, own_vpc, ref
 from fleetform.clouds.aws.kinds.security_group import GUARD_PREFIX, Permit, SecurityGroup, span
 from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.shared import held_groups
@@ -45,6 +45,7 @@ class Access:
         for address in sorted(self.rules, key=lambda a: [not a.key.startswith(p) for p in ORDER]):
             yield SecurityGroup(
                 address=address,
+                network=own_vpc(address.key.rpartition("@")[2]),
                 rules=frozenset(self.rules[address]),
                 ignored=frozenset({"allow"} if address in self._frozen else ()),
                 waits_for=tuple(self._leaving[address]),
@@ -63,6 +64,10 @@ class Access:
         held = held_groups(self._snapshot, node, index, Address(node.key, "nic", nic.key))
         if held is not None and (held or ours):
             return frozenset({*ours, *held})
+        if (network := own_vpc(vpc)) and not names:
+            has_rules = any(group.key.startswith("allow") for group in ours)
+            is_open = not ours if names is not None else not has_rules
+            return frozenset({*ours, self._inside(network, vpc)} if is_open else ours)
         # An interface cannot be without a group.
         if names is None or not (names or ours):
             names = ("default",)
@@ -72,6 +77,15 @@ class Access:
 
     def admit(self, node: Node, vpc: str, permit: Permit) -> None:
         self.rules[self._enrol(node.group or node.key, [node.key], vpc)].add(permit)
+
+    def _inside(self, network: Address, vpc: str) -> Address:
+        """Return what stands for `default` in a VPC that may be yet to be made."""
+        address, wanted = (
+            Address("", "security_group", f"inside@{vpc}"),
+            self._snapshot.fleet.networks,
+        )
+        self.rules[address] = {Permit("all", "", wanted[network.key].cidr)}
+        return address
 
     def _as_found(self, nic: Address) -> frozenset[Ref]:
         found = self._snapshot.live.get(nic)

@@ -4,9 +4,11 @@ from typing import Any
 
 from fleetform.clouds.aws.kinds.base import AwsKind
 from fleetform.clouds.aws.kinds.floating_ip import ElasticIps
+from fleetform.clouds.aws.kinds.gateway import Gateways
 from fleetform.clouds.aws.kinds.listener import Listeners
 from fleetform.clouds.aws.kinds.load_balancer import Balancers
 from fleetform.clouds.aws.kinds.member import Members
+from fleetform.clouds.aws.kinds.network import Subnets, Vpcs
 from fleetform.clouds.aws.kinds.nic import Nics
 from fleetform.clouds.aws.kinds.pool import Pools
 from fleetform.clouds.aws.kinds.security_group import SecurityGroups
@@ -16,6 +18,9 @@ from fleetform.clouds.aws.kinds.snapshot import Snapshots
 from fleetform.clouds.aws.kinds.volume import Volumes
 
 KINDS: tuple[type[AwsKind[Any]], ...] = (
+    Vpcs,
+    Subnets,
+    Gateways,
     SecurityGroups,
     Placements,
     Nics,

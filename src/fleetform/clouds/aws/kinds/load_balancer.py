@@ -1,10 +1,10 @@
 """Network Load Balancers."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, ref
+from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, ref, vpc_key
 from fleetform.clouds.aws.client import Client, present
 from fleetform.clouds.aws.data_sources import (
     AwsExport,
@@ -117,7 +117,7 @@ class Balancers(ElbKind[Balancer]):
         held = (Lookup(each["AllocationId"], each["IpAddress"]) for each in held_addresses(doc))
         balancer = Balancer(
             address=mark.address,
-            vpc=doc["VpcId"],
+            vpc=vpc_key(view, doc["VpcId"]),
             public=doc.get("Scheme") != "internal",
             ip=next(held, ""),
             subnets=frozenset(subnets),
@@ -152,7 +152,7 @@ class Balancers(ElbKind[Balancer]):
             Name=cloud_name(self.run, desired.address, 32),
             Type="network",
             Scheme="internet-facing" if desired.public else "internal",
-            SubnetMappings=_mappings(desired),
+            SubnetMappings=_mappings(self.run.id_of, desired),
             # A balancer that starts without a security group can never have one.
             SecurityGroups=sorted(map(self.run.id_of, desired.security_groups)),
             Tags=tag_list(to_tags(mark)),
@@ -184,7 +184,9 @@ class Balancers(ElbKind[Balancer]):
             steps.append(steps[-1] | {zone: wants[zone]})
         for before, step in pairwise([*steps, wants]):
             if step != before:
-                mappings = _mappings(replace(desired, subnets=frozenset(step.values())))
+                mappings = _mappings(
+                    self.run.id_of, replace(desired, subnets=frozenset(step.values()))
+                )
                 await self.client.write(
                     "elb:SetSubnets", LoadBalancerArn=arn, SubnetMappings=mappings
                 )
@@ -202,7 +204,7 @@ def _listeners_on(ports: Collection[int]) -> str:
     return f"the listeners that others added (port {', '.join(map(str, sorted(ports)))})"
 
 
-def _mappings(balancer: Balancer) -> list[Doc]:
+def _mappings(id_of: Callable[[Ref], str], balancer: Balancer) -> list[Doc]:
     held = balancer.ip.id if isinstance(balancer.ip, Lookup) else None
-    ids = sorted(subnet.id for subnet in balancer.subnets)
+    ids = sorted(map(id_of, balancer.subnets))
     return [present(SubnetId=id_, AllocationId=held) for id_ in ids]

@@ -17,6 +17,7 @@ from fleetform.clouds.aws.data_sources import (
 )
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.tags import specification, tags_of
+from fleetform.clouds.networks import own_or
 from fleetform.clouds.terraform import Body, Pinned, TerraformMapping
 from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Update
@@ -104,7 +105,7 @@ class Nics(Ec2Kind[Nic]):
     def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Nic]:
         nic = Nic(
             address=mark.address,
-            subnet=view.catalog.subnet_by_id(doc["SubnetId"]),
+            subnet=own_or(view.listing, view.catalog.subnet_by_id(doc["SubnetId"])),
             ip=doc.get("PrivateIpAddress"),
             name=tags_of(doc).get("Name", ""),
             description=doc.get("Description", ""),
@@ -144,7 +145,7 @@ class Nics(Ec2Kind[Nic]):
         reply = await self.create_once(
             "ec2:CreateNetworkInterface",
             desired.address,
-            SubnetId=desired.subnet.id,
+            SubnetId=self.run.id_of(desired.subnet),
             PrivateIpAddress=desired.ip,
             Description=desired.description or None,
             Groups=sorted(map(self.run.id_of, desired.security_groups)),

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from fleetform.clouds.aws.catalog import AwsView
+from fleetform.clouds.aws.catalog import AwsView, real_vpc, vpc_key
 from fleetform.clouds.aws.client import Client, present
 from fleetform.clouds.aws.data_sources import AwsExport, foreign_tags, pinned_name, vpc_id
 from fleetform.clouds.aws.kinds.base import ElbKind
@@ -93,7 +93,7 @@ class Pools(ElbKind[Pool]):
         port, http = doc.get("HealthCheckPort", ""), doc.get("HealthCheckProtocol") != "TCP"
         pool = Pool(
             address=mark.address,
-            guard=guard_of(mark.address.key.partition("/")[0], doc["VpcId"]),
+            guard=guard_of(mark.address.key.partition("/")[0], vpc_key(view, doc["VpcId"])),
             protocol=doc["Protocol"].lower(),
             health_path=doc.get("HealthCheckPath", "") if http else "",
             health_port=int(port) if port.isdecimal() else 0,
@@ -109,7 +109,7 @@ class Pools(ElbKind[Pool]):
             Name=cloud_name(self.run, desired.address, 32),
             Protocol=desired.protocol.upper(),
             Port=desired.target_port,
-            VpcId=desired.guard.key.rpartition("@")[2],
+            VpcId=real_vpc(self.run, desired.guard.key.rpartition("@")[2]),
             # An address, unlike an instance, can be any NIC's and outlasts a replacement.
             TargetType="ip",
             Tags=tag_list(to_tags(mark)),

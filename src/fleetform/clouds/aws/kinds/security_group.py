@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fleetform.clouds.aws.catalog import AwsView, ref
+from fleetform.clouds.aws.catalog import AwsView, own_vpc, real_vpc, ref
 from fleetform.clouds.aws.client import present
 from fleetform.clouds.aws.data_sources import (
     AwsExport,
@@ -24,7 +24,7 @@ from fleetform.engine.listing import Doc
 from fleetform.model.address import Address, Ref
 from fleetform.model.effects import INTERRUPTS, if_dropped
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Observed, Resource, updates
+from fleetform.model.resource import Observed, Resource, replaces, updates
 
 GUARD_PREFIX = "balancer/"
 
@@ -52,6 +52,7 @@ class SecurityGroup(Resource):
 
     setting = "allow"
 
+    network: Address | None = replaces(None)  # Its VPC, if that is the fleet's own.
     rules: frozenset[Permit] = updates(effect=if_dropped, paced=False, shared=True, setting="allow")
 
     def firewall_rules(self) -> frozenset[str]:
@@ -107,7 +108,9 @@ class SecurityGroups(Ec2Kind[SecurityGroup]):
         rules = frozenset(
             p for each in doc.get("IpPermissions", []) for p in cls._permits(each, view)
         )
-        return cls.observed(SecurityGroup(address=mark.address, rules=rules), doc, mark)
+        network = own_vpc(mark.address.key.rpartition("@")[2])
+        group = SecurityGroup(address=mark.address, network=network, rules=rules)
+        return cls.observed(group, doc, mark)
 
     @staticmethod
     def _permits(permission: Doc, view: AwsView) -> Iterator[Permit]:
@@ -126,7 +129,7 @@ class SecurityGroups(Ec2Kind[SecurityGroup]):
             "ec2:CreateSecurityGroup",
             GroupName=name,
             Description=f"Part of the fleet {self.run.fleet.name}",
-            VpcId=desired.address.key.rpartition("@")[2],
+            VpcId=real_vpc(self.run, desired.address.key.rpartition("@")[2]),
             TagSpecifications=specification("security-group", mark, {"Name": name}),
         )
         return str(reply["GroupId"])

@@ -1,0 +1,141 @@
+"""The internet gateway of a VPC of the fleet's, and the default route in its main route table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fleetform.clouds.aws.catalog import AwsView
+from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.data_sources import AwsExport, foreign_tags, name_tag
+from fleetform.clouds.aws.kinds.base import Ec2Kind
+from fleetform.clouds.aws.kinds.network import others_in
+from fleetform.clouds.aws.tags import specification
+from fleetform.clouds.terraform import Attr, ExportedResource, TerraformMapping
+from fleetform.engine.calls import CloudError
+from fleetform.engine.kind import Update
+from fleetform.engine.listing import Doc
+from fleetform.model.address import Address
+from fleetform.model.effects import NONE
+from fleetform.model.marks import Mark
+from fleetform.model.network import NetworkPart, network_address
+from fleetform.model.resource import Observed, replaces, updates
+from fleetform.spec.fleet import Fleet
+
+ANYWHERE = "0.0.0.0/0"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gateway(NetworkPart):
+    name: str = ""
+    network: Address = replaces(terraform="vpc_id")  # It goes with it, as it holds it.
+    attached: bool = updates(True, effect=NONE)
+    routed: bool = updates(True, effect=NONE)
+
+    def remark(self) -> str:
+        return (
+            f"{self.address} is free, and serves only nodes that have a public address. "
+            "AWS charges for each of those by the hour."
+        )
+
+
+def _vpc_of(gateway: Doc) -> str:
+    return str(next((each["VpcId"] for each in gateway.get("Attachments", ())), ""))
+
+
+def _default_route(table: Doc) -> Doc:
+    routes = table.get("Routes", ())
+    return next((each for each in routes if each.get("DestinationCidrBlock") == ANYWHERE), {})
+
+
+def _is_routed(gateway: Doc) -> bool:
+    target = _default_route(gateway.get("MainTable", {})).get("GatewayId")
+    return bool(target == gateway["InternetGatewayId"])
+
+
+async def _main_table(client: Client, vpc: str) -> Doc:
+    tables = await client.where("ec2:DescribeRouteTables", "RouteTables", "vpc-id", [vpc])
+    return next((t for t in tables if any(a.get("Main") for a in t.get("Associations", ()))), {})
+
+
+def _route(export: AwsExport, gateway: Gateway) -> Iterator[ExportedResource]:
+    found = export.view.live.get(gateway.address)
+    table = found.raw["MainTable"]["RouteTableId"] if found and _is_routed(found.raw) else ""
+    body = {
+        "route_table_id": Attr(gateway.network, "main_route_table_id"),
+        "destination_cidr_block": ANYWHERE,
+        "gateway_id": Attr(gateway.address),
+    }
+    address = gateway.address._replace(kind="route")
+    yield ExportedResource("aws_route", address, body, table and f"{table}_{ANYWHERE}")
+
+
+class Gateways(Ec2Kind[Gateway]):
+    name, resource = "gateway", Gateway
+    action, key = "ec2:DescribeInternetGateways", "InternetGateways"
+    id_key, id_filter = "InternetGatewayId", "internet-gateway-id"
+    terraform = TerraformMapping(
+        "aws_internet_gateway",
+        rest=lambda export, gateway: {"tags": name_tag(export, gateway, gateway.name)},
+        differs=foreign_tags,
+        beside=_route,
+    )
+
+    @classmethod
+    async def complete(cls, client: Client, fleet: Fleet, ours: list[tuple[Doc, Mark]]) -> None:
+        for doc, _ in ours:
+            if vpc := _vpc_of(doc):
+                doc["MainTable"] = await _main_table(client, vpc)
+
+    @classmethod
+    def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Gateway]:
+        network, vpc = network_address(mark.address.key), _vpc_of(doc)
+        gateway = Gateway(
+            address=mark.address,
+            network=network,
+            attached=view.listing.address(vpc) == network,
+            routed=_is_routed(doc),
+        )
+        others = others_in(view.listing, vpc)
+        if vpc and not gateway.attached:
+            others = f"somebody has attached it to {vpc}"
+        return cls.observed(gateway, doc, mark, attached=bool(vpc), undeletable=others)
+
+    async def create(self, desired: Gateway, mark: Mark) -> str:
+        tags = specification("internet-gateway", mark, {"Name": desired.name})
+        reply = await self.client.create("ec2:CreateInternetGateway", TagSpecifications=tags)
+        return str(reply["InternetGateway"]["InternetGatewayId"])
+
+    async def change(self, update: Update[Gateway]) -> None:
+        id_, vpc = update.found.id, self.run.id_of(update.desired.network)
+        if "attached" in update.diffs:
+            await self.client.create("ec2:AttachInternetGateway", InternetGatewayId=id_, VpcId=vpc)
+        if not (table := await _main_table(self.client, vpc)):
+            raise CloudError(f"EC2 does not show the main route table of {vpc} yet")
+        route = _default_route(table)
+        if route.get("GatewayId") == id_:
+            return
+        if route and route.get("State") != "blackhole":
+            fix = "Delete that route, or remove `gateway` from the network."
+            raise CloudError(f"{table['RouteTableId']} has somebody else's default route", fix=fix)
+        await self.client.create(
+            "ec2:ReplaceRoute" if route else "ec2:CreateRoute",
+            RouteTableId=table["RouteTableId"],
+            DestinationCidrBlock=ANYWHERE,
+            GatewayId=id_,
+        )
+
+    async def delete(self, found: Observed[Gateway]) -> None:
+        doc = (await self.current(found.id) or found).raw
+        if vpc := _vpc_of(doc):
+            # First, as EC2 refuses it while any public address needs the gateway.
+            await self.client.remove(
+                "ec2:DetachInternetGateway",
+                "Gateway.NotAttached",
+                InternetGatewayId=found.id,
+                VpcId=vpc,
+            )
+        if _is_routed(doc):
+            table = doc["MainTable"]["RouteTableId"]
+            await self.client.remove(
+                "ec2:DeleteRoute", RouteTableId=table, DestinationCidrBlock=ANYWHERE
+            )
+        await self.client.remove("ec2:DeleteInternetGateway", InternetGatewayId=found.id)

@@ -1,0 +1,136 @@
+"""The fleet's own VPCs, and their subnets."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from fleetform.clouds.aws.catalog import AwsView
+from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.data_sources import AwsExport, foreign_tags, name_tag
+from fleetform.clouds.aws.kinds.base import Ec2Kind
+from fleetform.clouds.aws.kinds.nic import Nics
+from fleetform.clouds.aws.tags import specification
+from fleetform.clouds.networks import used_by_others
+from fleetform.clouds.terraform import Attr, Body, TerraformMapping
+from fleetform.engine.listing import Doc, Listing
+from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.marks import Mark
+from fleetform.model.network import NetworkPart, network_name
+from fleetform.model.resource import Observed, State, replaces
+from fleetform.spec.fleet import Fleet
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vpc(NetworkPart):
+    name: str = ""
+    cidr: str = replaces(terraform="cidr_block")
+
+    def usage(self) -> dict[str, int]:
+        return {"VPCs": 1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subnet(NetworkPart):
+    name: str = ""
+    network: Ref = replaces()
+    zone: str = replaces(terraform="availability_zone")
+    cidr: str = replaces(terraform="cidr_block")
+
+
+def others_on(listing: Listing, interfaces: Collection[Doc]) -> str:
+    """Say which of these interfaces are other people's. A balancer's bear its name, and no mark."""
+    balancers = {f"ELB {arn.partition('/')[2]}" for arn in listing.marks("load_balancer")}
+    theirs = [
+        doc["NetworkInterfaceId"]
+        for doc in interfaces
+        if not listing.our_mark(Nics, doc) and doc.get("Description") not in balancers
+    ]
+    return used_by_others("interfaces", theirs)
+
+
+def others_in(listing: Listing, vpc: str) -> str:
+    return others_on(listing, listing.docs("network").get(vpc, {}).get("Interfaces", ()))
+
+
+def _state(doc: Doc) -> dict[str, Any]:
+    status = doc["State"]
+    return {"status": status, "state": State.BUSY if status == "pending" else State.READY}
+
+
+def _vpc_arguments(export: AwsExport, vpc: Vpc) -> Body:
+    subnets = export.view.catalog.own_subnets[vpc.address.key]
+    export.keep(vpc.address, "ranges", {d["AvailabilityZone"]: d["CidrBlock"] for d in subnets})
+    return {"tags": name_tag(export, vpc, vpc.name)}
+
+
+class Vpcs(Ec2Kind[Vpc]):
+    name, resource = "network", Vpc
+    action, key = "ec2:DescribeVpcs", "Vpcs"
+    id_key, id_filter = "VpcId", "vpc-id"
+    terraform = TerraformMapping("aws_vpc", rest=_vpc_arguments, differs=foreign_tags)
+
+    @classmethod
+    async def complete(cls, client: Client, fleet: Fleet, ours: list[tuple[Doc, Mark]]) -> None:
+        interfaces = await Nics.where(client, "vpc-id", (doc["VpcId"] for doc, _ in ours))
+        for doc, _ in ours:
+            doc["Interfaces"] = [each for each in interfaces if each["VpcId"] == doc["VpcId"]]
+
+    @classmethod
+    def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Vpc]:
+        return cls.observed(
+            Vpc(address=mark.address, cidr=doc["CidrBlock"]),
+            doc,
+            mark,
+            attached=any(each["VpcId"] == doc["VpcId"] for each, _ in view.listing.ours("subnet")),
+            undeletable=others_in(view.listing, doc["VpcId"]),
+            **_state(doc),
+        )
+
+    async def create(self, desired: Vpc, mark: Mark) -> str:
+        tags = specification("vpc", mark, {"Name": desired.name})
+        reply = await self.client.create(
+            "ec2:CreateVpc", CidrBlock=desired.cidr, TagSpecifications=tags
+        )
+        return str(reply["Vpc"]["VpcId"])
+
+    async def delete(self, found: Observed[Vpc]) -> None:
+        await self.client.remove("ec2:DeleteVpc", VpcId=found.id)
+
+
+def _subnet_arguments(export: AwsExport, subnet: Subnet) -> Body:
+    assert isinstance(subnet.network, Address)
+    gateway = Address("", "gateway", network_name(subnet.address))
+    # By way of the gateway, so that Terraform has that attached before any public address.
+    vpc = Attr(gateway, "vpc_id") if gateway in export.desired else Attr(subnet.network)
+    return {"vpc_id": vpc, "tags": name_tag(export, subnet, subnet.name)}
+
+
+class Subnets(Ec2Kind[Subnet]):
+    name, resource = "subnet", Subnet
+    action, key = "ec2:DescribeSubnets", "Subnets"
+    id_key, id_filter = "SubnetId", "subnet-id"
+    terraform = TerraformMapping("aws_subnet", rest=_subnet_arguments, differs=foreign_tags)
+
+    @classmethod
+    def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Subnet]:
+        subnet = Subnet(
+            address=mark.address,
+            network=view.listing.address(doc["VpcId"]) or Lookup(doc["VpcId"]),
+            zone=doc["AvailabilityZone"],
+            cidr=doc["CidrBlock"],
+        )
+        others = others_in(view.listing, doc["VpcId"])
+        return cls.observed(subnet, doc, mark, undeletable=others, **_state(doc))
+
+    async def create(self, desired: Subnet, mark: Mark) -> str:
+        reply = await self.client.create(
+            "ec2:CreateSubnet",
+            VpcId=self.run.id_of(desired.network),
+            AvailabilityZone=desired.zone,
+            CidrBlock=desired.cidr,
+            TagSpecifications=specification("subnet", mark, {"Name": desired.name}),
+        )
+        return str(reply["Subnet"]["SubnetId"])
+
+    async def delete(self, found: Observed[Subnet]) -> None:
+        await self.client.remove("ec2:DeleteSubnet", SubnetId=found.id)
