@@ -69,7 +69,10 @@ def test_nodes_move_to_another_network_and_an_empty_one_is_remade(site):
 
     site.file["networks"] = {"next": site.file["networks"]["cluster"] | {"cidr": "10.30.0.0/24"}}
     site.defaults["nics"] = [{"network": "next"}]
+    site.events.clear()
     site.converge()
+    steps = [(e.verb, e.address.kind) for e in site.events if getattr(e, "phase", "") == "started"]
+    assert steps.index(("create", "subnet")) < steps.index(("delete", "server"))
     assert site.servers()["app-1"].ips[0].startswith("10.30.0.")
     assert len(site.backend.own_networks(site.name)) == 1
 

@@ -11,7 +11,8 @@ def check_networks(fleet: Fleet, nodes: Mapping[str, Node], report: Report) -> N
     for node in nodes.values():
         for index, nic in enumerate(node.settings.nics):
             for problem in () if nic.network in fleet.networks else nic.borrowing_problems():
-                report.add(problem.summary, problem.cause, problem.fix, node.locate("nics", index))
+                fix = f"{problem.fix} Or declare {nic.network} under networks."
+                report.add(problem.summary, problem.cause, fix, node.locate("nics", index))
     if not fleet.networks:
         return
     places = {

@@ -23,6 +23,8 @@ async def free_quota(
                 free[name] = await _vcpus(client, view, name)
             elif name in ELB_LIMITS:
                 free[name] = await _elb(client, view, name)
+            elif name == "VPCs":
+                free[name] = await _vpcs(client)
             elif name != "snapshots":  # A region holds 100,000.
                 free[name] = await _elastic_ips(client, view)
         except (CloudError, KeyError) as error:

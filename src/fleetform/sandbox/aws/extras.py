@@ -1,4 +1,4 @@
-"""Volumes, key pairs, placement groups and tags."""
+"""Volumes, subnets, key pairs, placement groups and tags."""
 
 from typing import Any
 
@@ -63,6 +63,14 @@ class Volumes(Interfaces):
 
 
 class Extras(Interfaces):
+    def create_subnet(self) -> Any:
+        """moto takes the first subnet of a zone for its default one, with public addresses."""
+        known = {subnet.id for subnet in self.ec2.describe_subnets()}
+        reply = self.moto("create_subnet")
+        for subnet in (each for each in self.ec2.describe_subnets() if each.id not in known):
+            subnet.default_for_az = subnet.map_public_ip_on_launch = False
+        return reply
+
     def create_tags(self) -> ActionResult:
         ec2, ids = self.ec2, self.params.get("Resources", [])
         for id_ in ids:

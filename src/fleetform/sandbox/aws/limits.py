@@ -25,6 +25,7 @@ QUOTA_CODES = {
     "L-1216C47A": "vcpus",
     "L-34B43A08": "spot vcpus",
     "L-0EA8095F": "rules per group",
+    "L-F678F1CE": "vpcs",
     "L-2AFB9258": "groups per interface",
 }
 

@@ -32,6 +32,9 @@ PERMITTED = {
         ModifyInstanceMetadataOptions ModifyNetworkInterfaceAttribute ModifyVolume RebootInstances
         ReleaseAddress ReplaceIamInstanceProfileAssociation RevokeSecurityGroupIngress RunInstances
         StartInstances StopInstances TerminateInstances
+        AttachInternetGateway CreateInternetGateway CreateRoute CreateSubnet CreateVpc
+        DeleteInternetGateway DeleteRoute DeleteSubnet DeleteVpc DescribeAvailabilityZones
+        DescribeRouteTables DetachInternetGateway ReplaceRoute
     """,
     "elasticloadbalancing": """
         AddTags CreateListener CreateLoadBalancer CreateTargetGroup DeleteListener

@@ -121,7 +121,7 @@ class NodeBuilder:
             if settings.spot_max_price
             else "",
             auto_public_ip=None if settings.auto_public_ip else False,
-            subnet=self.site.subnets[settings.nics[0].key].id,
+            subnet=self.site.subnets[settings.nics[0].key],
             nic_order=tuple(self.at("nic", nic.key) for nic in settings.nics),
             **_root(settings.boot_volume),
             **passthrough.from_settings(Instance, settings),

@@ -18,6 +18,7 @@ from fleetform.clouds.aws.kinds.base import ElbKind
 from fleetform.clouds.aws.kinds.floating_ip import address_claim
 from fleetform.clouds.aws.kinds.listener import listeners_of
 from fleetform.clouds.aws.tags import cloud_name, tag_list
+from fleetform.clouds.networks import own_or
 from fleetform.clouds.terraform import Body, TerraformMapping, block
 from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Update
@@ -112,7 +113,8 @@ class Balancers(ElbKind[Balancer]):
     @classmethod
     def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Balancer]:
         subnets = [
-            view.catalog.subnet_by_id(z["SubnetId"]) for z in doc.get("AvailabilityZones", [])
+            own_or(view.listing, view.catalog.subnet_by_id(z["SubnetId"]))
+            for z in doc.get("AvailabilityZones", [])
         ]
         held = (Lookup(each["AllocationId"], each["IpAddress"]) for each in held_addresses(doc))
         balancer = Balancer(
@@ -175,7 +177,10 @@ class Balancers(ElbKind[Balancer]):
     async def _move(self, update: Update[Balancer]) -> None:
         """Within one zone, the old subnet must be gone before the new one comes."""
         arn, desired, known = update.found.id, update.desired, self.run.catalog.subnets
-        has = {z["ZoneName"]: Lookup(z["SubnetId"]) for z in update.found.raw["AvailabilityZones"]}
+        has = {
+            z["ZoneName"]: own_or(self.run.listing, Lookup(z["SubnetId"]))
+            for z in update.found.raw["AvailabilityZones"]
+        }
         wants = {known[each.id]["AvailabilityZone"]: each for each in desired.subnets}
         steps = [has]
         for zone in sorted(zone for zone in has if wants.get(zone, has[zone]) != has[zone]):

@@ -65,7 +65,7 @@ async def rehearse(run: Run[Client, Catalog], desired: Instance) -> None:
     live = [run.live.get(nic) for nic in desired.nics]
     nics = [{"NetworkInterfaceId": nic.id} for nic in live if nic and nic.id not in run.deletions]
     if len(nics) < len(live):
-        nics = [{"SubnetId": desired.subnet}]  # Its interfaces are yet to be made.
+        nics = [{"SubnetId": run.id_of(desired.subnet)}]  # Its interfaces are yet to be made.
     request = _request(run, desired, run.owner.mark(desired), nics)
     try:
         await run.client.read("ec2:RunInstances", DryRun=True, **request)
