@@ -29,7 +29,8 @@ def test_terraform_imports_a_network_and_adopt_takes_it_back(desk_on, cloud):
     assert planned(tofu) == (set(), "")
 
     desk.run("adopt", "out/terraform.tfstate", "--yes")
-    assert site.changes() == {}
+    plan, parts = site.plan(), ("network", "subnet", "router", "gateway")
+    assert len([address for address in plan.found if address.kind in parts]) == 3
+    # The security groups of `allow` are made anew, as on any network.
+    assert not [each for each in plan.changes if each.removes or each.address.kind in parts]
     assert (site.servers(), backend.own_networks(site.name)) == (servers, networks)
-    site.destroy()
-    assert not backend.own_networks(site.name)

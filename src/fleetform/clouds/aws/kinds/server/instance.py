@@ -76,7 +76,7 @@ class Instance(Machine):
         terraform="disable_api_termination",
     )
 
-    subnet: Lookup = Lookup("")  # Its primary interface's.
+    subnet: Lookup | None = None  # Its primary interface's.
     vcpus: int = 0
     profile_arn: str = ""  # If the file gives one.
     has_store: bool = False

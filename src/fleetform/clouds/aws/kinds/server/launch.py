@@ -64,7 +64,7 @@ async def rehearse(run: Run[Client, Catalog], desired: Instance) -> None:
     """Send a successor's launch as a dry run, and raise what would stop the real one."""
     live = [run.live.get(nic) for nic in desired.nics]
     nics = [{"NetworkInterfaceId": nic.id} for nic in live if nic and nic.id not in run.deletions]
-    if len(nics) < len(live):
+    if desired.subnet and len(nics) < len(live):
         nics = [{"SubnetId": run.id_of(desired.subnet)}]  # Its interfaces are yet to be made.
     request = _request(run, desired, run.owner.mark(desired), nics)
     try:
