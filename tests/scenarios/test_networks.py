@@ -1,5 +1,6 @@
 """The fleet's own networks: made first, deleted last, and never from under anybody."""
 
+import json
 from ipaddress import ip_address, ip_network
 
 import pytest
@@ -8,6 +9,7 @@ from fleetform import FleetError
 from fleetform.sandbox import Fault
 from tests.backends.base import Network
 from tests.scenarios.test_crashes import limp
+from tests.terraform.support import Desk
 
 CIDR = "10.20.0.0/24"
 
@@ -122,6 +124,18 @@ def test_a_balancer_is_on_it_too_and_one_target_brings_all_of_it(site):
 
     site.destroy()
     assert not site.resource_counts() and not site.backend.own_networks(site.name)
+
+
+def test_a_lost_file_comes_back_with_its_network(site, monkeypatch, capsys):
+    site.group("plain", count=1)
+    site.converge()
+    site.path.unlink()
+    desk = Desk(site, monkeypatch, capsys)
+
+    desk.run("adopt", "--from-cloud", "--cloud", site.backend.cloud, "--name", site.name, "--yes")
+
+    assert CIDR in site.path.read_text()
+    assert json.loads(desk.run("plan", "--json").out)["changes"] == [], site.path.read_text()
 
 
 def test_lost_replies_leave_one_of_each_part(site_on):

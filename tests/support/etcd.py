@@ -30,7 +30,10 @@ class Cluster(Rehearsal):
 
     def __init__(self, folder):
         super().__init__(folder, EXAMPLE)
-        self.group = {"key_pair": self.key_pair, "rollout": {"timeout": "30m"}}  # For a busy machine.
+        self.group = {
+            "key_pair": self.key_pair,
+            "rollout": {"timeout": "30m"},
+        }  # For a busy machine.
         self.overlay = {"groups": {"etcd": self.group}}
 
     def addresses(self):

@@ -24,6 +24,7 @@ from fleetform.model.resource import Observed, parts
 from fleetform.terraform import draft, fleet_file
 from fleetform.terraform.adopt import Connect
 from fleetform.terraform.fleet_file import DraftNode
+from fleetform.topology.networks import covering
 
 _USER_DATA = ("user_data", "user_data_template", "ssh_keys")
 # Where Google's balancers connect from. Such a rule comes from a balancer, not from `allow`.
@@ -185,13 +186,20 @@ def _networks(seen: Snapshot[Any]) -> Body:
             )
         elif kind == "subnet":
             network["dns"] = list(getattr(found.resource, "dns", ())) or None
+            if place := key.partition("/")[2]:
+                network.setdefault("subnets", {})[place] = found.resource.cidr
+    for network in networks.values():
+        # On Google Cloud, only the subnets have ranges.
+        network["cidr"] = network["cidr"] or covering(network.get("subnets", {}).values())
     return networks
 
 
 def _use_own_network(seen: Snapshot[Any], settings: Body, networks: Body) -> None:
     """Call a network of the fleet by its name in the file, not by its name in the cloud."""
     named = str(settings.get("network") or settings.get("subnet"))
-    address = seen.listing.address(named)
+    if isinstance(subnets := settings.get("subnet") or settings.get("subnets"), list):
+        named = subnets[0]
+    address = seen.listing.address(named) or next((a for a in seen.live if str(a) == named), None)
     for key in networks:
         own = f"{seen.fleet.name}-{key}"
         if (
@@ -203,6 +211,7 @@ def _use_own_network(seen: Snapshot[Any], settings: Body, networks: Body) -> Non
             )
         ):
             settings |= {"network": key, "subnet": None}
+            settings.pop("subnets", None)
 
 
 async def _differing(driver: AnyDriver) -> dict[str, set[str]]:

@@ -18,6 +18,15 @@ def held_ranges(subnets: Iterable[tuple[Address, str]]) -> dict[str, dict[str, s
     return held
 
 
+def covering(subnets: Iterable[str]) -> str:
+    """Return a range for a network with these subnets, of which the first is at most a quarter."""
+    blocks = sorted(map(IPv4Network, subnets)) or [IPv4Network("10.20.0.0/18")]
+    whole = blocks[0].supernet(2)
+    while not all(block.subnet_of(whole) for block in blocks):
+        whole = whole.supernet()
+    return str(whole)
+
+
 def subnet_ranges(
     fleet: Fleet, name: str, places: Collection[str], held: Mapping[str, str]
 ) -> dict[str, str]:
