@@ -11,7 +11,7 @@ from fleetform.clouds.aws.catalog import Catalog
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.shared import Index
 from fleetform.clouds.terraform import Choices
-from fleetform.engine.listing import Listing
+from fleetform.engine.listing import Doc, Listing
 from fleetform.model.address import Address
 from fleetform.model.network import network_address
 from fleetform.model.problems import FleetError, Problem, suggest
@@ -55,7 +55,7 @@ def offline(
 def _with_subnets(
     catalog: Catalog, fleet: Fleet, references: Sequence[Reference], held: Held, first: str | None
 ) -> Catalog:
-    own = {}
+    own: dict[str, list[Doc]] = {}
     for name, network in fleet.networks.items():
         assert isinstance(network, DividedNetwork)
         zones = {each.zone for each in references if each[:2] == (OWN_NETWORK, name)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.data_sources import Job, mapping
 from fleetform.clouds.gcp.documents import link_of
-from fleetform.clouds.gcp.kinds.base import ComputeKind, FixedKind
+from fleetform.clouds.gcp.kinds.base import FixedKind
 from fleetform.clouds.gcp.names import name_of
 from fleetform.clouds.gcp.relations import path_to, ref_to
 from fleetform.clouds.networks import used_by_others
@@ -22,7 +22,7 @@ from fleetform.model.resource import Observed, replaces, updates
 
 _STAYS = (
     "Google Cloud cannot edit the description of a network or a subnet, so those stay the "
-    "fleet's. They are never deleted while anything else is on them."
+    "fleet's, with their router. They are never deleted while anything else is on them."
 )
 _NAT = {
     "name": "fleetform",
@@ -127,9 +127,11 @@ def _nat(export: Job, router: Router) -> Iterator[ExportedResource]:
     )
 
 
-class Routers(ComputeKind[Router]):
+class Routers(FixedKind[Router]):
+    """Its mark could be removed, but stays for as long as its network's does."""
+
     name, collection, resource = "router", "aggregated/routers", Router
-    terraform = mapping("router", same={"region": "region"}, beside=_nat)
+    terraform = mapping("router", same={"region": "region"}, beside=_nat, stays=_STAYS)
 
     @classmethod
     def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> Router:
