@@ -8,13 +8,8 @@ from tests.simulation.clouds.base import UP
 IN_PLACE = {
     *("name", "flavor", "metadata", "tags", "labels", "protect", "power_state", "ignore_changes"),
     *("allow", "security_groups", "volumes", "floating_ip", "imds", "iam_instance_profile"),
-    *(
-        "service_account",
-        "termination_protection",
-        "force_delete",
-        "stop_before_destroy",
-        "vendor_options",
-    ),
+    *("service_account", "force_delete", "stop_before_destroy", "vendor_options"),
+    *("termination_protection", "deletion_protection"),
 }
 _PLACE = {"zone", "zone_hints", "nics", "network_mode"}
 # The settings whose change may give a node another of these.

@@ -64,6 +64,7 @@ class Story:
         self.log.append(f"first file: gates on {gated}, balancers {[*self.file['load_balancers']]}")
         self.rotate()
         self.accepted = self.file  # The last file whose apply was not refused.
+        self.accepted_whole = self.file  # The same, without --target and --limit.
 
     def improvise(self, steps=5):
         dice = self.dice
@@ -239,6 +240,8 @@ class Story:
             self.accepted = self.file
         elif "--cancel-replace" in refusal and not flags.get("cancel_replace"):
             flags["cancel_replace"] = True
+        elif self.accepted_whole and self.file != self.accepted_whole:
+            self.accepted, self.accepted_whole = self.accepted_whole, None
         else:
             return self.mend(flags)
         return True
@@ -336,6 +339,8 @@ class Story:
         if "command" in flags:
             return
         self.accepted = self.file
+        if not flags.keys() & {"targets", "limit"}:
+            self.accepted_whole = self.file
         for key, node in nodes.items():
             if not node.settings.protect:
                 self.past.protected.pop(key, None)

@@ -142,7 +142,9 @@ class Witness:
                 self._check_loss(past.data[gone], f"data of {past.data[gone]}", "delete_data")
             elif gone in past.roots and self._was_in_use(gone):
                 node = past.roots[gone]
-                self._check_loss(node, f"the root disk of {node}", "allow_destroy")
+                is_retained = all(s.root != gone for s in self.first.servers.values())
+                flag = "delete_data" if is_retained and self.flags.get("delete_data") else None
+                self._check_loss(node, f"the root disk of {node}", flag or "allow_destroy")
             elif gone in past.addresses:
                 node = past.addresses[gone]
                 goes_with_node = self.flags.get("destroy") or (node and node not in self.nodes)
