@@ -111,3 +111,17 @@ def test_a_nic_in_a_new_security_group_is_made_before_the_old_server_goes():
         assert "403" in story.run(CONSENT, rough=False)[1]
 
         assert story.cloud.look().servers == before
+
+
+def test_a_volume_that_is_renamed_with_was_takes_no_node_down():
+    with telling("gcp") as story:
+        story.set("app", count=0)
+        story.apply(rough=False)
+        before = story.cloud.look().nodes()
+
+        story.set("db", volumes={"rows": {"size": 10, "was": "data"}})
+        assert story.run({"max_effect": "none"}, rough=False) == ("", "")
+
+        story.check_converged()
+        now = story.cloud.look().nodes()
+        assert all(now[node].parts == server.parts for node, server in before.items())

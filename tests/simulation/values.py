@@ -16,6 +16,11 @@ LB = "load_balancers.*"
 
 # Each with the reason.
 LEFT_OUT = {
+    "was": "the witness knows a node by its name, and cannot follow it through a rename",
+    **dict.fromkeys(
+        ("nics.*.was", "nic_defaults.was", "volumes.*.was", f"{LB}.was"),
+        "it means something only beside a rename, and an edit changes one setting",
+    ),
     "rollout.ready.": "the simulation plays every check alike",
     "rollout.healthy.": "the simulation plays every check alike",
     "rollout.before.": "the simulation plays every hook alike",
@@ -190,6 +195,7 @@ OPENSTACK = {
     f"{LB}.subnet": ["private"],
     f"{LB}.subnets": [["private"]],
     f"{LB}.floating_ip": [{"network": "floating"}, False],
+    f"{LB}.flavor": ["small"],
     f"{LB}.provider": ["amphora"],
 }
 
