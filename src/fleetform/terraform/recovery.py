@@ -199,7 +199,8 @@ def _use_own_network(seen: Snapshot[Any], settings: Body, networks: Body) -> Non
     named = str(settings.get("network") or settings.get("subnet"))
     if isinstance(subnets := settings.get("subnet") or settings.get("subnets"), list):
         named = subnets[0]
-    address = seen.listing.address(named) or next((a for a in seen.live if str(a) == named), None)
+    parts = ((a, found) for a, found in seen.live.items() if a.kind in ("network", "subnet"))
+    address = next((a for a, f in parts if named in (str(a), f.id, f.raw.get("name"))), None)
     for key in networks:
         own = f"{seen.fleet.name}-{key}"
         if (
