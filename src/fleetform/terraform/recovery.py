@@ -127,6 +127,8 @@ def _node(
         names = sorted(str(group) for group in groups if isinstance(group, Lookup))
         if not nic.get("no_security_groups"):
             nic["security_groups"] = None if names == ["default"] else names
+        if any(map(_is_inside, groups)):
+            nic["security_groups"] = None
     used = {ref for each in (found.address, *nics) for ref in seen.live[each].resource.references()}
     for address in (ref for ref in used if ref.kind == "server_group" and ref in seen.live):
         policy = getattr(seen.live[address].resource, "policy", "spread")
@@ -134,7 +136,7 @@ def _node(
         hints = {k: v for k, v in (settings.get("scheduler_hints") or {}).items() if k != "group"}
         settings["scheduler_hints"] = hints or None
     settings |= {
-        "allow": list(_allow(seen, used)) or None,
+        "allow": list(_allow(seen, {ref for ref in used if not _is_inside(ref)})) or None,
         "protect": "protect" in notes or None,
         "generation": int(notes.get("generation", 0)) or None,
     }
@@ -168,6 +170,11 @@ def _allow(seen: Snapshot[Any], used: set[Address]) -> Iterator[Body]:
             ports = ports or ("1-65535" if protocol in ("tcp", "udp") else "")
             port = int(ports) if ports.isdecimal() else ports or None
             yield {"port": port, "protocol": None if protocol == "tcp" else protocol, "from": names}
+
+
+def _is_inside(group: object) -> bool:
+    """Whether this is the group that stands for `default` in an AWS VPC of the fleet's."""
+    return isinstance(group, Address) and group.key.startswith("inside@")
 
 
 def _networks(seen: Snapshot[Any]) -> Body:
