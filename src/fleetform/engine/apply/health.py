@@ -144,7 +144,8 @@ def _ssh(remote: Probe | Remote, values: NodeValues) -> list[str]:
         fix = "Rehearse it under `fleetform sandbox guests`."
         raise LastingError("ssh has no machine to reach in this sandbox", fix=fix)
     options = {"BatchMode": "yes", "ConnectTimeout": "30", "ServerAliveInterval": "15"}
-    options |= host_key_options(values["instance_id"])
+    # At its usual level, ssh would report each host key that it learns as the hook's output.
+    options |= {"LogLevel": "ERROR", **host_key_options(values["instance_id"])}
     words = ["ssh", *(f"-o{name}={value}" for name, value in options.items())]
     return [
         *words,
