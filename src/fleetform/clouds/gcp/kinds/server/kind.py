@@ -215,7 +215,8 @@ class Servers(ComputeKind[Server]):
         await self._put(update, fields)
         if "name" in fields:
             # The mark must name today's boot disk before the name that it knows is gone.
-            await self.write_mark(update.found, update.interim_mark)
+            if metadata_of(doc).get(MARK) != document.mark_text(update.interim_mark, doc):
+                await self.write_mark(update.found, update.interim_mark)
             await self._do(doc, "setName", {"currentName": doc["name"], "name": desired.name})
             await self.write_mark(update.found, update.interim_mark)
 
