@@ -181,3 +181,13 @@ def test_markdown_marks_each_line_for_a_diff_block():
     assert fence.info == "diff"
     assert [row[:1] for row in fence.content.splitlines()] == ["+", "+", "", "-", "-"]
     assert "loses its root disk" in fence.content
+
+
+def test_the_summary_counts_nodes_first_and_resources_after():
+    parts = ("server", "member/front/web")
+    changes = [change("replace", f"db-{n}/{part}") for n in (1, 2, 3) for part in parts]
+    rolls = [{"group": "db", "batches": [["db-1"], ["db-2"], ["db-3"]]}]
+
+    rows = [row.plain for row in plan_lines(plan(*changes, rolls=rolls))]
+
+    assert rows[-2:] == ["Nodes: 3 replaced, one at a time.", "Plan: 6 to replace."]

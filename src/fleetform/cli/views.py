@@ -70,7 +70,9 @@ def output(options: Options, as_json: AsJson = False, show_secrets: ShowSecrets 
     else:
         terminal.show(output_lines(outputs))
     if not outputs["nodes"]:
-        terminal.say(f"Fleet {outputs['fleet']} has no servers.", stderr=True)
+        terminal.say(
+            f"Fleet {outputs['fleet']} has no servers for the nodes in this file.", stderr=True
+        )
 
 
 def inventory(

@@ -2,7 +2,7 @@
 
 import re
 
-from fleetform.render.plan import change_blocks, footnotes, summary, title
+from fleetform.render.plan import change_blocks, footnotes, node_summary, summary, title
 from fleetform.render.words import Doc, account, printable
 
 
@@ -10,7 +10,7 @@ def plan_markdown(plan: Doc) -> str:
     parts = [
         f"### {_text(title(plan))}",
         _text(", ".join(account(plan["target"]))),
-        f"**{summary(plan)}**",
+        f"{node_summary(plan)} **{summary(plan)}**".lstrip(),
     ]
     blocks = ["\n".join(_signed(row.plain) for row in block) for block in change_blocks(plan, 96)]
     if body := "\n\n".join(blocks):

@@ -1,10 +1,11 @@
 """The plan, for a terminal."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from rich.text import Text
 
-from fleetform.render.fold import Field, Fold, Item, fold
+from fleetform.render.fold import Field, Fold, Item, fold, node_action
 from fleetform.render.lines import flow, line, paragraph
 from fleetform.render.words import SIGNS, STYLES, Doc, account, counted, place, spans
 
@@ -14,6 +15,7 @@ _PLAIN_REASONS = ("missing", "destroy")
 _UNSAID_FIELDS = ("group", "home", "ip_count", "keep", "firewall_tags", "firewalls", "instance")
 _UNSAID_VALUES = ("power_state=active", "power_state=running", "enabled=yes", "ips=any")
 _RULE_FIELDS = ("rules", "allowed", "ranges", "source_tags", "target_tags")
+_DONE = {"create": "new", "update": "changed", "replace": "replaced", "delete": "deleted"}
 _BATCHES_SHOWN = 8
 
 
@@ -28,6 +30,8 @@ def plan_lines(plan: Doc, width: int = 80) -> Iterator[Text]:
         for label, text, style in remarks:
             yield from paragraph(f"{label}: {text}", width, style, rest="  ")
         yield line()
+    if nodes := node_summary(plan):
+        yield from paragraph(nodes, width, "bold")
     yield line((summary(plan), "bold"))
 
 
@@ -42,6 +46,23 @@ def title(plan: Doc) -> str:
     new = " (new fleet)" if plan["new_fleet"] and not plan["destroy"] else ""
     verb = "Destroy fleet" if plan["destroy"] else "Fleet"
     return f"{verb} {plan['fleet']}{new} on {place(plan['target'])}"
+
+
+def node_summary(plan: Doc) -> str:
+    """Say what happens to nodes as a whole: "Nodes: 3 replaced, one at a time."."""
+    changes: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for change in plan["changes"]:
+        if change["node"] and change["kind"] != "roll":
+            changes[change["node"]].append((change["kind"], change["action"]))
+    counts = Counter(map(node_action, changes.values()))
+    parts = [f"{counts[action]} {word}" for action, word in _DONE.items() if counts[action]]
+    sizes = [
+        len(batch) for roll in plan["rolls"] if roll["batches"][1:] for batch in roll["batches"]
+    ]
+    if parts and sizes:
+        pace = "one" if max(sizes) == 1 else f"up to {max(sizes)}"
+        parts.append(f"{pace}{' of each group' * (len(plan['rolls']) > 1)} at a time")
+    return f"Nodes: {', '.join(parts)}." if parts else ""
 
 
 def summary(plan: Doc) -> str:
@@ -102,7 +123,8 @@ def _fold(each: Fold, action: str, kinds: set[str], width: int) -> Iterator[Text
         yield line(("Shared", "bold"))
     bare: dict[str, list[Text]] = {}
     for item in each.items:
-        name = line((f"{SIGNS[item.action]} {item.role}", STYLES[item.action]))
+        role = "the record of its roll" if item.kind == "roll" else item.role
+        name = line((f"{SIGNS[item.action]} {role}", STYLES[item.action]))
         words = list(_words(item, each, kinds, width))
         fields = [f for f in item.fields if item.action != "create" and not _is_rule(f, item)]
         if words or fields or item.kind == "server" or item.rules_added or item.rules_removed:
@@ -191,7 +213,7 @@ def _difference(field: Field, width: int) -> Iterator[Text]:
         head = line(f"      {field.name}: {old or '(none)'}")
         arrow = line(("-> ", "dim"), new or "(none)")
         if old == f"(old {new})":
-            head, arrow = line(f"      {field.name}:"), line("the new one")
+            head, arrow = line(f"      {field.name}:"), line(f"moves to the new {new}")
         elif head.cell_len + 1 + arrow.cell_len > width:
             yield head
             head = line(" " * 7)
