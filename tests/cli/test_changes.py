@@ -31,8 +31,22 @@ def test_results_go_to_stdout_and_progress_to_stderr_as_plain_lines(cli, shop):
 
     assert shop.servers().keys() == {"app-1", "app-2"}
     assert result.out.splitlines()[-1].startswith("Done: 4 created")
-    assert "app-2/server: created" in result.err and "app-2/server" not in result.out
+    lines = sorted(row.partition(" (")[0] for row in result.err.split("\n") if row)
+    assert lines == ["app-1: created", "app-2: created"] and "app-2:" not in result.out
     assert "\x1b" not in result.out + result.err
+
+
+def test_a_roll_logs_each_node_going_and_coming_back_and_verbose_logs_each_step(cli, shop):
+    assert "app-2/server: created" in cli("apply", "--yes", "--verbose").err
+
+    said = cli("apply", "--yes", "--allow-destroy", "--replace", "app").err
+
+    assert [row.partition(" (")[0] for row in said.split("\n") if row] == [
+        "app-1: going down",
+        "app-1: replaced, and back in service",
+        "app-2: going down",
+        "app-2: replaced, and back in service",
+    ]
 
 
 @pytest.mark.parametrize("flags", [[], ["--replace", "app-1"]])
@@ -146,7 +160,7 @@ def test_a_run_goes_on_when_nobody_reads_its_progress(cli, shop):
 
 def test_the_lease_of_a_living_run_is_shown_respected_and_can_be_freed(cli, shop):
     shop.sandbox.settings.boot_time = 600
-    with shop.spawn("apply", "--yes") as other:
+    with shop.spawn("apply", "--yes", "--verbose") as other:
         try:
             assert any("server: creating" in row for row in other.stderr)
             lease = cli("status", "--json").json["lease"]

@@ -13,9 +13,10 @@ LONGEST_GAP = 5
 
 def run_until(etcd, is_fatal):
     """Apply, and kill -9 at the first line that `is_fatal`. Return whether it was killed."""
-    with etcd.spawn(*APPLY) as process:
+    with etcd.spawn(*APPLY, "--verbose") as process:
         for line in process.stderr:
-            print(time.strftime("%X"), line, end="")
+            if not line[0].isdigit():  # The log of requests starts with the time.
+                print(time.strftime("%X"), line, end="")
             if is_fatal(line):
                 process.kill()
                 break

@@ -38,6 +38,7 @@ def test_200_like_nodes_with_their_own_names_and_ports_are_three_lines():
         "  + server  name=cluster-{node}  zone=nova  flavor=small",
         "  + listener/ssh  port=2200..2399",
         "",
+        "Nodes: 200 new.",
         "Plan: 400 to create.",
     ]
 
@@ -104,6 +105,7 @@ def test_a_replacement_names_its_field_its_loss_and_the_roll():
         "",
         "Roll of app: app-2, then app-1",
         "",
+        "Nodes: 2 replaced, one at a time.",
         "Plan: 2 to replace.",
     ]
 

@@ -94,7 +94,7 @@ def _gather(
         bool, typer.Option("--sandbox", help="Use the built-in local cloud, never a real one.")
     ] = False,
     verbose: Annotated[
-        bool, typer.Option("--verbose", "-v", help="Log requests and retries to stderr.")
+        bool, typer.Option("--verbose", "-v", help="Log each step, request and retry to stderr.")
     ] = False,
 ) -> Options:
     """Return these options, added to those that came before the command's name."""

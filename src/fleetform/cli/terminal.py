@@ -132,12 +132,14 @@ def agrees(question: str) -> bool:
 
 @contextmanager
 def progress() -> Iterator["Listener"]:
-    """Show a run live on a terminal, and as plain lines in a pipe."""
+    """Log a line for each node, or with --verbose for each step. A terminal also gets a board."""
     from rich.live import Live
 
+    from fleetform.render.node_log import NodeLog
     from fleetform.render.progress import Board, event_line
 
     console, board = _console(True), Board()
+    log_line = event_line if _VERBOSE in _log.handlers else NodeLog().note
     is_live = sys.stderr.isatty() and console.is_terminal and not console.is_dumb_terminal
 
     def listen(event: "Event | str") -> None:
@@ -145,11 +147,7 @@ def progress() -> Iterator["Listener"]:
             return say(redact(event), "yellow", stderr=True)
         event = redact_event(event)
         board.note(event)
-        # The board shows the rest, and a line for each port would bury the plan.
-        lasting = event.phase == "failed" or (
-            event.phase == "done" and (event.address.kind == "server" or event.verb == "ready")
-        )
-        if (lasting or not is_live) and (row := event_line(event)):
+        if row := log_line(event):
             show([row], stderr=True)
         return None
 

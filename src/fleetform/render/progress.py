@@ -43,7 +43,7 @@ _ROWS = 8
 
 
 def event_line(event: Event) -> Text | None:
-    """Return the line that a step leaves in a log, if any."""
+    """Return the line that a step leaves in a verbose log, if any."""
     subject = _subject(event)
     if event.phase == "failed":
         return line(f"{subject}: ", (f"{_step(event.verb)} failed", "bold red"))
@@ -151,11 +151,11 @@ def what_next(outcome: Outcome, command: str, replacing: bool) -> Iterator[str]:
     if any(event.final for event in outcome.failed):
         yield (
             f"What was done stays. Another {command} will fail in the same way until the cause "
-            "above is mended, in the file or in the cloud."
+            "above is fixed, in the file or in the cloud."
         )
     elif verbs & {"healthy", "before", "ready", "rejoin", "after"}:
         yield (
-            f"What was done stays. Mend the node or its gate, and run {command} again to do the "
+            f"What was done stays. Fix the node or its check, and run {command} again to do the "
             "rest. In an emergency, --skip-gates goes on without gates."
         )
     else:

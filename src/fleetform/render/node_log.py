@@ -1,0 +1,66 @@
+"""A run's progress as a log: a line for each node, and one more when a roll takes it down."""
+
+import time
+from collections import Counter, defaultdict
+
+from rich.text import Text
+
+from fleetform.model.events import Event
+from fleetform.render.lines import line
+from fleetform.render.progress import event_line
+from fleetform.render.words import duration
+
+# Of the resources that no node owns, these take long enough to be worth a line.
+_SHARED = {"load_balancer": "Balancer", "network": "Network"}
+# What became of a node, by the verbs of its server. The first that fits is used.
+_RESULTS = (
+    ({"create", "delete"}, "replaced"),
+    ({"create"}, "created"),
+    ({"delete"}, "deleted"),
+    ({"restart"}, "restarted"),
+)
+
+
+class NodeLog:
+    def __init__(self) -> None:
+        self._left: Counter[str] = Counter()
+        self._began: dict[str, float] = {}
+        self._done: dict[str, list[Event]] = defaultdict(list)
+        self._unfinished: set[str] = set()
+
+    def note(self, event: Event) -> Text | None:
+        """Return the line that this event adds to the log, if any."""
+        subject = _subject(event)
+        if event.phase == "queued":
+            self._left[subject] += 1
+            return None
+        if event.phase == "started":
+            if event.verb not in ("healthy", "pause"):
+                self._began.setdefault(subject, time.monotonic())
+            return line(f"{subject}: going down") if event.verb == "before" else None
+        self._left[subject] -= 1
+        if event.phase != "done":
+            self._unfinished.add(subject)
+            return event_line(event)
+        self._done[subject].append(event)
+        if not subject or self._left[subject] or subject in self._unfinished:
+            return None
+        took = duration(time.monotonic() - self._began.pop(subject, time.monotonic()))
+        result = _result(self._done.pop(subject))
+        return line(f"{subject}: ", (result, "green"), (f" ({took})", "dim")) if result else None
+
+
+def _subject(event: Event) -> str:
+    node, kind, key = event.address
+    return node or (f"{_SHARED[kind]} {key}" if kind in _SHARED else "")
+
+
+def _result(events: list[Event]) -> str:
+    verbs = {event.verb for event in events}
+    main = {event.verb for event in events if event.address.kind in ("server", *_SHARED)}
+    result = next((word for needed, word in _RESULTS if needed <= main), "")
+    if not result and any(event.address.kind != "roll" for event in events):
+        result = "updated"
+    if "begin" in verbs and result != "deleted":
+        return f"{result}, and back in service" if result else "back in service"
+    return result
