@@ -90,6 +90,9 @@ def test_serve_offers_one_stocked_cloud_to_fleetform_and_to_the_sdk(run, monkeyp
                     break
 
             assert "instances=2/2" in run("apply", "--yes").out
+            file = Path("fleet.yaml")
+            file.write_text(file.read_text().replace("ubuntu-22.04", "added-later"))
+            assert "-> added-later" in run("plan").out
             with openstack.connect(cloud="envvars") as client:
                 names = sorted(each.name for each in client.compute.servers())
         finally:

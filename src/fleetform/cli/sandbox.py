@@ -16,6 +16,8 @@ from fleetform.model.problems import FleetError, Problem
 from fleetform.render.words import CLOUD_TITLES
 
 if TYPE_CHECKING:
+    from fleetform.sandbox import Sandbox
+
     Cloud = str
 else:
     Cloud = Literal[*PROVIDERS]
@@ -65,8 +67,8 @@ def serve(
 ) -> None:
     """Serve the local cloud to other clients, until Ctrl-C.
 
-    It listens on 127.0.0.1, stocks itself with what the fleet file names, and prints the variables
-    that point fleetform and the cloud's usual clients at it.
+    It listens on 127.0.0.1, keeps itself stocked with what the fleet file names, and prints the
+    variables that point fleetform and the cloud's usual clients at it.
 
     Examples:
       fleetform sandbox serve --port 8700 --boot-time 5s
@@ -97,6 +99,7 @@ def serve(
     with local.start(chosen, folder, settings, port) as sandbox, suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         if fleet:
+            sandbox.before_request = _Restock(options, sandbox)
             sandbox.stock(fleet)
         variables = {**sandbox.environment(), local.URL_VARIABLE: sandbox.url}
         terminal.result("\n".join(f"export {k}={shlex.quote(v)}" for k, v in variables.items()))
@@ -106,6 +109,25 @@ def serve(
             stderr=True,
         )
         threading.Event().wait()
+
+
+class _Restock:
+    """Stocks the sandbox again when the fleet file has changed, so that a new image is found."""
+
+    def __init__(self, options: Options, sandbox: "Sandbox") -> None:
+        self._options, self._sandbox, self._lock = options, sandbox, threading.Lock()
+        self._seen = self._versions()
+
+    def __call__(self) -> None:
+        # Whoever reads a broken file is told what is wrong with it.
+        with self._lock, suppress(OSError, FleetError):
+            if (versions := self._versions()) != self._seen:
+                self._seen, fleet = versions, self._options.load()
+                if fleet.cloud == self._sandbox.cloud:
+                    self._sandbox.stock(fleet)
+
+    def _versions(self) -> list[tuple[int, int]]:
+        return [(each.st_mtime_ns, each.st_size) for each in map(Path.stat, self._options.paths)]
 
 
 def reset(

@@ -5,6 +5,7 @@ import logging
 import math
 import threading
 from collections import deque
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -53,6 +54,7 @@ class Sandbox:
         module = importlib.import_module(f"fleetform.sandbox.{cloud}")
         self.cloud = cloud
         self.requests = RequestLog(maxlen=100_000)
+        self.before_request: Callable[[], None] = lambda: None
         self._settings = settings or Settings()
         apply_variant(cloud, self._settings)
         self._faults = Faults(self._settings)
@@ -84,6 +86,10 @@ class Sandbox:
         """Change its fields at any time."""
         return self._settings
 
+    @property
+    def bytes_sent(self) -> int:
+        return self._server.bytes_sent
+
     def stock(self, fleet: Any) -> None:
         """Adds the flavors, images, networks and so on that a fleet names. Safe to repeat."""
         with self.store.transaction():
@@ -105,6 +111,7 @@ class Sandbox:
         with self._log_lock:
             self.requests.append((request.method, request.path))
             self.requests.total += 1
+        self.before_request()
         fault = self._faults.pick(request)
         delay = self._settings.latency
         if fault and fault.kind == "hang":

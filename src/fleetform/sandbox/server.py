@@ -18,6 +18,7 @@ Responder = Callable[[Request], Response | None]
 class Server:
     def __init__(self, port: int, respond: Responder) -> None:
         self.respond = respond
+        self.bytes_sent = 0  # In the bodies of replies.
         self._listener = socket.create_server(("127.0.0.1", port), backlog=4096)
         self._listener.setblocking(False)
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -105,6 +106,7 @@ class _Connection(BaseHTTPRequestHandler):
         else:
             body = json.dumps(response.body, separators=(",", ":")).encode()
             headers.setdefault("Content-Type", "application/json")
+        self.server.bytes_sent += len(body)
         headers["Content-Length"] = str(len(body))
         headers.setdefault("Date", self.date_time_string())
         self.send_response_only(response.status)
