@@ -7,26 +7,18 @@ import sys
 from pathlib import Path
 
 from benchmarks.measure import LAB, Cost, LabServer, measure
+from benchmarks.shapes import fleet_file
 from tests.support import tofu
 
 PROGRAM = Path(sys.executable).with_name("fleetform")
-FLEETS = {
-    "openstack": {
-        "defaults": {
-            "flavor": "m1.small",
-            "image": "ubuntu-22.04",
-            "nics": [{"network": "private"}],
-            "boot_volume": {"size": 10},
-        }
-    },
-    "aws": {
-        "region": "us-east-1",
-        "defaults": {
-            "flavor": "t3.small",
-            "image": "ami-12c6146b",
-            "nics": [{"subnet": "private"}],
-        },
-    },
+COMMANDS = {
+    "validate": ["validate"],
+    "apply": ["apply", "--yes", "--ignore-quota"],
+    "plan": ["plan", "--detailed-exitcode"],
+    "status": ["status"],
+    "export": ["export", "exported"],
+    "roll": ["apply", "--yes", "--allow-destroy", "--ignore-quota"],
+    "destroy": ["destroy", "--yes", "--delete-data"],
 }
 
 
@@ -48,16 +40,14 @@ class Contestant:
 class Fleetform(Contestant):
     """It reaches the sandbox as it would a real cloud, with its production timings."""
 
-    def size(self, nodes: int) -> None:
-        file = {"fleet": "bench", "cloud": self.cloud, **FLEETS[self.cloud]}
+    def size(self, nodes: int, shape: str = "plain", **roll: object) -> None:
         path = self.folder / "fleet.yaml"
-        path.write_text(json.dumps(file | {"groups": {"app": {"count": nodes}}}, indent=1))
+        path.write_text(json.dumps(fleet_file(self.cloud, shape, nodes, **roll), indent=1))
         if hasattr(self.server, "stock"):
             self.server.stock(path)
 
     def run(self, verb: str) -> Cost:
-        flags = {"plan": ["--detailed-exitcode"], "validate": []}.get(verb, ["--yes"])
-        return self.measure(PROGRAM, verb, *flags)
+        return self.measure(PROGRAM, *COMMANDS[verb])
 
     def nodes(self) -> list[dict]:
         output = subprocess.check_output(

@@ -25,11 +25,12 @@ class Cost:
     memory: float  # MB: the peak of the client's processes together.
     requests: int
     server_cpu: float
+    read: float  # MB: the bodies of the sandbox's replies.
 
 
 class NoServer:
-    def counters(self) -> tuple[int, float]:
-        return 0, 0.0
+    def counters(self) -> tuple[int, float, int]:
+        return 0, 0.0, 0
 
 
 class SandboxServer:
@@ -50,7 +51,7 @@ class SandboxServer:
     def __exit__(self, *_: object) -> None:
         self.process.kill()
 
-    def counters(self) -> tuple[int, float]:
+    def counters(self) -> tuple[int, float, int]:
         return self._ask("set", {})
 
     def set(self, **settings: float) -> None:
@@ -59,7 +60,7 @@ class SandboxServer:
     def stock(self, path: Path) -> None:
         self._ask("stock", path)
 
-    def _ask(self, *message: object) -> tuple[int, float]:
+    def _ask(self, *message: object) -> tuple[int, float, int]:
         self.pipe.send(message)
         return self.pipe.recv()
 
@@ -74,22 +75,22 @@ def _serve(cloud: str, pipe) -> None:
             else:
                 for name, value in argument.items():
                     setattr(sandbox.settings, name, value)
-            pipe.send((sandbox.requests.total, time.process_time()))
+            pipe.send((sandbox.requests.total, time.process_time(), sandbox.bytes_sent))
 
 
 class LabServer:
     """Real OpenStack. It counts the requests that its services make of each other too."""
 
-    def counters(self) -> tuple[int, float]:
+    def counters(self) -> tuple[int, float, int]:
         logs = (LAB / "logs").glob("*-api.log")
         requests = sum(log.read_bytes().count(b"ACCESS ") for log in logs)
         leaders = [psutil.Process(int(f.read_text().split()[0])) for f in LAB.glob("run/*.pid")]
         family = [each for leader in leaders for each in (leader, *leader.children(recursive=True))]
-        return requests, sum(sum(each.cpu_times()[:2]) for each in family)
+        return requests, sum(sum(each.cpu_times()[:2]) for each in family), 0
 
 
 def measure(command: list, folder: Path, env: dict[str, str], server) -> Cost:
-    requests, server_cpu = server.counters()
+    requests, server_cpu, sent = server.counters()
     peak, done = 0, threading.Event()
 
     def sample(leader: psutil.Process) -> None:
@@ -111,11 +112,12 @@ def measure(command: list, folder: Path, env: dict[str, str], server) -> Cost:
         if process.returncode:
             log.seek(0)
             raise SystemExit(f"{command} failed:\n{log.read().decode()[-3000:]}")
-    requests_now, server_cpu_now = server.counters()
+    requests_now, server_cpu_now, sent_now = server.counters()
     return Cost(
         wall=round(wall, 2),
         cpu=round(usage.ru_utime + usage.ru_stime, 2),
         memory=round(max(peak, usage.ru_maxrss * 1024) / 1e6),
         requests=requests_now - requests,
         server_cpu=round(server_cpu_now - server_cpu, 2),
+        read=round((sent_now - sent) / 1e6, 3),
     )

@@ -1,14 +1,18 @@
 """One poll for everything of a kind that is being waited for."""
 
 import asyncio
+import math
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Generic, TypeVar
 
 from fleetform.engine.calls import CloudError, Failure, Timing
 
 T = TypeVar("T")
+_FEW = 3  # With more waiters a poll is a list, and too heavy to repeat often.
 
 
 @dataclass(eq=False)
@@ -27,6 +31,8 @@ class Poller(Generic[T]):
         self._waiters: set[_Waiter[T]] = set()
         self._task: asyncio.Task[None] | None = None
         self._failing_since: float | None = None
+        self._last_look = -math.inf
+        self._took: deque[float] = deque(maxlen=4)  # The last waits that were not over at once.
 
     async def wait(
         self, id_: str, until: Callable[[T | None], bool], what: str, seconds: float | None = None
@@ -50,11 +56,25 @@ class Poller(Generic[T]):
     async def _run(self) -> None:
         self._failing_since = None
         while self._waiters:
-            # Look often at what has just begun, and less often the longer it takes.
-            age = time.monotonic() - max(waiter.since for waiter in self._waiters)
-            await asyncio.sleep(min(self._timing.poll_limit, max(self._timing.poll, age / 10)))
+            await asyncio.sleep(self._pause())
             if waiters := [waiter for waiter in self._waiters if not waiter.result.done()]:
                 await self._answer(waiters)
+                self._last_look = time.monotonic()
+
+    def _pause(self) -> float:
+        """Look often at what has just begun, and less often the longer it takes."""
+        now, shortest = time.monotonic(), self._timing.poll
+        age = now - max(waiter.since for waiter in self._waiters)
+        pause = min(self._timing.poll_limit, max(shortest, age / 10))
+        if len(self._waiters) > _FEW:
+            return pause
+        if now - self._last_look > pause:
+            return shortest / 10
+        # A roll's nodes take about as long as each other, so look often when the next is due.
+        for waiter, took in product(self._waiters, self._took):
+            if (age := now - waiter.since) < 1.1 * took:
+                pause = min(pause, max(shortest, 0.95 * took - age))
+        return pause
 
     async def _answer(self, waiters: list[_Waiter[T]]) -> None:
         try:
@@ -71,6 +91,8 @@ class Poller(Generic[T]):
             try:
                 if waiter.until(reading := readings.get(waiter.id)):
                     waiter.result.set_result(reading)
+                    if waiter.since < self._last_look - self._timing.poll:
+                        self._took.append(time.monotonic() - waiter.since)
             except Exception as error:
                 waiter.result.set_exception(error)
 

@@ -14,6 +14,8 @@ from fleetform.model.resource import Machine, Observed
 
 ClientT = TypeVar("ClientT")
 T = TypeVar("T")
+# A roll changes these for every node, and working out the peers anew each time would be quadratic.
+_UNSEEN_BY_PEERS = ("server", "boot_volume", "volume", "member", "snapshot")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -59,7 +61,7 @@ class Run(View[CatalogT], Generic[ClientT, CatalogT]):
             self.live[address] = found
         else:
             self.live.pop(address, None)
-        if address.kind != "server":
+        if address.kind not in _UNSEEN_BY_PEERS:
             self._cache.pop(self.read_peers, None)
 
     def user_data(self, server: Machine) -> str | None:

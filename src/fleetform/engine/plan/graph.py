@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from math import ceil
 
 from fleetform.engine.plan.dependencies import Graph, serves
 from fleetform.engine.plan.plan import Plan, Roll
@@ -38,8 +39,8 @@ from fleetform.model.resource import Machine
 from fleetform.spec.settings.layout import Rollout
 
 # Before each batch, the servers of a group up to this size are read again. In a larger group that
-# would make a roll quadratic, so there it is done only for a `healthy` check.
-WATCHED_GROUP = 50
+# would make a roll quadratic, so without a `healthy` check it is done only so many times.
+_WATCHED_GROUP, _LOOKS = 50, 10
 _NOWHERE = Address("", "")
 
 
@@ -53,7 +54,9 @@ def add_steps(plan: Plan) -> Plan:
         except CycleError as error:
             circle = dict.fromkeys(f"{s.verb} {s.address}" for s in error.args[1] if s.verb)
     fix = "Make them in two applies: first remove, then add."
-    raise FleetError(Problem("These changes wait for each other", f"{', '.join(circle)}.", fix))
+    raise FleetError(
+        Problem("These changes depend on each other in a cycle", f"{', '.join(circle)}.", fix)
+    )
 
 
 def _ordered(plan: Plan, removals_first: bool) -> Plan:
@@ -136,14 +139,15 @@ class _Rolls:
         previous: list[Step],
         removing: bool = False,
     ) -> list[Step]:
-        for batch in batches:
+        stride = 1 if len(roll.rollouts) <= _WATCHED_GROUP else ceil(len(batches) / _LOOKS)
+        for number, batch in enumerate(batches):
             address, rollout = Address(batch[0], ROLL), roll.rollouts[batch[0]]
             if rollout.pause and any(step.address.node for step in previous):
                 previous = [self.add(Pause(address, rollout, needs=previous))]
             turn = self._junction(previous)
             made = [step for node in batch for step in self._preparations(node, turn)]
-            small = roll.group and 1 < len(roll.rollouts) <= WATCHED_GROUP
-            if (small or rollout.healthy) and (rollout.is_stated or not removing):
+            looks = roll.group and len(roll.rollouts) > 1 and number % stride == 0
+            if (looks or rollout.healthy) and (rollout.is_stated or not removing):
                 check = Healthy(address, batch, roll.size, roll.rollouts, needs=[turn, *made])
                 turn = self.add(check)
             else:

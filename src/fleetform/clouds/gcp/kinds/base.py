@@ -106,10 +106,7 @@ class ComputeKind(GoogleKind[R]):
         pending = await client.pending() if busy else {}
         docs: dict[str, Doc | None] = {}
         if ids is None or len(ids) > 4 * FEW:
-            docs = {
-                d["id"]: d
-                for d in await client.pages(f"{client.project}/{name_of(self.collection)}")
-            }
+            docs = {d["id"]: d for d in await client.pages(f"{client.project}/{self.collection}")}
         # A listing may lag behind; a read by id does not.
         late = [id_ for id_ in ids or () if id_ not in docs and id_ in known]
         docs |= await together({id_: client.find(self.path(known[id_])) for id_ in late})

@@ -54,9 +54,9 @@ class Service:
         send = partial(self._send, "GET", path, version, params=query)
         return await self.calls.read(send, urgent=urgent)
 
-    async def find(self, path: str, key: str, *, version: int = 0) -> Json | None:
+    async def find(self, path: str, key: str, *, version: int = 0, **query: Any) -> Json | None:
         with ignore_missing():
-            found: Json = (await self.get(path, version=version))[key]
+            found: Json = (await self.get(path, version=version, **query))[key]
             return found
         return None
 

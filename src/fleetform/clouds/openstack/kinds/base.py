@@ -23,6 +23,7 @@ from fleetform.model.resource import Observed
 from fleetform.spec.node import Node
 
 TEXT_LIMIT = 255
+FEW = 3  # So many are read one by one, and more with a list.
 
 
 class Documents:
@@ -37,7 +38,7 @@ class Documents:
 
     async def fetch(self, endpoint: Endpoint, ids: Collection[str] | None) -> dict[str, Json]:
         """Ask for a few by id, and for many with a list."""
-        if ids is not None and len(ids) <= 3:
+        if ids is not None and len(ids) <= FEW:
             raws = await endpoint.fetch_each(self._run.client, ids)
         else:
             raws = await endpoint.list_all(self._run.client)

@@ -13,10 +13,10 @@ from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.data_sources import first_ip, marked_in, subnet_id
-from fleetform.clouds.openstack.endpoints import MEMBERS, POOLS
+from fleetform.clouds.openstack.endpoints import MEMBERS, POOLS, Endpoint
 from fleetform.clouds.openstack.kinds.addressing import FixedIp, addresses, held_ips
 from fleetform.clouds.openstack.kinds.balancer_part import BalancerPart, SentParts
-from fleetform.clouds.openstack.kinds.base import given, node_docs, ref_to
+from fleetform.clouds.openstack.kinds.base import FEW, given, node_docs, ref_to
 from fleetform.clouds.openstack.kinds.octavia import (
     Named,
     Turns,
@@ -127,12 +127,30 @@ async def _of_pool(client: Client, pool_id: str) -> list[Json]:
     """Return every member in full. The pool's own word makes up for a listing that lags."""
     if not (pool := await POOLS.fetch_one(client, pool_id)) or not pool["members"]:
         return []
-    endpoint = replace(MEMBERS, path=f"{POOLS.path}/{pool_id}/members")
+    endpoint = _members(pool_id)
     listed = await endpoint.query(client)
     unlisted = {each["id"] for each in pool["members"]} - {raw["id"] for raw in listed}
     return [
         raw | {"pool_id": pool_id} for raw in listed + await endpoint.fetch_each(client, unlisted)
     ]
+
+
+async def _edited(client: Client, pool_id: str, edits: list[_Edit]) -> list[Json]:
+    """Return only the members that these edits concern, so that a roll's reading stays linear."""
+    endpoint = _members(pool_id)
+    raws = await endpoint.fetch_each(client, [edit.id for edit in edits if edit.id])
+    for ip in {edit.fields["address"] for edit in edits if edit.fields and not edit.id}:
+        raws += await endpoint.query(client, address=ip)
+    return [raw | {"pool_id": pool_id} for raw in raws]
+
+
+def _members(pool_id: str) -> Endpoint:
+    return replace(MEMBERS, path=f"{POOLS.path}/{pool_id}/members")
+
+
+def _are_few(edits: list[_Edit]) -> bool:
+    """A member's removal is a request of its own, or else one that names all who stay."""
+    return len(edits) == 1 or (len(edits) <= FEW and all(edit.fields for edit in edits))
 
 
 def _arguments(export: Export[Catalog], member: Member) -> Body:
@@ -187,6 +205,10 @@ class Members(BalancerPart[Member]):
 
     async def fetch(self, ids: Collection[str] | None) -> Iterable[Json]:
         listing = self.run.listing
+        if ids is not None and len(ids) <= FEW:
+            known = {id_: self.listed[id_]["pool_id"] for id_ in ids if id_ in self.listed}
+            reads = {id_: _edited(self.client, pool, [_Edit(id_)]) for id_, pool in known.items()}
+            return [raw for raws in (await together(reads)).values() for raw in raws]
         wanted: Iterable[str] = listing.marks("pool")
         if ids is not None:
             wanted = {self.listed[id_]["pool_id"] for id_ in ids if id_ in self.listed}
@@ -222,7 +244,11 @@ class Members(BalancerPart[Member]):
 
     async def wait_healthy(self, found: Observed[Member], seconds: float) -> None:
         """A pool that is OFFLINE is disabled, or its provider reports no health at all."""
-        pool = await self.docs.fetch_one(POOLS, found.raw["pool_id"])
+        path, fields = (
+            f"{POOLS.path}/{found.raw['pool_id']}",
+            ["healthmonitor_id", "operating_status"],
+        )
+        pool = await self.client.octavia.find(path, "pool", fields=fields)
         if pool and pool.get("healthmonitor_id") and pool["operating_status"] != "OFFLINE":
             await self.wait(
                 found.id,
@@ -252,7 +278,10 @@ class Members(BalancerPart[Member]):
         balancer = balancer_of(self.run.listing, {"pool_id": pool_id})
         send = partial(self._send, pool_id, edits)
         await self.run.get(Turns).write(balancer, send)
-        members = await _of_pool(self.client, pool_id)
+        members = await _edited(self.client, pool_id, edits) if _are_few(edits) else []
+        new = {_place(edit.fields) for edit in edits if edit.fields and not edit.id}
+        if not _are_few(edits) or not new <= set(map(_place, members)):
+            members = await _of_pool(self.client, pool_id)
         by_id, by_place = {m["id"]: m for m in members}, {_place(m): m for m in members}
         results: list[Json | Exception | None] = []
         for edit in edits:
@@ -268,9 +297,10 @@ class Members(BalancerPart[Member]):
     async def _send(self, pool_id: str, edits: list[_Edit]) -> None:
         """Choose the request that says the least about members that are not being edited."""
         path = f"/lbaas/pools/{pool_id}/members"
+        read = partial(_edited, edits=edits) if _are_few(edits) else _of_pool
         present = {
             raw["id"]: given({key: raw.get(key) for key in _SETTINGS})
-            for raw in await _of_pool(self.client, pool_id)
+            for raw in await read(self.client, pool_id)
             if state_of(raw) is not State.GOING
         }
         # Octavia would take a new member in an occupied place as an edit of the occupant.

@@ -1,0 +1,45 @@
+"""What a roll reads grows with the fleet, and not with its square."""
+
+import json
+import random
+
+import pytest
+
+import fleetform
+from benchmarks.shapes import fleet_file
+from tests.simulation.machine import Machine
+
+
+def bytes_of_a_roll(cloud, shape, nodes, **intent):
+    with Machine(cloud, random.Random(1)) as machine:
+        sizes, respond = [], machine.sandbox._respond
+
+        def counting(request):
+            sizes.append(len(json.dumps((reply := respond(request)).body)))
+            return reply
+
+        machine.replace(machine.sandbox, "_respond", counting)
+        for generation in 0, 1:
+            sizes.clear()
+            machine.sandbox.stock(
+                fleet := fleetform.load(fleet_file(cloud, shape, nodes, generation))
+            )
+            with fleetform.Connection(fleet, sandbox="http://simulated") as connection:
+                outcome = connection.apply(connection.plan(**intent), allow_destroy=True)
+            assert outcome.ok, outcome.failed
+        return sum(sizes)
+
+
+@pytest.mark.parametrize("shape", ["realistic", "per-node"])
+def test_four_times_the_nodes_are_rolled_with_four_times_the_bytes(shape, monkeypatch):
+    # These small groups are to be watched as large ones are.
+    monkeypatch.setattr("fleetform.engine.plan.graph._WATCHED_GROUP", 0)
+    monkeypatch.setattr("fleetform.engine.plan.graph._LOOKS", 2)
+
+    small, large = (bytes_of_a_roll("openstack", shape, nodes) for nodes in (5, 20))
+
+    assert large <= 4 * small
+
+
+def test_many_google_instances_are_read_again_with_one_list():
+    assert bytes_of_a_roll("gcp", "plain", 35, limit=1)
