@@ -9,18 +9,21 @@ from fleetform.engine.plan.diff import is_rebuilt
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.selection import needed_by
 from fleetform.model.address import Address
-from fleetform.model.plan import Action, Change
+from fleetform.model.plan import ROLL, Action, Change
 from fleetform.model.resource import State
+from fleetform.model.values import digest
 
 
 def only_repairs(plan: Plan) -> Plan:
     """A restart is all that its node gets. A rebuild also makes whatever of its node is missing."""
-    targets, needed = plan.intent.targets, needed_by(plan, _rebuilt(plan))
+    targets, half_built = plan.intent.targets, _half_built(plan)
+    needed, lacking = needed_by(plan, _rebuilt(plan)), needed_by(plan, half_built)
     changes = (
         change
         for change in plan.changes
         if (change.restarts and change.address.node in targets)
         or (change.address in needed and _goes_with_a_rebuild(change))
+        or (change.address in lacking and _completes(change))
     )
     return replace(plan, changes=tuple(changes))
 
@@ -46,6 +49,24 @@ def _rebuilt(plan: Plan) -> frozenset[str]:
         for node, server in servers.items()
         if server is None or server.state in (State.FAILED, State.GOING)
     }
+
+
+def _half_built(plan: Plan) -> frozenset[str]:
+    """Return the targets that a pass gave a new server, and then did not finish."""
+    return frozenset(
+        node
+        for record in plan.snapshot.recorded(ROLL)
+        if (node := record.mark.address.node) in plan.intent.targets
+        and (server := plan.found.get(Address(node, "server")))
+        and record.mark.notes.get("server") != digest(server.id, "")
+    )
+
+
+def _completes(change: Change) -> bool:
+    if not change.address.node or change.action is Action.CREATE:
+        return change.action is Action.CREATE
+    is_loose = change.address.kind == "server" or (change.found and not change.found.attached)
+    return bool(is_loose) and change.action is Action.UPDATE and not change.takes_down
 
 
 def _goes_with_a_rebuild(change: Change) -> bool:
