@@ -66,12 +66,14 @@ class Release(Current):
 
 
 def assert_keeps(new, old):
-    """Later releases may add keys to a JSON document, but never change or drop one."""
+    """Later releases may add keys to a JSON document and notes to a plan, and change nothing."""
     assert _without_additions(new, old) == old
 
 
 def _without_additions(new, old):
     if isinstance(new, dict) and isinstance(old, dict):
+        if "notes" in old:
+            new = new | {"notes": [note for note in new["notes"] if note in old["notes"]]}
         return {key: _without_additions(new[key], old[key]) for key in old if key in new}
     if isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
         return list(map(_without_additions, new, old))

@@ -28,3 +28,5 @@ class Guest:
     """By name. Empty if the user data has no use for them."""
     numbered_users: tuple[str, ...] = ()
     """The accounts of `ssh_keys` whose uids cloud-init chose on the node's earlier servers."""
+    released_keys: bool = False
+    """Whether `ssh_keys` must be written as the first release did, to the letter."""

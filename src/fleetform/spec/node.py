@@ -183,6 +183,8 @@ class Node:
 
     def _extended(self, text: str, guest: Guest | None) -> str:
         disks, mounts = self._disks(guest), self.mounts
+        if guest and guest.released_keys and self.cloud_init_keys and not self.used_volumes:
+            return cloud_init.with_released_keys(text, self.cloud_init_keys)
         commands = list(mount_commands(disks, mounts))
         if is_surely_for_cloud_init(text):
             commands += wait_commands({k: disk for k, disk in disks.items() if k not in mounts})

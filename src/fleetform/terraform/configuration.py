@@ -31,7 +31,7 @@ class Configuration:
     ) -> None:
         self._bridge, self._export, self._pins = bridge, export, pins
         self._nodes = export.view.nodes
-        self.user_datas = UserDatas(bridge, export, online)
+        self.user_datas = UserDatas(bridge, export, online, pins.released_keys)
         types = {item.address: item.type for item in items}
         self.expressions = Expressions(export.view.fleet, types, self.user_datas)
         self._table: dict[str, dict[str, Any]] = {
@@ -44,14 +44,15 @@ class Configuration:
             for to, item in instances.items()
         }
         pins.imports = {to: id_ for to, id_ in ids.items() if id_}
-        ignored = {
-            name: sorted(
-                {*pins.ignored.get(name, ()), *(a for i in each for a in i.ignore if i.id)}
-                - bridge.switches
-            )
-            for name, each in self._resources.items()
-        }
+        ignored = {name: self._ignored(name, each) for name, each in self._resources.items()}
         pins.ignored = {name: arguments for name, arguments in ignored.items() if arguments}
+
+    def _ignored(self, name: str, items: list[ExportedResource]) -> list[str]:
+        arguments = set(self._pins.ignored.get(name, ()))
+        for item in items:
+            if self.expressions.instance(item.address) in self._pins.imports:
+                arguments.update(item.ignore, self._bridge.always_ignored.get(item.type, ()))
+        return sorted(arguments - self._bridge.switches)
 
     def files(self) -> dict[str, str]:
         bridge, expressions = self._bridge, self.expressions

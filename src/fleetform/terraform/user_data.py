@@ -1,7 +1,7 @@
 """User data in an export: a peer's address or a volume's id becomes a reference to it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from ipaddress import IPv4Address
@@ -30,8 +30,11 @@ def _id_forms(id_: Attr) -> tuple[Any, ...]:
 
 
 class UserDatas:
-    def __init__(self, bridge: Bridge[Any, Any], export: Export[Any], online: bool) -> None:
+    def __init__(
+        self, bridge: Bridge[Any, Any], export: Export[Any], online: bool, released_keys: bool
+    ) -> None:
         self._bridge, self._export, self._online = bridge, export, online
+        self._released_keys = released_keys
         self._texts: dict[str, Any] = {}
         self.notes: list[str] = []
 
@@ -101,8 +104,8 @@ class UserDatas:
         if renderings[0] == renderings[1]:
             return renderings[0]
         if self._online:
-            live, server = self._export.view.live, self._server(node)
-            guest = server.guest(lambda ref: live[ref].id if isinstance(ref, Address) else ref.id)
+            live = self._export.view.live
+            guest = self._told(node, lambda r: live[r].id if isinstance(r, Address) else r.id)
             return node.user_data(lambda: self._real_peers, guest)
         raise FleetError(
             Problem(
@@ -113,9 +116,9 @@ class UserDatas:
             )
         )
 
-    def _server(self, node: Node) -> Machine:
+    def _told(self, node: Node, id_of: Callable[[Ref], str]) -> Guest:
         server: Machine = self._export.desired[Address(node.key, "server")]
-        return server
+        return replace(server.guest(id_of), released_keys=self._released_keys)
 
     def _guest(self, node: Node, number: int) -> tuple[Guest, dict[str, Any]]:
         """Return it with stand-ins for volume ids, and what each spelling of those means."""
@@ -129,7 +132,7 @@ class UserDatas:
             meanings.update(zip((id_, id_[:20], id_.replace("-", "")), forms, strict=True))
             return id_
 
-        return self._server(node).guest(stand_in), meanings
+        return self._told(node, stand_in), meanings
 
     def _stand_in_peers(
         self, first: IPv4Address, step: int

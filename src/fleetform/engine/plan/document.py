@@ -16,6 +16,8 @@ FORMAT_VERSION = 1
 
 # Notes that tell a reader nothing about a new resource.
 _BOOKKEEPING = ("home", "group", "keep", "uids", "needed_volumes")
+# These follow from other fields. Plans saved by 0.1.0 lack them, and must keep their checksum.
+_DERIVED = ("uids", "needed_volumes")
 Redact = Callable[[str], str]
 
 
@@ -50,7 +52,9 @@ def document(plan: Plan, redact: Redact) -> dict[str, Any]:
 
 
 def _batches(roll: Roll, removals_first: bool) -> list[list[str]]:
-    order = (roll.removals, roll.batches) if removals_first else (roll.batches, roll.removals)
+    """Nodes that are deleted all at once are no batch of the roll."""
+    paced = tuple(batch for batch in roll.removals if roll.rollouts[batch[0]].is_stated)
+    order = (paced, roll.batches) if removals_first else (roll.batches, paced)
     return [list(batch) for batches in order for batch in batches]
 
 
@@ -78,7 +82,7 @@ def fingerprint(plan: Plan) -> list[Any]:
     for change in plan.changes:
         if change.action is Action.UPDATE and change.desired and not change.diffs:
             continue  # Waiting for a resource, which may be ready by the next look.
-        values = {diff.name: diff.new for diff in _diffs(change)}
+        values = {diff.name: diff.new for diff in _diffs(change) if diff.name not in _DERIVED}
         ids = sorted(p.id for v in values.values() for p in parts(v) if isinstance(p, Lookup))
         found = change.found and change.found.id
         lines.append([str(change.address), change.action, found, plain(values), ids])

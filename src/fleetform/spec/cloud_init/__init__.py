@@ -27,6 +27,13 @@ def extended(
     return message.extend(user_data, own, additions, overrides, setting)
 
 
+def with_released_keys(user_data: str, ssh_keys: Mapping[str, Sequence[str]]) -> str:
+    """Return the text of the first release's exports. Terraform replaces a server for any other."""
+    users = [{"name": name, "ssh_authorized_keys": keys} for name, keys in sorted(ssh_keys.items())]
+    additions = {"users": [message.Bare(accounts.DEFAULT), *users]}
+    return message.extend(user_data, message.Config(), additions, {}, "ssh_keys")
+
+
 def packed(user_data: str, limit: int) -> bytes:
     """Return the bytes to send: gzipped, if only that fits and cloud-init will read them."""
     data = user_data.encode(errors="replace")

@@ -27,6 +27,10 @@ _MIME = re.compile(r"(?i)(content-type|mime-version):")
 _TOP_KEY = re.compile(r"^([a-z_]+) *:", re.MULTILINE)
 
 
+class Bare(str):
+    """A word that is written without quotes."""
+
+
 @dataclass
 class Config:
     """The user's cloud-config parts, merged."""
@@ -131,6 +135,8 @@ def extend(
 
 def _config(values: Mapping[str, Any]) -> str:
     def flow(value: Any) -> str:
+        if isinstance(value, Bare):
+            return value
         return json.dumps(value, ensure_ascii=False, default=str)
 
     lines = ["#cloud-config"]

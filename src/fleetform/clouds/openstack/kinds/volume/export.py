@@ -61,8 +61,6 @@ def _deleted_source(volume: Volume) -> bool:
 def _volume_differs(export: Export[Catalog], found: Observed[Volume]) -> Iterator[str]:
     wanted = export.desired[found.address]
     yield "description"
-    # Provider 3.1 and later read it from the image metadata, which even a copy inherits.
-    yield "image_id"
     if wanted.metadata:
         yield from foreign_keys(export, found)
     for argument, name in (("snapshot_id", "snapshot"), ("source_vol_id", "source_volume")):
