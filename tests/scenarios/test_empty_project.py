@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import openstack
+import pytest
 import yaml
 
 import fleetform
 from fleetform.clouds.aws.survey import IMAGES
 from fleetform.sandbox.openstack.seed import PUBLIC_KEY
-from tests.terraform.support import Desk
+from tests.terraform.support import Desk, planned
 
 CLUSTER = """\
 groups:
@@ -24,7 +25,16 @@ nodes:
 """
 
 
-def test_from_init_to_a_cluster_and_back(site, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    "cloud",
+    [
+        "openstack",
+        pytest.param("lab", marks=pytest.mark.live),
+        *(pytest.param(cloud, marks=pytest.mark.peers) for cloud in ("aws", "gcp")),
+    ],
+)
+def test_from_init_to_a_cluster_and_back(cloud, site_on, request, monkeypatch, capsys):
+    site = site_on(cloud)
     backend, folder = site.backend, site.path.parent
     desk = Desk(site, monkeypatch, capsys)
     (folder / "key.pub").write_text(f"{PUBLIC_KEY} me@laptop\n")
@@ -50,10 +60,34 @@ def test_from_init_to_a_cluster_and_back(site, monkeypatch, capsys):
             assert json.loads(desk.run("plan", "--json", *both).out)["changes"] == []
             node = fleetform.load(site.path).nodes()["login-1"]
             assert node.rollout.ready and PUBLIC_KEY in str(node.settings.ssh_keys)
+            if request.node.get_closest_marker("peers"):
+                assert_imports_unchanged(desk, *both)
+
+            for path in "fleet.yaml", "cluster.yaml":
+                (folder / path).unlink()
+            both = ()
+            head = (f"--{key}={value}" for key, value in backend.head.items())
+            desk.run(
+                *("adopt", "--from-cloud", "--cloud", backend.cloud, *head),
+                *("--name", site.name, "--yes"),
+            )
+            assert json.loads(desk.run("plan", "--json").out)["changes"] == []
+            assert site.servers().keys() == servers.keys()
+            assert all(site.servers()[node].id == each.id for node, each in servers.items())
         finally:
             desk.run("destroy", "--delete-data", "--yes", *both)
 
         assert not site.resource_counts() and not backend.own_networks(site.name)
+
+
+def assert_imports_unchanged(desk, *files):
+    desk.run("export", "out", *files)
+    tofu = desk.tofu()
+    tofu.init()
+    imports, others = planned(tofu)
+    assert others == "" and len(imports) > 10
+    if desk.backend.cloud == "gcp":
+        desk.backend.judge.faults.clear()  # The provider's requests are not ours to judge.
 
 
 @contextmanager

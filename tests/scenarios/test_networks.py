@@ -11,6 +11,8 @@ from tests.backends.base import Network
 from tests.scenarios.test_crashes import limp
 from tests.terraform.support import Desk
 
+pytestmark = pytest.mark.direct
+
 CIDR = "10.20.0.0/24"
 
 
@@ -170,3 +172,31 @@ def test_a_floating_ip_with_no_route_is_refused_on_another_network(openstack_sit
         assert site.changes()["app-1/floating_ip"] == "create"
     finally:
         neutron.delete_network(network)
+
+
+@pytest.mark.parametrize("cloud", ["aws", "gcp"])
+def test_a_public_address_on_a_network_of_others_needs_a_route(site_on, cloud):
+    site = site_on(cloud)
+    if cloud == "aws":
+        vpc = site.backend.ec2.create_vpc(CidrBlock="10.9.0.0/16")["Vpc"]["VpcId"]
+        subnet = site.backend.ec2.create_subnet(VpcId=vpc, CidrBlock="10.9.0.0/24")["Subnet"]
+        site.defaults["nics"] = [{"subnet": subnet["SubnetId"]}]
+    else:
+        site.sandbox.app.cloud.conditions.unrouted.add("front")
+    site.group("app", count=1)
+    site.converge()
+    site.group("app", floating_ip=True)
+
+    with pytest.raises(FleetError, match="has no route for a floating IP"):
+        site.plan()
+
+    if cloud == "aws":
+        ec2 = site.backend.ec2
+        gateway = ec2.create_internet_gateway()["InternetGateway"]["InternetGatewayId"]
+        ec2.attach_internet_gateway(InternetGatewayId=gateway, VpcId=vpc)
+        table = ec2.create_route_table(VpcId=vpc)["RouteTable"]["RouteTableId"]
+        ec2.create_route(RouteTableId=table, DestinationCidrBlock="0.0.0.0/0", GatewayId=gateway)
+        ec2.associate_route_table(RouteTableId=table, SubnetId=subnet["SubnetId"])
+    else:
+        site.sandbox.app.cloud.conditions.unrouted.clear()
+    site.converge()

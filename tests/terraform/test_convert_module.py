@@ -123,6 +123,8 @@ def test_a_converted_call_applies_and_has_every_output(site_on, tmp_path):
             "name",
             "group",
             "zone",
+            "flavor",
+            "image",
             "lb_ports",
         }
     assert table("output") == {name: name for name in outputs}

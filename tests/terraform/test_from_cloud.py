@@ -6,6 +6,8 @@ import pytest
 
 from tests.terraform.test_marks import CLOUDS, shape, small
 
+pytestmark = pytest.mark.direct
+
 
 @pytest.mark.parametrize("cloud", CLOUDS)
 def test_a_lost_file_is_recovered_with_an_empty_next_plan(desk_on, cloud):

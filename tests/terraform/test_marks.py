@@ -17,6 +17,8 @@ from fleetform.terraform import adopt, release, state
 from tests.support.crash import crashing
 from tests.terraform.fleets import rich, with_balancer
 
+pytestmark = pytest.mark.direct
+
 CLOUDS = ["openstack", "aws", "gcp"]
 
 
@@ -286,7 +288,8 @@ SERVER = resource("openstack_compute_instance_v2", "a", {0: {"id": "x", "admin_p
         (json.dumps({"version": 4, "resources": [SERVER]})[:-9], "It may be cut off"),
         ("[" * 100_000, "The state is not JSON"),
         ([], "Not a Terraform state"),
-        ({"version": 3, "modules": []}, "Terraform 0.12 or later"),
+        ({"version": 3, "modules": []}, "The state is too old"),
+        ({"version": 99}, "Terraform 0.12 or later"),
         ({"version": 3, "backend": {}}, "remote backend"),
         ({"encrypted_data": "x"}, "The state is encrypted"),
         ({"format_version": "1.2", "planned_values": {}}, "This is a plan"),

@@ -14,6 +14,9 @@ def test_terraform_imports_a_network_and_adopt_takes_it_back(desk_on, cloud):
     site.file["networks"] = {"cluster": {"cidr": "10.20.0.0/24", "gateway": backend.gateway}}
     site.defaults["nics"] = [{"network": "cluster"}]
     site.group("app", count=1, floating_ip=backend.floating_ip, allow=[{"port": 22, "from": "app"}])
+    front = {"network": "cluster", "floating_ip": backend.floating_ip}
+    service = {"targets": ["app"], "port": 80}
+    site.file["load_balancers"] = {"front": front | {"services": {"web": service}}}
     site.converge()
     servers, networks = site.servers(), backend.own_networks(site.name)
 
@@ -31,6 +34,7 @@ def test_terraform_imports_a_network_and_adopt_takes_it_back(desk_on, cloud):
     desk.run("adopt", "out/terraform.tfstate", "--yes")
     plan, parts = site.plan(), ("network", "subnet", "router", "gateway")
     assert len([address for address in plan.found if address.kind in parts]) == 3
-    # The security groups of `allow` are made anew, as on any network.
-    assert not [each for each in plan.changes if each.removes or each.address.kind in parts]
+    assert site.changes() == {}
     assert (site.servers(), backend.own_networks(site.name)) == (servers, networks)
+    site.destroy()
+    assert not site.resource_counts() and not backend.own_networks(site.name)

@@ -281,6 +281,11 @@ class DiscoveredBalancers:
     parts: list[tuple[Address, Candidate]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def __or__(self, other: "DiscoveredBalancers") -> "DiscoveredBalancers":
+        return DiscoveredBalancers(
+            self.settings | other.settings, self.parts + other.parts, self.notes + other.notes
+        )
+
 
 class Bridge(ABC, Generic[ClientT, CatalogT]):
     """What one cloud's module `terraform` offers, as BRIDGE."""
@@ -295,6 +300,8 @@ class Bridge(ABC, Generic[ClientT, CatalogT]):
     # Arguments that only steer the provider. Ignored, they would stay off, so they never are,
     # even if an earlier export's pins list them.
     switches: ClassVar[frozenset[str]] = frozenset()
+    # By type, the arguments that are ignored on whatever is imported, also in an offline export.
+    always_ignored: ClassVar[Mapping[str, tuple[str, ...]]] = {}
 
     @abstractmethod
     def offline_catalog(
@@ -344,6 +351,10 @@ class Bridge(ABC, Generic[ClientT, CatalogT]):
         return {}
 
     @abstractmethod
+    def namesake(self, view: View[CatalogT], desired: Resource) -> Candidate | None:
+        """Find a firewall by the name that this fleet would give it, as an export leaves one."""
+
+    @abstractmethod
     async def as_state(
         self, client: ClientT, view: View[CatalogT], chosen: Chosen
     ) -> list[StateEntry]:
@@ -353,6 +364,7 @@ class Bridge(ABC, Generic[ClientT, CatalogT]):
         marked too, and then has its key for a name.
         """
 
+    @abstractmethod
     async def load_balancers(
         self,
         client: ClientT,
@@ -361,7 +373,6 @@ class Bridge(ABC, Generic[ClientT, CatalogT]):
         nodes: Mapping[str, DiscoveredServer],
     ) -> DiscoveredBalancers:
         """Read the balancers that lead to these nodes, under the names that the file has."""
-        return DiscoveredBalancers()
 
 
 def word(text: str) -> str:

@@ -106,8 +106,11 @@ class Owner:
 
     def own_items(self, found: Observed[Resource], name: str) -> list[Any]:
         """Return the keys or items of a shared field that fleetform added."""
-        ours = _items(found.mark.notes.get(name, ""))
-        return [i for i in getattr(found.resource, name) if self._is_listed(i, ours)]
+        return [i for i in getattr(found.resource, name) if self.has_added(found.mark, name, i)]
+
+    def has_added(self, mark: Mark, name: str, item: Any) -> bool:
+        """Whether a mark lists this item of a shared field as fleetform's."""
+        return self._is_listed(item, _items(mark.notes.get(name, "")))
 
     def noted_secrets(self, found: Observed[Resource]) -> list[str]:
         """Return the values in the cloud that were secrets when they were written."""

@@ -162,6 +162,11 @@ async def _prepare(driver: AnyDriver, state: TerraformState) -> Adoption:
     )
     claims |= match_parts(desired.values(), parts)
     claims |= {address: part for address, part in balancers.parts if address in desired}
+    for address in desired.keys() - held.keys():
+        if (part := bridge.namesake(first, desired[address])) and (
+            part.state_id or part.id
+        ) in state.of(bridge.mappings[address.kind].type):
+            claims[address] = part
     _check_twins(held, claims)
     desired = await wanted()
     marks = {
@@ -223,7 +228,8 @@ def _taken(
         for address, part in claims.items()
         if part.id in marks
     }
-    ids = {id_ for _, id_ in adopted}
+    # Google's provider may name a part by the last word of its id.
+    ids = {word for _, id_ in adopted for word in (id_, id_.rpartition("/")[2])}
     return {
         entry: (entry.type, entry.id) in adopted
         or any(

@@ -59,10 +59,6 @@ async def discover(client: Client, view: AwsView, state: TerraformState) -> Disc
     for settings in (server.settings for server in servers):
         if not settings["name"] or names[settings["name"]] > 1:
             settings |= {"name": None, "ignore_changes": ["name"]}
-    if state.of("aws_lb"):
-        reader.notes.append(
-            "Balancers are left to Terraform. Their targets do not follow a rebuild."
-        )
     return Discovery(servers, reader.notes)
 
 

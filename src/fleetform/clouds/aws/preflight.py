@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.kinds.floating_ip import ElasticIp
+from fleetform.clouds.aws.kinds.gateway import is_private
+from fleetform.clouds.aws.kinds.load_balancer import Balancer
 from fleetform.clouds.aws.kinds.nic import Nic
 from fleetform.clouds.aws.kinds.security_group import SecurityGroup
 from fleetform.clouds.aws.kinds.server.checks import is_resize, read_flag
@@ -29,6 +32,7 @@ async def preflight(client: Client, plan: Plan) -> tuple[list[Problem], list[str
     checks = {
         "Protection against stops and termination": _protections,
         "Whether the zones offer the instance types": _offerings,
+        "Whether public addresses have a route": _routes,
         "Whether the instance profiles exist": _profiles,
         "The quota of rules in a security group": _rules,
         "The quota of security groups on an interface": _groups,
@@ -102,6 +106,32 @@ async def _offerings(client: Client, plan: Plan) -> list[Problem]:
                 )
             )
     return problems
+
+
+async def _routes(client: Client, plan: Plan) -> list[Problem]:
+    """A public address works only in a subnet whose route table leads to the internet."""
+    snapshot, subnets = plan.snapshot, {}
+    for each in _written(plan, ElasticIp, "nic"):
+        if isinstance(each.nic, Address) and (nic := plan.desired.get(each.nic)):
+            at = snapshot.nodes[each.address.node].locate("floating_ip")
+            subnets[cast(Nic, nic).subnet] = at
+    for balancer in _written(plan, Balancer, "subnets"):
+        at = snapshot.fleet.locate("load_balancers", balancer.address.key, "floating_ip")
+        subnets |= dict.fromkeys(balancer.subnets if balancer.public else (), at)
+    vpcs = {s: snapshot.catalog.vpc_of(s) for s in subnets if s.id and not s.own}
+    if not vpcs or client.session.is_bare_emulator:
+        return []
+    tables = await client.where("ec2:DescribeRouteTables", "RouteTables", "vpc-id", vpcs.values())
+    return [
+        Problem(
+            f"Subnet {subnet} has no route for a floating IP",
+            "Its route table does not lead to an internet gateway.",
+            "Add such a route, use a public subnet, or remove floating_ip.",
+            subnets[subnet],
+        )
+        for subnet, vpc in vpcs.items()
+        if is_private(subnet.id, [table for table in tables if table["VpcId"] == vpc])
+    ]
 
 
 async def _profiles(client: Client, plan: Plan) -> list[Problem]:

@@ -256,8 +256,13 @@ class LoadBalancer(balancer.LoadBalancer):
 
     deregistration_delay: Annotated[Duration, Field(le=3600)] | None = None
     """How long a node that leaves a pool keeps its connections, from 0 to 1h. By default 5m."""
+    security_groups: Many[Word] | None = None
+    """Your own groups for the balancer, or `[]` for none. fleetform then opens no port for it,
+    on the balancer or on the nodes. By default it makes a group from `allow`."""
 
     def references(self) -> Iterator[Reference]:
+        for name in self.security_groups or ():
+            yield Reference("security_group", name, parent=self.subnet or "")
         yield Reference("address", (self.floating_ip and self.floating_ip.address) or "")
         yield Reference("network", "" if self.subnets else self.network or "")
         for name in self.subnets:
@@ -270,6 +275,10 @@ class LoadBalancer(balancer.LoadBalancer):
 
     def cloud_problems(self, targets: balancer.Targets) -> Iterator[Problem]:
         yield from super().cloud_problems(targets)
+        if self.security_groups is not None and any(entry.allow for _, entry in self.entries()):
+            cause = "With your own security groups, their rules say who may connect."
+            summary = "Both allow and security_groups"
+            yield Problem(summary, cause, "Keep one.", path=("security_groups",))
         for path, entry in self.entries():
             fits = 60 <= round(entry.idle_timeout or 0) <= 6000
             if entry.idle_timeout and not (fits and entry.protocol == "tcp"):

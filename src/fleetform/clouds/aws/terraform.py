@@ -5,12 +5,15 @@ from typing import Any, ClassVar
 
 from fleetform.clouds.aws import catalog, discovery, own_networks
 from fleetform.clouds.aws.as_state import as_state, balancers
+from fleetform.clouds.aws.balancer_discovery import discover_balancers
 from fleetform.clouds.aws.catalog import AwsView, Catalog
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.data_sources import AwsExport, private_ip
 from fleetform.clouds.aws.driver import AwsDriver
 from fleetform.clouds.aws.kinds import KINDS
+from fleetform.clouds.aws.kinds.security_group import SecurityGroup
 from fleetform.clouds.aws.network_discovery import discover_networks
+from fleetform.clouds.aws.tags import cloud_name, split
 from fleetform.clouds.terraform import (
     Attr,
     Body,
@@ -29,6 +32,7 @@ from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
 from fleetform.model.marks import TAG_PREFIX
 from fleetform.model.reference import Reference
+from fleetform.model.resource import Resource
 from fleetform.spec.node import Node
 
 
@@ -40,6 +44,7 @@ class AwsBridge(Bridge[Client, Catalog]):
         "aws_volume_attachment": ("instance_id",),
         "aws_network_interface_attachment": ("network_interface_id",),
         "aws_network_interface_sg_attachment": ("network_interface_id",),
+        "aws_lb_target_group_attachment": ("target_group_arn",),
         "aws_route": ("gateway_id",),
         "aws_eip_association": ("allocation_id",),
         "aws_ec2_instance_state": ("instance_id",),
@@ -85,8 +90,15 @@ class AwsBridge(Bridge[Client, Catalog]):
         state: TerraformState,
         nodes: Mapping[str, DiscoveredServer],
     ) -> DiscoveredBalancers:
-        """Only those that are the fleet's already. A state's are left to Terraform."""
-        return balancers(view, nodes)
+        return balancers(view, nodes) | await discover_balancers(client, view, state, nodes)
+
+    def namesake(self, view: AwsView, desired: Resource) -> Candidate | None:
+        name = cloud_name(view, desired.address)
+        groups = view.listing.docs("security_group") if isinstance(desired, SecurityGroup) else {}
+        same = (doc for doc in groups.values() if doc["GroupName"] == name)
+        return next(
+            (Candidate("security_group", "", d["GroupId"], split(d)[0]) for d in same), None
+        )
 
     async def as_state(self, client: Client, view: AwsView, chosen: Chosen) -> list[StateEntry]:
         return await as_state(client, view, chosen)

@@ -49,13 +49,10 @@ def discover(view: View[Catalog], state: TerraformState) -> Discovery:
         str(e.values.get("instance_id")): e for e in state.of(Servers.terraform.type).values()
     }
     servers = [reader.server(entry, docs[id_]) for id_, entry in entries.items() if id_ in docs]
-    notes = []
-    if any("forwarding_rule" in entry.type for entry in state.entries):
-        notes.append("Balancers are left to Terraform. Their backends do not follow a rebuild.")
-    return Discovery(servers, notes)
+    return Discovery(servers)
 
 
-def _candidate(kind: type[GoogleKind[Any]], key: str, doc: Doc, **traits: Any) -> Candidate:
+def candidate(kind: type[GoogleKind[Any]], key: str, doc: Doc, **traits: Any) -> Candidate:
     return Candidate(kind.name, key, doc["id"], kind.mark_of(doc), state_id=link_of(doc), **traits)
 
 
@@ -97,7 +94,7 @@ class _Reader:
             "gpus": {"type": gpus.type.id, "count": gpus.cards} if gpus else None,
             **{name: value for name, value in passed.items() if value != _USUAL.get(name)},
         }
-        server = DiscoveredServer(entry, _candidate(Servers, "", doc), settings)
+        server = DiscoveredServer(entry, candidate(Servers, "", doc), settings)
         if USER_DATA in listed:
             server.withheld.append("user_data")
         if given.get("metadata_startup_script"):
@@ -109,7 +106,7 @@ class _Reader:
         boot = disk_at(self.view, boot_disk(doc).get("source", ""))
         if seen.keeps_boot_disk and boot and link_of(boot) in self.state.of(Volumes.terraform.type):
             server.settings["boot_volume"]["delete_on_termination"] = False
-            server.parts.append(_candidate(BootVolumes, "", boot))
+            server.parts.append(candidate(BootVolumes, "", boot))
         return server
 
     def _nic(self, nic: Doc) -> Body:
@@ -128,7 +125,7 @@ class _Reader:
         if not (held := self._reserved.get(ip)):
             wanted = wanted | {"ephemeral": True} if index else "ephemeral"  # type: ignore[assignment]
         elif link_of(held) in self.state.of(FloatingIps.terraform.type):
-            server.parts.append(_candidate(FloatingIps, "", held))
+            server.parts.append(candidate(FloatingIps, "", held))
         else:
             wanted["address"] = ip
         server.settings["floating_ip"] = True if wanted == {"nic": None} else wanted
@@ -155,5 +152,5 @@ class _Reader:
                 if seen.snapshot and entry.values.get("snapshot"):
                     volumes[key]["snapshot"] = short(self.view.catalog, seen.snapshot.id)
                 hints = {"size": size, "type": Lookup(type_)}
-                server.parts.append(_candidate(Volumes, key, disk, hints=hints))
+                server.parts.append(candidate(Volumes, key, disk, hints=hints))
         server.settings["volumes"] = volumes or None

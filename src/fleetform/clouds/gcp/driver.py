@@ -11,12 +11,15 @@ from fleetform.clouds.gcp.kinds import KINDS
 from fleetform.clouds.gcp.listing import check_outages, foreign_ports, list_all, taken
 from fleetform.clouds.gcp.locks import Locks
 from fleetform.clouds.gcp.names import name_of, path_of, region_of
+from fleetform.clouds.gcp.preflight import preflight
 from fleetform.clouds.gcp.volume_paths import volume_paths
 from fleetform.engine.calls import Calls
 from fleetform.engine.driver import Driver
 from fleetform.engine.listing import Doc, Listing, MutableListing
+from fleetform.engine.plan.plan import Plan
 from fleetform.engine.snapshot import Findings, Snapshot, View
 from fleetform.model.plan import Record, Target
+from fleetform.model.problems import Problem
 from fleetform.model.reference import Reference
 from fleetform.model.resource import Observed, Resource
 from fleetform.spec.fleet import Fleet
@@ -73,6 +76,9 @@ class GoogleDriver(Driver[Client, Catalog]):
             return ""
         reply = await self.client.get(f"{path_of(server.raw['selfLink'])}/serialPort")
         return str(reply.get("contents") or "")
+
+    async def preflight(self, plan: Plan) -> tuple[list[Problem], list[str]]:
+        return await preflight(self.client, plan)
 
     async def free_quota(
         self, names: Collection[str], snapshot: Snapshot[Catalog]

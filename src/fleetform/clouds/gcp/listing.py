@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from fleetform.clouds.gcp.catalog import ADDRESS_KINDS, Catalog
 from fleetform.clouds.gcp.client.compute import Client
 from fleetform.clouds.gcp.documents import boot_disk, link_of, nat_ips, with_pending
+from fleetform.clouds.gcp.inheritance import add_inherited
 from fleetform.clouds.gcp.kinds import KINDS
 from fleetform.clouds.gcp.kinds.base import ComputeKind
 from fleetform.clouds.gcp.kinds.member import Members, list_members
@@ -67,6 +68,7 @@ async def list_all(client: Client, listing: MutableListing, networks: Collection
     # A boot disk alone tells its instance's image and disk type.
     boots = (boot_disk(doc).get("source", "") for doc, _ in listing.ours("server"))
     await add_unlisted(Volumes, boots)
+    add_inherited(listing)
     released = _released(listing)
     for kind in _LISTED:
         for doc in [doc for doc, _ in listing.ours(kind.name) if doc["selfLink"] in released]:

@@ -4,18 +4,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from fleetform.clouds.gcp import data_sources, own_networks
-from fleetform.clouds.gcp.as_state import as_state, balancers
+from fleetform.clouds.gcp.as_state import as_state, balancers, leading_to
+from fleetform.clouds.gcp.balancer_discovery import discover_balancers
 from fleetform.clouds.gcp.catalog import Catalog, offline_catalog
 from fleetform.clouds.gcp.client.compute import Client
 from fleetform.clouds.gcp.data_sources import Job
-from fleetform.clouds.gcp.discovery import discover
+from fleetform.clouds.gcp.discovery import candidate, discover
 from fleetform.clouds.gcp.driver import GoogleDriver
 from fleetform.clouds.gcp.kinds import KINDS
-from fleetform.clouds.gcp.names import region_of
+from fleetform.clouds.gcp.kinds.firewall import Firewall, Firewalls
+from fleetform.clouds.gcp.names import name_for, region_of
 from fleetform.clouds.terraform import (
     Attr,
     Body,
     Bridge,
+    Candidate,
     Choices,
     Chosen,
     Code,
@@ -30,6 +33,7 @@ from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark, to_text
 from fleetform.model.reference import Reference
+from fleetform.model.resource import Resource
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
 
@@ -38,7 +42,11 @@ class GoogleBridge(Bridge[Client, Catalog]):
     provider, source, version = "google", "hashicorp/google", "~> 7.0"
     driver = GoogleDriver
     mappings: ClassVar = {kind.name: kind.terraform for kind in KINDS}
-    attachments: ClassVar = {"google_compute_attached_disk": ("instance",)}
+    attachments: ClassVar = {
+        "google_compute_attached_disk": ("instance",),
+        "google_compute_network_endpoint": ("network_endpoint_group",),
+        "google_compute_network_endpoints": ("network_endpoint_group",),
+    }
 
     def offline_catalog(
         self, references: Sequence[Reference], view: View[None], choices: Choices
@@ -95,13 +103,20 @@ class GoogleBridge(Bridge[Client, Catalog]):
         state: TerraformState,
         nodes: Mapping[str, DiscoveredServer],
     ) -> DiscoveredBalancers:
-        """Only those that are the fleet's already. A state's are left to Terraform."""
-        return balancers(view, nodes)
+        return balancers(view, nodes) | await discover_balancers(client, view, state, nodes)
+
+    def namesake(self, view: View[Catalog], desired: Resource) -> Candidate | None:
+        name = name_for(view.owner, desired.address)
+        rules = view.listing.docs("firewall") if isinstance(desired, Firewall) else {}
+        same = (doc for doc in rules.values() if doc["name"] == name)
+        return next((candidate(Firewalls, "", doc) for doc in same), None)
 
     async def as_state(
         self, client: Client, view: View[Catalog], chosen: Chosen
     ) -> list[StateEntry]:
-        return list(as_state(view, chosen))
+        entries = list(as_state(view, chosen))
+        servers = [each for each in entries if each.type == self.mappings["server"].type]
+        return entries + await leading_to(client, view, servers)
 
     async def discover(
         self, client: Client, view: View[Catalog], state: TerraformState

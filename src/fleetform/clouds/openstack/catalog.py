@@ -114,7 +114,7 @@ class Catalog:
         """Refuse more than one of Nova's limits allows."""
         if 0 < (most := self.nova_limits.get(limit, -1)) < amount:
             cause = f"It would be {amount}, and this project's limit is {most}."
-            yield Problem(f"Too many {what}", cause, "Have fewer, or ask for a higher limit.", at)
+            yield Problem(f"Too many {what}", cause, "Use fewer, or ask for a higher limit.", at)
 
     def lacking(self, extension: str, setting: str, at: Location) -> Iterator[Problem]:
         """Refuse a setting that needs an extension which this Neutron does not have."""

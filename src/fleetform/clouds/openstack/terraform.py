@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 from fleetform.clouds.openstack.catalog import Catalog, offline_catalog, with_own_networks
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.data_sources import first_ip, is_id, project_check
-from fleetform.clouds.openstack.discovery.as_state import as_state
+from fleetform.clouds.openstack.discovery.as_state import as_state, leading_to
 from fleetform.clouds.openstack.discovery.balancers import discover_balancers
 from fleetform.clouds.openstack.discovery.networks import discover_networks
-from fleetform.clouds.openstack.discovery.servers import discover_servers
+from fleetform.clouds.openstack.discovery.servers import candidate, discover_servers
 from fleetform.clouds.openstack.driver import OpenStack
-from fleetform.clouds.openstack.endpoints import FLOATING_IPS
+from fleetform.clouds.openstack.endpoints import FLOATING_IPS, SECURITY_GROUPS
 from fleetform.clouds.openstack.kinds import KINDS
+from fleetform.clouds.openstack.kinds.security_group import SecurityGroup
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.terraform import (
     Attr,
@@ -36,6 +37,7 @@ from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.reference import Reference
+from fleetform.model.resource import Resource
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
 
@@ -44,6 +46,8 @@ class OpenStackBridge(Bridge[Client, Catalog]):
     provider, source, version = "openstack", "terraform-provider-openstack/openstack", ">= 1.31"
     driver = OpenStack
     mappings: ClassVar = {kind.name: kind.terraform for kind in KINDS}
+    # Provider 3.1 and later read it from the image metadata, which even a copy inherits.
+    always_ignored: ClassVar = {"openstack_blockstorage_volume_v3": ("image_id",)}
     attachments: ClassVar = {
         "openstack_compute_interface_attach_v2": ("instance_id",),
         "openstack_compute_volume_attach_v2": ("instance_id",),
@@ -51,6 +55,7 @@ class OpenStackBridge(Bridge[Client, Catalog]):
         "openstack_networking_floatingip_associate_v2": ("id", "port_id"),
         "openstack_networking_port_secgroup_associate_v2": ("port_id",),
         "openstack_networking_router_interface_v2": ("router_id",),
+        "openstack_networking_secgroup_rule_v2": ("security_group_id",),
         "openstack_lb_members_v2": ("pool_id",),
     }
     switches = frozenset(
@@ -125,7 +130,8 @@ class OpenStackBridge(Bridge[Client, Catalog]):
     async def as_state(
         self, client: Client, view: View[Catalog], chosen: Chosen
     ) -> list[StateEntry]:
-        return list(as_state(view, chosen))
+        entries = list(as_state(view, chosen))
+        return entries + await leading_to(client, view, entries)
 
     async def discover(
         self, client: Client, view: View[Catalog], state: TerraformState
@@ -136,6 +142,13 @@ class OpenStackBridge(Bridge[Client, Catalog]):
         self, client: Client, view: View[Catalog], state: TerraformState
     ) -> dict[Address, Candidate]:
         return dict(discover_networks(view, state))
+
+    def namesake(self, view: View[Catalog], desired: Resource) -> Candidate | None:
+        if not isinstance(desired, SecurityGroup):
+            return None
+        groups = view.listing.docs("security_group").values()
+        same = [raw for raw in groups if raw["name"] == desired.name]
+        return candidate(SECURITY_GROUPS, "", same[0]) if len(same) == 1 else None
 
     async def load_balancers(
         self,

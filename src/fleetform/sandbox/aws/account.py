@@ -44,6 +44,7 @@ class Region(EC2Backend):
         self.refused: set[str] = set()  # What has been refused once, and is granted next time.
         self.last_host: dict[str, int] = {}  # By subnet.
         self.born: dict[str, float] = {}
+        self.stocked_vpcs: set[str] = set()
         self.now = 0.0
         super().__init__(region_name, account_id)
         self.default_kms_key_id = f"arn:aws:kms:{region_name}:{account_id}:key/sandbox"

@@ -1,5 +1,7 @@
 """Volumes, subnets, key pairs, placement groups and tags."""
 
+from copy import copy
+from types import SimpleNamespace
 from typing import Any
 
 from moto.core.responses import ActionResult, EmptyResult
@@ -70,6 +72,18 @@ class Extras(Interfaces):
         for subnet in (each for each in self.ec2.describe_subnets() if each.id not in known):
             subnet.default_for_az = subnet.map_public_ip_on_launch = False
         return reply
+
+    def describe_route_tables(self) -> ActionResult:
+        """The VPCs that the sandbox provides have a way out, as a real default VPC does."""
+        tables = []
+        for table in map(copy, self.moto("describe_route_tables").result["RouteTables"]):
+            if table.vpc_id in self.ec2.stocked_vpcs or self.ec2.get_vpc(table.vpc_id).is_default:
+                route = copy(next(iter(table.routes.values())))
+                route.destination_cidr_block, route.local = "0.0.0.0/0", False
+                route.gateway = SimpleNamespace(id=f"igw-{'0' * 17}")
+                table.routes = table.routes | {"default": route}
+            tables.append(table)
+        return ActionResult({"RouteTables": tables})
 
     def create_tags(self) -> ActionResult:
         ec2, ids = self.ec2, self.params.get("Resources", [])

@@ -210,7 +210,9 @@ class _Stocker:
             if self._answers_to(vpc, text):
                 return vpc
         with _named("vpcs", "random_vpc_id", "vpc", text):
-            return self.ec2.create_vpc("10.0.0.0/16", tags=[{"Key": "Name", "Value": text}])
+            vpc = self.ec2.create_vpc("10.0.0.0/16", tags=[{"Key": "Name", "Value": text}])
+        self.ec2.stocked_vpcs.add(vpc.id)
+        return vpc
 
     def _answers_to(self, thing: Any, text: str) -> bool:
         return text in (thing.id, self.ec2.tags.get(thing.id, {}).get("Name"))

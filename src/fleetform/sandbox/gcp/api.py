@@ -65,6 +65,8 @@ def answer(cloud: Compute, request: Request, path: str) -> Doc:
 def _read_catalog(cloud: Compute, request: Request, path: str) -> Doc | None:
     if re.fullmatch(r"projects/[^/]+", path):
         return catalog.project(cloud, path)
+    if routes := re.fullmatch(r"(projects/[^/]+)/global/routes", path):
+        return listing.fixed(cloud, request, networks.default_routes(cloud, routes[1]))
     if family := re.fullmatch(r"(projects/[^/]+)/global/images/family/([^/]+)", path):
         return cloud.show(catalog.newest_in_family(cloud, family[1], family[2]))
     parts = re.fullmatch(r"(projects/[^/]+)/(regions|zones)(?:/([^/]+))?", path) or re.fullmatch(

@@ -17,6 +17,8 @@ class Conditions:
     exhausted: set[str] = field(default_factory=set)
     # How long the rate quota stays empty after the project's first instance is asked for.
     throttle_time: float = 0.0
+    # The names of networks that have lost their default route.
+    unrouted: set[str] = field(default_factory=set)
     # All that a client which has signed in may do. None is everything.
     permissions: frozenset[str] | None = None
     _launches: Counter[str] = field(default_factory=Counter)

@@ -6,7 +6,7 @@ from ipaddress import IPv4Address, IPv4Network, ip_network
 from fleetform.sandbox import Doc
 from fleetform.sandbox.gcp import catalog
 from fleetform.sandbox.gcp.rules import OperationError, check_name, invalid, required
-from fleetform.sandbox.gcp.state import Compute, Kind, name_of, project_of, region_of
+from fleetform.sandbox.gcp.state import LINK, Compute, Kind, name_of, project_of, region_of
 
 # Set aside for testing, so no real host has one of these.
 EXTERNAL = IPv4Network("198.18.0.0/15")
@@ -62,6 +62,20 @@ def _prepare_network(cloud: Compute, doc: Doc) -> None:
             scope = f"{project_of(doc['selfLink'])}/regions/{region}"
             body = {"name": doc["name"], "network": doc["selfLink"], "_automatic": True}
             cloud.create(scope, "subnetworks", body | {"ipCidrRange": next_range(cloud)}, born=0)
+
+
+def default_routes(cloud: Compute, project: str) -> list[Doc]:
+    return [
+        {
+            "kind": "compute#route",
+            "name": f"default-route-{doc['id']}",
+            "network": doc["selfLink"],
+            "destRange": "0.0.0.0/0",
+            "nextHopGateway": f"{LINK}{project}/global/gateways/default-internet-gateway",
+        }
+        for doc in cloud.store.scan("networks", key=project)
+        if doc["name"] not in cloud.conditions.unrouted
+    ]
 
 
 def next_range(cloud: Compute) -> str:

@@ -33,6 +33,7 @@ DOCUMENTED = _grant(
     regions="list",
     resourcePolicies="list get create delete use",
     routers="list get create update delete",
+    routes="list",
     snapshots="get list create delete setLabels useReadOnly",
     subnetworks="list get create delete use useExternalIp",
     targetTcpProxies="list get create delete use",

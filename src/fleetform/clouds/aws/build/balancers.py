@@ -14,7 +14,7 @@ from fleetform.clouds.aws.kinds.member import Member, ServiceMember
 from fleetform.clouds.aws.kinds.pool import Pool
 from fleetform.clouds.aws.kinds.security_group import Permit, guard_of, span
 from fleetform.clouds.aws.settings import LoadBalancer
-from fleetform.model.address import Address, Lookup
+from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Resource
 from fleetform.spec.node import Node
@@ -36,7 +36,9 @@ class Balancing:
         self._vpc = catalog.vpc_of(subnets[0])
         if len(self._zones) < len(subnets) or {*map(catalog.vpc_of, subnets)} != {self._vpc}:
             cause = "A balancer is in one VPC, and takes one subnet in each zone."
-            raise self._refusal("The subnets do not go together", cause, "Change them.", "subnet")
+            raise self._refusal(
+                "These subnets cannot serve one balancer", cause, "Change them.", "subnet"
+            )
         self._guard = guard_of(name, self._vpc)
         self.balancer = Balancer(
             address=Address("", "load_balancer", name),
@@ -45,16 +47,25 @@ class Balancing:
             public=settings.floating_ip is not None,
             ip=self._held(subnets),
             subnets=frozenset(subnets),
-            security_groups=frozenset({self._guard}),
+            security_groups=self._security_groups(),
             only_subnet=self._only_subnet(subnets),
         )
         frontends = snapshot.topology.frontends(name)
-        access.rules[self._guard] = set(self._permits(frontends))
+        # Beside the user's own groups it stays empty, and only shows that a balancer exists.
+        self._opens_ports = settings.security_groups is None
+        access.rules[self._guard] = set(self._permits(frontends) if self._opens_ports else ())
         self.parts = [part for frontend in frontends for part in self._forward(frontend)]
 
     def _refusal(self, summary: str, cause: str, fix: str, *path: str) -> FleetError:
         at = self._snapshot.fleet.locate("load_balancers", self._name, *path)
         return FleetError(Problem(summary, cause, fix, at))
+
+    def _security_groups(self) -> frozenset[Ref]:
+        if (names := self._settings.security_groups) is None:
+            return frozenset({self._guard})
+        known = self._snapshot.catalog.security_groups(self._vpc)
+        path = "load_balancers", self._name, "security_groups"
+        return frozenset(known.find(name, self._snapshot.fleet, *path) for name in names)
 
     def _subnets(self) -> list[Lookup]:
         """A Name tag that subnets in several zones share stands for them all."""
@@ -132,8 +143,8 @@ class Balancing:
         traffic = Permit(entry.protocol, str(entry.target_port), self._guard)
         checks = Permit("tcp", str(pool.health_port or entry.target_port), self._guard)
         for node in frontend.targets:
-            self._access.admit(node, self._vpc, traffic)
-            self._access.admit(node, self._vpc, checks)
+            for permit in (traffic, checks) if self._opens_ports else ():
+                self._access.admit(node, self._vpc, permit)
             yield (Member if frontend.node else ServiceMember)(
                 address=Address(node.key, "member", frontend.key),
                 after=(Address(node.key, "server"),),

@@ -190,7 +190,9 @@ class NodeBuilder:
             if not devices[name]:
                 cause = f"{DEVICES[0]} to {DEVICES[-1]} are taken."
                 at = self.node.locate("volumes", name)
-                self.problems.append(Problem("No device is free", cause, "Give it a device.", at))
+                self.problems.append(
+                    Problem("No device name is free", cause, "Set `device` on the volume.", at)
+                )
         return devices
 
 

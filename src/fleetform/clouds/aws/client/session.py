@@ -60,6 +60,11 @@ class Session:
         host: str = self.client("ec2").meta.endpoint_url
         return not host.rstrip("/").endswith((".amazonaws.com", ".amazonaws.com.cn", ".api.aws"))
 
+    @property
+    def is_bare_emulator(self) -> bool:
+        """Such as plain moto, whose default VPC has no gateway."""
+        return self.may_be_emulated and not self.sandbox
+
     def close(self) -> None:
         for client in self._clients.values():
             client.close()

@@ -51,6 +51,21 @@ def _is_routed(gateway: Doc) -> bool:
     return bool(target == gateway["InternetGatewayId"])
 
 
+def is_private(subnet: str, tables: list[Doc]) -> bool:
+    """Given its VPC's route tables. A firewall's endpoint or interface may stand in between."""
+    by_user = {
+        "main" if each.get("Main") else each.get("SubnetId"): table
+        for table in tables
+        for each in table.get("Associations", ())
+    }
+    table = by_user.get(subnet) or by_user.get("main")
+    return table is not None and not any(
+        route.get("GatewayId", "").startswith(("igw-", "vpce-")) or "NetworkInterfaceId" in route
+        for route in table.get("Routes", ())
+        if "DestinationCidrBlock" in route and route.get("State") != "blackhole"
+    )
+
+
 async def _main_table(client: Client, vpc: str) -> Doc:
     tables = await client.where("ec2:DescribeRouteTables", "RouteTables", "vpc-id", [vpc])
     return next((t for t in tables if any(a.get("Main") for a in t.get("Associations", ()))), {})

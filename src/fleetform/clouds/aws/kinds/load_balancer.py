@@ -17,13 +17,14 @@ from fleetform.clouds.aws.data_sources import (
 from fleetform.clouds.aws.kinds.base import ElbKind
 from fleetform.clouds.aws.kinds.floating_ip import address_claim
 from fleetform.clouds.aws.kinds.listener import listeners_of
+from fleetform.clouds.aws.kinds.security_group import guard_of
 from fleetform.clouds.aws.tags import cloud_name, tag_list
 from fleetform.clouds.networks import own_or
 from fleetform.clouds.terraform import Body, TerraformMapping, block
 from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc, Listing
-from fleetform.model.address import Lookup, Ref
+from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.effects import LOSES, NONE, if_dropped
 from fleetform.model.marks import Mark, to_tags
 from fleetform.model.plan import Change
@@ -52,6 +53,10 @@ class Balancer(Protectable):
     def loss(self) -> str:
         """AWS gives a balancer its name and addresses, and nobody can hold them without it."""
         return "its DNS name" if self.ip else "its DNS name and addresses"
+
+    def references(self) -> set[Address]:
+        """Balancers are listed only while such a group exists, even one that is not attached."""
+        return super().references() | {guard_of(self.address.key, self.vpc)}
 
     def claims(self) -> tuple[str, ...]:
         return (address_claim(str(self.ip)),) if self.ip else ()
@@ -139,6 +144,17 @@ class Balancers(ElbKind[Balancer]):
         )
 
     @classmethod
+    def check(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
+        for diff in change.diffs if not change.removes else ():
+            if diff.name == "security_groups" and not (diff.old and diff.new):
+                yield Problem(
+                    f"{change.address} cannot {'lose' if diff.old else 'gain'} security groups",
+                    "On AWS, a balancer has some for all its life, or else none.",
+                    "Undo the edit, or add a balancer with another name.",
+                    snapshot.fleet.locate("load_balancers", change.address.key, "security_groups"),
+                )
+
+    @classmethod
     def check_removal(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
         if ports := snapshot.findings.foreign_ports.get(change.address.key):
             yield Problem(
@@ -156,7 +172,7 @@ class Balancers(ElbKind[Balancer]):
             Scheme="internet-facing" if desired.public else "internal",
             SubnetMappings=_mappings(self.run.id_of, desired),
             # A balancer that starts without a security group can never have one.
-            SecurityGroups=sorted(map(self.run.id_of, desired.security_groups)),
+            **present(SecurityGroups=sorted(map(self.run.id_of, desired.security_groups)) or None),
             Tags=tag_list(to_tags(mark)),
         )
         return await self.checked(reply["LoadBalancers"][0], mark)

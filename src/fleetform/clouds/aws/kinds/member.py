@@ -7,10 +7,12 @@ from typing import cast
 
 from fleetform.clouds.aws.catalog import AwsView
 from fleetform.clouds.aws.client import Client
-from fleetform.clouds.aws.data_sources import private_ip
+from fleetform.clouds.aws.data_sources import AwsExport, private_ip
 from fleetform.clouds.aws.kinds.base import AwsKind
+from fleetform.clouds.aws.kinds.pool import takes_instances
+from fleetform.clouds.aws.kinds.server.instance import interfaces
 from fleetform.clouds.shared import together
-from fleetform.clouds.terraform import TerraformMapping
+from fleetform.clouds.terraform import Attr, Body, TerraformMapping
 from fleetform.engine.listing import Doc, Listing
 from fleetform.model.address import Address
 from fleetform.model.effects import INTERRUPTS
@@ -38,13 +40,29 @@ class ServiceMember(Member):
     serves = True
 
 
+def _arguments(export: AwsExport, member: Member) -> Body:
+    if export.pin(member.pool, "instances", takes_instances):
+        return {"target_id": Attr(Address(member.address.node, "server"))}
+    return {"target_id": private_ip(export, member.nic)}
+
+
+def _nics(listing: Listing) -> dict[tuple[str, str], Address]:
+    """Return our interfaces by VPC and target: an address, or for the first, its instance."""
+    nics = {(d["VpcId"], d.get("PrivateIpAddress", "")): m.address for d, m in listing.ours("nic")}
+    for doc, _ in listing.ours("server"):
+        for nic in interfaces(doc)[:1]:
+            if address := listing.address(nic["NetworkInterfaceId"]):
+                nics[doc.get("VpcId", ""), doc["InstanceId"]] = address
+    return nics
+
+
 class Members(AwsKind[Member]):
-    """Its documents are synthesised from target health. An id is "POOL-ARN IP PORT"."""
+    """Its documents are synthesised from target health. An id is "POOL-ARN TARGET PORT"."""
 
     name, resource, id_key = "member", Member, "Id"
     terraform = TerraformMapping(
         "aws_lb_target_group_attachment",
-        rest=lambda export, member: {"target_id": private_ip(export, member.nic)},
+        rest=_arguments,
         import_id=lambda export, found: found.id.replace(" ", ","),
     )
 
@@ -57,9 +75,7 @@ class Members(AwsKind[Member]):
         pools = [
             (d, mark) for d, mark in listing.ours("pool") if not arns or d["TargetGroupArn"] in arns
         ]
-        nics = {
-            (d["VpcId"], d.get("PrivateIpAddress")): mark.address for d, mark in listing.ours("nic")
-        }
+        nics = _nics(listing)
         read = partial(client.optional, "elb:DescribeTargetHealth")
         arns = {doc["TargetGroupArn"] for doc, _ in pools}
         replies = await together({arn: read(TargetGroupArn=arn) for arn in arns})
@@ -88,6 +104,8 @@ class Members(AwsKind[Member]):
 
     async def create(self, desired: Member, mark: Mark) -> str:
         arn, ip = self.run.id_of(desired.pool), self.run.live[desired.nic].resource.ip
+        if takes_instances(self.run.live[desired.pool]):
+            ip = self.run.id_of(Address(desired.address.node, "server"))
         targets = [{"Id": ip, "Port": desired.port}]
         await self.client.write("elb:RegisterTargets", TargetGroupArn=arn, Targets=targets)
         return f"{arn} {ip} {desired.port}"

@@ -44,6 +44,17 @@ class Pool(Resource):
         return {"target groups": 1}
 
 
+def health_check(doc: Doc) -> tuple[str, int]:
+    """Return its path, which is empty for TCP, and its port, which is 0 for the target's own."""
+    port, is_http = doc.get("HealthCheckPort", ""), doc.get("HealthCheckProtocol") != "TCP"
+    return doc.get("HealthCheckPath", "") if is_http else "", int(port) if port.isdecimal() else 0
+
+
+def takes_instances(pool: Observed[Pool]) -> bool:
+    """Only an adopted pool may name its targets by instance, and not by address."""
+    return bool(pool.raw.get("TargetType") == "instance")
+
+
 def _thresholds(found: Observed[Pool]) -> list[int]:
     return [found.raw[f"{word}ThresholdCount"] for word in ("Healthy", "Unhealthy")]
 
@@ -56,7 +67,9 @@ def _arguments(export: AwsExport, pool: Pool) -> Body:
         "protocol": pool.protocol.upper(),
         # Each target has a port of its own, and a new default would make a new group.
         "port": export.pin(pool.address, "port", lambda f: f.raw["Port"]) or pool.target_port,
-        "target_type": "ip",
+        "target_type": "instance"
+        if export.pin(pool.address, "instances", takes_instances)
+        else "ip",
         "vpc_id": vpc_id(export, pool.guard.key.rpartition("@")[2]),
         "health_check": block(
             protocol="HTTP" if pool.health_path else "TCP",
@@ -90,13 +103,13 @@ class Pools(ElbKind[Pool]):
 
     @classmethod
     def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Pool]:
-        port, http = doc.get("HealthCheckPort", ""), doc.get("HealthCheckProtocol") != "TCP"
+        path, port = health_check(doc)
         pool = Pool(
             address=mark.address,
             guard=guard_of(mark.address.key.partition("/")[0], vpc_key(view, doc["VpcId"])),
             protocol=doc["Protocol"].lower(),
-            health_path=doc.get("HealthCheckPath", "") if http else "",
-            health_port=int(port) if port.isdecimal() else 0,
+            health_path=path,
+            health_port=port,
             deregistration_delay=next(
                 (a["Value"] for a in doc.get("Attributes", []) if a["Key"] == DELAY), ""
             ),

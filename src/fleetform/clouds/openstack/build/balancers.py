@@ -114,7 +114,10 @@ class _Layout:
         flavor = known.find(name, self.fleet, *path)
         if known.raw.get(flavor.id, {}).get("enabled", True):
             return flavor
-        summary, cause = f"Balancer flavor {name} is disabled", "Octavia makes no more of it."
+        summary, cause = (
+            f"Balancer flavor {name} is disabled",
+            "Octavia makes no new balancers of that flavor.",
+        )
         return failed(name, summary, cause, "Choose another.", self.fleet.locate(*path))
 
     def _refuse_beyond_ovn(self, front: Frontend) -> None:

@@ -1,17 +1,21 @@
 """Describes servers that no Terraform state holds as if one did."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from fleetform.clouds.openstack.catalog import Catalog
+from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.kinds.attachments import attached_volumes
 from fleetform.clouds.openstack.kinds.floating_ip import FloatingIps
 from fleetform.clouds.openstack.kinds.listener import Listeners
 from fleetform.clouds.openstack.kinds.load_balancer import LoadBalancers
-from fleetform.clouds.openstack.kinds.member import Members
+from fleetform.clouds.openstack.kinds.member import Members, list_members
+from fleetform.clouds.openstack.kinds.octavia import balancer_of
 from fleetform.clouds.openstack.kinds.port.kind import Ports
 from fleetform.clouds.openstack.kinds.server.kind import Servers
 from fleetform.clouds.openstack.kinds.volume.kind import Volumes
+from fleetform.clouds.openstack.listing import list_parts
 from fleetform.clouds.shared import own_keys
 from fleetform.clouds.terraform import Chosen, StateEntry, entry_of
 from fleetform.engine.snapshot import View
@@ -65,6 +69,32 @@ def as_state(view: View[Catalog], chosen: Chosen) -> Iterator[StateEntry]:
                 yield StateEntry(
                     (), kind.terraform.type, key.rpartition("/")[2], node or None, values
                 )
+
+
+async def leading_to(
+    client: Client, view: View[Catalog], entries: list[StateEntry]
+) -> list[StateEntry]:
+    """Return the balancers that forward to any unmarked port among these entries."""
+    listing, ids = view.listing.copy(), {entry.id for entry in entries}
+    ports = (raw for raw in listing.theirs("port") if raw["id"] in ids)
+    ips = {each["ip_address"] for raw in ports for each in raw["fixed_ips"]}
+    if not (ips and listing.docs("load_balancer")):
+        return []
+    await list_parts(client, listing)
+    members = await list_members(client, listing, listing.docs("pool").values())
+    own = {balancer_of(listing, raw) for raw in members if raw["address"] in ips}
+    found = []
+    for raw in (raw for id_, raw in listing.docs("load_balancer").items() if id_ in own):
+        found.append(entry_of(LoadBalancers.terraform, raw["name"], raw["id"]))
+        # Any listener may be a node's own port.
+        found += (
+            replace(entry_of(Listeners.terraform, "", each["id"]), index=0)
+            for each in raw["listeners"]
+        )
+        public = listing.docs("floating_ip").values()
+        held = (each for each in public if each["port_id"] == raw["vip_port_id"])
+        found += (entry_of(FloatingIps.terraform, "", each["id"]) for each in held)
+    return found
 
 
 def _server(view: View[Catalog], raw: Json, mark: Mark | None, ports: list[Json]) -> StateEntry:

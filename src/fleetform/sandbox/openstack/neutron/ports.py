@@ -153,7 +153,7 @@ class Ports(Resource):
             names.append({"ip_address": fixed["ip_address"], "hostname": host, "fqdn": fqdn})
         shown = {**public(doc), "dns_assignment": names}
         if cloud.variant == "no-security-groups":
-            del shown["security_groups"]
+            shown.pop("security_groups", None)
         return shown
 
     def search(self, cloud: Cloud, call: Call, filters: dict[str, list[str]]) -> Iterable[Doc]:

@@ -88,7 +88,7 @@ class Checks:
             if count > 1:
                 cause, fix = "A device is named after its volume.", "Give one a device of its own."
                 yield Problem(
-                    f"Two volumes are the device {device}", cause, fix, self.locate("volumes")
+                    f"Two volumes have the device name {device}", cause, fix, self.locate("volumes")
                 )
         if server.gpus and not self.staying:
             type_ = self.catalog.doc(

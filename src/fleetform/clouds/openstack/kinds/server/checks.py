@@ -70,7 +70,10 @@ def unchangeable(view: View[Catalog], server: Server, change: Change) -> Iterato
     if raw.get("locked"):
         fix = f"Run `openstack server unlock {change.found.id}`, or undo the change."
         yield Problem(
-            f"{server.address} is locked", "Nova lets nobody change it.", fix, node.locate()
+            f"{server.address} is locked",
+            "Nova refuses changes to a locked server.",
+            fix,
+            node.locate(),
         )
     old = view.catalog.flavors.raw.get(raw["flavor"].get("id"), raw["flavor"])
     new = view.catalog.flavors.raw.get(server.flavor.id)
