@@ -48,7 +48,9 @@ def ssh(
         raise FleetError(Problem(f"There is no node or group with nodes called {target}", fix=fix))
     if target not in nodes and not command:
         fix = f"Name one node, such as {nodes[0]}, or add -- COMMAND."
-        raise FleetError(Problem(f"{target} is a group", "A shell is on one node.", fix))
+        raise FleetError(
+            Problem(f"{target} is a group", "An interactive shell needs a single node.", fix)
+        )
     if not shutil.which("ssh"):
         raise FleetError(Problem("ssh is not installed", fix="Install the OpenSSH client."))
     with connected(options, fleet) as connection:

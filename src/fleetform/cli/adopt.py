@@ -81,7 +81,7 @@ def adopt(
         or (removed_file and from_cloud)
     ):
         fix = "Give a state file, or else --from-cloud, with or without --match."
-        raise FleetError(Problem("What is to be adopted?", fix=fix))
+        raise FleetError(Problem("adopt needs a state file or --from-cloud", fix=fix))
     path, *overlays = options.paths
     held, text = state.read(state_file) if state_file else None, None
     if held and state_file:
@@ -183,7 +183,7 @@ def _show(connection: "Connection", adoption: "Adoption") -> None:
 
     plan = adoption.plan
     show_heading(f"Adopt into fleet {plan.fleet}", plan.snapshot.target)
-    terminal.say("These will be marked:" if adoption.marks else "All is marked already.")
+    terminal.say("These will be marked:" if adoption.marks else "Everything is marked already.")
     show_resources(found for found, _ in adoption.marks)
     if left := [address_of(entry) for entry, ours in adoption.taken.items() if not ours]:
         terminal.say("Left to Terraform:")

@@ -165,7 +165,7 @@ def apply(
         ):
             raise FleetError(
                 Problem(
-                    "A saved plan cannot be widened",
+                    "These options cannot change a saved plan",
                     "It was made without this --replace, --delete-data or other choice of changes.",
                     "Give those to `fleetform plan --out`.",
                 )

@@ -77,7 +77,7 @@ def init(
         text = first_file(options, head, wishes, ssh_from or [], public_key)
     if not write_new(path, text):
         fix = "Edit it, or name another with -f FILE."
-        raise FleetError(Problem("The file is there already", "", fix, Location(str(path))))
+        raise FleetError(Problem("The file exists already", "", fix, Location(str(path))))
     beside = path.with_name(SCHEMA_FILE)
     also = write_new(
         beside, json.dumps(json_schema(list(PROVIDERS.values())), separators=(",", ":")) + "\n"

@@ -43,7 +43,9 @@ def reboot(
     with connected(options, wait=positive(timeout)) as connection:
         plan = connection.plan_reboot(targets or (), skip_gates=skip_gates)
         if plan.is_empty and not targets:
-            raise FleetError(Problem("No reboot is unfinished", fix="Name a node or a group."))
+            raise FleetError(
+                Problem("There is no unfinished reboot to resume", fix="Name a node or a group.")
+            )
         run.carry_out(connection, plan)
 
 

@@ -40,5 +40,5 @@ def ssh_routes(
     ways = routes(outputs, doors, user=user, jump_host=jump_host, private=private)
     if (door := (jump_host or "").rpartition("@")[2]) in fleet.members and door not in ways:
         cause, fix = "It has no server, or no address.", "Apply first, or choose another."
-        raise FleetError(Problem(f"Cannot jump through {door}", cause, fix))
+        raise FleetError(Problem(f"Cannot use {door} as a jump host", cause, fix))
     return ways

@@ -67,7 +67,7 @@ def release(options: Options, yes: Yes = False, lock_timeout: LockTimeout = None
         name, seen = connection.fleet.name, releasing.marked(connection)
         show_heading(f"Release fleet {name}", seen.target)
         if not (seen.observed or seen.records):
-            return terminal.say("Nothing bears its marks.")
+            return terminal.say("No resource has this fleet's marks.")
         terminal.say("These will lose their marks, and stay as they are:")
         show_resources(seen.observed)
         show_notes(releasing.remarks(connection, seen.observed))

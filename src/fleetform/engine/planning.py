@@ -45,7 +45,9 @@ async def plan(
     )
     if intent.targets and (outside := sorted(intent.replace - intent.targets)):
         cause = f"{outside[0]} is not among the targets."
-        raise FleetError(Problem("--replace reaches beyond --target", cause, "Add it to them."))
+        raise FleetError(
+            Problem("--replace names a node outside --target", cause, "Add a --target for it.")
+        )
     desired = [] if intent.destroy else guest.build(type(driver), seen)
     made = make_plan(seen, desired, intent, sick=sick)
     if surged := with_surge(made):

@@ -29,7 +29,7 @@ def write(path: Path, plan: Plan, document: dict[str, Any]) -> None:
     intent = plan.intent
     if intent.command != "apply":
         cause = f"It is for `{intent.command}`, which acts on the fleet as it is at that moment."
-        raise FleetError(Problem("This plan cannot be saved", cause, "Apply it at once."))
+        raise FleetError(Problem("This plan cannot be saved", cause, "Apply it without saving it."))
     extra = {
         "delete_data": intent.delete_data,
         "replace": sorted(intent.replace),

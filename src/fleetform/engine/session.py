@@ -44,7 +44,7 @@ async def apply(
         if intent.command != "heal" and (
             sick := await Rolling(driver, run, current, listener).sick()
         ):
-            listener(f"Not healthy, and so first in the roll: {some_of(sorted(sick), 8)}.")
+            listener(f"These nodes are not healthy, and go first: {some_of(sorted(sick), 8)}.")
             current = await plan(driver, intent, current.snapshot, sick)
         executor = Executor(driver, run, current, listener, outcome)
         await executor.taint()

@@ -114,8 +114,9 @@ class Rolling:
         ]
         if down and len(down) + len(step.batch) > step.size:
             raise health.GateError(
-                f"{some_of(sorted(down, key=natural), 5)} of its group is down, so it stays up",
-                fix="An apply of the whole group brings that back first.",
+                f"this node was not taken down, because {some_of(sorted(down, key=natural), 5)} "
+                "in its group is down",
+                fix="Apply the whole group, which brings that node back first.",
             )
 
         async def check(node: str) -> None:
@@ -131,7 +132,9 @@ class Rolling:
                         self.run.timing,
                     )
                 except health.GateError as error:
-                    raise health.GateError(f"it stays up, as {node} is {error}") from None
+                    raise health.GateError(
+                        f"this node was not taken down, because {node} is {error}"
+                    ) from None
 
         checked = (n for n in others if step.rollouts[n].healthy and is_up(self._server(n)))
         tasks = [asyncio.create_task(check(node)) for node in checked]

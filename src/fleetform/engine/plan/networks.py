@@ -36,7 +36,7 @@ def notes(plan: Plan) -> Iterator[str]:
         if address not in plan.desired and is_spared(found):
             spared.setdefault(found.undeletable, []).append(str(address))
     for reason, addresses in spared.items():
-        yield f"Not deleted, as {reason}: {', '.join(addresses)}. Run this again when they go."
+        yield f"Not deleted, as {reason}: {', '.join(addresses)}. Run this again once they go."
 
 
 def problems(plan: Plan) -> Iterator[Problem]:

@@ -38,4 +38,6 @@ def _restarts(snapshot: Snapshot[Any], intent: Intent) -> Iterator[Change]:
         if (server.running or wakes) and not intent.cancel_replace:
             yield replace(change, restarts=True, reason="reboot" if server.running else "start")
         elif pending:
-            yield replace(change, retains=without_request(found.mark), reason="its reboot is off")
+            yield replace(
+                change, retains=without_request(found.mark), reason="its reboot is cancelled"
+            )

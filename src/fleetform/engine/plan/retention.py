@@ -54,7 +54,7 @@ def retaining(found: Observed[Resource], nodes: Mapping[str, Node]) -> Change | 
 def deletion(found: Observed[Resource], intent: Intent) -> Change:
     reason = "destroy" if intent.destroy else "not in the file"
     if is_staged(found):
-        found, reason = replace(found, unused=True), "made for a replacement that is off"
+        found, reason = replace(found, unused=True), "made for a replacement that was cancelled"
     elif is_retired(found) and not intent.destroy:
         reason = "it has been replaced"
     return Change(action=Action.DELETE, address=found.address, found=found, reason=reason)

@@ -61,7 +61,7 @@ def check_effect(plan: Plan, limit: str, redact: Callable[[str], str]) -> None:
             Problem(
                 f"This plan does more than --max-effect {most} allows",
                 f"{some_of(names, 8)}.",
-                f"If that is meant, use --max-effect {plan.effect}, or leave it out. "
+                f"If you intend that, use --max-effect {plan.effect}, or leave it out. "
                 "Nothing was changed.",
             )
         )
@@ -89,7 +89,7 @@ def check_quotas(plan: Plan) -> None:
             Problem(
                 "The project's quota is too small for this plan",
                 "; ".join(f"{q.name}: needs {q.needed}, {q.free} free" for q in short) + ".",
-                "Free some, ask for more, or add --ignore-quota to try anyway. "
+                "Free some quota, ask for more, or add --ignore-quota to try anyway. "
                 "Nothing was changed.",
             )
         )
@@ -154,7 +154,7 @@ def _undeletable(change: Change) -> Iterator[Problem]:
     if isinstance(change.desired, Disk) and not change.builds_first:
         values = (getattr(change.desired, name) for name in rules(type(change.desired)))
         if Lookup(found.id) in (part for value in values for part in parts(value)):
-            cause = "It is the source of its own successor, and the quota cannot hold both."
+            cause = "Its replacement is copied from it, and the quota cannot hold both."
             yield Problem(f"{change.address} cannot be replaced", cause, "Free some quota first.")
 
 

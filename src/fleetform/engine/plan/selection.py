@@ -76,4 +76,4 @@ def _check_independent(plan: Plan, left: list[Change]) -> None:
         if resource and (resource.references() & replaced or claimed & {*resource.claims()}):
             cause = f"They cannot be made without the change to {change.address}."
             fix = "Include that node, or apply the whole plan. Nothing was changed."
-            raise FleetError(Problem("The chosen changes do not stand alone", cause, fix))
+            raise FleetError(Problem("The targeted changes depend on another node", cause, fix))

@@ -31,10 +31,13 @@ def snapshots_in(seen: Snapshot[Any]) -> list[Observed[VolumeSnapshot]]:
 
 def check_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9_.-]{1,40}", name):
-        cause, fix = "It goes into an owner mark.", "Use 1 to 40 letters, digits, '-', '_' or '.'."
+        cause, fix = (
+            "The name is stored in the snapshot's tags or description.",
+            "Use 1 to 40 letters, digits, '-', '_' or '.'.",
+        )
         raise FleetError(Problem(f"Invalid snapshot name {name!r}", cause, fix))
     if roll_number(name):
-        cause = "Rolls name their snapshots so, and delete the oldest."
+        cause = "Rolls use such names for their own snapshots, and delete the oldest."
         raise FleetError(Problem(f"The name {name} is reserved", cause, "Choose another."))
 
 
