@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from importlib import import_module
@@ -16,6 +17,8 @@ guard.isolate_environment()
 guard.install()
 # A shell starts background jobs with SIGINT ignored, which our subprocesses would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+gc.set_threshold(100_000, 20, 100)  # The collector would spend its time on the SDKs' models.
 
 SANDBOXES = ["openstack", "aws", "gcp"]
 LAB = pytest.param("lab", marks=pytest.mark.live)
@@ -37,6 +40,7 @@ def lab_credentials(request, monkeypatch):
 
 def pytest_addoption(parser):
     parser.addoption("--variant", default="", help="run on this variant of the sandboxes")
+    parser.addoption("--http", action="store_true", help="run `direct` tests through the SDKs too")
 
 
 def _site(request, name, folder, variant=None):
@@ -47,6 +51,11 @@ def _site(request, name, folder, variant=None):
     if variant and (name == "lab" or variant not in variants_of(name)):
         pytest.skip(f"{name} has no variant {variant}")
     with import_module(f"tests.backends.{name}").Backend(variant) as backend:
+        is_direct = request.node.get_closest_marker("direct") and not request.config.getoption(
+            "--http"
+        )
+        if is_direct and backend.sandbox and not variant:
+            backend.connect_directly()
         site = Site(backend, folder)
         yield site
         if not backend.sandbox:

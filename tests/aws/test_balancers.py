@@ -11,6 +11,8 @@ from fleetform.engine.calls import Fence
 from fleetform.model.address import Address
 from tests.support.crash import crashing
 
+pytestmark = pytest.mark.direct
+
 
 @pytest.fixture
 def gateway(site):

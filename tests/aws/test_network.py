@@ -5,6 +5,8 @@ import pytest
 from fleetform import FleetError
 from tests.backends.aws import tags
 
+pytestmark = pytest.mark.direct
+
 
 def nics(site, name="demo-app-1"):
     docs = site.backend.instances()[name]["NetworkInterfaces"]
@@ -112,7 +114,7 @@ def test_an_ephemeral_address_and_an_elastic_ip_can_take_each_others_place(site,
     site.group("app", count=1)
     for public, elastic in (("ephemeral", 0), (True, 1), ("ephemeral", 0), (True, 1)):
         site.group("app", floating_ip=public)
-        site.converge()
+        site.converge(delete_data=True)
         [ip] = site.servers()["app-1"].floating_ips
         assert [each["PublicIp"] for each in ec2.describe_addresses()["Addresses"]] == [
             ip

@@ -23,7 +23,7 @@ def test_a_plan_or_a_new_node_costs_the_same_at_two_nodes_and_at_twenty(site, se
         site.apply()
         costs.append((planning, Counter(a for a in sent if not a.startswith("Describe"))))
     assert costs[0] == costs[1]
-    assert costs[0][0].total() == 13
+    assert costs[0][0].total() == 14
 
 
 def test_listings_are_followed_to_their_last_page(site, sent):

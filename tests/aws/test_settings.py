@@ -5,6 +5,8 @@ import pytest
 from fleetform import FleetError
 from tests.backends.aws import tags
 
+pytestmark = pytest.mark.direct
+
 KEY = "arn:aws:kms:us-east-1:123456789012:key/1234abcd"
 
 

@@ -1,8 +1,11 @@
 """What the shared tests need of a cloud. A backend reads through a client of its own."""
 
 from abc import ABC, abstractmethod
+from contextlib import ExitStack
 from dataclasses import dataclass
+from importlib import import_module
 from typing import ClassVar
+from unittest.mock import patch
 
 from fleetform import Timing
 from fleetform.sandbox import Sandbox, Settings, variants_of
@@ -33,6 +36,7 @@ class Network:
 class Backend(ABC):
     cloud: str
     timing = QUICK
+    is_direct = False
     head: ClassVar[dict] = {}  # Further top-level keys, such as the region.
     defaults: ClassVar[dict] = {}  # Further node settings that this cloud requires.
 
@@ -52,7 +56,7 @@ class Backend(ABC):
     listing_servers: ClassVar[dict]
 
     def __init__(self, variant=""):
-        self.variant = variant
+        self.variant, self._patches = variant, ExitStack()
         self.lacks = variants_of(self.cloud)[variant].lacks if variant else ()
 
     def __enter__(self):
@@ -62,7 +66,18 @@ class Backend(ABC):
         return self
 
     def __exit__(self, *_):
+        self._patches.close()
         self.sandbox.__exit__()
+
+    def connect_directly(self):
+        """Until the end, have every driver of this process reach this sandbox without HTTP."""
+
+        def replace(owner, name, value):
+            self._patches.enter_context(patch.object(owner, name, value))
+
+        self.is_direct = True
+        module = import_module(f"tests.support.direct.{self.cloud}")
+        module.connect(self.sandbox, replace, lambda request, _: self.sandbox._respond(request))
 
     @abstractmethod
     def servers(self, fleet):

@@ -11,7 +11,7 @@ from tests.backends import openstack as sandbox
 
 class Backend(sandbox.Backend):
     head: ClassVar = {"profile": "lab"}
-    timing = Timing(wait=400, poll=0.5, poll_limit=1.5, settle=2)
+    timing = Timing(wait=400, poll=1, poll_limit=3, settle=2)
     sandbox = None
 
     def __enter__(self):

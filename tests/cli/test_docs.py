@@ -53,6 +53,8 @@ def can_run(args):
     inputs = [arg for arg in args if re.search(r"\.(tf|tfvars|tfstate)(\.json)?$|/$", arg)]
     has_inputs = all(Path(name).exists() for name in inputs)
     is_local = ("--sandbox" in args and "serve" not in args) or OFFLINE & set(args)
+    if "--from-cloud" in args and "--sandbox" not in args:
+        return False
     return is_local and has_inputs and not placeholder
 
 

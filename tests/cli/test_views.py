@@ -137,7 +137,7 @@ def test_a_network_and_an_address_from_the_environment_are_hidden_too(cli, shop,
 def test_a_fault_of_our_own_shows_its_traceback_only_when_verbose_and_without_secrets(
     cli, with_secrets, monkeypatch
 ):
-    def slip(*_):
+    def slip(*_, **__):
         raise KeyError(SECRETS["TOKEN"])
 
     monkeypatch.setattr("fleetform.api.Connection.status", slip)

@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+pytestmark = pytest.mark.direct
+
 
 def random_edit(site, dice):
     groups, named = site.file["groups"], site.file["nodes"]

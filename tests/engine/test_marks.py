@@ -68,6 +68,7 @@ def test_format_one_is_written_to_the_letter(site_on):
             "fleetform:key_pair": "5eudstp7ux",
             "fleetform:server_group": "server_group/db/anti-affinity",
             "fleetform:user_data": "x52wbtnwys",
+            "fleetform:user_data_parts": "md6gjk527evf6pucp4qb",
             "fleetform:config_drive": "yes",
             "fleetform:metadata": "vzivy",
             "fleetform:tags": "jswug",
@@ -78,7 +79,7 @@ def test_format_one_is_written_to_the_letter(site_on):
             "[fleetform:1 fleet=demo id=x1 node=db-1 role=boot_volume home=az2 protect=yes "
             "name=b5mv7yuz6z image=lnznb6a5sb generation=2]",
             "[fleetform:1 fleet=demo id=x1 node=db-1 role=volume/data home=az2 "
-            "protect=yes keep=yes name=pcqegaj5pk] Rows",
+            "protect=yes keep=yes uids=named name=pcqegaj5pk] Rows",
         ],
         "group": "[fleetform:1 fleet=demo id=x1 role=server_group/db/anti-affinity]",
     }

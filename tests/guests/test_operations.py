@@ -1,8 +1,14 @@
-"""Mishaps and repairs on the etcd cluster. Each boots guests anew, so CI leaves them out."""
+"""Mishaps, repairs and a surge roll. Each boots guests anew, so CI leaves them out."""
+
+import re
+import time
+from collections import Counter
+from http.client import HTTPException
+from urllib.request import urlopen
 
 import pytest
 
-from tests.support.guests import eventually
+from tests.support.guests import APPLY, IMAGE, NEW_IMAGE, eventually
 
 pytestmark = pytest.mark.guests_long
 
@@ -28,13 +34,28 @@ def test_heal_brings_back_a_deleted_member_with_its_data(etcd):
     assert etcd.ssh("etcd-2", "cat /srv/etcd/healed") == "kept"
 
 
-def test_a_roll_beside_a_stopped_member_keeps_quorum(etcd):
+def test_a_roll_beside_a_stopped_etcd_keeps_quorum(etcd):
+    """Its machine runs, so only the `healthy` check can tell that it must go first."""
+    etcd.write_ssh_config()
+    etcd.ssh("etcd-3", "sudo systemctl stop etcd")
+    etcd.wait_until_serving()
+
+    with etcd.writer() as writer:
+        progress = etcd.apply("--replace", "etcd").stderr
+    print(writer)
+
+    assert re.findall(r"(etcd-\d): going down", progress) == ["etcd-3", "etcd-1", "etcd-2"]
+    assert writer.longest_gap <= 5
+    assert etcd.lost(writer) == []
+
+
+def test_a_roll_beside_a_stopped_machine_keeps_quorum(etcd):
     server = server_of(etcd, "etcd-3")
     etcd.cloud.compute.stop_server(server)
     etcd.cloud.compute.wait_for_server(server, "SHUTOFF", interval=1, wait=400)
 
     with etcd.writer() as writer:
-        progress = etcd.apply("--replace", "etcd-1").stderr
+        progress = etcd.apply("--replace", "etcd-1", "--verbose").stderr
 
     assert progress.index("etcd-3/server") < progress.index("etcd-1/server: deleting")
     assert writer.longest_gap <= 5
@@ -67,3 +88,47 @@ def test_stop_start_and_a_snapshot_act_on_the_guest(etcd):
     eventually(lambda: storage.get_volume(copy.id).status == "available")
     storage.delete_volume(copy)
     storage.delete_snapshot(snapshot)
+
+
+def test_a_surge_roll_of_a_web_tier_drops_no_request(rehearsal):
+    fleet, check = rehearsal, {"http": "http://{ip}:8080/"}
+    web = {
+        "count": 2,
+        "flavor": "m1.xs",
+        "image": IMAGE,
+        "nics": [{"network": "private"}],
+        "allow": [{"port": 8080, "from": ["192.0.2.0/24", "10.10.0.0/16"]}],
+        "user_data": "#!/bin/sh\nmkdir /srv/www; hostname > /srv/www/index.html\n"
+        "systemd-run python3 -m http.server -d /srv/www 8080\n",
+        # `before` lets the requests that the node has accepted end.
+        "rollout": {"surge": 1, "before": "sleep 2", "ready": check, "timeout": "30m"},
+    }
+    service = {"targets": ["web"], "port": 80, "target_port": 8080, "health": {"http": "/"}}
+    front = {"network": "private", "floating_ip": "floating", "services": {"www": service}}
+    fleet.overlay |= {"fleet": "www", "cloud": "openstack", "groups": {"web": web}}
+    fleet.overlay["load_balancers"] = {"front": front}
+    fleet.apply()
+    before = fleet.outputs()
+    url = f"http://{before['load_balancers']['front']['address']}/"
+
+    def get():
+        with urlopen(url, timeout=10) as reply:
+            return reply.read().decode().strip()
+
+    eventually(lambda: len({get() for _ in range(6)}) == 2)
+    web["image"], answers = NEW_IMAGE, Counter()
+    with fleet.spawn(*APPLY) as roll:
+        while roll.poll() is None:
+            try:
+                answers[get()] += 1
+            except (OSError, HTTPException):
+                answers["dropped"] += 1
+            time.sleep(0.2)
+        assert roll.returncode == 0, roll.stderr.read()
+    print(dict(answers))
+
+    assert "dropped" not in answers and len(answers) == 3
+    after = fleet.outputs()["nodes"]
+    assert after.keys() == before["nodes"].keys()
+    assert all(after[key]["instance_id"] != before["nodes"][key]["instance_id"] for key in after)
+    assert len([s for s in fleet.cloud.compute.servers() if s.name.startswith("www-")]) == 2

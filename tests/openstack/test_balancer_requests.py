@@ -50,13 +50,20 @@ def when_applying(action):
     return lambda event: pending and not isinstance(event, str) and pending.pop()()
 
 
-def test_a_balancer_is_made_in_one_write_read_in_five_requests_and_deleted_in_one(site):
+def test_a_balancer_is_made_in_one_write_read_in_six_requests_and_deleted_in_one(site):
     site.group("app", count=12)
 
     assert writes(site, site.apply) == ["POST loadbalancers"]
     assert sorted(requests(site, site.plan)) == [
         f"GET {name}"
-        for name in ("healthmonitors", "listeners", "loadbalancers", "pools", "statuses")
+        for name in (
+            "healthmonitors",
+            "listeners",
+            "loadbalancers",
+            "pools",
+            "providers",
+            "statuses",
+        )
     ]
     assert len(Octavia(site).forwards()[80]) == 12
     assert writes(site, site.destroy) == ["DELETE loadbalancers"]
@@ -76,7 +83,7 @@ def test_only_a_fleet_with_balancers_needs_the_right_to_list_them(site):
 
     del site.file["load_balancers"]
 
-    assert "may not list load balancers" in site.plan().notes[0]
+    assert "load balancers could not be listed" in site.plan().notes[0]
 
 
 def test_150_members_join_and_leave_a_pool_in_one_write_each(site):
@@ -90,7 +97,7 @@ def test_150_members_join_and_leave_a_pool_in_one_write_each(site):
     web["targets"] = ["app"]
     assert writes(site, site.apply) == ["PUT members"]
     assert len(Octavia(site).forwards()[80]) == 150
-    assert len(requests(site, site.plan)) == 5
+    assert len(requests(site, site.plan)) == 6
 
     web["targets"] = ["none"]
     assert writes(site, site.apply) == ["PUT members"]

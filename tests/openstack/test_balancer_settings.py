@@ -6,7 +6,6 @@ import pytest
 
 from fleetform import FleetError
 from fleetform.clouds.openstack.kinds.server import boot
-from fleetform.sandbox.openstack import keystone
 from tests.backends.openstack import until
 from tests.openstack.octavia import Octavia, declare, idle
 from tests.support.marks import put_on, release
@@ -148,6 +147,8 @@ def test_the_public_address_can_be_owned_written_down_borrowed_and_dropped(site)
 
     del settings["floating_ip"]
     site.converge()
+    assert [ip.port_id for ip in network.ips()] == [None, None]
+    site.converge(delete_data=True)
     assert [(ip.id, ip.port_id) for ip in network.ips()] == [(held.id, None)]
     assert site.outputs()["load_balancers"]["gateway"]["address"] == balancer.vip_address
 
@@ -211,7 +212,7 @@ def test_replacing_a_pool_while_its_nodes_roll_takes_two_applies(site):
     settings["services"]["web"]["protocol"] = "http"
     site.group("app", generation=1)
 
-    with pytest.raises(FleetError, match="wait for each other"):
+    with pytest.raises(FleetError, match="depend on each other"):
         site.plan()
 
 
@@ -233,7 +234,7 @@ def test_a_balancer_can_be_added_or_dropped_while_its_nodes_roll(site):
 @pytest.mark.parametrize("public", [{"floating_ip": "floating"}, {}])
 def test_user_data_has_the_address_that_the_balancer_ends_up_with(site, monkeypatch, public):
     sent, encode = [], boot._base64
-    monkeypatch.setattr(boot, "_base64", lambda text: sent.append(text) or encode(text))
+    monkeypatch.setattr(boot, "_base64", lambda data: sent.append(data.decode()) or encode(data))
     site.group("app", user_data_template="join {{ load_balancers.gateway.address }}")
     gateway(site, **public)
 
@@ -268,9 +269,10 @@ def test_an_unknown_name_is_refused_at_plan_time(site, setting):
         site.plan()
 
 
-def test_a_cloud_without_octavia_runs_fleets_and_refuses_balancers(site, monkeypatch):
-    services = {name: each for name, each in keystone.SERVICES.items() if name != "load-balancer"}
-    monkeypatch.setattr(keystone, "SERVICES", services)
+def test_a_cloud_without_octavia_runs_fleets_and_refuses_balancers(site_on):
+    site = site_on("openstack", "minimal")
+    site.backend.lacks = ()
+    site.group("app", count=2)
     site.converge()
 
     gateway(site)

@@ -182,6 +182,8 @@ def test_nodes_boot_with_their_keys_and_peers_and_show_every_output(project):
         "name": server.name,
         "group": None,
         "zone": "az2",
+        "flavor": site.backend.flavors[0],
+        "image": site.backend.images[0],
         "lb_ports": {},
         "instance_id": server.id,
         "instance_ids": [server.id],

@@ -7,6 +7,8 @@ import pytest
 from fleetform import FleetError
 from tests.support.crash import crashing
 
+pytestmark = pytest.mark.direct
+
 
 def gateway(site, *targets, web=(), **ssh):
     """Give each target an SSH port, and those in `web` a shared port 80."""

@@ -6,6 +6,8 @@ import pytest
 
 from fleetform import FleetError
 
+pytestmark = pytest.mark.direct
+
 
 def refused(site, pattern, **options):
     """See that an apply is refused, and leaves the cloud as it was."""

@@ -7,6 +7,8 @@ import pytest
 from tests.support.crash import crashing
 from tests.support.site import Site
 
+pytestmark = pytest.mark.direct
+
 
 def declare_every_kind(site):
     """A new kind of resource joins this fleet. Load balancers have a like test of their own."""
@@ -52,6 +54,8 @@ def test_a_crash_at_any_write_is_finished_by_the_next_run(sandbox_site, when, tm
     for at in count(1):
         # A new cloud each time: EC2 keeps listing the instances of earlier rounds.
         with type(sandbox_site.backend)() as backend:
+            if sandbox_site.backend.is_direct:
+                backend.connect_directly()
             if not live_through_crashes(Site(backend, tmp_path), at, when, whole):
                 break
     assert at > 8

@@ -7,6 +7,8 @@ from fleetform.sandbox import Fault
 from tests.scenarios.test_consent import refused
 from tests.scenarios.test_crashes import limp
 
+pytestmark = pytest.mark.direct
+
 DATA = {"data": {"size": 10}}
 
 

@@ -1,5 +1,8 @@
 """`allow` means the same on every cloud."""
 
+import pytest
+
+pytestmark = pytest.mark.direct
 SSH, WEB, TLS = ([{"port": port, "from": "192.0.2.0/24"}] for port in (22, 80, 443))
 
 

@@ -10,6 +10,8 @@ from fleetform import FleetError
 from fleetform.engine import guest
 from fleetform.spec.cloud_init.message import read_config
 
+pytestmark = pytest.mark.direct
+
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA/AB5XqPcWu8WvqBu/C9+mHO8oTHeKw/Ci/3R48MFRV"
 
 

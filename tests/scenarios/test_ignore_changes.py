@@ -5,12 +5,15 @@ import pytest
 from fleetform import FleetError
 from fleetform.clouds import PROVIDERS
 
+pytestmark = pytest.mark.direct
+
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 ada"
-NOT_IGNORABLE = {"ignore_changes", "nic_defaults", "protect"}
-# They say how a server is deleted or resized, so an edit changes nothing that could be held back.
-NO_CHANGE = {"force_delete", "stop_before_destroy", "vendor_options"}
+NOT_IGNORABLE = {"ignore_changes", "nic_defaults", "protect", "was"}
+# They say how a server is deleted or resized, or how its image is found,
+# so an edit changes nothing that could be held back.
+NO_CHANGE = {"force_delete", "stop_before_destroy", "vendor_options", "newest_image"}
 # Each needs a node without something that the others need. See the last test.
-APART = {"network_mode"}
+APART = {"network_mode", "auto_public_ip"}
 
 OWN_EDITS = {
     "openstack": {
@@ -30,11 +33,17 @@ OWN_EDITS = {
         "iam_instance_profile": "node",
         "spot": True,
         "imds": {"hop_limit": 3},
+        "termination_protection": True,
+        "spot_max_price": 0.5,
     },
     "gcp": {
         "tags": ["a"],
         "labels": {"a": "b"},
         "local_ssds": 1,
+        "deletion_protection": True,
+        "ip_forward": True,
+        "gpus": {"type": "nvidia-tesla-t4"},
+        "shielded": {"secure_boot": True},
         "service_account": "default",
         "spot": True,
     },
@@ -92,6 +101,8 @@ def test_each_setting_is_held_back_by_its_own_name_and_by_no_other(sandbox_site)
         edit = {name: value}
         if name == "user_data_template":  # A node has one of the two.
             edit["user_data"] = None
+        if name == "spot_max_price":  # It goes only with that.
+            edit["spot"] = True
         free, held, beside = (
             planned(site, **{"1": {**edit, "ignore_changes": ignored}})
             for ignored in ([], list(edit), sorted(changes.keys() - edit.keys()))
@@ -143,3 +154,22 @@ def test_network_mode_is_held_back(site_on):
 
     assert planned(site, **{"1": {"network_mode": "auto", "ignore_changes": ["nics"]}})
     assert not planned(site, **{"1": {"network_mode": "auto", "ignore_changes": ["network_mode"]}})
+
+
+def test_auto_public_ip_is_held_back_on_a_subnet_that_gives_addresses(site_on):
+    site = site_on("aws")
+    site.group("app", count=1)
+    site.load()
+    [subnet] = site.backend.ec2.describe_subnets(
+        Filters=[{"Name": "tag:Name", "Values": ["front"]}]
+    )["Subnets"]
+    site.backend.ec2.modify_subnet_attribute(
+        SubnetId=subnet["SubnetId"], MapPublicIpOnLaunch={"Value": True}
+    )
+    site.group("app", floating_ip="ephemeral")
+    site.converge()
+    site.group("app", floating_ip=None, ignore_changes=["floating_ip"])
+
+    assert planned(site, **{"1": {"auto_public_ip": False}})
+    ignored = ["floating_ip", "auto_public_ip"]
+    assert not planned(site, **{"1": {"auto_public_ip": False, "ignore_changes": ignored}})

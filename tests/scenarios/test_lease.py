@@ -16,6 +16,8 @@ from fleetform.sandbox import Fault
 from tests.support.clock import ManualClock
 from tests.support.crash import crashing
 
+pytestmark = pytest.mark.direct
+
 
 def eventually(condition):
     deadline = time.monotonic() + 120

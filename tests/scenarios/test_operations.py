@@ -13,6 +13,8 @@ from tests.scenarios.test_rolls import lines, replaced
 from tests.support.clock import ManualClock
 from tests.support.crash import crashing
 
+pytestmark = pytest.mark.direct
+
 
 def carry_out(site, command, *targets):
     site.events.clear()
@@ -58,7 +60,10 @@ def test_a_reboot_that_crashes_at_any_write_is_finished_by_the_next_apply(sandbo
         with crashing(at, "after", lease=False) as crash:
             carry_out(site, "reboot", ["db"])
         site.converge()
-        assert (site.servers(), site.resource_counts()) == (old, whole)
+        [server] = site.servers().values()
+        # On AWS a note is first emptied, which ends it, and then deleted.
+        written = {key: text for key, text in server.metadata.items() if text}
+        assert (replace(server, metadata=written), site.resource_counts()) == (old["db-1"], whole)
         if not crash.happened:
             break
     assert at > 2
@@ -87,7 +92,7 @@ def test_heal_starts_and_rebuilds_nodes_with_their_addresses_and_data_and_does_n
 
     new = site.servers()
     assert outcome.ok and new.keys() == old.keys() and replaced(old, new) == ["db-1"]
-    assert all(lasting(new[node]) == lasting(old[node]) for node in old)
+    assert [lasting(new[node]) for node in old] == list(map(lasting, old.values()))
     assert [new[f"db-{n}"].flavor for n in (1, 2)] == [backend.flavors[1], backend.flavors[0]]
     assert carry_out(site, "heal")[0].is_empty
 

@@ -7,6 +7,8 @@ from tests.scenarios.test_consent import refused
 from tests.scenarios.test_crashes import lasting, limp
 from tests.scenarios.test_snapshots import listed, run
 
+pytestmark = pytest.mark.direct
+
 TEMPLATE = "#!/bin/sh\necho {{ node }} {{ group }} {{ groups.%s | length }}\n"
 
 

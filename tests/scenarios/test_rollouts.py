@@ -2,8 +2,12 @@
 
 import threading
 
+import pytest
+
 from tests.scenarios.test_effects import pooled
 from tests.scenarios.test_rolls import replaced
+
+pytestmark = pytest.mark.direct
 
 
 def test_a_sick_node_goes_first_and_holds_back_the_roll_while_it_is_not_due(site, tmp_path):

@@ -10,6 +10,8 @@ import pytest
 
 from fleetform.sandbox import Fault
 
+pytestmark = pytest.mark.direct
+
 
 @pytest.fixture
 def log(tmp_path):

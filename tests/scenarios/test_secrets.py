@@ -2,6 +2,10 @@
 
 import json
 
+import pytest
+
+pytestmark = pytest.mark.direct
+
 
 def everything_shown(site):
     with site.connect() as connection:

@@ -6,6 +6,8 @@ from fleetform import FleetError
 from tests.scenarios.test_crashes import lasting, limp
 from tests.support.crash import crashing
 
+pytestmark = pytest.mark.direct
+
 DATA = {"data": {"size": 1}}
 
 

@@ -71,6 +71,7 @@ class Story:
         moves = [self.edit] * 12 + [self.meddle] * 5 + [self.scale, self.remove, self.reorder]
         moves += [self.rename_group, self.rotate, self.replace, self.narrow, self.limit_effect]
         moves += [self.own_network, self.reboot, self.heal, self.snapshot, self.restore]
+        moves += [self.rename_with_was]
         moves += [lambda: self.edit([dice.choice(["image", "flavor", "metadata"])])] * 3
         self.roughness = 0.5
         self.apply(rough=dice.random() < self.roughness)
@@ -139,6 +140,15 @@ class Story:
         old, new = ("app", "web") if "app" in groups else ("web", "app")
         groups[new] = groups.pop(old)
         self.write(self.file | {"groups": groups}, "rename")
+
+    def rename_with_was(self):
+        file = copy.deepcopy(self.file)
+        named = [file["load_balancers"], *(each.get("volumes") for each in file["groups"].values())]
+        if named := list(filter(None, named)):
+            entries = self.dice.choice(named)
+            old = self.dice.choice(sorted(entries))
+            entries[f"{old}x"] = entries.pop(old) | {"was": old}
+            self.write(file, "rename with was")
 
     def own_network(self):
         file = copy.deepcopy(self.file)
@@ -410,7 +420,7 @@ class Story:
         expected = Counter(self.cloud.expected_counts(self.fleet, nodes))
         for found in plan.retained:
             expected["addresses"] += bool(found.ips)
-            expected["disks"] += found.id in sight.things["disks"]
+            expected["disks"] += found.id in sight.things["disks"] - self.past.theirs
         ignored = {name for node in nodes for name in node.settings.ignore_changes}
         for sort, setting in {
             "disks": "volumes",

@@ -19,7 +19,7 @@ LEFT_OUT = {
     "was": "the witness knows a node by its name, and cannot follow it through a rename",
     **dict.fromkeys(
         ("nics.*.was", "nic_defaults.was", "volumes.*.was", f"{LB}.was"),
-        "it means something only beside a rename, and an edit changes one setting",
+        "it means something only beside a rename, which is a move of its own",
     ),
     "rollout.ready.": "the simulation plays every check alike",
     "rollout.healthy.": "the simulation plays every check alike",
@@ -141,7 +141,7 @@ OPENSTACK = {
     "nics.*.binding.host_id": ["host-1"],
     "nics.*.binding.vnic_type": ["normal", "direct"],
     "nics.*.binding.profile": [{"a": "1"}],
-    "nics.*.value_specs": [{"propagate_uplink_status": True}],
+    "nics.*.value_specs": [{"dns_domain": "example.test."}],
     "nics.*.tags": [["one"], ["two"]],
     "volumes.*.type": ["ceph-ssd", "ceph-hdd"],
     "volumes.*.id": ["their-disk"],

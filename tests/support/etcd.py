@@ -45,6 +45,11 @@ class Cluster(Rehearsal):
         for address in *members, outputs["load_balancers"]["front"]["address"]:
             eventually(lambda to=address: request(to, "/health")["health"] == "true")
 
+    def wait_until_serving(self):
+        """Wait until the balancer has noticed a member that is out."""
+        address = self.outputs()["load_balancers"]["front"]["address"]
+        eventually(lambda: all(request(address, "/health")["health"] == "true" for _ in range(6)))
+
     def writer(self):
         return Writer(self.outputs()["load_balancers"]["front"]["address"])
 

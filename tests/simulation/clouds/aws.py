@@ -1,77 +1,13 @@
-import json
-import pickle
-import re
-import uuid
-from functools import cache, lru_cache, partial
-from types import SimpleNamespace
 from typing import ClassVar
-from urllib.parse import urlencode
 
-import botocore.session
-from botocore import xform_name
-from botocore.exceptions import ClientError, ConnectionClosedError
-from botocore.handlers import base64_encode_user_data
-from botocore.parsers import ResponseParserFactory
-from botocore.serialize import create_serializer
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
-from fleetform.clouds.aws.client.session import SERVICES, Session
-from fleetform.sandbox import Request
 from fleetform.sandbox.aws import account
 from tests.simulation.clouds import base
 from tests.simulation.clouds.base import BUSY, OFF, UP, Server, Sight
+from tests.support.direct.aws import REGION, Client, connect
 
-REGION = "us-east-1"
 STATES = {"running": UP, "stopped": OFF}
-
-
-@cache
-def _protocol(service):
-    model = botocore.session.Session().get_service_model(SERVICES[service])
-    parsers = ResponseParserFactory()
-    parsers.set_parser_defaults(timestamp_parser=str)
-    names = {xform_name(name): name for name in model.operation_names}
-    return model, names, create_serializer(model.protocol), parsers.create_parser(model.protocol)
-
-
-@lru_cache(64)
-def _parsed(parser, operation, status, headers, body):
-    """Pickled, which is the quickest way to give each caller a copy."""
-    response = {"status_code": status, "headers": dict(headers), "body": body}
-    return pickle.dumps(parser.parse(response, operation.output_shape))
-
-
-class Client:
-    """botocore's own wire format, without its costly signing, endpoint rules and hooks."""
-
-    meta = SimpleNamespace(region_name=REGION, endpoint_url="http://simulated")
-
-    def __init__(self, service, send):
-        self._service, self._send = service, send
-
-    def __getattr__(self, name):
-        return partial(self._call, name)
-
-    def _call(self, name, /, **params):
-        model, names, serializer, parser = _protocol(self._service)
-        operation = model.operation_model(names[name])
-        for member in operation.idempotent_members:
-            params.setdefault(member, str(uuid.uuid4()))
-        if name == "run_instances":
-            base64_encode_user_data(params)
-        wire = serializer.serialize_to_request(params, operation)
-        body = urlencode(wire["body"]).encode() if isinstance(wire["body"], dict) else wire["body"]
-        headers = {key.lower(): value for key, value in wire["headers"].items()}
-        headers["authorization"] = f"Credential=x/1/{REGION}/{model.signing_name}/"
-        writes = not name.startswith(("describe", "get", "list"))
-        if (reply := self._send(Request("POST", "/", headers, body), writes)) is None:
-            raise ConnectionClosedError(endpoint_url=self.meta.endpoint_url)
-        content = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
-        headers = tuple(reply.headers.items())
-        parsed = pickle.loads(_parsed(parser, operation, reply.status, headers, content))
-        if reply.status >= 300:
-            raise ClientError(parsed, operation.name)
-        return parsed
 
 
 class Cloud(base.Cloud):
@@ -79,27 +15,8 @@ class Cloud(base.Cloud):
 
     def __init__(self, machine):
         super().__init__(machine)
-        machine.replace(Session, "client", lambda _, service: Client(service, machine.send))
+        connect(self.sandbox, machine.replace, machine.send)
         self.ec2 = Client("ec2", lambda request, _: self.sandbox._work(request))
-        self._handle, self._replies, self._state = self.sandbox.app.handle, {}, None
-        self._writes = 0
-        machine.replace(self.sandbox.app, "handle", self._handle_once)
-
-    def _handle_once(self, request):
-        """moto words replies slowly, so a read of an unchanged account gets the earlier reply."""
-        if re.search(rb"KeyPair|=key-|=GetCallerIdentity|QuotaCode", request.body):
-            return self._handle(request)  # Such as the lease's, which change nothing else.
-        if not request.body.startswith(b"Action=Describe") or self.sandbox.settings.listing_lag:
-            self._writes += 1
-            return self._handle(request)
-        owner = self.sandbox.app._account
-        with owner.mounted():
-            owner.advance(self.machine.now)
-        if (state := (self._writes, owner._events[:1], len(owner.stocked))) != self._state:
-            self._state, self._replies = state, {}
-        if request.body not in self._replies:
-            self._replies[request.body] = self._handle(request)
-        return self._replies[request.body]
 
     def look(self):
         owner = self.sandbox.app._account

@@ -1,12 +1,9 @@
 """What the simulation needs of a cloud: a way in for the driver, a witness, and other people."""
 
-import json
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
-
-import requests
 
 UP, BUSY, OFF, FAILED = "up", "busy", "off", "failed"
 
@@ -120,20 +117,6 @@ class Cloud(ABC):
 
 def node_in(description):
     return "".join(re.findall(r" node=([^ \]]+)", description))
-
-
-def http_response(reply):
-    if reply is None:
-        raise requests.ConnectionError
-    response = requests.Response()
-    response.status_code, response.encoding = reply.status, "utf-8"
-    response.headers.update(reply.headers)
-    response._content = encoded(reply.body)
-    return response
-
-
-def encoded(body):
-    return b"" if body is None else json.dumps(body).encode()
 
 
 def made_volumes(nodes):

@@ -1,12 +1,8 @@
-from types import SimpleNamespace
-from urllib.parse import urlencode
-
-from fleetform.clouds.gcp.client import session
-from fleetform.sandbox import Request
-from fleetform.sandbox.gcp import FIXED_TOKEN, ROOT, operations
+from fleetform.sandbox.gcp import operations
 from fleetform.sandbox.gcp.state import name_of, path_of
 from tests.simulation.clouds import base
-from tests.simulation.clouds.base import BUSY, OFF, UP, Server, Sight, encoded
+from tests.simulation.clouds.base import BUSY, OFF, UP, Server, Sight
+from tests.support.direct.gcp import connect, request_for
 
 STATES = {"RUNNING": UP, "TERMINATED": OFF, "SUSPENDED": OFF}
 SORTS = {
@@ -26,21 +22,10 @@ PROJECT = "projects/sandbox"
 class Cloud(base.Cloud):
     def __init__(self, machine):
         super().__init__(machine)
-
-        def send(method, url, params, json, **_):
-            request = _request(method, url.partition(ROOT)[2], json, params)
-            writes = method != "GET" and not url.endswith(("/listNetworkEndpoints", "/getHealth"))
-            return base.http_response(machine.send(request, writes))
-
-        def nothing(*_):
-            pass
-
-        http = SimpleNamespace(request=send, headers={}, mount=nothing, close=nothing)
-        machine.replace(session, "AuthorizedSession", lambda *_, **__: http)
-        machine.replace(session, "_for_sandbox", lambda _: (SimpleNamespace(valid=True), "sandbox"))
+        connect(self.sandbox, machine.replace, machine.send)
 
     def ask(self, method, link, body=None, **query):
-        return self.sandbox._work(_request(method, path_of(link), body, query))
+        return self.sandbox._work(request_for(method, path_of(link), body, query))
 
     def _all(self, collection):
         return [doc for doc in self.sandbox.store.scan(collection) if doc.get("_busy") != "delete"]
@@ -150,8 +135,3 @@ class Cloud(base.Cloud):
             for access in nic.get("accessConfigs", ()):
                 query = {"accessConfig": access["name"], "networkInterface": nic["name"]}
                 self._act(server, "/deleteAccessConfig", **query)
-
-
-def _request(method, path, body, query):
-    headers = {"authorization": f"Bearer {FIXED_TOKEN}"}
-    return Request(method, f"{ROOT}{path}?{urlencode(query)}", headers, encoded(body))

@@ -1,24 +1,8 @@
-from types import SimpleNamespace
-from unittest.mock import Mock
-from urllib.parse import urlencode
-
-from fleetform.clouds.openstack.client import client
-from fleetform.clouds.openstack.client.service import Service
-from fleetform.model.plan import Target
-from fleetform.sandbox import Request
-from fleetform.sandbox.openstack.cloud import PROJECT_ID
-from fleetform.sandbox.openstack.keystone import ROLES
 from fleetform.sandbox.openstack.nova.server import fail
 from tests.simulation.clouds import base
-from tests.simulation.clouds.base import BUSY, FAILED, OFF, UP, Server, Sight, encoded
+from tests.simulation.clouds.base import BUSY, FAILED, OFF, UP, Server, Sight
+from tests.support.direct.openstack import connect
 
-ROOTS = {
-    "compute": ("/compute/v2.1", 100),
-    "network": ("/network/v2.0", 0),
-    "block-storage": ("/volume/v3", 70),
-    "image": ("/image/v2", 0),
-    "load-balancer": ("/load-balancer/v2.0", 0),
-}
 STATES = {"active": UP, "error": FAILED, "building": BUSY, "resized": BUSY}
 SORTS = {
     "balancers": "loadbalancer",
@@ -36,40 +20,7 @@ class Cloud(base.Cloud):
 
     def __init__(self, machine):
         super().__init__(machine)
-        nobody = Mock()
-
-        def discover(service, _):
-            service.present, service.newest = True, ROOTS[service.type][1]
-            service._proxy = SimpleNamespace(
-                request=lambda *args, **options: self._send(service.type, *args, **options)
-            )
-
-        def sign_in(signed_in):
-            signed_in.project_id, signed_in.roles = PROJECT_ID, tuple(ROLES)
-            return Target("openstack", "sandbox", "sandbox", "RegionOne", sandbox=True)
-
-        machine.replace(Service, "_discover", discover)
-        machine.replace(client, "sign_in", lambda *_: nobody)
-        machine.replace(client.Client, "_sign_in", sign_in)
-        user = {"name": "sandbox", "password": "sandbox", "domain": {"name": "Default"}}
-        auth = {
-            "identity": {"methods": ["password"], "password": {"user": user}},
-            "scope": {"project": {"id": PROJECT_ID}},
-        }
-        request = Request("POST", "/identity/v3/auth/tokens", {}, encoded({"auth": auth}))
-        self.token = self.sandbox._work(request).headers["X-Subject-Token"]
-
-    def _request(self, service, method, path, version=None, query=None, body=None):
-        headers = {"x-auth-token": self.token}
-        if version:
-            name = "volume" if service == "block-storage" else service
-            headers["openstack-api-version"] = f"{name} {version}"
-        target = ROOTS[service][0] + path + (f"?{urlencode(query, doseq=True)}" if query else "")
-        return Request(method, target, headers, encoded(body))
-
-    def _send(self, service, path, method, *, microversion, params=None, **options):
-        request = self._request(service, method, path, microversion, params, options.get("json"))
-        return base.http_response(self.machine.send(request, writes=method != "GET"))
+        self._request = connect(self.sandbox, machine.replace, machine.send)
 
     def ask(self, service, method, path, body=None):
         """Call the sandbox as other software would, untouched by faults."""
