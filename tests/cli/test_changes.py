@@ -80,7 +80,10 @@ def test_a_saved_plan_is_applied_only_while_it_holds(cli, shop):
     shop.group("app", count=3)
     assert "no longer what was approved" in cli("apply", "--plan", "plan.json", status=1).err
     shop.group("app", count=2)
-    assert "widened" in cli("apply", "--plan", "plan.json", "--delete-data", status=1).err
+    assert (
+        "cannot change a saved"
+        in cli("apply", "--plan", "plan.json", "--delete-data", status=1).err
+    )
     assert not shop.resource_counts()
 
     cli("apply", "--plan", "plan.json")

@@ -31,7 +31,7 @@ def test_init_never_overwrites(run):
     Path("fleet.yaml").write_text("mine")
     Path("fleet.schema.json").write_text("mine too")
 
-    assert "there already" in run("init", status=1).err
+    assert "exists already" in run("init", status=1).err
     run("init", "-f", "other.yaml")
 
     assert Path("fleet.yaml").read_text() == "mine"

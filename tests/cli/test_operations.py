@@ -32,7 +32,7 @@ def test_ssh_on_a_group_labels_each_line_and_fails_if_any_node_did(cli, stand_in
     assert "app-2 | 127.0.0.2" in result.out
     assert "exited with 3 on app-2" in result.words
     cli("ssh", "app-2", "--", "true", status=3)
-    assert "A shell is on one node" in cli("ssh", "app", status=1).words
+    assert "needs a single node" in cli("ssh", "app", status=1).words
     assert "Did you mean app" in cli("ssh", "apq", status=1).words
 
 

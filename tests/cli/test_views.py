@@ -77,7 +77,7 @@ def test_the_inventory_leads_to_each_node_through_its_balancer_port(cli, shop):
     port = int(result.out.partition(" app-2\n")[2].partition("Port")[2].split()[0])
     assert shop.backend.forwards(shop.name)[port] == {(shop.servers()["app-2"].ips[0], 22)}
     assert "Left out" in result.err and "app-3" not in result.out
-    assert "Cannot jump" in cli("inventory", "--jump-host", "app-3", status=1).err
+    assert "as a jump host" in cli("inventory", "--jump-host", "app-3", status=1).err
     assert "app-3<br>to create" in cli("graph").out
 
 

@@ -6,7 +6,6 @@ import pytest
 
 from fleetform import FleetError
 from fleetform.engine.plan import safety
-from fleetform.engine.plan.document import document
 from fleetform.model.resource import Resource, State, rules, updates
 from tests.engine.values import actions, altered, fleet_of, group, observed, plan, waits
 
@@ -16,7 +15,9 @@ ONE_BY_ONE = [["db-1"], ["db-2"], ["db-3"]]
 
 
 def batches(made):
-    return [batch for roll in document(made, str)["rolls"] for batch in roll["batches"]]
+    step = -1 if made.removals_first else 1
+    parts = (part for roll in made.rolls for part in (roll.batches, roll.removals)[::step])
+    return [list(batch) for part in parts for batch in part]
 
 
 def refusal(made):

@@ -409,7 +409,7 @@ def test_validation_refuses(site, settings, message):
         ({"nics": [{"network": "front", "ip": "192.168.0.9"}]}, "outside subnet front"),
         ({"nics": [{"network": "front"}, {"subnet": "front", "key": "b"}]}, "on one network"),
         ({"volumes": {"d": {"id": "nothing"}}}, "Unknown disk nothing"),
-        ({"volumes": {"a_b": {"size": 1}, "a-b": {"size": 1}}}, "are the device a-b"),
+        ({"volumes": {"a_b": {"size": 1}, "a-b": {"size": 1}}}, "have the device name a-b"),
         ({"boot_volume": {"size": 9}}, "Set size to 10 or more"),
         ({"nics": [{"network": name} for name in ("front", "back", "default")]}, "takes 2 at most"),
         ({"floating_ip": {"address": "203.0.113.1"}}, "Cannot borrow"),

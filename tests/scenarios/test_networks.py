@@ -177,6 +177,9 @@ def test_a_floating_ip_with_no_route_is_refused_on_another_network(openstack_sit
 @pytest.mark.parametrize("cloud", ["aws", "gcp"])
 def test_a_public_address_on_a_network_of_others_needs_a_route(site_on, cloud):
     site = site_on(cloud)
+    site.group("app", count=1, floating_ip=True)
+    assert site.plan().notes == ()
+    site.group("app", floating_ip=None)
     if cloud == "aws":
         vpc = site.backend.ec2.create_vpc(CidrBlock="10.9.0.0/16")["Vpc"]["VpcId"]
         subnet = site.backend.ec2.create_subnet(VpcId=vpc, CidrBlock="10.9.0.0/24")["Subnet"]

@@ -82,7 +82,7 @@ def test_release_takes_the_marks_off_and_changes_nothing_else(desk_on, cloud):
     assert shape(site) == before
     for server in site.servers().values():
         assert not [key for key in server.metadata if key.startswith("fleetform")]
-    assert "Nothing bears its marks" in desk.run("release").out
+    assert "No resource has this fleet's marks" in desk.run("release").out
     desk.run("destroy", "--yes", "--delete-data")
     assert shape(site) == before
     assert "is not part of this fleet" in desk.run("apply", "--yes", status=1).said

@@ -78,10 +78,10 @@ class Extras(Interfaces):
         tables = []
         for table in map(copy, self.moto("describe_route_tables").result["RouteTables"]):
             if table.vpc_id in self.ec2.stocked_vpcs or self.ec2.get_vpc(table.vpc_id).is_default:
-                route = copy(next(iter(table.routes.values())))
+                route = copy(table.routes[0])
                 route.destination_cidr_block, route.local = "0.0.0.0/0", False
                 route.gateway = SimpleNamespace(id=f"igw-{'0' * 17}")
-                table.routes = table.routes | {"default": route}
+                table._routes = table._routes | {"default": route}
             tables.append(table)
         return ActionResult({"RouteTables": tables})
 
