@@ -47,3 +47,15 @@ def test_it_checks_its_arguments_the_file_and_the_memory(refusal):
     assert "Not enough memory" in refusal("--image", "a=disk", "--memory", "1000000000")
     Path("fleet.yaml").write_text(FLEET)
     assert "Add --image b=FILE" in refusal("--image", "a=disk")
+
+
+@pytest.mark.parametrize(
+    ("flag", "may_open", "is_used"),
+    [("vmx", True, True), ("svm", True, True), ("vmx", False, False), ("hypervisor", True, False)],
+)
+def test_kvm_needs_the_device_and_the_processor(tmp_path, monkeypatch, flag, may_open, is_used):
+    (tmp_path / "cpuinfo").write_text(f"flags\t: fpu {flag} sse2\n")
+    monkeypatch.setattr(host, "_CPU_INFO", tmp_path / "cpuinfo")
+    monkeypatch.setattr(host.os, "access", lambda *_: may_open)
+
+    assert host.can_use_kvm() is is_used

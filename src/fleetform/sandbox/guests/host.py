@@ -1,7 +1,6 @@
 """What guests need of this machine, and the way into their network namespace."""
 
 import os
-import platform
 import shutil
 import subprocess
 import sys
@@ -22,6 +21,7 @@ PROGRAMS = {
     "unshare": "util-linux",
     "setpriv": "util-linux",
 }
+_CPU_INFO = Path("/proc/cpuinfo")
 _ENTERED_VARIABLE = "FLEETFORM_GUESTS_ENTERED_BY"
 # QEMU's own needs beside the guest's memory, mostly for translated code.
 OVERHEAD_MIB = 300
@@ -51,7 +51,9 @@ def run(program: str, *arguments: str | Path, script: str = "") -> str:
 
 
 def can_use_kvm() -> bool:
-    return platform.machine() == "x86_64" and os.access("/dev/kvm", os.R_OK | os.W_OK)
+    """Some hosts offer /dev/kvm without Intel VT-x or AMD-V, for special guest kernels only."""
+    has_hardware = bool({"vmx", "svm"} & set(_CPU_INFO.read_text().split()))
+    return has_hardware and os.access("/dev/kvm", os.R_OK | os.W_OK)
 
 
 def free_memory_mib() -> int:
