@@ -59,6 +59,8 @@ class Names:
             for what, value in each.values.items():
                 if value and value not in self._given:
                     self._names[value] = f"<{each.name}{'' if what == 'id' else f':{what}'}>"
+            if each.sort == "volumes":  # A guest sees only this much of the id.
+                self._names[each.values["id"][:20]] = f"<{each.name}:serial>"
 
     def in_text(self, text):
         if self._names:

@@ -66,6 +66,8 @@ def test_every_expected_file_has_a_fleet():
 def stocked_sandbox(path):
     """Give what is stocked the same ids each time, as marks and names hold digests of them."""
     fleet, bits = fleetform.load([path]), random.Random(0).getrandbits
+    with Sandbox(fleet.cloud) as first:  # Libraries draw ids of their own as they load.
+        first.stock(fleet)
     with (
         mock.patch("uuid.uuid4", lambda: uuid.UUID(int=bits(128), version=4)),
         mock.patch("secrets.randbits", bits),

@@ -50,7 +50,7 @@ def test_a_node_that_goes_down_during_a_roll_counts_against_the_batch(sandbox_si
     site.group("db", generation=1)
     [failure] = site.try_apply(listener=listener).failed
 
-    assert "db-3 of its group is down" in failure.message
+    assert "db-3 in its group is down" in failure.message
     assert replaced(old, site.servers()) == ["db-1"]
 
 

@@ -232,6 +232,7 @@ AWS = {
     f"{LB}.network": ["sandbox"],
     f"{LB}.subnet": ["front", "back"],
     f"{LB}.subnets": [["front"]],
+    f"{LB}.security_groups": [["theirs"], []],
 }
 
 GCP = {

@@ -338,7 +338,7 @@ def test_a_balancer_that_also_leads_elsewhere_is_left_to_terraform(desk_on):
 
     ran = desk.run("adopt", path, "--yes")
 
-    assert "is left to Terraform: the members behind port" in ran.said
+    assert "is not adopted: the members behind port" in ran.said
     assert desk.site.plan().is_empty
     assert not any(each.description for each in desk.backend.sdk.load_balancer.listeners())
 
