@@ -93,6 +93,8 @@ def _settings(fleet, node):
     if (zones := fleet.groups[node.group].zones) and "zone" not in node.overrides:
         settings["zone"] = sorted(zones)
     del settings["nic_defaults"]  # They have been merged into `nics`.
+    # A name that leaves `networks` means somebody else's network from then on.
+    settings["nics"] = [(nic, nic.network in fleet.networks) for nic in settings["nics"]]
     settings["user_data"] = node.user_data_identity
     return settings | {"load_balancers": fleet.load_balancers}
 

@@ -125,3 +125,33 @@ def test_a_volume_that_is_renamed_with_was_takes_no_node_down():
         story.check_converged()
         now = story.cloud.look().nodes()
         assert all(now[node].parts == server.parts for node, server in before.items())
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_a_volume_that_is_renamed_and_restored_at_once_needs_no_second_apply(cloud):
+    with telling(cloud) as story:
+        story.set("app", count=0)
+        story.apply(rough=False)
+        story.command("plan_snapshot", ["db"], name="one")
+
+        story.set("db", volumes={"rows": {"size": 10, "was": "data"}})
+        story.identity.allow("volumes", ["db-1", "db-2"])
+        assert story.run({"command": ("plan_restore", ["db"], "one")}, rough=False) == ("", "")
+
+        with story.connect() as connection:
+            changes = connection.plan().changes
+        assert [str(each.address) for each in changes if each.address.kind == "volume"] == []
+
+
+def test_a_pool_follows_its_nodes_to_another_subnet_of_the_same_name():
+    with telling("gcp") as story:
+        story.set("app", count=0)
+        story.own_network()
+        gate = {"floating_ip": True, "services": {"sql": {"targets": ["db"], "port": 5432}}}
+        story.write(story.file | {"load_balancers": {"gate": gate}}, "add a balancer")
+        story.apply(rough=False)
+
+        story.write(story.file | {"networks": {}}, "use somebody else's network")
+
+        assert story.run(CONSENT, rough=False) == ("", "")
+        story.check_converged()

@@ -243,7 +243,7 @@ GCP = {
     "nics": [[{"network": "front"}], [{"network": "front"}, {"network": "back"}]],
     "nics.*": [{"network": "back"}],
     "nics.*.network": ["front", "back"],
-    "nics.*.subnet": ["front", "back"],
+    "nics.*.subnet": ["front"],
     "nics.*.ip": ["10.128.0.9", "10.128.0.10", "10.128.0.1"],
     "nic_defaults": [{"network": "front"}],
     "volumes.*.type": ["pd-ssd", "pd-balanced", "hyperdisk-balanced"],

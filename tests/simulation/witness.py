@@ -104,7 +104,7 @@ class Witness:
         if now.state == UP and server.parts <= now.parts:
             return
         self._went_down(node, after)
-        if now.state != UP and server.has_local_disks:
+        if now.state != UP and server.has_local_disks and not now.keeps_local_disks:
             self._check_loss(node, f"the local disks of {node}", "allow_destroy")
         if server.disks - now.disks and self.past.protected.get(node) == server.id:
             self.broken.append(f"protect: a disk of {node} was detached")

@@ -20,7 +20,8 @@ class Server:
     ips: frozenset[str]  # Private addresses.
     public: frozenset[str]
     metadata: dict
-    has_local_disks: bool = False  # Stopping it erases them.
+    has_local_disks: bool = False
+    keeps_local_disks: bool = False  # Through its stop.
     going: bool = False
 
     @property

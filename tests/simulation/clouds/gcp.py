@@ -22,7 +22,12 @@ PROJECT = "projects/sandbox"
 class Cloud(base.Cloud):
     def __init__(self, machine):
         super().__init__(machine)
-        connect(self.sandbox, machine.replace, machine.send)
+        self._discards_ssds = False
+        connect(self.sandbox, machine.replace, self._send)
+
+    def _send(self, request, writes):
+        self._discards_ssds |= request.arg("discardLocalSsd") == "true"
+        return self.machine.send(request, writes)
 
     def ask(self, method, link, body=None, **query):
         return self.sandbox._work(request_for(method, path_of(link), body, query))
@@ -53,6 +58,7 @@ class Cloud(base.Cloud):
                 public=frozenset(each["natIP"] for each in accesses if each.get("natIP")),
                 metadata={i["key"]: i["value"] for i in doc["metadata"].get("items", ())},
                 has_local_disks=any("source" not in each for each in doc["disks"]),
+                keeps_local_disks=not self._discards_ssds,
                 going=doc.get("_busy") == "delete",
             )
         addresses = self._all("addresses")

@@ -100,3 +100,8 @@ def from_labels(labels: Mapping[str, str]) -> Mark | None:
 
 def other_labels(labels: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in labels.items() if not key.startswith(LABEL)}
+
+
+def in_key(place: Lookup) -> str:
+    """Tell a network or subnet of the fleet's own from somebody else's of the same name."""
+    return f"{place}.own" if place.own else str(place)

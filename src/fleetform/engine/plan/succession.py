@@ -14,6 +14,7 @@ from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change, Intent
+from fleetform.model.renames import WAS
 from fleetform.model.resource import Disk, Observed, PublicAddress, Resource, State
 from fleetform.model.values import digest
 
@@ -28,7 +29,8 @@ def staging_address(old: Observed[Resource]) -> Address:
 def retired_mark(old: Observed[Resource]) -> Mark:
     """Return the mark that a resource bears once its successor has its address."""
     address = old.address._replace(key=f"{old.address.key}{_OLD}{digest(old.id, '', 5)}")
-    return replace(old.mark, address=address)
+    notes = {name: note for name, note in old.mark.notes.items() if name != WAS}
+    return replace(old.mark, address=address, notes=notes)
 
 
 def is_staged(found: Observed[Resource]) -> bool:

@@ -12,7 +12,7 @@ from fleetform.clouds.gcp.kinds.listener import Listener
 from fleetform.clouds.gcp.kinds.load_balancer import Balancer
 from fleetform.clouds.gcp.kinds.member import Member, PoolMember
 from fleetform.clouds.gcp.kinds.proxy import Proxy
-from fleetform.clouds.gcp.names import means
+from fleetform.clouds.gcp.names import in_key, means
 from fleetform.clouds.gcp.relations import reserved
 from fleetform.clouds.gcp.settings import LoadBalancer
 from fleetform.clouds.shared import failed
@@ -87,7 +87,8 @@ class BalancerBuilder:
         )
         for admitted in sorted({port, checked_port or port}):
             self._firewall.admit(node, subnet, f"tcp:{admitted}", GOOGLE_RANGES)
-        group = Address(frontend.node, "endpoint_group", f"{frontend.key}/{zone}/{subnet}/{port}")
+        key = f"{frontend.key}/{zone}/{in_key(subnet)}/{port}"
+        group = Address(frontend.node, "endpoint_group", key)
         self._add(EndpointGroup(address=group, zone=zone, subnet=subnet, port=port))
         server, name = Address(node.key, "server"), node.name
         if self._snapshot.topology.keeps(node, "name"):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.kinds.firewall import Firewall
-from fleetform.clouds.gcp.names import source_tag, tag_for
+from fleetform.clouds.gcp.names import in_key, source_tag, tag_for
 from fleetform.clouds.gcp.settings import settings_of
 from fleetform.clouds.shared import failed
 from fleetform.engine.snapshot import Snapshot
@@ -92,7 +92,7 @@ class FirewallBuilder:
                 )
             )
         content = digest([ranges, frozenset(source.name for source in sources)], "", 6)
-        address = Address("", "firewall", f"{allowed}/{network}/{content}")
+        address = Address("", "firewall", f"{allowed}/{in_key(network)}/{content}")
         tag = tag_for(self._snapshot.owner, address.key)
         if address not in self.rules:
             self.rules[address] = Firewall(
