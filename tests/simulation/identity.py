@@ -43,7 +43,9 @@ class Identity:
             ignored, was_ignored = {*now["ignore_changes"]}, {*old["ignore_changes"]}
             changed = {name for name in now if now[name] != old[name]}
             self._edited[key] |= changed | ignored | was_ignored
-            if (changed | was_ignored) - ignored - IN_PLACE - {"load_balancers"}:
+            rebuilding = (changed | was_ignored) - IN_PLACE - {"load_balancers", "parts"}
+            rebuilding |= {name for name, _ in now["parts"] - old["parts"]}
+            if rebuilding - ignored:
                 self.rebuildable.add(key)
 
     def check(self, fleet, sight, theirs, is_destroy):
@@ -59,7 +61,8 @@ class Identity:
                 now |= {"zone": {server.zone}, "ips": server.ips, "public": server.public}
                 now["disks"] = server.disks - theirs
             for sort, most in _most(fleet, node).items():
-                if most is None or self._edited[key] & DEPENDS_ON[sort]:
+                loose = self._edited[key] | {*node.settings.ignore_changes}
+                if most is None or loose & DEPENDS_ON[sort]:
                     self._held.pop((key, sort), None)
                 else:
                     self._held[key, sort] |= now.get(sort, set())
@@ -95,7 +98,7 @@ def _settings(fleet, node):
     del settings["nic_defaults"]  # They have been merged into `nics`.
     # A name that leaves `networks` means somebody else's network from then on.
     settings["nics"] = [(nic, nic.network in fleet.networks) for nic in settings["nics"]]
-    settings["user_data"] = node.user_data_identity
+    settings["parts"] = {*node.user_data_parts}
     return settings | {"load_balancers": fleet.load_balancers}
 
 

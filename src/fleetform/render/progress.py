@@ -104,7 +104,7 @@ def done_line(outcome: Outcome, seconds: float) -> Text:
     replaced = len((made & gone) | swapped)
     totals = {
         "created": len(made - gone - swapped),
-        "updated": counts["update"],
+        "updated": len({event.address for event in outcome.done if event.verb == "update"}),
         "restarted": counts["restart"],
         "replaced": replaced,
         "deleted": counts["delete"] - len(gone & (made | swapped)),

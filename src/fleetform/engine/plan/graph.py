@@ -7,6 +7,7 @@ from math import ceil
 
 from fleetform.engine.plan.dependencies import Graph, serves
 from fleetform.engine.plan.plan import Plan, Roll
+from fleetform.engine.plan.pools import link_pools
 from fleetform.engine.plan.snapshot_steps import is_snapshot_work, link_snapshots
 from fleetform.engine.plan.steps import (
     After,
@@ -63,6 +64,7 @@ def _ordered(plan: Plan, removals_first: bool) -> Plan:
     graph = Graph(change for change in plan.changes if not is_snapshot_work(change))
     _Rolls(plan, graph).link(removals_first)
     link_snapshots(plan.changes, graph)
+    link_pools(plan, graph)
     waits = {step: step.needs + step.follows for step in graph.steps}
     steps = tuple(TopologicalSorter(waits).static_order())
     return replace(plan, steps=steps, removals_first=removals_first)

@@ -143,6 +143,8 @@ class Members(GoogleKind[Member]):
         """Every backend service checks its endpoints, and sends nothing to one until it passes."""
         group, name = found.resource.group, found.resource.instance
         backend = Address(group.node, "backend", "/".join(group.key.split("/")[:2]))
+        if backend not in self.run.live or group not in self.run.live[backend].resource.groups:
+            return  # A later apply has yet to lead traffic here.
         key = f"{path_to(self.run, backend)} {link_of(found.raw)}"
         what = f"find {name} healthy"
         await self._health.wait(key, lambda healthy: name in (healthy or ()), what, seconds)
