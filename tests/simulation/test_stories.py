@@ -182,3 +182,17 @@ def test_a_pool_keeps_a_member_while_its_nodes_move_to_another_zone(flags):
 
         assert (min(sizes), sizes[-1]) == (1, 2)
         story.check_converged()
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_an_unfinished_reboot_does_not_start_a_node_that_the_file_stops(cloud):
+    with telling(cloud) as story:
+        story.set("db", count=0)
+        story.apply(rough=False)
+        story.machine.writes_left = 8
+        assert story.run({"command": ("plan_reboot", ["app"])}, rough=False) == ("", "interrupted")
+
+        story.set("app", power_state="shutoff" if cloud == "openstack" else "stopped")
+
+        assert story.run({}, rough=False) == ("", "")
+        story.check_converged()

@@ -31,7 +31,7 @@ def test_terraform_imports_a_network_and_adopt_takes_it_back(desk_on, cloud):
     desk.export("--offline")
     assert planned(tofu) == (set(), "")
 
-    desk.run("adopt", "out/terraform.tfstate", "--yes")
+    assert "Left to Terraform" not in desk.run("adopt", "out/terraform.tfstate", "--yes").said
     plan, parts = site.plan(), ("network", "subnet", "router", "gateway")
     assert len([address for address in plan.found if address.kind in parts]) == 3
     assert site.changes() == {}

@@ -162,7 +162,7 @@ async def _prepare(driver: AnyDriver, state: TerraformState) -> Adoption:
     )
     claims |= match_parts(desired.values(), parts)
     claims |= {address: part for address, part in balancers.parts if address in desired}
-    for address in desired.keys() - held.keys():
+    for address in desired.keys() - claims.keys():
         if (part := bridge.namesake(first, desired[address])) and (
             part.state_id or part.id
         ) in state.of(bridge.mappings[address.kind].type):

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from fleetform.clouds import passthrough
@@ -11,6 +12,8 @@ from fleetform.clouds.gcp.documents import boot_disk, data_disks, link_of
 from fleetform.clouds.gcp.kinds.base import GoogleKind
 from fleetform.clouds.gcp.kinds.boot_volume import BootVolumes
 from fleetform.clouds.gcp.kinds.floating_ip import FloatingIps
+from fleetform.clouds.gcp.kinds.network import Networks, Routers, Subnets
+from fleetform.clouds.gcp.kinds.private_ip import PrivateIps
 from fleetform.clouds.gcp.kinds.server.document import SSH_KEYS, USER_DATA
 from fleetform.clouds.gcp.kinds.server.kind import Servers
 from fleetform.clouds.gcp.kinds.server.resource import USUAL_SHIELDING
@@ -32,6 +35,7 @@ from fleetform.clouds.terraform import (
 from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Lookup
+from fleetform.model.marks import from_text
 
 _UNSPOKEN = (
     *("hostname", "resource_policies", "min_cpu_platform"),
@@ -50,6 +54,20 @@ def discover(view: View[Catalog], state: TerraformState) -> Discovery:
     }
     servers = [reader.server(entry, docs[id_]) for id_, entry in entries.items() if id_ in docs]
     return Discovery(servers)
+
+
+def discover_networks(
+    view: View[Catalog], state: TerraformState
+) -> Iterator[tuple[Address, Candidate]]:
+    """Yield the networks and private addresses that this fleet made, as their descriptions say."""
+    owner = view.owner
+    kinds: tuple[type[GoogleKind[Any]], ...] = (Networks, Subnets, Routers, PrivateIps)
+    for kind in kinds:
+        held = state.of(kind.terraform.type)
+        for doc in view.listing.docs(kind.name).values():
+            mark = kind.mark_of(doc) or from_text(doc.get("description"))[0]
+            if mark and (mark.fleet, mark.id) == (owner.fleet, owner.id) and link_of(doc) in held:
+                yield mark.address, candidate(kind, "", doc)
 
 
 def candidate(kind: type[GoogleKind[Any]], key: str, doc: Doc, **traits: Any) -> Candidate:
@@ -116,7 +134,7 @@ class _Reader:
         return {"subnet": short(self.view.catalog, subnet)}
 
     def _addresses(self, server: DiscoveredServer, doc: Doc, public: Any) -> None:
-        """A reservation of a private address stays with Terraform, and the node borrows it."""
+        """Somebody else's reservation of a private address stays with Terraform, and the node borrows it."""
         if not public:
             return
         index = int(public.nic.removeprefix("nic"))

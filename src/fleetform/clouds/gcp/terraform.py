@@ -9,7 +9,7 @@ from fleetform.clouds.gcp.balancer_discovery import discover_balancers
 from fleetform.clouds.gcp.catalog import Catalog, offline_catalog
 from fleetform.clouds.gcp.client.compute import Client
 from fleetform.clouds.gcp.data_sources import Job
-from fleetform.clouds.gcp.discovery import candidate, discover
+from fleetform.clouds.gcp.discovery import candidate, discover, discover_networks
 from fleetform.clouds.gcp.driver import GoogleDriver
 from fleetform.clouds.gcp.kinds import KINDS
 from fleetform.clouds.gcp.kinds.firewall import Firewall, Firewalls
@@ -44,6 +44,7 @@ class GoogleBridge(Bridge[Client, Catalog]):
     mappings: ClassVar = {kind.name: kind.terraform for kind in KINDS}
     attachments: ClassVar = {
         "google_compute_attached_disk": ("instance",),
+        "google_compute_router_nat": ("router",),
         "google_compute_network_endpoint": ("network_endpoint_group",),
         "google_compute_network_endpoints": ("network_endpoint_group",),
     }
@@ -104,6 +105,11 @@ class GoogleBridge(Bridge[Client, Catalog]):
         nodes: Mapping[str, DiscoveredServer],
     ) -> DiscoveredBalancers:
         return balancers(view, nodes) | await discover_balancers(client, view, state, nodes)
+
+    async def networks(
+        self, client: Client, view: View[Catalog], state: TerraformState
+    ) -> dict[Address, Candidate]:
+        return dict(discover_networks(view, state))
 
     def namesake(self, view: View[Catalog], desired: Resource) -> Candidate | None:
         name = name_for(view.owner, desired.address)

@@ -6,7 +6,7 @@ from typing import Any
 
 from fleetform.engine.owner import REBOOT
 from fleetform.engine.snapshot import Snapshot
-from fleetform.model.address import is_surge
+from fleetform.model.address import Address, is_surge
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change, Intent
 from fleetform.model.resource import Machine, State
@@ -17,14 +17,18 @@ def with_restarts(
 ) -> list[Change]:
     others = [c for c in changes if intent.command != "reboot" or is_surge(c.address.node)]
     removed = {change.address for change in others if change.removes}
-    return others + [c for c in _restarts(snapshot, intent) if c.address not in removed]
+    stopped = {
+        c.address for c in others if isinstance(c.desired, Machine) and not c.desired.running
+    }
+    restarts = _restarts(snapshot, intent, stopped)
+    return others + [change for change in restarts if change.address not in removed]
 
 
 def without_request(mark: Mark) -> Mark:
     return replace(mark, notes={name: note for name, note in mark.notes.items() if name != REBOOT})
 
 
-def _restarts(snapshot: Snapshot[Any], intent: Intent) -> Iterator[Change]:
+def _restarts(snapshot: Snapshot[Any], intent: Intent, stopped: set[Address]) -> Iterator[Change]:
     for address, found in snapshot.live.items():
         server, pending = found.resource, REBOOT in found.mark.notes
         if not (pending or address.node in intent.reboot) or not isinstance(server, Machine):
@@ -35,7 +39,7 @@ def _restarts(snapshot: Snapshot[Any], intent: Intent) -> Iterator[Change]:
         wakes = intent.command == "heal" or (pending and intent.command == "reboot")
         if found.state in (State.FAILED, State.GOING) or node is None or server.in_rescue:
             continue
-        if (server.running or wakes) and not intent.cancel_replace:
+        if (server.running or wakes) and not (intent.cancel_replace or address in stopped):
             yield replace(change, restarts=True, reason="reboot" if server.running else "start")
         elif pending:
             yield replace(
