@@ -411,6 +411,7 @@ class Story:
         self.identity.check(self.fleet, sight, past.theirs, False)
         past.protected = {key: servers[key].id for key in nodes if nodes[key].settings.protect}
         past.whole = servers
+        past.built &= nodes.keys()
         past.listeners |= sight.things["listeners"]
         past.addresses = dict.fromkeys(sight.things["addresses"], "") | past.addresses
 
