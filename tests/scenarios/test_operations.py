@@ -20,7 +20,12 @@ def carry_out(site, command, *targets):
     site.events.clear()
     with site.connect() as connection:
         plan = getattr(connection, f"plan_{command}")(*targets)
-        return plan, connection.apply(plan, allow_destroy=True, listener=site.events.append)
+        # As with --yes: a server that is booting may be up by the time that the lease is held.
+        plans, listener = [plan], site.events.append
+        outcome = connection.apply(
+            plan, allow_destroy=True, on_replan=plans.append, listener=listener
+        )
+        return plans[-1], outcome
 
 
 def done(site, verb):

@@ -198,7 +198,7 @@ def test_an_unfinished_reboot_does_not_start_a_node_that_the_file_stops(cloud):
         story.check_converged()
 
 
-def test_a_move_to_a_zone_that_lacks_the_subnet_is_refused_in_the_plan():
+def test_a_move_to_a_zone_whose_subnet_lacks_the_address_is_refused_in_the_plan():
     with telling("aws") as story:
         story.set("db", count=0)
         story.set("app", count=1, nics=[{"subnet": "front", "ip": "10.0.0.10"}])
@@ -206,4 +206,4 @@ def test_a_move_to_a_zone_that_lacks_the_subnet_is_refused_in_the_plan():
 
         story.set("app", zone="us-east-1b")
 
-        assert "The subnet front is not in us-east-1b" in story.run(CONSENT, rough=False)[0]
+        assert "10.0.0.10 is not free to use in front" in story.run(CONSENT, rough=False)[0]

@@ -125,9 +125,9 @@ class Catalog:
         if not here:
             zones = ", ".join(dict.fromkeys(doc["AvailabilityZone"] for doc in called))
             fix = "Give a subnet for each zone, as in subnet: {ZONE: NAME}, or change the zone."
-            # By its name alone it would match the subnet that the node has in its old zone.
-            summary, cause = f"The subnet {text} is not in {zone}", f"It is in {zones}."
-            return failed(f"{text} in {zone}", summary, cause, fix, at)
+            return failed(
+                text, f"The subnet {text} is not in {zone}", f"It is in {zones}.", fix, at
+            )
         cause = f"{len(called)} have that name: {', '.join(doc['SubnetId'] for doc in called)}."
         fix = "Write the id of the one that you mean, or name its VPC with `network`."
         return failed(text, f"Ambiguous subnet {text}", cause, fix, at)

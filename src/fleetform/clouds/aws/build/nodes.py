@@ -1,6 +1,7 @@
 """Translates a node into its interfaces, Elastic IP, volumes and instance."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from string import ascii_lowercase
 from typing import Any
 
@@ -39,11 +40,14 @@ class NodeBuilder:
         for index, nic in enumerate(self.settings.nics):
             fields = nic_basics(self.snapshot, self.node)
             found = self.snapshot.live.get(self.at("nic", nic.key))
+            subnet = self.site.subnets[nic.key]
             if found and self.site.zone not in ("", found.raw["AvailabilityZone"]):
                 fields["ignored"] -= {"nics"}  # An interface has to follow its node's zone.
+                if subnet.problem:  # Its name must not pass for the subnet in the old zone.
+                    subnet = replace(subnet, name=f"{subnet} in {self.site.zone}")
             yield Nic(
                 address=self.at("nic", nic.key),
-                subnet=self.site.subnets[nic.key],
+                subnet=subnet,
                 ip=nic.ip,
                 name=nic.name or "",
                 description=nic.description or "",
