@@ -134,7 +134,7 @@ class _Reader:
         return {"subnet": short(self.view.catalog, subnet)}
 
     def _addresses(self, server: DiscoveredServer, doc: Doc, public: Any) -> None:
-        """Somebody else's reservation of a private address stays with Terraform, and the node borrows it."""
+        """A private address that others reserved stays with Terraform. The node borrows it."""
         if not public:
             return
         index = int(public.nic.removeprefix("nic"))
