@@ -36,6 +36,12 @@ def test_ssh_on_a_group_labels_each_line_and_fails_if_any_node_did(cli, stand_in
     assert "Did you mean app" in cli("ssh", "apq", status=1).words
 
 
+def test_status_says_when_there_is_no_health_to_check(cli, shop):
+    shop.converge()
+
+    assert "No health was checked" in cli("status", "--health").words
+
+
 def test_an_operators_day(cli, shop, tmp_path):
     shop.group("app", rollout={"healthy": f"test ! -e {tmp_path}/$FLEETFORM_NODE", "timeout": "1s"})
     shop.converge()

@@ -23,6 +23,7 @@ def statuses(ran):
     return [result["status"] for result in json.loads(ran.out)["results"]]
 
 
+@pytest.mark.live_long
 def test_it_passes_beside_the_users_fleet_and_leaves_nothing(openstack_site, monkeypatch, capsys):
     site, desk = openstack_site, Desk(openstack_site, monkeypatch, capsys)
     site.defaults["metadata"] = {"token": {"env": "TOKEN"}}

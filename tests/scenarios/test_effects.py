@@ -42,6 +42,7 @@ def test_a_mistyped_volume_is_refused_if_protected_and_otherwise_stops_at_the_fi
     ]
 
 
+@pytest.mark.live_long
 def test_removals_and_power_offs_pass_the_gate_one_by_one(site, tmp_path):
     log = tmp_path / "log"
     before = f"echo $FLEETFORM_NODE $FLEETFORM_PRIVATE_IP >> {log}; test $FLEETFORM_NODE != db-2"
@@ -82,6 +83,7 @@ def test_a_public_address_outlives_its_line(site):
     assert site.resource_counts().total() == whole.total() - 1
 
 
+@pytest.mark.live_long
 def test_a_balancer_can_be_protected_and_its_address_comes_back_with_it(site):
     site.group("app", count=1)
     pooled(site, "app")

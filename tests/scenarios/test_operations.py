@@ -167,6 +167,7 @@ def test_heal_does_not_fight_a_running_apply(site_on, tmp_path):
     assert outcome.ok and "is changing the fleet" in plan.notes[0] and apply.result().ok
 
 
+@pytest.mark.live_long
 def test_with_surge_the_pool_never_shrinks_and_the_extra_node_goes_again(site):
     site.group("web", count=2, zones=list(site.backend.zones), rollout={"surge": 1, "batch": 2})
     pooled(site, "web")

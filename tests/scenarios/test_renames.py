@@ -78,6 +78,7 @@ def test_a_group_its_volume_nic_and_balancer_are_renamed_with_nothing_rebuilt(si
     assert not site.resource_counts()
 
 
+@pytest.mark.live_long
 def test_a_node_moves_between_groups_and_what_is_retained_follows_its_group(site):
     site.group("db", count=3, volumes={"data": {"size": 1}}, name="{{ fleet }}-{{ number }}")
     site.converge()

@@ -10,6 +10,7 @@ from tests.scenarios.test_rolls import replaced
 pytestmark = pytest.mark.direct
 
 
+@pytest.mark.live_long
 def test_a_sick_node_goes_first_and_holds_back_the_roll_while_it_is_not_due(site, tmp_path):
     log, sick = tmp_path / "log", tmp_path / "db-3"
     rollout = {
@@ -54,6 +55,7 @@ def test_a_node_that_goes_down_during_a_roll_counts_against_the_batch(sandbox_si
     assert replaced(old, site.servers()) == ["db-1"]
 
 
+@pytest.mark.live_long
 def test_a_canary_and_a_target_leave_the_rest_as_it_is(site):
     site.group("app", count=3)
     site.group("db", count=2)

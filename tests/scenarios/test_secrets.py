@@ -16,6 +16,7 @@ def everything_shown(site):
         return json.dumps([*views, connection.render("app-1")]) + saved.read_text()
 
 
+@pytest.mark.live_long
 def test_a_secret_stays_hidden_when_it_is_computed_rotated_or_made_a_literal(site, monkeypatch):
     monkeypatch.setenv("A", "hunter-one")
     monkeypatch.setenv("B", "hunter-two")

@@ -95,6 +95,7 @@ def test_a_snapshot_is_restored_through_the_roll_and_outlives_the_fleet(site):
     assert not backend.snapshots(site.name) and not site.resource_counts()
 
 
+@pytest.mark.live_long
 def test_only_our_snapshots_are_deleted_and_a_bad_request_changes_nothing(site):
     site.group("db", count=1, volumes=DATA)
     site.group("web", count=1)
@@ -136,6 +137,7 @@ def test_only_our_snapshots_are_deleted_and_a_bad_request_changes_nothing(site):
     assert not site.resource_counts()
 
 
+@pytest.mark.live_long
 def test_a_roll_snapshots_each_node_while_it_is_down_and_keeps_the_newest(site):
     site.group("db", count=1, volumes=DATA, rollout={"snapshots": 2})
     site.converge()

@@ -207,3 +207,27 @@ def test_a_move_to_a_zone_whose_subnet_lacks_the_address_is_refused_in_the_plan(
         story.set("app", zone="us-east-1b")
 
         assert "10.0.0.10 is not free to use in front" in story.run(CONSENT, rough=False)[0]
+
+
+def test_dropping_one_of_a_ports_addresses_interrupts():
+    with telling("openstack") as story:
+        story.set("db", count=0)
+        nic = {"network": "private", "fixed_ips": ["10.10.9.11", "10.10.9.12"]}
+        story.set("app", count=1, nics=[nic])
+        story.apply(rough=False)
+
+        story.set("app", nics=[{"network": "private"}])
+
+        assert "port/private (interrupts)" in story.run({"max_effect": "none"}, rough=False)[0]
+
+
+def test_a_canary_does_not_call_the_nodes_that_it_leaves_out_stale():
+    with telling("openstack") as story:
+        story.set("db", count=0)
+        story.apply(rough=False)
+
+        story.set("app", image="ipxe")
+
+        with story.connect() as connection:
+            notes = connection.plan(limit=1).notes
+        assert notes == ("Left for a later apply: the changes to app-2.",)

@@ -86,6 +86,7 @@ def test_identity_follows_only_what_the_template_uses(files):
         ("{{ ('a\\n' * 9999) | indent('x' * 99999) }}", "too much text"),
         ("{{ range(9999) | map('center', 999999) | first }}{{ 1 | round(-99999999) }}", "too much"),
         ("{% for a in range(999) %}{% set b = 'x' * 999999 %}{% endfor %}", "MiB of values"),
+        ("{{ (nodes.values() | first).zone }}", "not set"),
         pytest.param("{{ 1 }}" * 9999, "too long", id="long"),
         ("{% macro f(s) %}{{ f(s ~ s) }}{% endmacro %}{{ f('x') }}", "too much text"),
         (

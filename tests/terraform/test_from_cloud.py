@@ -44,6 +44,18 @@ def test_a_lost_file_is_recovered_with_an_empty_next_plan(desk_on, cloud):
     assert "protect: true" in text
 
 
+def test_a_recovered_file_leaves_the_zone_to_nova_if_the_lost_one_did(desk_on):
+    desk = desk_on("openstack")
+    desk.site.group("app", count=1, volumes={"data": {"size": 1}})
+    desk.site.converge()
+    desk.site.path.unlink()
+
+    desk.run("adopt", "--from-cloud", "--cloud=openstack", "--name=demo", "--yes", "-f", "new.yaml")
+
+    assert "zone" not in (desk.folder / "new.yaml").read_text()
+    desk.run("plan", "-f", "new.yaml", "--detailed-exitcode")
+
+
 @pytest.mark.parametrize("cloud", CLOUDS)
 def test_unmarked_servers_are_taken_over_by_name_with_all_that_they_have(desk_on, cloud):
     desk = small(desk_on(cloud))

@@ -84,7 +84,8 @@ def test_a_map_of_servers_with_several_networks(built):
     assert left == [f'module.host["alpha"].{group}', f'module.host["beta"].{group}']
     # Terraform lets go of exactly what was adopted.
     rest = desk.tofu("rest", prefix=desk.site.name, host=tofu.env["TF_VAR_host"])
-    shutil.copytree(tofu.folder, rest.folder, symlinks=True, dirs_exist_ok=True)
+    own = shutil.ignore_patterns(".other-provider")
+    shutil.copytree(tofu.folder, rest.folder, symlinks=True, ignore=own, dirs_exist_ok=True)
     module = rest.folder / "machine" / "main.tf"
     module.write_text(module.read_text().partition('resource "openstack_networking_port_v2"')[0])
     shutil.copy(desk.folder / "removed.tf", rest.folder)

@@ -1,5 +1,6 @@
 """`snapshot` and `restore`."""
 
+import re
 from typing import Annotated, Any
 
 import typer
@@ -99,8 +100,11 @@ def _show(document: dict[str, Any], as_json: bool) -> None:
         terminal.say("There are no snapshots.")
     else:
         heads = [(head, "bold") for head in ("NODE", "VOLUME", "NAME", "GIB", "STATE", "TAKEN")]
-        keys = ("node", "volume", "name", "size", "state", "created")
-        rows = [[str(each[key]) for key in keys] for each in document["snapshots"]]
+        keys = ("node", "volume", "name", "size", "state")
+        rows = [
+            [*(str(each[key]) for key in keys), re.sub(r"\.\d+", "", each["created"])]
+            for each in document["snapshots"]
+        ]
         terminal.show(table([heads, *rows]))
 
 

@@ -47,6 +47,8 @@ def status(
         terminal.result_json(document)
     else:
         terminal.show(status_lines(document, terminal.width()))
+        if health and not any(node["health"] for node in document["nodes"].values()):
+            terminal.say("No health was checked: no running node has `healthy` in its `rollout`.")
     drift = document["drift"] or any(node["drift"] for node in document["nodes"].values())
     if detailed_exitcode and (drift or document["additions"] or document["problems"]):
         raise typer.Exit(2)

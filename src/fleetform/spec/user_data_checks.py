@@ -66,7 +66,7 @@ def _stand_ins(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[str, Any]:
             "name": node.name if node else key,
             "node": key,
             "group": member.group,
-            "zone": (node and node.zone) or "zone",
+            "zone": node.zone if node else "zone",
             "ip": ips[0] if ips else "10.0.0.1",
             "ips": ips or ["10.0.0.1"],
         }

@@ -46,7 +46,7 @@ def named(item: object) -> str:
 
 def _stale_lookups(plan: Plan) -> Iterator[str]:
     """Name the nodes that were built from an image since republished or deleted."""
-    remade = {change.address for change in plan.changes if change.action is Action.REPLACE}
+    remade = {c.address for c in (*plan.changes, *plan.left_out) if c.action is Action.REPLACE}
     stale: dict[str, list[str]] = defaultdict(list)
     for address, resource in plan.desired.items():
         if not is_rebuilt(resource) or address in remade or address not in plan.found:
@@ -94,7 +94,7 @@ def _successions(plan: Plan) -> Iterator[str]:
             f"The quota cannot hold a new {some_of(one_at_a_time, 3)} beside the old one, "
             "so the old one is deleted first."
         )
-    for found in plan.retained:
+    for found in plan.retained if plan.intent.delete_data else ():
         if found.undeletable and not isinstance(found.resource, PublicAddress):
             yield f"{found.address} ({found.id}) cannot be deleted, as {found.undeletable}."
 

@@ -127,6 +127,8 @@ class _Reader:
         server.withheld = [setting for name, setting in _SECRET.items() if given.get(name)]
         self._nics(server)
         self._volumes(server, raw)
+        if server.own.mark and "home" not in server.own.mark.notes:
+            settings["zone"] = None  # Its fleet left the zone to Nova.
         return server
 
     def _nics(self, server: DiscoveredServer) -> None:

@@ -16,10 +16,10 @@ from fleetform.clouds.shared import failed, held_groups, nic_basics
 from fleetform.engine.snapshot import View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
-from fleetform.model.effects import INTERRUPTS, NONE, if_dropped, if_set
+from fleetform.model.effects import INTERRUPTS, NONE, Effect, if_dropped, if_set
 from fleetform.model.marks import Mark
 from fleetform.model.problems import Problem
-from fleetform.model.resource import Observed, Resource, noted, replaces, updates
+from fleetform.model.resource import Observed, Resource, replaces, updates
 from fleetform.spec.node import Node
 
 
@@ -31,6 +31,10 @@ class Pair(NamedTuple):
 class DhcpOption(NamedTuple):
     name: str
     ip_version: int
+
+
+def _if_fewer(old: str, new: int, port: "Port") -> Effect:
+    return INTERRUPTS if new < int(old or 0) else NONE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +49,7 @@ class Port(Resource):
     network: Lookup = replaces(setting="nics")
     ips: FixedIps | None = updates(None, effect=INTERRUPTS, setting="nics")
     # How many addresses the file asks for, if several, so that dropping one is noticed.
-    ip_count: int = noted(0, "nics")
+    ip_count: int = updates(0, effect=_if_fewer, remembered="text", setting="nics")
     mac: str | None = replaces(None, setting="nics.mac", api="mac_address")
     security_groups: frozenset[Ref] = updates(
         frozenset(), effect=if_dropped, paced=False, shared=True, setting="security_groups"
