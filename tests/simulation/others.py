@@ -17,6 +17,7 @@ class Others:
         self.machine, self.cloud, self.dice, self.past = machine, machine.cloud, machine.dice, past
         self.moves = MOVES + self.cloud.extra_moves
         self.annotated = set()
+        self.losing_data = set()  # The nodes whose volumes the current run may delete.
         self.obstacles = []  # For each thing that may be in the fleet's way, how to undo it.
 
     def move(self, name):
@@ -25,6 +26,8 @@ class Others:
         servers = [server for _, server in sorted(sight.nodes().items()) if server.state == UP]
         if name in ("snapshot", "copy", "swap_disk"):
             servers = [server for server in servers if self._data(server)]
+        if name == "copy":  # One that outlived its original would be the fleet's by its mark.
+            servers = [server for server in servers if server.node not in self.losing_data]
         if not servers:
             return None
         server = self.dice.choice(servers)

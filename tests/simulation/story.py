@@ -314,6 +314,8 @@ class Story:
                 def show(plan):
                     witness.plans.append(document := connection.document(plan))
                     said.extend([json.dumps(document), plan_markdown(document)])
+                    lost = (c for c in plan.changes if c.deletes and c.address.kind == "volume")
+                    self.others.losing_data = {c.address.node for c in lost if not c.desired}
 
                 method, *arguments = intent.pop("command", ["plan"])
                 show(plan := getattr(connection, method)(*arguments, **intent))
@@ -378,6 +380,7 @@ class Story:
         machine, settings = self.machine, self.machine.sandbox.settings
         settings.fault_rate, settings.listing_lag, settings.failing_boots = 0, 0, set()
         machine.writes_left, machine.dead, self.midway = None, False, {}
+        self.others.losing_data = set()
 
     def hear(self, *outputs):
         """No output holds a secret, present or past, in a form that a template can give it."""

@@ -231,3 +231,21 @@ def test_a_canary_does_not_call_the_nodes_that_it_leaves_out_stale():
         with story.connect() as connection:
             notes = connection.plan(limit=1).notes
         assert notes == ("Left for a later apply: the changes to app-2.",)
+
+
+def test_a_node_that_lacks_its_disk_goes_before_one_whose_turn_had_only_been_recorded():
+    with telling("gcp") as story:
+        story.set("app", count=0)
+        story.apply(rough=False)
+        story.set("db", generation=1)
+        story.machine.writes_left = 3  # The lease, and the record of db-1.
+        assert story.run(CONSENT, rough=False) == ("", "interrupted")
+        server = story.cloud.look().nodes()["db-2"]
+        story.cloud.swap_disk(server, *server.disks)
+        story.machine.now += 5
+
+        with story.connect() as connection:
+            plan = connection.plan()
+
+        assert "db-1/roll" in [str(change.address) for change in plan.changes]
+        assert plan.rolls[0].batches == (("db-2",), ("db-1",))

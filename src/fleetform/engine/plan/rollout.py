@@ -8,6 +8,7 @@ from fleetform.engine.plan.plan import Plan, Roll
 from fleetform.model.address import Address, is_surge, natural
 from fleetform.model.plan import ROLL, Action, Change
 from fleetform.model.resource import Disk, Machine, Observed, PublicAddress, Resource, State
+from fleetform.model.values import digest
 from fleetform.spec.settings.layout import Rollout
 
 
@@ -133,6 +134,8 @@ def _roll(
     # What is down already goes first, and costs nothing more.
     first = tuple(key for key in rolling if key not in due or key not in up)
     waiting = [key for key in rolling if key in due and key in up]
+    if any(key in sick for key in waiting):
+        resumed -= {key for key in resumed if _is_untouched(plan, key, rollouts[key])}
     batches = (
         *([first] if first else []),
         *_batched([key for key in waiting if key in resumed], size),
@@ -169,6 +172,18 @@ def _roll(
             records_absent=any(rollouts[key].ready and not is_surge(key) for key in absent),
             follows=tuple(sorted(follows)),
         )
+
+
+def _is_untouched(plan: Plan, node: str, rollout: Rollout) -> bool:
+    """Whether a run died between recording a node's replacement and doing anything to it."""
+    server = plan.found.get(Address(node, "server"))
+    records = (r.mark for r in plan.snapshot.recorded(ROLL) if r.mark.address.node == node)
+    if not server or all(mark.notes.get("server") != digest(server.id, "") for mark in records):
+        return False
+    own = [change for change in plan.changes if change.address.node == node]
+    has_left_a_pool = any(c.desired and c.desired.serves and not c.found for c in own)
+    is_replaced = any(c.address == server.address and c.removes for c in own)
+    return is_replaced and not (rollout.before or has_left_a_pool)
 
 
 def _batched(nodes: Sequence[str], size: int) -> list[tuple[str, ...]]:
