@@ -37,6 +37,7 @@ class Others:
         return server
 
     def give_way(self):
+        self.machine.now += 2  # What is still being made cannot be deleted.
         while self.obstacles:
             with suppress(ClientError):
                 self.obstacles.pop()()
