@@ -243,6 +243,12 @@ class Story:
                 flags.pop(name, None)
         elif self.others.obstacles and (not can_undo or self.dice.random() < 0.5):
             self.give_way()
+        elif (
+            PROTECTED.search(refusal)
+            and flags.get("delete_data")
+            and self.file == edits.unprotected(self.file)
+        ):
+            del flags["delete_data"]  # `protect: false` is to be applied by itself.
         elif can_undo:
             self.write(self.accepted, "undo")
         elif PROTECTED.search(refusal) and self.file != edits.unprotected(self.file):
