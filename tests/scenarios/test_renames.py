@@ -134,3 +134,26 @@ def test_runs_that_keep_dying_finish_a_rename_and_drop_a_rule_with_it(sandbox_si
     assert state(site)[:3] == before[:3] and site.changes() == {}
     if site.backend.cloud == "aws":
         assert site.resource_counts()["rules"] == before[3]["rules"] - 1
+
+
+def test_an_old_name_can_be_given_to_something_new(sandbox_site):
+    """On AWS and Google Cloud, what was renamed keeps the name that it was made with."""
+    site = sandbox_site
+    declare(site)
+    site.converge()
+    declare(site, volume="main", old_volume="data")
+    site.converge()
+    declare(site, volume="main")
+    # On Google Cloud the device keeps its name too, and a balancer's `was` must stay in the file.
+    device = {"device": "other"} if site.backend.cloud == "gcp" else {}
+    if not device:
+        declare(site, volume="main", balancer="door", old_balancer="front")
+        site.converge()
+        declare(site, volume="main", balancer="door")
+        site.file["load_balancers"]["front"] = site.file["load_balancers"]["door"]
+
+    site.file["groups"]["db"]["volumes"]["data"] = {"size": 1} | device
+
+    site.converge()
+    site.destroy()
+    assert not site.resource_counts()

@@ -4,11 +4,13 @@ import secrets
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, ClassVar
 
 from fleetform.clouds.aws.catalog import Catalog
 from fleetform.clouds.aws.client import FILTER_VALUES, Client
-from fleetform.clouds.aws.tags import FLEET_FILTER, split, tag_list, tags_of
+from fleetform.clouds.aws.tags import FLEET_FILTER, cloud_name, split, tag_list, tags_of
+from fleetform.clouds.naming import TakenNames
 from fleetform.clouds.terraform import TerraformMapping
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.kind import Kind, R, Update
@@ -23,6 +25,7 @@ from fleetform.spec.fleet import Fleet
 
 class AwsKind(Kind[R, Client, Catalog]):
     id_key: ClassVar[str]
+    name_key: ClassVar[str]  # For the kinds whose names must be unique.
     terraform: ClassVar[TerraformMapping]
 
     @classmethod
@@ -53,6 +56,13 @@ class AwsKind(Kind[R, Client, Catalog]):
         docs = [doc for doc in described if ids is None or self.id_of(doc) in ids]
         await self.complete(self.client, self.run.fleet, self.among(self.run.listing, docs))
         return docs
+
+    def free_name(self, address: Address, length: int = 255) -> str:
+        return self._names.free(address, lambda each: cloud_name(self.run, each, length))
+
+    @cached_property
+    def _names(self) -> TakenNames:
+        return TakenNames(self.run, self.name, self.name_key)
 
     def is_ours(self, id_: str) -> bool:
         """What this run has just deleted counts, as other documents may still name it."""

@@ -18,7 +18,7 @@ from fleetform.clouds.aws.kinds.base import ElbKind
 from fleetform.clouds.aws.kinds.floating_ip import address_claim
 from fleetform.clouds.aws.kinds.listener import listeners_of
 from fleetform.clouds.aws.kinds.security_group import guard_of
-from fleetform.clouds.aws.tags import cloud_name, tag_list
+from fleetform.clouds.aws.tags import tag_list
 from fleetform.clouds.networks import own_or
 from fleetform.clouds.terraform import Body, TerraformMapping, block
 from fleetform.engine.calls import CloudError
@@ -98,6 +98,7 @@ def _differs(export: AwsExport, found: Observed[Balancer]) -> Iterator[str]:
 
 class Balancers(ElbKind[Balancer]):
     name, resource, id_key = "load_balancer", Balancer, "LoadBalancerArn"
+    name_key = "LoadBalancerName"
     terraform = TerraformMapping("aws_lb", rest=_arguments, differs=_differs)
 
     @classmethod
@@ -167,7 +168,7 @@ class Balancers(ElbKind[Balancer]):
     async def create(self, desired: Balancer, mark: Mark) -> str:
         reply = await self.create_named(
             "elb:CreateLoadBalancer",
-            Name=cloud_name(self.run, desired.address, 32),
+            Name=self.free_name(desired.address, 32),
             Type="network",
             Scheme="internet-facing" if desired.public else "internal",
             SubnetMappings=_mappings(self.run.id_of, desired),

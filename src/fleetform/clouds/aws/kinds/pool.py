@@ -8,7 +8,7 @@ from fleetform.clouds.aws.client import Client, present
 from fleetform.clouds.aws.data_sources import AwsExport, foreign_tags, pinned_name, vpc_id
 from fleetform.clouds.aws.kinds.base import ElbKind
 from fleetform.clouds.aws.kinds.security_group import guard_of
-from fleetform.clouds.aws.tags import cloud_name, tag_list
+from fleetform.clouds.aws.tags import tag_list
 from fleetform.clouds.terraform import Body, TerraformMapping, block
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc, Listing
@@ -83,6 +83,7 @@ def _arguments(export: AwsExport, pool: Pool) -> Body:
 
 class Pools(ElbKind[Pool]):
     name, resource, id_key = "pool", Pool, "TargetGroupArn"
+    name_key = "TargetGroupName"
     terraform = TerraformMapping("aws_lb_target_group", rest=_arguments, differs=foreign_tags)
 
     @classmethod
@@ -119,7 +120,7 @@ class Pools(ElbKind[Pool]):
     async def create(self, desired: Pool, mark: Mark) -> str:
         reply = await self.create_named(
             "elb:CreateTargetGroup",
-            Name=cloud_name(self.run, desired.address, 32),
+            Name=self.free_name(desired.address, 32),
             Protocol=desired.protocol.upper(),
             Port=desired.target_port,
             VpcId=real_vpc(self.run, desired.guard.key.rpartition("@")[2]),

@@ -16,7 +16,7 @@ from fleetform.clouds.aws.data_sources import (
     vpc_id,
 )
 from fleetform.clouds.aws.kinds.base import Ec2Kind
-from fleetform.clouds.aws.tags import cloud_name, specification
+from fleetform.clouds.aws.tags import specification
 from fleetform.clouds.shared import rule_text
 from fleetform.clouds.terraform import Blocks, Body, TerraformMapping, block
 from fleetform.engine.kind import Update
@@ -101,6 +101,7 @@ class SecurityGroups(Ec2Kind[SecurityGroup]):
     name, resource = "security_group", SecurityGroup
     action, key = "ec2:DescribeSecurityGroups", "SecurityGroups"
     id_key, id_filter = "GroupId", "group-id"
+    name_key = "GroupName"
     terraform = TerraformMapping("aws_security_group", rest=_arguments, differs=_differs)
 
     @classmethod
@@ -124,7 +125,7 @@ class SecurityGroups(Ec2Kind[SecurityGroup]):
         return (Permit(protocol, ports, source) for source in sources)
 
     async def create(self, desired: SecurityGroup, mark: Mark) -> str:
-        name = cloud_name(self.run, desired.address)
+        name = self.free_name(desired.address)
         reply = await self.create_named(
             "ec2:CreateSecurityGroup",
             GroupName=name,

@@ -7,7 +7,7 @@ from fleetform.clouds.aws.catalog import AwsView
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.data_sources import foreign_tags, pinned_name
 from fleetform.clouds.aws.kinds.base import Ec2Kind
-from fleetform.clouds.aws.tags import FLEET_FILTER, cloud_name, specification
+from fleetform.clouds.aws.tags import FLEET_FILTER, specification
 from fleetform.clouds.terraform import TerraformMapping
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Doc, Listing
@@ -30,6 +30,7 @@ class Placements(Ec2Kind[Placement]):
     name, resource = "server_group", Placement
     action, key = "ec2:DescribePlacementGroups", "PlacementGroups"
     id_key = "GroupId"
+    name_key = "GroupName"
     terraform = TerraformMapping(
         "aws_placement_group",
         rest=lambda export, group: {"name": pinned_name(export, group, "GroupName")},
@@ -72,7 +73,7 @@ class Placements(Ec2Kind[Placement]):
     async def create(self, desired: Placement, mark: Mark) -> str:
         reply = await self.create_named(
             "ec2:CreatePlacementGroup",
-            GroupName=cloud_name(self.run, desired.address),
+            GroupName=self.free_name(desired.address),
             Strategy=desired.policy,
             TagSpecifications=specification("placement-group", mark),
         )

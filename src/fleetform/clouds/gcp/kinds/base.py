@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterable
+from functools import cached_property, partial
 from typing import ClassVar
 
 from fleetform.clouds.gcp.catalog import Catalog
@@ -15,6 +16,7 @@ from fleetform.clouds.gcp.names import (
     other_labels,
     to_labels,
 )
+from fleetform.clouds.naming import TakenNames
 from fleetform.clouds.shared import together
 from fleetform.clouds.terraform import TerraformMapping
 from fleetform.engine.calls import CloudError
@@ -112,8 +114,13 @@ class ComputeKind(GoogleKind[R]):
         docs |= await together({id_: client.find(self.path(known[id_])) for id_ in late})
         return [with_pending(doc, pending) for doc in docs.values() if doc and self.includes(doc)]
 
+    @cached_property
+    def _names(self) -> TakenNames:
+        return TakenNames(self.run, self.name, "name")
+
     async def create(self, desired: R, mark: Mark) -> str | Observed[R]:
-        body = {"name": name_for(self.run.owner, desired.address), **self.body(desired)}
+        name = self._names.free(desired.address, partial(name_for, self.run.owner))
+        body = {"name": name, **self.body(desired)}
         place = f"{self.client.project}/{self.scope(desired)}/{self.collection.partition('/')[2]}"
         path, pending = f"{place}/{body['name']}", {}
         try:
