@@ -249,3 +249,19 @@ def test_a_node_that_lacks_its_disk_goes_before_one_whose_turn_had_only_been_rec
 
         assert "db-1/roll" in [str(change.address) for change in plan.changes]
         assert plan.rolls[0].batches == (("db-2",), ("db-1",))
+
+
+def test_a_pool_uses_the_address_that_the_file_gives_wherever_it_stands_in_the_list():
+    with telling("openstack") as story:
+        story.set("app", count=0)
+        nic = {"network": "private", "fixed_ips": [{"subnet": "private"}, "10.10.9.12"]}
+        story.set("db", count=1, nics=[nic])
+        gate = {"network": "private", "services": {"sql": {"targets": ["db"], "port": 5432}}}
+        story.write(story.file | {"load_balancers": {"gate": gate}}, "add a balancer")
+
+        assert story.run({}, rough=False) == ("", "")
+
+        story.check_converged()
+        assert [each["address"] for each in story.machine.sandbox.store.scan("member")] == [
+            "10.10.9.12"
+        ]

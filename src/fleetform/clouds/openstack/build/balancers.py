@@ -206,7 +206,7 @@ class _Layout:
                 "target_port": front.entry.target_port,
                 "health_port": health.port if health and not self.is_ovn else None,
                 "after": nic.awaits_address(self.view.catalog),
-                "pinned": tuple(nic.pinned),
+                "wanted": nic.ips,
             }
             server = Address(node.key, "server")
             yield Member(**fields) if front.node else SharedMember(**fields, server=server)
@@ -250,14 +250,14 @@ class _Layout:
         """Return the port's first address as it will be once this plan has been applied."""
         if not (port.ips and port.ips.entries):
             return None
-        wanted = port.ips.entries[0].ip
+        wanted = next(iter(port.pinned), None)
         if not (live := self.view.live.get(port.address)):
             return wanted
         held = held_ips(live.raw)
-        if kept := port.ips.among(held)[0]:
+        if kept := port.ips.main_among(held):
             return kept.ip
         if "nics" in port.ignored and held.entries:
-            return first_address(live, port.pinned).ip
+            return first_address(live, port.ips).ip
         return wanted or f"the new address of {port.address}"
 
     def _refuse(self, summary: str, cause: str, fix: str, front: Frontend, setting: str) -> None:

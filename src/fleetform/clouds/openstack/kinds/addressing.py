@@ -53,6 +53,11 @@ class FixedIps:
             answers.append(answer)
         return answers
 
+    def main_among(self, held: "FixedIps") -> FixedIp | None:
+        """Return the answer to the first entry that gives an address, or else to the first."""
+        pairs = list(zip(self.entries, self.among(held), strict=True))
+        return min(pairs, key=lambda pair: not pair[0].ip)[1] if pairs else None
+
     def request(self, held: "FixedIps") -> list[Json]:
         """Return Neutron's `fixed_ips`, keeping the addresses that the port has."""
         chosen = (a or entry for a, entry in zip(self.among(held), self.entries, strict=True))

@@ -14,7 +14,7 @@ from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.data_sources import first_ip, marked_in, subnet_id
 from fleetform.clouds.openstack.endpoints import MEMBERS, POOLS, Endpoint
-from fleetform.clouds.openstack.kinds.addressing import FixedIp, addresses, held_ips
+from fleetform.clouds.openstack.kinds.addressing import FixedIp, FixedIps, held_ips
 from fleetform.clouds.openstack.kinds.balancer_part import BalancerPart, SentParts
 from fleetform.clouds.openstack.kinds.base import FEW, given, node_docs, ref_to
 from fleetform.clouds.openstack.kinds.octavia import (
@@ -58,7 +58,7 @@ class Member(Named):
     health_port: int | None = updates(
         None, effect=NONE, remembered="text", terraform="monitor_port"
     )
-    pinned: tuple[str, ...] = ()  # The addresses that the file gives its NIC.
+    wanted: FixedIps | None = None  # The addresses that the file asks for on its NIC.
 
     def claims(self) -> tuple[str, ...]:
         return (member_claim(self.pool, self.ip, self.target_port),) if self.ip else ()
@@ -94,11 +94,11 @@ class _Edit:
     fields: Json | None = None
 
 
-def first_address(nic: Observed[Any], pinned: Iterable[str]) -> FixedIp:
+def first_address(nic: Observed[Any], wanted: FixedIps | None) -> FixedIp:
     """Return the address of a NIC that traffic is forwarded to."""
-    if not (ips := addresses(pinned, nic.raw)):
+    if not (held := held_ips(nic.raw)).entries:
         raise CloudError(f"{nic.address} has no address to forward to")
-    return next(entry for entry in held_ips(nic.raw).entries if entry.ip == ips[0])
+    return (wanted and wanted.main_among(held)) or held.entries[0]
 
 
 async def list_members(
@@ -218,7 +218,7 @@ class Members(BalancerPart[Member]):
     def body(self, desired: Member, mark: Mark) -> Json:
         assert desired.nic
         self.run.id_of(desired.nic)  # Raises if it is not there.
-        subnet, ip = first_address(self.run.live[desired.nic], desired.pinned)
+        subnet, ip = first_address(self.run.live[desired.nic], desired.wanted)
         return {
             "name": marks.to_text(mark),
             "address": ip,
