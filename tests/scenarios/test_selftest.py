@@ -24,8 +24,8 @@ def statuses(ran):
 
 
 @pytest.mark.live_long
-def test_it_passes_beside_the_users_fleet_and_leaves_nothing(openstack_site, monkeypatch, capsys):
-    site, desk = openstack_site, Desk(openstack_site, monkeypatch, capsys)
+def test_it_passes_beside_the_users_fleet_and_leaves_nothing(site, monkeypatch, capsys):
+    desk = Desk(site, monkeypatch, capsys)
     site.defaults["metadata"] = {"token": {"env": "TOKEN"}}
     monkeypatch.setenv("TOKEN", "hunter2-token")
     site.group("app", count=1)
