@@ -78,6 +78,23 @@ def test_a_volume_restored_with_its_tags_is_never_cleaned_up_as_a_duplicate(site
     assert site.changes() == {}
 
 
+def test_a_volume_that_was_made_twice_from_one_snapshot_is_a_duplicate(site, ec2):
+    source = ec2.create_volume(Size=5, AvailabilityZone="us-east-1a")["VolumeId"]
+    snapshot = ec2.create_snapshot(VolumeId=source)["SnapshotId"]
+    site.group("app", count=1, volumes={"data": {"size": 5, "snapshot": snapshot}})
+    site.converge()
+    [own] = ec2.describe_volumes(VolumeIds=[*site.servers()["app-1"].volumes])["Volumes"]
+    twin = ec2.create_volume(
+        SnapshotId=snapshot,
+        AvailabilityZone=own["AvailabilityZone"],
+        TagSpecifications=[{"ResourceType": "volume", "Tags": own["Tags"]}],
+    )["VolumeId"]
+
+    [change] = site.plan().changes
+
+    assert (change.found.id, change.reason) == (twin, "a duplicate")
+
+
 def test_an_instance_launched_with_a_nodes_tags_is_never_terminated(site, ec2):
     site.group("app", count=1)
     site.converge()

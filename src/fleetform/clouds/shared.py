@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Mapping
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from fleetform.engine.snapshot import View
@@ -16,6 +17,8 @@ from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
 
 T = TypeVar("T")
+# A request that is sent again follows the first one well within this time.
+_TWIN_GAP = timedelta(minutes=15)
 
 
 async def together(jobs: Mapping[str, Awaitable[T]]) -> dict[str, T]:
@@ -96,6 +99,12 @@ def kept_twin(view: View[Any], change: Change) -> Observed[Any] | None:
     if kept and change.found and change.found.id != kept.id:
         return kept if change.found.state is not State.GOING else None
     return None
+
+
+def made_together(one: Observed[Any], other: Observed[Any], sources: Iterable[str]) -> bool:
+    """Whether twins can be the work of one request that was sent twice."""
+    gap = datetime.fromisoformat(one.created) - datetime.fromisoformat(other.created)
+    return abs(gap) <= _TWIN_GAP and all(one.raw.get(s) == other.raw.get(s) for s in sources)
 
 
 def copied(address: Address, names: Iterable[str], marks: str) -> Problem:

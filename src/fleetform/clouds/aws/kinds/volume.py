@@ -13,7 +13,7 @@ from fleetform.clouds.aws.data_sources import (
 )
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.tags import specification
-from fleetform.clouds.shared import copied, kept_twin
+from fleetform.clouds.shared import copied, kept_twin, made_together
 from fleetform.clouds.terraform import Body, TerraformMapping
 from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Update
@@ -113,7 +113,8 @@ class Volumes(Ec2Kind[Volume]):
         """A backup restores from a snapshot, so such a twin may not be what a lost reply left."""
         if change.found and (kept := kept_twin(snapshot, change)):
             twins = change.found, kept
-            if any(each.raw.get("SnapshotId") for each in twins):
+            from_snapshot = any(each.raw.get("SnapshotId") for each in twins)
+            if from_snapshot and not made_together(*twins, ["SnapshotId"]):
                 yield copied(change.address, (each.id for each in twins), "fleetform: tags")
 
     async def create(self, desired: Volume, mark: Mark) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime, timedelta
 from urllib.parse import quote
 
 from fleetform.clouds import passthrough
@@ -20,7 +19,7 @@ from fleetform.clouds.openstack.kinds.volume.resource import (
     Volume,
     parse_volume,
 )
-from fleetform.clouds.shared import copied, kept_twin
+from fleetform.clouds.shared import copied, kept_twin, made_together
 from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Update
 from fleetform.engine.snapshot import Snapshot, View
@@ -30,9 +29,6 @@ from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Problem
 from fleetform.model.resource import Observed
-
-# A request that is sent again follows the first one well within this time.
-_TWIN_GAP = timedelta(minutes=15)
 
 
 class Volumes(OpenStackKind[Volume]):
@@ -56,9 +52,7 @@ class Volumes(OpenStackKind[Volume]):
         """A restored backup brings the description, and so the mark, of its original."""
         if change.found and (kept := kept_twin(view, change)):
             one, other = change.found, kept
-            gap = datetime.fromisoformat(one.created) - datetime.fromisoformat(other.created)
-            sources = ("snapshot_id", "source_volid")
-            if abs(gap) > _TWIN_GAP or any(one.raw.get(s) != other.raw.get(s) for s in sources):
+            if not made_together(one, other, ("snapshot_id", "source_volid")):
                 yield copied(change.address, (one.id, other.id), "[fleetform:...] description")
 
     async def create(self, desired: Volume, mark: Mark) -> str:
