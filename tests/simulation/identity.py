@@ -45,6 +45,8 @@ class Identity:
             self._edited[key] |= changed | ignored | was_ignored
             rebuilding = (changed | was_ignored) - IN_PLACE - {"load_balancers", "parts"}
             rebuilding |= {name for name, _ in now["parts"] - old["parts"]}
+            if now.get("spot") and fleet.cloud == "aws":  # It cannot be stopped for a resize.
+                rebuilding |= (changed | was_ignored) & {"flavor"}
             if rebuilding - ignored:
                 self.rebuildable.add(key)
 

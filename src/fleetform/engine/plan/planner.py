@@ -47,11 +47,13 @@ def make_plan(
     for address, found in snapshot.live.items():
         if address in desired or address in taken_up or networks.is_spared(found):
             continue
-        if _is_held_back(found.resource, desired) and address.node not in rebuilt:
+        is_held_back = _is_held_back(found.resource, desired)
+        is_retained = retention.is_retained(found, nodes, intent)
+        if is_held_back and (is_retained or address.node not in rebuilt):
             changes += filter(None, [renames.remarking(found, None)])
-        if not retention.is_retained(found, nodes, intent):
+        if not is_retained:
             changes.append(retention.deletion(found, intent))
-        elif not _is_held_back(found.resource, desired):
+        elif not is_held_back:
             if address.kind != SNAPSHOT or snapshots.is_orphan(address, nodes):
                 retained.append(found)
             changes += filter(None, [renames.remarking(found, retention.retaining(found, nodes))])
