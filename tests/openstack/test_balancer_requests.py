@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from fleetform import FleetError
-from fleetform.clouds.batch import Batcher
 from fleetform.clouds.openstack.client.octavia import Octavia as Service
+from fleetform.engine.batch import Batcher
 from fleetform.sandbox import Fault
 from tests.openstack.octavia import Octavia, declare
 from tests.support.crash import crashing

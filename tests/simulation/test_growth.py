@@ -10,7 +10,7 @@ from benchmarks.shapes import fleet_file
 from tests.simulation.machine import Machine
 
 
-def bytes_of_a_roll(cloud, shape, nodes, **intent):
+def bytes_of_a_roll(cloud, shape, nodes, batch=1, **intent):
     with Machine(cloud, random.Random(1)) as machine:
         sizes, respond = [], machine.sandbox._respond
 
@@ -22,7 +22,7 @@ def bytes_of_a_roll(cloud, shape, nodes, **intent):
         for generation in 0, 1:
             sizes.clear()
             machine.sandbox.stock(
-                fleet := fleetform.load(fleet_file(cloud, shape, nodes, generation))
+                fleet := fleetform.load(fleet_file(cloud, shape, nodes, generation, batch))
             )
             with fleetform.Connection(fleet, sandbox="http://simulated") as connection:
                 outcome = connection.apply(connection.plan(**intent), allow_destroy=True)
@@ -43,3 +43,9 @@ def test_four_times_the_nodes_are_rolled_with_four_times_the_bytes(shape, monkey
 
 def test_many_google_instances_are_read_again_with_one_list():
     assert bytes_of_a_roll("gcp", "plain", 35, limit=1)
+
+
+def test_the_nodes_of_a_batch_share_their_listings():
+    small, large = (bytes_of_a_roll("openstack", "bare", nodes, batch=nodes) for nodes in (15, 60))
+
+    assert large < 5 * small

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fleetform.engine.apply import health
-from fleetform.engine.apply.records import add_record, remove_records
+from fleetform.engine.apply.records import add_record, remove_records, shared_listing
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.rollout import is_up, should_run
@@ -39,6 +39,7 @@ class Rolling:
     ) -> None:
         self.driver, self.run, self.plan, self.listener = driver, run, plan, listener
         self.records = {r.mark.address: r for r in plan.snapshot.recorded(ROLL)}
+        self._list = shared_listing(driver)
         self._slots = asyncio.Semaphore(health.AT_ONCE)
 
     async def perform(self, step: Step) -> None:
@@ -55,7 +56,7 @@ class Rolling:
                 zone = (server and server.resource.zone) or ""
                 by = "heal" if self.plan.intent.command == "heal" else ""
                 mark = run.owner.bare_mark(address, zone=zone, server=identity, by=by, **step.notes)
-                self.records[address] = (await add_record(self.driver, mark))[0]
+                self.records[address] = (await add_record(self.driver, mark, self._list))[0]
             case Before(rollout=rollout) if runs and rollout.before:
                 # A successor that never became ready has nothing to hand over.
                 record = self.records.get(address)
@@ -73,7 +74,7 @@ class Rolling:
             case Pause():
                 await asyncio.sleep(step.rollout.pause or 0)
             case Finish():
-                await remove_records(self.driver, lambda mark: mark.address == address)
+                await remove_records(self.driver, lambda mark: mark.address == address, self._list)
 
     async def sick(self) -> set[str]:
         """Return the running nodes that are due and fail their group's `healthy` check."""

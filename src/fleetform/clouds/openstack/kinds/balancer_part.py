@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import TypeVar
 
-from fleetform.clouds.batch import Batcher
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
@@ -21,6 +20,7 @@ from fleetform.clouds.openstack.kinds.octavia import (
     balancer_of,
     status_tree,
 )
+from fleetform.engine.batch import Batcher
 from fleetform.engine.kind import Update
 from fleetform.engine.run import Run
 from fleetform.model.address import Address

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
-from fleetform.clouds.batch import Batcher
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
@@ -28,6 +27,7 @@ from fleetform.clouds.openstack.kinds.octavia import (
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.shared import together
 from fleetform.clouds.terraform import Body, Export, TerraformMapping
+from fleetform.engine.batch import Batcher
 from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Listing

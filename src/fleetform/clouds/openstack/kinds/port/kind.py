@@ -6,7 +6,6 @@ from itertools import cycle
 from typing import Any
 
 from fleetform.clouds import passthrough
-from fleetform.clouds.batch import Batcher
 from fleetform.clouds.networks import own_or
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.client import Client
@@ -19,6 +18,7 @@ from fleetform.clouds.openstack.kinds.loans import Associations
 from fleetform.clouds.openstack.kinds.port.checks import port_problems
 from fleetform.clouds.openstack.kinds.port.export import PORT_MAPPING
 from fleetform.clouds.openstack.kinds.port.resource import Port, address_claims, parse_port
+from fleetform.engine.batch import Batcher
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.kind import Update
 from fleetform.engine.run import Run
