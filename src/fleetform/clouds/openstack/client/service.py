@@ -35,6 +35,9 @@ _RULE = re.compile(
     r"|does not match '\^[^']+\$'))\.?$"
 )
 
+# How many page markers may vanish during one listing.
+_MOST_SETBACKS = 200
+
 
 class Service:
     def __init__(self, connection: Connection, calls: Calls, type_: str, major: int) -> None:
@@ -65,8 +68,20 @@ class Service:
     ) -> list[Json]:
         """Return every page. Of a `next` link only the query counts: its host is often wrong."""
         items: list[Json] = []
+        setbacks = 0
         while True:
-            page = await self.get(path, version=version, urgent=urgent, **query)
+            try:
+                page = await self.get(path, version=version, urgent=urgent, **query)
+            except CloudError as error:
+                last = items[-1].get("id") if items else None
+                is_marker = query.get("marker") == [last] and str(last) in str(error)
+                if not (is_marker and error.code in (400, 404)) or setbacks == _MOST_SETBACKS:
+                    raise
+                # The last item has been deleted since, so the one before it marks the place.
+                setbacks += 1
+                items.pop()
+                query["marker"] = [item["id"] for item in items[-1:]]
+                continue
             if not isinstance(page.get(key), list):
                 raise CloudError(f"{self.type} answered {path} without a list of {key}")
             items += page[key]
