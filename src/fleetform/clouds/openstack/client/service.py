@@ -27,6 +27,7 @@ from fleetform.engine.calls import (
 )
 
 Json = dict[str, Any]
+_VERSIONED = re.compile(r"/v\d")
 _BUSY = re.compile(r"task_state|PENDING_|immutable", re.IGNORECASE)
 # The ends of validation messages that give the broken rule, and nothing of the value.
 _RULE = re.compile(
@@ -138,6 +139,9 @@ class Service:
                 if not (data and data.max_microversion):
                     raise CloudError(f"{self.type} did not tell its versions", Failure.REFUSED)
                 self.newest = int(data.max_microversion[1])
+            elif not config.get_endpoint(self.type) and not _VERSIONED.search(proxy.get_endpoint()):
+                # After a failed discovery the SDK falls back to the catalog's bare address.
+                raise CloudError(f"{self.type} did not tell its versions", Failure.REFUSED)
             self._proxy, self.present = proxy, True
 
     def _send(self, method: str, path: str, version: int, **options: Any) -> Json:
