@@ -27,7 +27,6 @@ from fleetform.engine.calls import (
 )
 
 Json = dict[str, Any]
-_VERSIONED = re.compile(r"/v\d")
 _BUSY = re.compile(r"task_state|PENDING_|immutable", re.IGNORECASE)
 # The ends of validation messages that give the broken rule, and nothing of the value.
 _RULE = re.compile(
@@ -139,7 +138,7 @@ class Service:
                 if not (data and data.max_microversion):
                     raise CloudError(f"{self.type} did not tell its versions", Failure.REFUSED)
                 self.newest = int(data.max_microversion[1])
-            elif not config.get_endpoint(self.type) and not _VERSIONED.search(proxy.get_endpoint()):
+            elif not (config.get_endpoint(self.type) or _is_versioned(proxy.get_endpoint())):
                 # After a failed discovery the SDK falls back to the catalog's bare address.
                 raise CloudError(f"{self.type} did not tell its versions", Failure.REFUSED)
             self._proxy, self.present = proxy, True
@@ -205,6 +204,10 @@ def translated(service: str) -> Iterator[None]:
         ) from None
     except (exceptions.ClientException, SDKException, OSError) as error:
         raise CloudError(f"{service}: {error}".rstrip(".")) from None
+
+
+def _is_versioned(url: str | None) -> bool:
+    return bool(re.search(r"/v\d", url or ""))
 
 
 def _refusal(service: str, request: str, response: Response) -> CloudError:
