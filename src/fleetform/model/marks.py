@@ -24,6 +24,9 @@ class Mark:
     def noting(self, **notes: str) -> "Mark":
         return replace(self, notes={**self.notes, **notes})
 
+    def without(self, note: str) -> "Mark":
+        return replace(self, notes={k: v for k, v in self.notes.items() if k != note})
+
     def pairs(self) -> dict[str, str]:
         node, role = self.address.node, self.address.role
         pairs = {"fleet": self.fleet, "id": self.id, "node": node, "role": role, **self.notes}

@@ -71,8 +71,7 @@ def remarking(found: Observed[Resource], change: Change | None) -> Change | None
     """Return the change that a retained resource needs, given any other that it has."""
     if WAS not in found.mark.notes:
         return change
-    mark = (change and change.retains) or found.mark
-    mark = replace(mark, notes={name: note for name, note in mark.notes.items() if name != WAS})
+    mark = ((change and change.retains) or found.mark).without(WAS)
     return replace(change, retains=mark) if change else _remark(found, mark)
 
 

@@ -25,7 +25,7 @@ def with_restarts(
 
 
 def without_request(mark: Mark) -> Mark:
-    return replace(mark, notes={name: note for name, note in mark.notes.items() if name != REBOOT})
+    return mark.without(REBOOT)
 
 
 def _restarts(snapshot: Snapshot[Any], intent: Intent, stopped: set[Address]) -> Iterator[Change]:

@@ -43,7 +43,7 @@ def retaining(found: Observed[Resource], nodes: Mapping[str, Node]) -> Change | 
         reason = "not in the file: detached, and retained"
     elif "protect" in mark.notes and node and not node.settings.protect:
         reason = "its node is no longer protected"
-        mark = replace(mark, notes={k: v for k, v in mark.notes.items() if k != "protect"})
+        mark = mark.without("protect")
     else:
         return None
     return Change(

@@ -29,8 +29,7 @@ def staging_address(old: Observed[Resource]) -> Address:
 def retired_mark(old: Observed[Resource]) -> Mark:
     """Return the mark that a resource bears once its successor has its address."""
     address = old.address._replace(key=f"{old.address.key}{_OLD}{digest(old.id, '', 5)}")
-    notes = {name: note for name, note in old.mark.notes.items() if name != WAS}
-    return replace(old.mark, address=address, notes=notes)
+    return replace(old.mark.without(WAS), address=address)
 
 
 def is_staged(found: Observed[Resource]) -> bool:
