@@ -2,6 +2,7 @@
 
 from fleetform.engine.apply import health
 from tests.simulation.clouds.base import UP
+from tests.simulation.renaming import undone
 from tests.simulation.values import NEVER
 
 # How long a node needs to serve again after its server was down, or it lost a part.
@@ -27,7 +28,7 @@ class Guests:
     async def _check(self, check, values):
         await self._hook(check, values)
         self.look()
-        if self.machine.now < self.shaken_at.get(values["node"], 0) + RECOVERY:
+        if self.machine.now < self.shaken_at.get(undone(values["node"]), 0) + RECOVERY:
             raise health.GateError("it is still starting")
 
     async def _hook(self, command, values):

@@ -1,12 +1,14 @@
 """The real engine, driver and sandbox, with no threads, sockets or real time.
 
 Requests go straight to the sandbox after seeded delays on a virtual clock. So a sequence of runs
-with production timeouts is cheap, and its seed fixes its edits, faults and kills. The order of
-concurrent requests can still differ between processes.
+with production timeouts is cheap. Its seed also fixes every id and token, so that it plays the same
+each time under the same PYTHONHASHSEED.
 """
 
 import asyncio
 import hashlib
+import os
+import random
 import selectors
 import time
 from contextlib import ExitStack, suppress
@@ -30,6 +32,10 @@ def _parse_quickly(_, text):
             with suppress(AttributeError):
                 setattr(twin, "ctag" if name == "tag" else name, value)
         yield twin
+
+
+def _age(task):
+    return int(task.get_name().removeprefix("Task-"))
 
 
 class Machine(ExitStack):
@@ -59,6 +65,9 @@ class Machine(ExitStack):
             finally:
                 await asyncio.sleep(machine.dice.uniform(0, 0.1))
 
+        entropy = random.Random(self.dice.getrandbits(32)).randbytes
+        self.replace(os, "urandom", entropy)
+        self.replace(random, "_urandom", entropy)  # Which `secrets` draws on.
         self.replace(time, "time", lambda: self.now)
         self.replace(time, "monotonic", lambda: self.now)
         self.replace(selectors.DefaultSelector, "select", select)
@@ -97,6 +106,6 @@ class Machine(ExitStack):
             self.writes_left -= 1
             if self.writes_left < 0:
                 self.dead, self.writes_left = True, None
-                for task in asyncio.all_tasks():
+                for task in sorted(asyncio.all_tasks(), key=_age):
                     task.cancel()
                 raise asyncio.CancelledError

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import fleetform
 from fleetform.render.markdown import plan_markdown
-from tests.simulation import edits
+from tests.simulation import edits, renaming
 from tests.simulation.clouds.base import OFF, UP
 from tests.simulation.guests import Guests
 from tests.simulation.identity import Identity
@@ -58,6 +58,7 @@ class Story:
         self.guests, self.identity = Guests(machine), Identity()
         self.others = Others(machine, self.past)
         self.secrets, self.snapshots, self.flags, self.roughness = [], [], {}, 0
+        self.is_renamed = False  # Whether fleetform knows the group db as pg.
         self.midway = {}  # Moves for the next run, by the number of writes that come before them.
         self.file = edits.first_file(machine.cloud_name, self.cloud.head, dice)
         gated = [name for name, group in self.file["groups"].items() if "rollout" in group]
@@ -71,7 +72,7 @@ class Story:
         moves = [self.edit] * 12 + [self.meddle] * 5 + [self.scale, self.remove, self.reorder]
         moves += [self.rename_group, self.rotate, self.replace, self.narrow, self.limit_effect]
         moves += [self.own_network, self.reboot, self.heal, self.snapshot, self.restore]
-        moves += [self.rename_with_was]
+        moves += [self.rename_with_was, self.rename_group_with_was]
         moves += [lambda: self.edit([dice.choice(["image", "flavor", "metadata"])])] * 3
         self.roughness = 0.5
         self.apply(rough=dice.random() < self.roughness)
@@ -149,6 +150,18 @@ class Story:
             old = self.dice.choice(sorted(entries))
             entries[f"{old}x"] = entries.pop(old) | {"was": old}
             self.write(file, "rename with was")
+
+    def rename_group_with_was(self):
+        if self.is_renamed:
+            return
+        self.apply(rough=False)
+        self.log.append("rename db to pg, with was")
+        self.is_renamed = True
+        if "dns_name" in json.dumps(self.file):  # A floating IP cannot change its own.
+            self.identity.allow("floating_ip", self.fleet.targets(("db",)))
+        if self.dice.random() < self.roughness:
+            self.apply(rough=True)
+        self.apply(rough=False)
 
     def own_network(self):
         file = copy.deepcopy(self.file)
@@ -312,6 +325,7 @@ class Story:
 
         machine.before_write, machine.after_write = before_write, witness.after_write
         intent = {name: value for name, value in flags.items() if name not in CONSENTS}
+        intent = renaming.renamed(intent) if self.is_renamed else intent
         consents = {name: value for name, value in flags.items() if name in CONSENTS}
         said = []
         try:
@@ -321,7 +335,8 @@ class Story:
                     witness.plans.append(document := connection.document(plan))
                     said.extend([json.dumps(document), plan_markdown(document)])
                     lost = (c for c in plan.changes if c.deletes and c.address.kind == "volume")
-                    self.others.losing_data = {c.address.node for c in lost if not c.desired}
+                    nodes = (change.address.node for change in lost if not change.desired)
+                    self.others.losing_data = set(map(renaming.undone, nodes))
 
                 method, *arguments = intent.pop("command", ["plan"])
                 show(plan := getattr(connection, method)(*arguments, **intent))
@@ -443,4 +458,5 @@ class Story:
         assert counts == dict(expected), f"counts: {counts}, and not {dict(expected)}"
 
     def connect(self):
-        return fleetform.Connection(self.fleet, sandbox="http://simulated")
+        fleet = fleetform.load(renaming.renamed_file(self.file)) if self.is_renamed else self.fleet
+        return fleetform.Connection(fleet, sandbox="http://simulated")

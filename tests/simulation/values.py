@@ -16,9 +16,8 @@ LB = "load_balancers.*"
 
 # Each with the reason.
 LEFT_OUT = {
-    "was": "the witness knows a node by its name, and cannot follow it through a rename",
     **dict.fromkeys(
-        ("nics.*.was", "nic_defaults.was", "volumes.*.was", f"{LB}.was"),
+        ("was", "nics.*.was", "nic_defaults.was", "volumes.*.was", f"{LB}.was"),
         "it means something only beside a rename, which is a move of its own",
     ),
     "rollout.ready.": "the simulation plays every check alike",

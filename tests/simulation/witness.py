@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from tests.simulation.clouds.base import BUSY, FAILED, UP
 from tests.simulation.guests import RECOVERY
+from tests.simulation.renaming import undone
 from tests.simulation.values import NEVER
 
 EFFECTS = ("none", "interrupts", "loses")
@@ -166,7 +167,7 @@ class Witness:
 
     def _check_effect(self, node, effect, what):
         changes = (change for plan in self.plans for change in plan["changes"])
-        stated = [c["effect"] for c in changes if not node or c["node"] == node]
+        stated = [c["effect"] for c in changes if not node or undone(c["node"] or "") == node]
         stated = max(stated, key=EFFECTS.index, default="none")
         if EFFECTS.index(effect) > EFFECTS.index(stated):
             self.broken.append(f"effect: {what}, and the plan said `{stated}`")
@@ -210,6 +211,8 @@ class Witness:
         if self.flags.keys() & {"targets", "command"} and not first and key not in self.past.built:
             return False  # It has never been built, and this run is not to build it.
         if not now or now.state != UP:
+            return True
+        if first and last and (first.pools & last.pools) - now.pools:
             return True
         return any(_lacks_a_part(now, had, last) for had in (first, self.past.whole.get(key)))
 

@@ -28,7 +28,7 @@ class Poller(Generic[T]):
         self, fetch: Callable[[Collection[str]], Awaitable[Mapping[str, T]]], timing: Timing
     ) -> None:
         self._fetch, self._timing = fetch, timing
-        self._waiters: set[_Waiter[T]] = set()
+        self._waiters: dict[_Waiter[T], None] = {}  # In the order in which they came.
         self._task: asyncio.Task[None] | None = None
         self._failing_since: float | None = None
         self._last_look = -math.inf
@@ -40,7 +40,7 @@ class Poller(Generic[T]):
         """Return the first reading, begun after this call, that `until` accepts."""
         result: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
         waiter = _Waiter(id_, until, result, time.monotonic())
-        self._waiters.add(waiter)
+        self._waiters[waiter] = None
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._run())
         seconds = seconds or self._timing.wait
@@ -51,7 +51,7 @@ class Poller(Generic[T]):
                 f"gave up after {seconds:g} s of waiting for {id_} to {what}; it was left as it is"
             ) from None
         finally:
-            self._waiters.discard(waiter)
+            del self._waiters[waiter]
 
     async def _run(self) -> None:
         self._failing_since = None

@@ -1,10 +1,14 @@
+from datetime import UTC, datetime
+from types import SimpleNamespace
 from typing import ClassVar
 
+import moto.core.utils
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
 from fleetform.sandbox.aws import account
 from tests.simulation.clouds import base
 from tests.simulation.clouds.base import BUSY, OFF, UP, Server, Sight
+from tests.simulation.renaming import undone
 from tests.support.direct.aws import REGION, Client, connect
 
 STATES = {"running": UP, "stopped": OFF}
@@ -16,6 +20,7 @@ class Cloud(base.Cloud):
     def __init__(self, machine):
         super().__init__(machine)
         connect(self.sandbox, machine.replace, machine.send)
+        machine.replace(moto.core.utils, "datetime", _dates(machine))
         self.ec2 = Client("ec2", lambda request, _: self.sandbox._work(request))
 
     def look(self):
@@ -24,7 +29,8 @@ class Cloud(base.Cloud):
             owner.advance(self.machine.now)
             ec2, elb = owner.region(REGION), account.elbv2_backends[account.ID][REGION]
             running = (each for each in ec2.instances.values() if each.state != "terminated")
-            servers = {each.id: _server(ec2, each) for each in running}
+            targets = {(arn, ip) for arn, pool in elb.target_groups.items() for ip in pool.targets}
+            servers = {each.id: _server(ec2, each, targets - ec2.draining) for each in running}
             groups = (group for groups in ec2.groups.values() for group in groups.values())
             tags = elb.tagging_service.get_tag_dict_for_resource
             things = {
@@ -40,7 +46,7 @@ class Cloud(base.Cloud):
                 "balancers": elb.load_balancers,
                 "pools": elb.target_groups,
                 "listeners": (
-                    base.Listener(arn, int(each.port), tags(arn).get("fleetform:node", ""))
+                    base.Listener(arn, int(each.port), undone(tags(arn).get("fleetform:node", "")))
                     for balancer in elb.load_balancers.values()
                     for arn, each in balancer.listeners.items()
                 ),
@@ -107,9 +113,21 @@ class Cloud(base.Cloud):
                 self.ec2.disassociate_address(AssociationId=doc["AssociationId"])
 
 
-def _server(ec2, instance):
+def _dates(machine):
+    """Return a `datetime` module that reads the virtual clock."""
+
+    class Virtual(datetime):
+        @classmethod
+        def now(cls, zone=UTC):
+            return datetime.fromtimestamp(machine.now, zone)
+
+    return SimpleNamespace(datetime=Virtual)
+
+
+def _server(ec2, instance, targets):
     tags, nics = dict(ec2.tags[instance.id]), instance.nics.values()
     disks = {name: each.volume_id for name, each in instance.block_device_mapping.items()}
+    ips = frozenset(nic.private_ip_address for nic in nics)
     return Server(
         id=instance.id,
         name=tags.get("Name", ""),
@@ -118,9 +136,10 @@ def _server(ec2, instance):
         flavor=instance.instance_type,
         root=disks.pop(instance.root_device_name, ""),
         disks=frozenset(disks.values()),
-        ips=frozenset(nic.private_ip_address for nic in nics),
+        ips=ips,
         public=frozenset(nic.public_ip for nic in nics if nic.public_ip),
         metadata=tags,
+        pools=frozenset(arn for arn, ip in targets if ip in ips),
         has_local_disks=INSTANCE_TYPES[instance.instance_type]["InstanceStorageSupported"],
         going=instance.state == "shutting-down",
     )

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+from tests.simulation import renaming
+
 UP, BUSY, OFF, FAILED = "up", "busy", "off", "failed"
 
 
@@ -20,6 +22,7 @@ class Server:
     ips: frozenset[str]  # Private addresses.
     public: frozenset[str]
     metadata: dict
+    pools: frozenset[str]  # The ids of those that lead to it.
     has_local_disks: bool = False
     keeps_local_disks: bool = False  # Through its stop.
     going: bool = False
@@ -27,7 +30,7 @@ class Server:
     @property
     def node(self):
         """Every name in the simulation is demo-NODE, or that and a suffix after `--`."""
-        return self.name.removeprefix("demo-").partition("--")[0]
+        return renaming.undone(self.name.removeprefix("demo-").partition("--")[0])
 
     @property
     def is_temporary(self):
@@ -117,7 +120,7 @@ class Cloud(ABC):
 
 
 def node_in(description):
-    return "".join(re.findall(r" node=([^ \]]+)", description))
+    return renaming.undone("".join(re.findall(r" node=([^ \]]+)", description)))
 
 
 def made_volumes(nodes):

@@ -41,6 +41,13 @@ class Cloud(base.Cloud):
     def look(self):
         operations.finish_due(self.sandbox.app.cloud)
         disks = {doc["selfLink"]: doc["id"] for doc in self._all("disks")}
+        groups = {doc["selfLink"]: doc["_endpoints"] for doc in self._all("networkEndpointGroups")}
+        members = {
+            (service["id"], endpoint["instance"])
+            for service in self._all("backendServices")
+            for backend in service["backends"]
+            for endpoint in groups[backend["group"]]
+        }
         servers = {}
         for doc in self.sandbox.store.scan("instances"):
             nics = doc["networkInterfaces"]
@@ -57,6 +64,7 @@ class Cloud(base.Cloud):
                 ips=frozenset(nic["networkIP"] for nic in nics),
                 public=frozenset(each["natIP"] for each in accesses if each.get("natIP")),
                 metadata={i["key"]: i["value"] for i in doc["metadata"].get("items", ())},
+                pools=frozenset(pool for pool, instance in members if instance == doc["name"]),
                 has_local_disks=any("source" not in each for each in doc["disks"]),
                 keeps_local_disks=not self._discards_ssds,
                 going=doc.get("_busy") == "delete",

@@ -33,11 +33,18 @@ class Cloud(base.Cloud):
         volumes = {v["id"]: v for v in store.scan("volume") if v["status"] != "deleting"}
         ports = [p for p in store.scan("port") if not p["device_owner"].startswith("network:")]
         public = list(store.scan("floatingip"))
+        members = [m for m in store.scan("member") if m["provisioning_status"] != "PENDING_DELETE"]
         servers = {}
         for doc in store.find("server", "alive"):
             own = {port["id"]: port for port in ports if port["device_id"] == doc["id"]}
             devices = {id_: each["device"] for id_, each in doc["_volumes"].items()}
             root = next((id_ for id_, name in devices.items() if name == "/dev/vda"), "")
+            ips = frozenset(
+                ip["ip_address"]
+                for port in own.values()
+                if port["admin_state_up"]
+                for ip in port["fixed_ips"]
+            )
             servers[doc["id"]] = Server(
                 id=doc["id"],
                 name=doc["name"],
@@ -50,14 +57,10 @@ class Cloud(base.Cloud):
                     for id_ in devices.keys() & volumes.keys() - {root}
                     if volumes[id_]["attachments"] and volumes[id_]["status"] != "detaching"
                 ),
-                ips=frozenset(
-                    ip["ip_address"]
-                    for port in own.values()
-                    if port["admin_state_up"]
-                    for ip in port["fixed_ips"]
-                ),
+                ips=ips,
                 public=frozenset(f["floating_ip_address"] for f in public if f["port_id"] in own),
                 metadata=doc["metadata"],
+                pools=frozenset(each["_pool"] for each in members if each["address"] in ips),
                 going=doc["_task"] == "deleting",
             )
         things = {sort: frozenset(d["id"] for d in store.scan(k)) for sort, k in SORTS.items()}

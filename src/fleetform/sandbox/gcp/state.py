@@ -4,6 +4,7 @@ A document is the resource as Compute shows it, plus our own keys, which start w
 """
 
 import base64
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -84,7 +85,7 @@ def name_of(link: str) -> str:
 
 
 def timestamp() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds")
+    return datetime.fromtimestamp(time.time(), UTC).isoformat(timespec="milliseconds")
 
 
 class Compute:
