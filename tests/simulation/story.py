@@ -110,7 +110,7 @@ class Story:
             self.hear(error)
             return
         self.log.append(f"{why}: {edits.difference(self.file, file)}")
-        self.file, self.fleet = file, fleet
+        self.file, self.fleet, self.renamed_fleet = file, fleet, None
         before = self.cloud.look().ids()
         self.machine.sandbox.stock(fleet)
         self.past.theirs |= self.cloud.look().ids() - before
@@ -458,5 +458,6 @@ class Story:
         assert counts == dict(expected), f"counts: {counts}, and not {dict(expected)}"
 
     def connect(self):
-        fleet = fleetform.load(renaming.renamed_file(self.file)) if self.is_renamed else self.fleet
-        return fleetform.Connection(fleet, sandbox="http://simulated")
+        if self.is_renamed and not self.renamed_fleet:
+            self.renamed_fleet = fleetform.load(renaming.renamed_file(self.file))
+        return fleetform.Connection(self.renamed_fleet or self.fleet, sandbox="http://simulated")

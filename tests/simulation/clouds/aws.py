@@ -23,10 +23,15 @@ class Cloud(base.Cloud):
         machine.replace(moto.core.utils, "datetime", _dates(machine))
         self.ec2 = Client("ec2", lambda request, _: self.sandbox._work(request))
 
-    def look(self):
+    def catch_up(self):
         owner = self.sandbox.app._account
         with owner.mounted():
             owner.advance(self.machine.now)
+        return object()  # A read can end a target's draining, so each sight is a fresh one.
+
+    def read(self):
+        owner = self.sandbox.app._account
+        with owner.mounted():
             ec2, elb = owner.region(REGION), account.elbv2_backends[account.ID][REGION]
             running = (each for each in ec2.instances.values() if each.state != "terminated")
             targets = {(arn, ip) for arn, pool in elb.target_groups.items() for ip in pool.targets}

@@ -72,9 +72,20 @@ class Cloud(ABC):
 
     def __init__(self, machine):
         self.machine, self.sandbox = machine, machine.sandbox
+        self._state = self._sight = None
+
+    def look(self):
+        """Return a Sight. It is read afresh only if the sandbox has changed since the last."""
+        if (state := self.catch_up()) != self._state:
+            self._state, self._sight = state, self.read()
+        return self._sight
 
     @abstractmethod
-    def look(self):
+    def catch_up(self):
+        """Let the sandbox finish what is due, and return a value that changes with its state."""
+
+    @abstractmethod
+    def read(self):
         """Return a Sight."""
 
     @abstractmethod

@@ -38,8 +38,11 @@ class Cloud(base.Cloud):
     def _doc(self, collection, id_):
         return next(iter(self.sandbox.store.find(collection, f"id {id_}")), None)
 
-    def look(self):
+    def catch_up(self):
         operations.finish_due(self.sandbox.app.cloud)
+        return self.sandbox.store._db.total_changes, self._discards_ssds
+
+    def read(self):
         disks = {doc["selfLink"]: doc["id"] for doc in self._all("disks")}
         groups = {doc["selfLink"]: doc["_endpoints"] for doc in self._all("networkEndpointGroups")}
         members = {

@@ -27,9 +27,12 @@ class Cloud(base.Cloud):
         version = "2.60" if service == "compute" else None
         return self.sandbox._work(self._request(service, method, path, version, body=body))
 
-    def look(self):
-        store = self.sandbox.store
+    def catch_up(self):
         self.sandbox.app.cloud.catch_up()
+        return self.sandbox.store._db.total_changes
+
+    def read(self):
+        store = self.sandbox.store
         volumes = {v["id"]: v for v in store.scan("volume") if v["status"] != "deleting"}
         ports = [p for p in store.scan("port") if not p["device_owner"].startswith("network:")]
         public = list(store.scan("floatingip"))

@@ -30,12 +30,15 @@ class _Remembering:
 
     def __init__(self, sandbox):
         self._sandbox, self._handle = sandbox, sandbox.app.handle
-        self._replies, self._state, self._writes = {}, None, 0
+        self._replies, self._stock, self._state, self._writes = {}, {}, None, 0
 
     def __call__(self, request):
         if re.search(rb"KeyPair|=key-|=GetCallerIdentity|QuotaCode", request.body):
             return self._handle(request)  # Such as the lease's, which change nothing else.
         settings, owner = self._sandbox.settings, self._sandbox.app._account
+        if re.match(rb"Action=Describe(Images|InstanceType)", request.body):  # Stock alone.
+            key = request.body, len(owner.stocked)
+            return self._stock.get(key) or self._stock.setdefault(key, self._handle(request))
         is_timed = settings.listing_lag or settings.health_time
         if is_timed or not request.body.startswith(b"Action=Describe"):
             self._writes += 1
