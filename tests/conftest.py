@@ -21,6 +21,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(100_000, 20, 100)  # The collector would spend its time on the SDKs' models.
 
 SANDBOXES = ["openstack", "aws", "gcp"]
+# These variants differ in what the SDK discovers, which the direct route passes by.
+NEED_HTTP = ("old-release", "minimal")
 LAB = pytest.param("lab", marks=pytest.mark.live)
 
 
@@ -54,7 +56,7 @@ def _site(request, name, folder, variant=None):
         is_direct = request.node.get_closest_marker("direct") and not request.config.getoption(
             "--http"
         )
-        if is_direct and backend.sandbox and not variant:
+        if is_direct and backend.sandbox and variant not in NEED_HTTP:
             backend.connect_directly()
         site = Site(backend, folder)
         yield site

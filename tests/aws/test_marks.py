@@ -78,6 +78,23 @@ def test_a_volume_restored_with_its_tags_is_never_cleaned_up_as_a_duplicate(site
     assert site.changes() == {}
 
 
+def test_two_restores_of_a_deleted_volume_are_not_taken_for_a_lost_reply(site, ec2):
+    site.group("app", count=1, volumes={"data": {"size": 5}})
+    site.converge()
+    [own] = ec2.describe_volumes(VolumeIds=[*site.servers()["app-1"].volumes])["Volumes"]
+    backup = ec2.create_snapshot(VolumeId=own["VolumeId"])["SnapshotId"]
+    site.destroy()
+    for _ in range(2):
+        ec2.create_volume(
+            SnapshotId=backup,
+            AvailabilityZone=own["AvailabilityZone"],
+            TagSpecifications=[{"ResourceType": "volume", "Tags": own["Tags"]}],
+        )
+
+    with pytest.raises(FleetError, match="app-1/volume/data has been copied"):
+        site.plan()
+
+
 def test_a_volume_that_was_made_twice_from_one_snapshot_is_a_duplicate(site, ec2):
     source = ec2.create_volume(Size=5, AvailabilityZone="us-east-1a")["VolumeId"]
     snapshot = ec2.create_snapshot(VolumeId=source)["SnapshotId"]

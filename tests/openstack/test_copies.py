@@ -5,6 +5,7 @@ import time
 import pytest
 
 from fleetform import FleetError
+from tests.backends.openstack import until
 
 
 @pytest.fixture
@@ -39,3 +40,18 @@ def test_a_volume_restored_later_with_our_mark_is_never_cleaned_up(site, monkeyp
         site.try_apply()
 
     assert site.resource_counts()["volumes"] == 2
+
+
+def test_two_restores_of_a_deleted_volume_are_not_taken_for_a_lost_reply(site):
+    cinder = site.backend.sdk.block_storage
+    (original,) = cinder.volumes()
+    backup = cinder.create_backup(volume_id=original.id, force=True)
+    until(lambda: cinder.get_backup(backup.id).status == "available")
+    site.destroy()
+    for _ in range(2):
+        body = {"size": 1, "backup_id": backup.id, "description": original.description}
+        assert cinder.post("/volumes", json={"volume": body}, microversion="3.47").ok
+    until(lambda: all(volume.status == "available" for volume in cinder.volumes()))
+
+    with pytest.raises(FleetError, match="db-1/volume/data has been copied"):
+        site.plan()

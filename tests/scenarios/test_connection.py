@@ -6,6 +6,7 @@ from tests.scenarios.test_crashes import declare_every_kind
 def test_apply_destroy_and_apply_on_one_connection(site):
     declare_every_kind(site)
     site.group("app", user_data_template="#!/bin/sh\necho {{ groups.app[0].ip }};")
+    site.name_subnets()
 
     with site.connect() as connection:
 

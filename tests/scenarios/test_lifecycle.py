@@ -144,6 +144,7 @@ def test_a_change_among_its_peers_never_replaces_a_node(sandbox_site):
     site = sandbox_site
     template = "#!/bin/sh\n{% for peer in groups.db %}join {{ peer.ip }}\n{% endfor %}"
     site.group("db", count=2, user_data_template=template)
+    site.name_subnets()
     site.converge()
 
     site.group("db", count=3)

@@ -196,3 +196,22 @@ def test_a_surge_node_that_a_crash_left_behind_is_removed(sandbox_site):
 
     assert list(site.servers()) == ["web-1"]
     assert (site.changes(), site.resource_counts()) == ({}, whole)
+
+
+def test_logs_render_and_status_show_a_running_node(site, tmp_path):
+    template = "#!/bin/sh\njoin {{ groups.db[0].ip }}"
+    rollout = {"healthy": f"test ! -e {tmp_path}/sick"}
+    site.group("db", count=1, user_data_template=template, rollout=rollout)
+    site.name_subnets()
+    site.converge()
+    (tmp_path / "sick").touch()
+
+    def shown(*command):
+        out, errors = (process := site.spawn(*command)).communicate()
+        assert process.returncode == 0, errors
+        return out
+
+    assert "finished at once" in shown("logs", "db-1")
+    assert shown("render", "db-1").strip() == f"#!/bin/sh\njoin {site.servers()['db-1'].ips[0]}"
+    status = shown("status", "--health")
+    assert f"db-1: {site.backend.flavors[0]}, " in status and "db-1: not healthy" in status

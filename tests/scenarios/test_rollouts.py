@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from tests.scenarios.test_effects import pooled
-from tests.scenarios.test_rolls import replaced
+from tests.scenarios.test_rolls import lines, replaced
 
 pytestmark = pytest.mark.direct
 
@@ -77,8 +77,9 @@ def test_a_canary_and_a_target_leave_the_rest_as_it_is(site):
     site.converge()
 
 
-def test_with_check_new_a_node_joins_its_pool_only_once_it_is_ready(sandbox_site, tmp_path):
-    site, flag = sandbox_site, tmp_path / "ready"
+@pytest.mark.live_long
+def test_with_check_new_a_node_joins_its_pool_only_once_it_is_ready(site, tmp_path):
+    flag = tmp_path / "ready"
     gate = {"ready": f"test -e {flag}", "check_new": True, "timeout": "0.3s"}
     site.group("app", count=1, rollout=gate)
     pooled(site, "app")
@@ -90,3 +91,24 @@ def test_with_check_new_a_node_joins_its_pool_only_once_it_is_ready(sandbox_site
     flag.touch()
     site.converge()
     assert site.backend.forwards(site.name)[80] == {(site.servers()["app-1"].ips[0], 8080)}
+
+
+@pytest.mark.live_long
+def test_a_group_rolls_by_percentage_after_the_group_that_it_follows(site, tmp_path):
+    log = tmp_path / "log"
+    hooks = {hook: f"echo {hook} $FLEETFORM_NODE >> {log}" for hook in ("before", "after")}
+    site.group("app", count=4, rollout={"batch": "50%", "follows": ["db"], "pause": "1s", **hooks})
+    site.group("db", count=1, rollout=hooks)
+    site.converge()
+    old = site.servers()
+
+    site.defaults["generation"] = 1
+    outcome = site.apply()
+
+    assert replaced(old, site.servers()) == sorted(old)
+    told = lines(log)
+    assert told[:2] == ["before db-1", "after db-1"]
+    for batch, nodes in (told[2:6], ("app-1", "app-2")), (told[6:], ("app-3", "app-4")):
+        assert sorted(batch) == [f"{hook} {node}" for hook in ("after", "before") for node in nodes]
+    [pause] = [event for event in outcome.done if event.verb == "pause"]
+    assert pause.seconds >= 0.99

@@ -50,6 +50,12 @@ def telling(cloud, seed=0):
             raise
 
 
+def _vacates_a_mark(change):
+    """Whether a change deletes or renames a volume, so that only a copy would bear its mark."""
+    is_deleted = change.deletes and not change.desired
+    return change.address.kind == "volume" and (is_deleted or "renamed" in change.reason)
+
+
 class Story:
     def __init__(self, machine, dice):
         self.machine, self.dice, self.cloud = machine, dice, machine.cloud
@@ -334,8 +340,7 @@ class Story:
                 def show(plan):
                     witness.plans.append(document := connection.document(plan))
                     said.extend([json.dumps(document), plan_markdown(document)])
-                    lost = (c for c in plan.changes if c.deletes and c.address.kind == "volume")
-                    nodes = (change.address.node for change in lost if not change.desired)
+                    nodes = (c.address.node for c in plan.changes if _vacates_a_mark(c))
                     self.others.losing_data = set(map(renaming.undone, nodes))
 
                 method, *arguments = intent.pop("command", ["plan"])

@@ -6,6 +6,7 @@ import os
 import secrets
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -48,6 +49,12 @@ class Site:
     def group(self, name, /, **settings):
         """Add a group, or change some of its settings."""
         self.file["groups"].setdefault(name, {}).update(copy.deepcopy(settings))
+
+    def name_subnets(self):
+        """On a routed network, that gives the nodes their addresses before they boot."""
+        for settings in (self.defaults, *self.file["groups"].values()):
+            for nic in settings.get("nics", ()) if self.backend.variant == "routed" else ():
+                nic["subnet"] = nic["network"]
 
     def load(self):
         text = json.dumps(self.file, indent=1)
@@ -93,6 +100,8 @@ class Site:
     def converge(self, **options):
         """Apply, and see that nothing is left to do."""
         self.apply(**options)
+        if self.backend.cloud == "gcp":  # A plan sees only what the lists show.
+            time.sleep(self.sandbox.settings.listing_lag)
         assert self.document()["changes"] == []
 
     def destroy(self):

@@ -3,10 +3,11 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
+from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import Mark
@@ -101,10 +102,22 @@ def kept_twin(view: View[Any], change: Change) -> Observed[Any] | None:
     return None
 
 
-def made_together(one: Observed[Any], other: Observed[Any], sources: Iterable[str]) -> bool:
-    """Whether twins can be the work of one request that was sent twice."""
+def made_together(
+    view: View[Any], twins: Iterable[Observed[Any]], sources_of: Callable[[Doc], Mapping[str, Any]]
+) -> bool:
+    """Whether two volumes can be the work of one request of ours that was sent twice.
+
+    `sources_of` returns the id of what a volume was copied from, by the field that asks for that.
+    """
+    one, other = twins
     gap = datetime.fromisoformat(one.created) - datetime.fromisoformat(other.created)
-    return abs(gap) <= _TWIN_GAP and all(one.raw.get(s) == other.raw.get(s) for s in sources)
+    sources = sources_of(one.raw)
+    is_asked_for = all(
+        name in one.mark.notes or id_ in view.listing.marks("snapshot")
+        for name, id_ in sources.items()
+        if id_
+    )
+    return abs(gap) <= _TWIN_GAP and is_asked_for and sources == sources_of(other.raw)
 
 
 def copied(address: Address, names: Iterable[str], marks: str) -> Problem:

@@ -43,7 +43,9 @@ class Store:
         try:
             if folder:
                 folder.mkdir(parents=True, exist_ok=True)
-            self._db = sqlite3.connect(place, 60, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(
+                place, timeout=60, isolation_level=None, check_same_thread=False
+            )
         except (OSError, sqlite3.Error) as error:
             raise StoreError(f"Cannot open {place}: {error}. Choose another folder.") from error
         try:

@@ -41,6 +41,23 @@ def cloud_config_mistakes(
     return report.problems
 
 
+def reads_addresses(
+    fleet: Fleet, nodes: Mapping[str, Node], readers: Iterable[str], peers: Iterable[str]
+) -> Node | None:
+    """Return one of the readers whose user data changes with the addresses of those peers."""
+    usual, moved, report = _stand_ins(fleet, nodes), _stand_ins(fleet, nodes), Report(fleet.secrets)
+    for key in moved["nodes"].keys() & peers:
+        peer = moved["nodes"][key]
+        peer.update(ip="10.0.0.2", ips=["10.0.0.2"] * len(peer["ips"]))
+    for like in _alike(nodes[key] for key in readers):
+        for node in like if len(like) <= _FULLY_CHECKED else (like[0], like[-1]):
+            if node.own_user_data(lambda: usual, report) != node.own_user_data(
+                lambda: moved, report
+            ):
+                return node
+    return None
+
+
 def _alike(nodes: Iterable[Node]) -> Iterator[list[Node]]:
     alike: dict[tuple[Any, ...], list[Node]] = {}
     for node in nodes:

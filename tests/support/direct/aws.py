@@ -90,7 +90,7 @@ class Client:
         wire = serializer.serialize_to_request(params, operation)
         body = urlencode(wire["body"]).encode() if isinstance(wire["body"], dict) else wire["body"]
         headers = {key.lower(): value for key, value in wire["headers"].items()}
-        headers["authorization"] = f"Credential=x/1/{REGION}/{model.signing_name}/"
+        headers["authorization"] = f"Credential=sandbox/1/{REGION}/{model.signing_name}/"
         writes = not name.startswith(("describe", "get", "list"))
         if (reply := self._send(Request("POST", "/", headers, body), writes)) is None:
             raise ConnectionClosedError(endpoint_url=self.meta.endpoint_url)

@@ -6,9 +6,9 @@ Those of an adopted backend service are known by way of that service, whose mark
 from collections.abc import Iterator
 
 from fleetform.clouds.gcp.documents import link_of
-from fleetform.clouds.gcp.kinds.endpoint_group import EndpointGroups
+from fleetform.clouds.gcp.kinds.endpoint_group import EndpointGroups, endpoint_group_address
 from fleetform.clouds.gcp.kinds.proxy import Proxies
-from fleetform.clouds.gcp.names import in_key, name_for, name_of, path_of
+from fleetform.clouds.gcp.names import name_for, name_of, path_of
 from fleetform.clouds.gcp.relations import place
 from fleetform.engine.listing import Doc, Listing, MutableListing
 from fleetform.engine.owner import Owner
@@ -18,8 +18,7 @@ from fleetform.model.marks import Mark
 
 def group_address(listing: Listing, backend: Address, group: Doc) -> Address:
     subnet = place(listing, group.get("subnetwork", ""))
-    key = f"{backend.key}/{name_of(group['zone'])}/{in_key(subnet)}/{group.get('defaultPort')}"
-    return Address(backend.node, EndpointGroups.name, key)
+    return endpoint_group_address(backend, name_of(group["zone"]), subnet, group.get("defaultPort"))
 
 
 def add_inherited(listing: MutableListing) -> None:

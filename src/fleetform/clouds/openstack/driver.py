@@ -18,13 +18,16 @@ from fleetform.clouds.openstack.kinds.port_reservation import reserved
 from fleetform.clouds.openstack.kinds.server_group import broken_promises
 from fleetform.clouds.openstack.listing import list_project
 from fleetform.clouds.openstack.locks import Locks
+from fleetform.clouds.openstack.routed import unknown_addresses
 from fleetform.clouds.openstack.volume_paths import volume_paths
 from fleetform.engine.calls import Calls, CloudError
 from fleetform.engine.driver import Driver
 from fleetform.engine.listing import Listing, MutableListing
+from fleetform.engine.plan.plan import Plan
 from fleetform.engine.snapshot import Findings, Snapshot, View
 from fleetform.model.address import Address
 from fleetform.model.plan import Record
+from fleetform.model.problems import Problem
 from fleetform.model.reference import Reference
 from fleetform.model.resource import Observed, Resource
 from fleetform.spec.fleet import Fleet
@@ -89,6 +92,9 @@ class OpenStack(Driver[Client, Catalog]):
         resources = [*build_networks(snapshot), *of_nodes, *build_balancers(snapshot, of_nodes)]
         check_routes(snapshot, resources)
         return resources
+
+    async def preflight(self, plan: Plan) -> tuple[list[Problem], list[str]]:
+        return list(unknown_addresses(plan)), []
 
     async def console_log(self, server: Observed[Resource]) -> str:
         path = f"/servers/{server.id}/action"

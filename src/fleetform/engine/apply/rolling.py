@@ -8,7 +8,7 @@ from fleetform.engine.apply import health
 from fleetform.engine.apply.records import add_record, remove_records, shared_listing
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.plan.plan import Plan
-from fleetform.engine.plan.rollout import is_up, should_run
+from fleetform.engine.plan.rollout import is_up, server_note, should_run
 from fleetform.engine.plan.steps import (
     After,
     Before,
@@ -27,7 +27,6 @@ from fleetform.model.events import Listener
 from fleetform.model.plan import ROLL
 from fleetform.model.problems import some_of
 from fleetform.model.resource import Machine, Observed, State
-from fleetform.model.values import digest
 from fleetform.spec.settings.checks import Hook
 
 _LINES_SHOWN = 10  # Of the output of a hook that passed.
@@ -45,7 +44,7 @@ class Rolling:
     async def perform(self, step: Step) -> None:
         run, address, server = self.run, step.address, self._server(step.address.node)
         run.fence.check()
-        identity = digest(server.id, "") if server else ""
+        identity = server_note(server)
         runs = bool(server and server.state is not State.FAILED and server.resource.running)
         match step:
             case Prepare():

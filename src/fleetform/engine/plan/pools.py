@@ -23,21 +23,26 @@ def link_pools(plan: Plan, graph: Graph) -> None:
     for address, found in plan.found.items():
         for target in found.resource.references() if found.resource.serves else ():
             members[target].add(address)
+    deletes = {step.address: step for step in graph.steps if isinstance(step, Delete)}
     for step in list(graph.steps):
         if isinstance(step, Rejoin):
             targets = (each for name in step.members for each in plan.desired[name].references())
             step.follows += [write for target in targets for write in leading[target]]
         elif isinstance(step, Update) and not step.address.node:
-            _let_go_last(step, members, graph)
+            _let_go_last(step, members, deletes, graph)
 
 
-def _let_go_last(update: Update, members: Mapping[Address, set[Address]], graph: Graph) -> None:
+def _let_go_last(
+    update: Update,
+    members: Mapping[Address, set[Address]],
+    deletes: Mapping[Address, Delete],
+    graph: Graph,
+) -> None:
     """Split an update that drops a group of members: it adds now, and drops once they have left."""
     for diff in update.change.diffs:
         dropped = diff.old - diff.new if isinstance(diff.old, frozenset) else ()
         if not (in_use := {group for group in dropped if members.get(group)}):
             continue
-        deletes = {step.address: step for step in graph.steps if isinstance(step, Delete)}
         emptied = {group for group in in_use if members[group] <= deletes.keys()}
         wanted = getattr(update.desired, diff.name)
         final = replace(update.desired, **{diff.name: wanted | (in_use - emptied)})

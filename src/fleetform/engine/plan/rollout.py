@@ -52,6 +52,11 @@ def is_up(server: Observed[Resource] | None) -> bool:
     return isinstance(server.resource, Machine) and server.resource.running
 
 
+def server_note(server: Observed[Resource] | None) -> str:
+    """Return what a roll's record notes of the server that it began with."""
+    return digest(server.id, "") if server else ""
+
+
 def should_run(plan: Plan, node: str) -> bool:
     desired = plan.desired.get(Address(node, "server"))
     return isinstance(desired, Machine) and desired.running
@@ -178,7 +183,7 @@ def _is_untouched(plan: Plan, node: str, rollout: Rollout) -> bool:
     """Whether a run died between recording a node's replacement and doing anything to it."""
     server = plan.found.get(Address(node, "server"))
     records = (r.mark for r in plan.snapshot.recorded(ROLL) if r.mark.address.node == node)
-    if not server or all(mark.notes.get("server") != digest(server.id, "") for mark in records):
+    if not server or all(mark.notes.get("server") != server_note(server) for mark in records):
         return False
     own = [change for change in plan.changes if change.address.node == node]
     has_left_a_pool = any(c.desired and c.desired.serves and not c.found for c in own)

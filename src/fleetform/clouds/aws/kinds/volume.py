@@ -66,6 +66,10 @@ def holders(doc: Doc) -> list[str]:
     ]
 
 
+def _sources(doc: Doc) -> dict[str, str | None]:
+    return {"snapshot": doc.get("SnapshotId")}
+
+
 def _arguments(export: AwsExport, volume: Volume) -> Body:
     node = export.node(volume)
     usual = f"{export.view.fleet.name}-{node.key}-{volume.address.key}"
@@ -114,7 +118,7 @@ class Volumes(Ec2Kind[Volume]):
         if change.found and (kept := kept_twin(snapshot, change)):
             twins = change.found, kept
             from_snapshot = any(each.raw.get("SnapshotId") for each in twins)
-            if from_snapshot and not made_together(*twins, ["SnapshotId"]):
+            if from_snapshot and not made_together(snapshot, twins, _sources):
                 yield copied(change.address, (each.id for each in twins), "fleetform: tags")
 
     async def create(self, desired: Volume, mark: Mark) -> str:

@@ -6,13 +6,13 @@ from fleetform.clouds.gcp.build.firewall import GOOGLE_RANGES, FirewallBuilder
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.documents import ip_key
 from fleetform.clouds.gcp.kinds.backend import Backend
-from fleetform.clouds.gcp.kinds.endpoint_group import EndpointGroup
+from fleetform.clouds.gcp.kinds.endpoint_group import EndpointGroup, endpoint_group_address
 from fleetform.clouds.gcp.kinds.health_check import HealthCheck
 from fleetform.clouds.gcp.kinds.listener import Listener
 from fleetform.clouds.gcp.kinds.load_balancer import Balancer
 from fleetform.clouds.gcp.kinds.member import Member, PoolMember
 from fleetform.clouds.gcp.kinds.proxy import Proxy
-from fleetform.clouds.gcp.names import in_key, means
+from fleetform.clouds.gcp.names import means
 from fleetform.clouds.gcp.relations import reserved
 from fleetform.clouds.gcp.settings import LoadBalancer
 from fleetform.clouds.shared import failed
@@ -87,8 +87,7 @@ class BalancerBuilder:
         )
         for admitted in sorted({port, checked_port or port}):
             self._firewall.admit(node, subnet, f"tcp:{admitted}", GOOGLE_RANGES)
-        key = f"{frontend.key}/{zone}/{in_key(subnet)}/{port}"
-        group = Address(frontend.node, "endpoint_group", key)
+        group = endpoint_group_address(frontend.address("backend"), zone, subnet, port)
         self._add(EndpointGroup(address=group, zone=zone, subnet=subnet, port=port))
         server, name = Address(node.key, "server"), node.name
         if self._snapshot.topology.keeps(node, "name"):

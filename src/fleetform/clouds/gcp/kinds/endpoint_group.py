@@ -8,7 +8,7 @@ from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.data_sources import Job, mapping
 from fleetform.clouds.gcp.documents import link_of
 from fleetform.clouds.gcp.kinds.base import FixedKind
-from fleetform.clouds.gcp.names import name_of, region_of
+from fleetform.clouds.gcp.names import in_key, name_of, region_of
 from fleetform.clouds.gcp.relations import place
 from fleetform.clouds.terraform import Body
 from fleetform.engine.listing import Doc
@@ -30,6 +30,12 @@ class EndpointGroup(Resource):
 
     def usage(self) -> Mapping[str, int]:
         return {f"NETWORK_ENDPOINT_GROUPS in {region_of(self.zone)}": 1}
+
+
+def endpoint_group_address(
+    backend: Address, zone: str, subnet: Lookup, port: int | None
+) -> Address:
+    return Address(backend.node, "endpoint_group", f"{backend.key}/{zone}/{in_key(subnet)}/{port}")
 
 
 def _arguments(export: Job, group: EndpointGroup) -> Body:

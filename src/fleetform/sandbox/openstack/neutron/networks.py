@@ -39,8 +39,16 @@ def check_owner(doc: Doc, rule: str) -> None:
 
 def is_shared(cloud: Cloud, network: Doc) -> bool:
     """Whether a network is one that another project shares with this one."""
-    stocked = network["_routed"] and not network["router:external"]
-    return bool(cloud.variant == "shared-network" and stocked)
+    return cloud.variant == "shared-network" and _is_stock(network)
+
+
+def has_segments(cloud: Cloud, network: Doc) -> bool:
+    """Whether it is a routed network. Only an operator can make one."""
+    return cloud.variant == "routed" and _is_stock(network)
+
+
+def _is_stock(network: Doc) -> bool:
+    return bool(network["_routed"] and not network["router:external"])
 
 
 class Networks(Resource):
@@ -75,7 +83,7 @@ class Networks(Resource):
         doc.setdefault("_routed", cloud.stocking)
 
     def view(self, cloud: Cloud, doc: Doc) -> Doc:
-        shown = public(doc) | ({"l2_adjacency": False} if cloud.variant == "routed" else {})
+        shown = public(doc) | ({"l2_adjacency": False} if has_segments(cloud, doc) else {})
         return shown | ({**OPERATOR, "shared": True} if is_shared(cloud, doc) else {})
 
     def release(self, cloud: Cloud, doc: Doc) -> None:

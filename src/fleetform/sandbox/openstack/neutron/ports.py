@@ -13,6 +13,7 @@ from fleetform.sandbox.openstack.neutron.networks import (
     address_key,
     allocate,
     check_owner,
+    has_segments,
     is_shared,
     subnets_of,
 )
@@ -111,7 +112,7 @@ class Ports(Resource):
         by_member = not (cloud.privileged or "device_owner" in body)
         if by_member and is_shared(cloud, network):
             _check_guest(body, old)
-        if old is None and by_member and cloud.variant == "routed" and "fixed_ips" not in body:
+        if old is None and by_member and has_segments(cloud, network) and "fixed_ips" not in body:
             doc.update(fixed_ips=[], ip_allocation="deferred")
         elif old is None or "fixed_ips" in body:
             doc["fixed_ips"] = _addresses(cloud, network, body.get("fixed_ips"), old)

@@ -31,6 +31,14 @@ from fleetform.model.problems import Problem
 from fleetform.model.resource import Observed
 
 
+def _sources(raw: Json) -> dict[str, str | None]:
+    return {
+        "snapshot": raw.get("snapshot_id"),
+        "source_volume": raw.get("source_volid"),
+        "backup": raw["metadata"].get("src_backup_id"),
+    }
+
+
 class Volumes(OpenStackKind[Volume]):
     name, resource, endpoint, terraform = "volume", Volume, VOLUMES, VOLUME_MAPPING
 
@@ -51,9 +59,10 @@ class Volumes(OpenStackKind[Volume]):
     def check_removal(cls, change: Change, view: Snapshot[Catalog]) -> Iterator[Problem]:
         """A restored backup brings the description, and so the mark, of its original."""
         if change.found and (kept := kept_twin(view, change)):
-            one, other = change.found, kept
-            if not made_together(one, other, ("snapshot_id", "source_volid")):
-                yield copied(change.address, (one.id, other.id), "[fleetform:...] description")
+            twins = change.found, kept
+            if not made_together(view, twins, _sources):
+                ids = (each.id for each in twins)
+                yield copied(change.address, ids, "[fleetform:...] description")
 
     async def create(self, desired: Volume, mark: Mark) -> str:
         def id_of(lookup: Lookup | None) -> str | None:
