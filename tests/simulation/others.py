@@ -17,7 +17,7 @@ class Others:
         self.machine, self.cloud, self.dice, self.past = machine, machine.cloud, machine.dice, past
         self.moves = MOVES + self.cloud.extra_moves
         self.annotated = set()
-        self.losing_data = set()  # The nodes whose volumes the current run may delete or rename.
+        self.losing_data = set()  # The nodes whose volumes the current run may give up or rename.
         self.obstacles = []  # For each thing that may be in the fleet's way, how to undo it.
 
     def move(self, name):

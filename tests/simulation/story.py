@@ -51,9 +51,8 @@ def telling(cloud, seed=0):
 
 
 def _vacates_a_mark(change):
-    """Whether a change deletes or renames a volume, so that only a copy would bear its mark."""
-    is_deleted = change.deletes and not change.desired
-    return change.address.kind == "volume" and (is_deleted or "renamed" in change.reason)
+    """Whether a change deletes, sets aside or renames a volume, leaving its mark to any copy."""
+    return change.address.kind == "volume" and (change.removes or "renamed" in change.reason)
 
 
 class Story:
