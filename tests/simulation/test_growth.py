@@ -49,3 +49,10 @@ def test_the_nodes_of_a_batch_share_their_listings():
     small, large = (bytes_of_a_roll("openstack", "bare", nodes, batch=nodes) for nodes in (15, 60))
 
     assert large < 5 * small
+
+
+def test_a_small_batch_of_a_large_group_is_polled_by_id(monkeypatch):
+    listing = bytes_of_a_roll("openstack", "bare", 40, batch=4)
+    monkeypatch.setattr("fleetform.clouds.shared._LISTED_PER_READ", 8)  # As if it had 250 nodes.
+
+    assert bytes_of_a_roll("openstack", "bare", 40, batch=4) < 0.7 * listing

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sized
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
@@ -18,6 +18,8 @@ from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
 
 T = TypeVar("T")
+# A read by id is taken to cost as much as this many items of a list.
+_LISTED_PER_READ = 50
 # A request that is sent again follows the first one well within this time.
 _TWIN_GAP = timedelta(minutes=15)
 
@@ -31,6 +33,11 @@ async def together(jobs: Mapping[str, Awaitable[T]]) -> dict[str, T]:
             raise result
         finished[name] = result
     return finished
+
+
+def are_few(ids: Sized, among: Sized, few: int) -> bool:
+    """Whether to read these one by one. A list for each batch would make a large roll quadratic."""
+    return len(ids) <= max(few, len(among) // _LISTED_PER_READ)
 
 
 def basics(fleet: Fleet, node: Node) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from fleetform.clouds.gcp.names import (
     to_labels,
 )
 from fleetform.clouds.naming import TakenNames
-from fleetform.clouds.shared import together
+from fleetform.clouds.shared import are_few, together
 from fleetform.clouds.terraform import TerraformMapping
 from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Kind, R
@@ -107,7 +107,7 @@ class ComputeKind(GoogleKind[R]):
         busy = ids is None or any(PENDING in known.get(id_, ()) for id_ in ids)
         pending = await client.pending() if busy else {}
         docs: dict[str, Doc | None] = {}
-        if ids is None or len(ids) > 4 * FEW:
+        if ids is None or not are_few(ids, known, 4 * FEW):
             docs = {d["id"]: d for d in await client.pages(f"{client.project}/{self.collection}")}
         # A listing may lag behind; a read by id does not.
         late = [id_ for id_ in ids or () if id_ not in docs and id_ in known]

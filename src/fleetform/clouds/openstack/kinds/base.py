@@ -9,6 +9,7 @@ from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.data_sources import is_id
 from fleetform.clouds.openstack.endpoints import Endpoint
+from fleetform.clouds.shared import are_few
 from fleetform.clouds.terraform import TerraformMapping
 from fleetform.engine.kind import Kind, R
 from fleetform.engine.poller import Poller
@@ -23,7 +24,7 @@ from fleetform.model.resource import Observed
 from fleetform.spec.node import Node
 
 TEXT_LIMIT = 255
-FEW = 3  # So many are read one by one, and more with a list.
+FEW = 3  # So many are always read one by one.
 
 
 class Documents:
@@ -38,7 +39,7 @@ class Documents:
 
     async def fetch(self, endpoint: Endpoint, ids: Collection[str] | None) -> dict[str, Json]:
         """Ask for a few by id, and for many with a list."""
-        if ids is not None and len(ids) <= FEW:
+        if ids is not None and are_few(ids, self._run.listing.docs(endpoint.name), FEW):
             raws = await endpoint.fetch_each(self._run.client, ids)
         else:
             raws = await endpoint.list_all(self._run.client)

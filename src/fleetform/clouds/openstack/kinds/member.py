@@ -25,7 +25,7 @@ from fleetform.clouds.openstack.kinds.octavia import (
     status_tree,
 )
 from fleetform.clouds.openstack.settings import settings_of
-from fleetform.clouds.shared import together
+from fleetform.clouds.shared import are_few, together
 from fleetform.clouds.terraform import Body, Export, TerraformMapping
 from fleetform.engine.batch import Batcher
 from fleetform.engine.calls import CloudError
@@ -205,7 +205,7 @@ class Members(BalancerPart[Member]):
 
     async def fetch(self, ids: Collection[str] | None) -> Iterable[Json]:
         listing = self.run.listing
-        if ids is not None and len(ids) <= FEW:
+        if ids is not None and are_few(ids, self.listed, FEW):
             known = {id_: self.listed[id_]["pool_id"] for id_ in ids if id_ in self.listed}
             reads = {id_: _edited(self.client, pool, [_Edit(id_)]) for id_, pool in known.items()}
             return [raw for raws in (await together(reads)).values() for raw in raws]
