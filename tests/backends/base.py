@@ -1,11 +1,14 @@
 """What the shared tests need of a cloud. A backend reads through a client of its own."""
 
+import re
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib import import_module
 from typing import ClassVar
 from unittest.mock import patch
+
+import pytest
 
 from fleetform import Timing
 from fleetform.sandbox import Sandbox, Settings, variants_of
@@ -68,6 +71,12 @@ class Backend(ABC):
     def __exit__(self, *_):
         self._patches.close()
         self.sandbox.__exit__()
+
+    def skip_if_lacking(self, text):
+        """Skip a test whose fleet file has a key that the variant cannot serve."""
+        for key in self.lacks:
+            if re.search(rf'\b{key}"?:', text):
+                pytest.skip(f"the variant has no {key}")
 
     def connect_directly(self):
         """Until the end, have every driver of this process reach this sandbox without HTTP."""

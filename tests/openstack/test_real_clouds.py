@@ -180,6 +180,7 @@ def test_clouds_yaml_may_lack_the_password_and_lift_the_checks_of_policy(variant
     ("name", "settings", "summary"),
     [
         ("provider-only", {"floating_ip": "floating"}, "This cloud has no floating IPs"),
+        ("minimal", {"volumes": {"data": {"size": 1}}}, "This cloud has no volumes"),
         (
             "no-security-groups",
             {"allow": [{"port": 22, "from": "0.0.0.0/0"}]},
@@ -187,7 +188,7 @@ def test_clouds_yaml_may_lack_the_password_and_lift_the_checks_of_policy(variant
         ),
     ],
 )
-def test_what_neutron_lacks_is_refused_by_name(variant, name, settings, summary):
+def test_what_the_cloud_lacks_is_refused_by_name(variant, name, settings, summary):
     project = variant(name)
     project.node("vm", **settings)
 

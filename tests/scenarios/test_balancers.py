@@ -15,7 +15,8 @@ def gateway(site, *targets, web=(), **ssh):
     entry = {"targets": list(targets), "first_port": 2200, "target_port": 22, **ssh}
     balancer = {**copy.deepcopy(site.backend.balancer), "per_node": {"ssh": entry}}
     if web:
-        service = {"targets": list(web), "port": 80, "target_port": 8080, "health": {"http": "/up"}}
+        health = {"tcp": True} if site.backend.variant == "ovn" else {"http": "/up"}
+        service = {"targets": list(web), "port": 80, "target_port": 8080, "health": health}
         balancer["services"] = {"web": service}
     site.file["load_balancers"] = {"gateway": balancer}
 

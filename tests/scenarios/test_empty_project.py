@@ -36,6 +36,7 @@ nodes:
 def test_from_init_to_a_cluster_and_back(cloud, site_on, request, monkeypatch, capsys):
     site = site_on(cloud)
     backend, folder = site.backend, site.path.parent
+    backend.skip_if_lacking(f"{CLUSTER}floating_ip:")  # `init` gives the login node one.
     desk = Desk(site, monkeypatch, capsys)
     (folder / "key.pub").write_text(f"{PUBLIC_KEY} me@laptop\n")
     (folder / "cluster.yaml").write_text(CLUSTER)

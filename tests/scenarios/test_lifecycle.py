@@ -166,6 +166,7 @@ class Example:
     """An example file, run as it is."""
 
     def __init__(self, site, name):
+        site.backend.skip_if_lacking((EXAMPLES / name).read_text())
         self.fleet, self.backend = fleetform.load([EXAMPLES / name]), site.backend
         if site.sandbox:
             site.sandbox.stock(self.fleet)

@@ -32,6 +32,7 @@ def test_it_passes_beside_the_users_fleet_and_leaves_nothing(site, monkeypatch, 
     site.apply()
     servers, counts = site.servers(), site.resource_counts()
 
+    site.backend.skip_if_lacking("volumes:")
     ran = desk.run("selftest", "--yes", "--json", "--timeout", "5m")
 
     name = json.loads(ran.out)["fleet"]

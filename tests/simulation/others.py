@@ -44,6 +44,15 @@ class Others:
         self.machine.now += 2
         self.past.theirs &= self.cloud.look().ids()
 
+    def detach_theirs(self):
+        """Detach the disks that they swapped in. Returns whether there were any."""
+        servers = self.cloud.look().servers.values()
+        disks = [(each, disk) for each in servers for disk in sorted(each.disks & self.past.theirs)]
+        for server, disk in disks:
+            self.cloud.detach_disk(server, disk)
+        self.machine.now += 2
+        return bool(disks)
+
     def _data(self, server):
         """Ids are random, so these are in the order in which they were first seen."""
         order = {disk: place for place, disk in enumerate(self.past.data)}

@@ -63,6 +63,7 @@ class Story:
         self.guests, self.identity = Guests(machine), Identity()
         self.others = Others(machine, self.past)
         self.secrets, self.snapshots, self.flags, self.roughness = [], [], {}, 0
+        self.last_files = {}  # By node, the last accepted file that had it.
         self.is_renamed = False  # Whether fleetform knows the group db as pg.
         self.midway = {}  # Moves for the next run, by the number of writes that come before them.
         self.file = edits.first_file(machine.cloud_name, self.cloud.head, dice)
@@ -253,6 +254,8 @@ class Story:
             flags["allow_destroy"] = True
         elif "--delete-data" in refusal and not flags.get("delete_data"):
             flags["delete_data"] = True
+        elif "Detach that" in refusal and self.others.detach_theirs():
+            self.log.append("the others detach their disks")
         elif "--replace" in refusal and self.dice.random() < 0.3 and not flags.get("replace"):
             flags["replace"] = list(self.fleet.nodes())
             flags.pop("cancel_replace", None)
@@ -305,11 +308,14 @@ class Story:
         if not rough:
             self.give_way()
         refusal, failure = self.run(flags, rough)
-        if PROTECTED.search(refusal) and not rough:
-            self.write(edits.unprotected(self.file), "clear protect")
-            self.accepted = self.file
-            self.apply(rough=False)
-            refusal, failure = self.run(flags, rough)
+        for _ in range(3):
+            if PROTECTED.search(refusal) and not rough:
+                gone = re.search(r"([\w-]+)/.* is protected\n.*\n *Put the node back", refusal)
+                file = self.last_files[renaming.undone(gone[1])] if gone else self.file
+                self.write(edits.unprotected(file), "clear protect")
+                self.accepted = self.file
+                self.apply(rough=False)
+                refusal, failure = self.run(flags, rough)
         if not rough:
             assert not (refusal or failure), f"no way out: {refusal or failure}"
             assert not (left := self.cloud.look().ids() - self.past.theirs), f"orphans: {left}"
@@ -376,6 +382,7 @@ class Story:
         if "command" in flags:
             return
         self.accepted = self.file
+        self.last_files |= dict.fromkeys(nodes, self.file)
         if not flags.keys() & {"targets", "limit"}:
             self.accepted_whole = self.file
         for key, node in nodes.items():

@@ -6,7 +6,7 @@ from fleetform.sandbox import Fault
 from fleetform.sandbox.gcp.state import path_of
 from tests.simulation.machine import CLOUDS
 from tests.simulation.story import telling
-from tests.simulation.values import UUID
+from tests.simulation.values import SSH, UUID
 
 CONSENT = {"allow_destroy": True, "delete_data": True}
 CREATING_A_SERVER = {
@@ -265,3 +265,16 @@ def test_a_pool_uses_the_address_that_the_file_gives_wherever_it_stands_in_the_l
         assert [each["address"] for each in story.machine.sandbox.store.scan("member")] == [
             "10.10.9.12"
         ]
+
+
+def test_a_nodes_own_port_leads_to_it_until_its_turn_to_move_comes():
+    with telling("gcp") as story:
+        story.set("db", count=0)
+        gate = {"floating_ip": True, "per_node": {"ssh": SSH}}
+        story.write(story.file | {"load_balancers": {"gate": gate}}, "add a balancer")
+        story.apply(rough=False)
+
+        story.set("app", zone="us-east1-c")
+
+        assert story.run(CONSENT, rough=False) == ("", "")  # The witness counts the pools too.
+        story.check_converged()

@@ -71,6 +71,7 @@ class Witness:
         self.after_write()
         end = self.guests.look()
         self.past.note(end)
+        self.past.built &= self.fleet.nodes().keys() | end.nodes().keys()
         for downing in () if self.flags.get("destroy") else self.downings:
             self._check_batch(*downing, end)
         for node, server in self.first.nodes().items() if is_calm else ():

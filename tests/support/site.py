@@ -8,8 +8,6 @@ import subprocess
 import sys
 import time
 
-import pytest
-
 import fleetform
 
 INTENT = ("destroy", "delete_data", "replace", "cancel_replace", "skip_gates", "targets", "limit")
@@ -58,8 +56,7 @@ class Site:
 
     def load(self):
         text = json.dumps(self.file, indent=1)
-        if lacking := [key for key in self.backend.lacks if f'"{key}":' in text]:
-            pytest.skip(f"the variant has no {lacking[0]}")
+        self.backend.skip_if_lacking(text)
         self.path.write_text(text)
         fleet = fleetform.load([self.path])
         if self.sandbox and self.stocks:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sized
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sized
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
@@ -125,6 +125,23 @@ def made_together(
         if id_
     )
     return abs(gap) <= _TWIN_GAP and is_asked_for and sources == sources_of(other.raw)
+
+
+def taken_devices(
+    change: Change, node: Node, slot: Callable[[str], str] = str
+) -> Iterator[Problem]:
+    """Find the volumes that an update would attach under the name of somebody else's disk."""
+    for diff in (diff for diff in change.diffs if diff.name == "volumes"):
+        ours = vars(change.desired)["volumes"]
+        theirs = {slot(device): disk for disk, device in diff.new.items() if disk not in ours}
+        for device in ours.values():
+            if disk := theirs.get(slot(device)):
+                yield Problem(
+                    f"The device {device} of {node.key} is taken",
+                    f"Somebody else has attached {disk} there.",
+                    "Detach that, or give the volume another `device`. Nothing was changed.",
+                    node.locate("volumes"),
+                )
 
 
 def copied(address: Address, names: Iterable[str], marks: str) -> Problem:

@@ -106,9 +106,13 @@ class Cloud(base.Cloud):
         made = self.ec2.create_snapshot(VolumeId=disk)["SnapshotId"]
         return lambda: self.ec2.delete_snapshot(SnapshotId=made)
 
-    def swap_disk(self, server, disk):
+    def detach_disk(self, server, disk):
         device = self._volume(disk)["Attachments"][0]["Device"]
         self.ec2.detach_volume(VolumeId=disk, InstanceId=server.id, Device=device)
+        return device
+
+    def swap_disk(self, server, disk):
+        device = self.detach_disk(server, disk)
         theirs = self._add_volume(server.zone, None, Size=1)
         self.ec2.attach_volume(VolumeId=theirs, InstanceId=server.id, Device=device)
 

@@ -122,6 +122,9 @@ class Cloud(ABC):
         """Take a snapshot, and return the function that deletes it."""
 
     @abstractmethod
+    def detach_disk(self, server, disk): ...
+
+    @abstractmethod
     def swap_disk(self, server, disk):
         """Detach this disk, and attach a new one without a mark."""
 

@@ -138,11 +138,14 @@ class Cloud(base.Cloud):
         self.ask("POST", path, {"name": name, "sourceDisk": self._doc("disks", disk)["selfLink"]})
         return lambda: self.ask("DELETE", f"{path}/{name}")
 
-    def swap_disk(self, server, disk):
+    def detach_disk(self, server, disk):
         link = self._doc("disks", disk)["selfLink"]
         for each in self._doc("instances", server.id)["disks"]:
             if each.get("source") == link:
                 self._act(server, "/detachDisk", deviceName=each["deviceName"])
+
+    def swap_disk(self, server, disk):
+        self.detach_disk(server, disk)
         theirs = self._add_disk(server.zone)
         self.machine.now += 1
         self._act(server, "/attachDisk", {"source": theirs})

@@ -129,9 +129,12 @@ class Cloud(base.Cloud):
         made = self.ask("block-storage", "POST", "/snapshots", body).body.get("snapshot", {})
         return lambda: self.ask("block-storage", "DELETE", f"/snapshots/{made.get('id')}")
 
+    def detach_disk(self, server, disk):
+        self.ask("compute", "DELETE", f"/servers/{server.id}/os-volume_attachments/{disk}")
+
     def swap_disk(self, server, disk):
         path = f"/servers/{server.id}/os-volume_attachments"
-        self.ask("compute", "DELETE", f"{path}/{disk}")
+        self.detach_disk(server, disk)
         theirs = self._add_volume(size=1, name="theirs")
         self.machine.now += 1
         self.ask("compute", "POST", path, {"volumeAttachment": {"volumeId": theirs["id"]}})

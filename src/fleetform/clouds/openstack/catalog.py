@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from fleetform.clouds.networks import stand_in
@@ -18,7 +19,7 @@ from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Listing
 from fleetform.model.address import Lookup
 from fleetform.model.network import network_address
-from fleetform.model.problems import Location, Problem
+from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.model.reference import Reference
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
@@ -130,10 +131,21 @@ class Catalog:
             yield Problem(f"{setting} is for administrators", cause, fix, at)
 
 
+async def _require_cinder(client: Client) -> None:
+    await client.cinder.open(microversions=True)
+    for node in () if client.cinder.present else client.fleet.nodes().values():
+        for setting in filter(partial(getattr, node.settings), ("boot_volume", "volumes")):
+            cause = "Its catalog has no block-storage service (Cinder) in this region."
+            fix, at = f"Check `region`, or remove {setting}.", node.locate(setting)
+            raise FleetError(Problem("This cloud has no volumes", cause, fix, at))
+
+
 async def resolve(client: Client, references: Sequence[Reference], listing: Listing) -> Catalog:
     """Look up what the file names. What it has no use for is not asked for."""
     nova, neutron, cinder = client.nova, client.neutron, client.cinder
     sorts = {each.sort for each in references}
+    if needs_cinder := Reference("service", cinder.type) in references:
+        await _require_cinder(client)
     jobs: dict[str, Awaitable[list[Json]]] = {
         "flavor": nova.list("/flavors/detail", "flavors"),
     }
@@ -149,7 +161,7 @@ async def resolve(client: Client, references: Sequence[Reference], listing: List
         jobs["zone"] = nova.list("/os-availability-zone", "availabilityZoneInfo")
     if "qos_policy" in sorts:
         jobs["qos_policy"] = _optional(neutron.list("/qos/policies", "policies"))
-    if Reference("service", cinder.type) in references:
+    if needs_cinder:
         jobs["volume_type"] = cinder.list("/types", "volume_types")
         jobs["volume_zone"] = cinder.list("/os-availability-zone", "availabilityZoneInfo")
     if "snapshot" in sorts:

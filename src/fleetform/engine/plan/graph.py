@@ -86,6 +86,8 @@ class _Rolls:
             if removals_first:
                 previous = self._batches(roll, roll.removals, previous, removing=True)
             batches, previous = roll.batches, previous + self._absent(roll)
+            if mending := [step for node in roll.lacking for step in _edits(self._own(node))]:
+                previous.append(self.add(Junction(_NOWHERE, follows=[*mending])))
             if roll.first_is_down:  # What is down already has no reason to wait.
                 previous += [self._node(node, roll, []) for node in batches[0]]
                 batches = batches[1:]
@@ -182,8 +184,7 @@ class _Rolls:
         if not previous:
             previous = self._preparations(node, self._junction(()))
         # Nothing goes down while a part of it is being changed: a growing disk cannot be detached.
-        edits = [s for s in work if isinstance(s, Update) and not s.needs and not _is_downing(s)]
-        begin = self.add(Begin(address, needs=list(previous), follows=[*edits]))
+        begin = self.add(Begin(address, needs=list(previous), follows=[*_edits(work)]))
         self._take_down(node, own, rollout, begin)
         last: Step = self.add(Ready(address, rollout, needs=[begin, *work]))
         pools = [step for step in own if serves(step)]
@@ -225,11 +226,26 @@ class _Rolls:
             self.add(Recover(Address(node, ROLL), members, downing, follows=follows))
 
 
+def _edits(steps: Iterable[ChangeStep]) -> list[ChangeStep]:
+    """Return the updates that wait for nothing, and take nothing down."""
+    updates = (step for step in steps if isinstance(step, Update) and not serves(step))
+    return [step for step in updates if not step.needs and not _is_downing(step)]
+
+
 def _is_downing(step: ChangeStep) -> bool:
     if isinstance(step, Update | Restart):
-        return step.change.takes_down
+        return step.change.takes_down or _cuts_off(step)
     is_clearing = isinstance(step, Delete | Swap | Retain) and not isinstance(step, Dispose)
     return is_clearing and (step.change.effect > NONE or step.address.kind == "server")
+
+
+def _cuts_off(step: Update | Restart) -> bool:
+    """Whether it leads a node's own balancer port away from where the node is now."""
+    change = step.change
+    if not (change.found and change.desired and change.effect > NONE):
+        return False
+    dropped = change.found.resource.references() - change.desired.references()
+    return any(address.node == step.address.node for address in dropped)
 
 
 def _can_be_made_early(step: Step) -> bool:

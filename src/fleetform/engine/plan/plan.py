@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from fleetform.engine.plan.steps import Step
@@ -25,6 +26,8 @@ class Roll:
     removals: tuple[tuple[str, ...], ...] = ()
     # Nodes that must come up, or be checked again, before any other goes down.
     absent: tuple[str, ...] = ()
+    # Nodes of later batches that lack a disk, NIC or address. They get it before any goes down.
+    lacking: tuple[str, ...] = ()
     # The first batch holds the nodes that an earlier run, or a fault, left down.
     first_is_down: bool = False
     # A record stands for the whole group until all of `absent` are ready.
@@ -45,6 +48,10 @@ class Plan:
     retained: tuple[Observed[Resource], ...] = ()
     quotas: tuple[Quota, ...] = ()
     notes: tuple[str, ...] = ()
+
+    @cached_property
+    def created(self) -> frozenset[Address]:
+        return frozenset(c.address for c in self.changes if c.action is Action.CREATE)
 
     def __repr__(self) -> str:
         return f"<Plan for {self.fleet}: {len(self.changes)} changes>"

@@ -173,6 +173,7 @@ def _roll(
             size=size,
             removals=removals,
             absent=absent,
+            lacking=tuple(key for batch in batches[1:] for key in batch if key in lacking),
             first_is_down=bool(first),
             records_absent=any(rollouts[key].ready and not is_surge(key) for key in absent),
             follows=tuple(sorted(follows)),

@@ -29,6 +29,7 @@ def check(plan: Plan, cloud_problems: Callable[[Change], Iterable[Problem]]) -> 
         problems += _unresolved(change)
         problems += _impossible(change, node)
         problems += _undeletable(change)
+        problems += _held_back(change, plan, node)
         problems += [*protection.problems(change, plan)] or _holds_data(change, node, plan.intent)
         problems += _taken(change, node, plan.snapshot.findings.taken)
     if problems:
@@ -141,6 +142,23 @@ def _impossible(change: Change, node: Node | None) -> Iterator[Problem]:
         if diff.rule.refuse and (refusal := diff.rule.refuse(diff.old, diff.new)):
             at = _place(node, diff.rule.setting)
             yield Problem(f"Cannot change the {diff.name} of {change.address}", *refusal, at)
+
+
+def _held_back(change: Change, plan: Plan, node: Node | None) -> Iterator[Problem]:
+    """Refuse to point a pool member or an address at a NIC that will not be made."""
+    if not (node and change.desired and "nics" in node.settings.ignore_changes):
+        return
+    needed = change.desired.references()
+    if change.action is Action.UPDATE:
+        needed = needed & {part for diff in change.diffs for part in parts(diff.new)}
+    missing = (a for a in sorted(needed) if a not in plan.found and a not in plan.created)
+    for nic in (a for a in missing if a in plan.desired and plan.desired[a].setting == "nics"):
+        yield Problem(
+            f"{change.address} needs a NIC that {node.key} does not have",
+            f"The file calls for {nic.role}, and `ignore_changes` holds that back.",
+            "Give that NIC the `key` of the one that the node has, or stop ignoring `nics`.",
+            node.locate("ignore_changes"),
+        )
 
 
 def _undeletable(change: Change) -> Iterator[Problem]:

@@ -14,7 +14,7 @@ VARIANTS = {
     ),
     "default-rules": Variant("Each new security group lets in SSH from anywhere."),
     "soft-delete": Variant("A deleted server keeps its ports and volumes until it is forced out."),
-    "ovn": Variant("Octavia has only the OVN provider."),
+    "ovn": Variant("Octavia has only the OVN provider.", lacks=("http",)),
     "old-release": Variant(
         "Nova 2.53, Cinder 3.44, and an Octavia that refuses allowed_cidrs in a new balancer.",
         settings={"nova_microversion": "2.53"},

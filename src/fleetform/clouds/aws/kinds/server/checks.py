@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from fleetform.clouds.aws.catalog import AwsSnapshot
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.kinds.server.instance import Instance
+from fleetform.clouds.aws.kinds.server.launch import slot
+from fleetform.clouds.shared import taken_devices
 from fleetform.model.marks import to_tags
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Problem
@@ -24,6 +26,7 @@ def launch_problems(change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
                 f"Choose another, or rebuild it from a suitable image with --replace {node.key}.",
                 node.locate("flavor"),
             )
+        yield from taken_devices(change, node, slot)
         return
     image, at = catalog.images.get(desired.image.id, {}), node.locate("image")
     marks = len(to_tags(snapshot.owner.mark(desired)))

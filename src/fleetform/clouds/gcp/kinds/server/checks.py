@@ -12,6 +12,7 @@ from fleetform.clouds.gcp.names import name_of
 from fleetform.clouds.gcp.relations import disk_at
 from fleetform.clouds.gcp.series import WITH_GPUS, default_disk, refused_disks, series_of
 from fleetform.clouds.gcp.settings import settings_of
+from fleetform.clouds.shared import taken_devices
 from fleetform.engine.listing import Doc
 from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address
@@ -35,7 +36,7 @@ class Checks:
         self.staying: Observed[Any] | None = (
             change.found if change.action is Action.UPDATE else None
         )
-        self.changed = {diff.name for diff in change.diffs}
+        self.change, self.changed = change, {diff.name for diff in change.diffs}
         self.flavor = server.flavor.id
         if self.staying and "flavor" not in self.changed:
             self.flavor = name_of(self.staying.raw["machineType"])
@@ -44,6 +45,7 @@ class Checks:
         yield from self._devices()
         if self.staying:
             yield from self._staying_boot_disk()
+            yield from taken_devices(self.change, self.node)
         else:
             yield from self._image()
         if self._sets("flavor", "volumes"):

@@ -7,6 +7,7 @@ from fleetform.clouds.openstack.kinds.attachments import is_shelved
 from fleetform.clouds.openstack.kinds.base import misnamed_hints
 from fleetform.clouds.openstack.kinds.volume.resource import Volume, path_of
 from fleetform.engine.snapshot import View
+from fleetform.model.address import Lookup
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
 
@@ -33,6 +34,9 @@ def unmakeable(view: View[Catalog], volume: Volume) -> Iterator[Problem]:
         cause, fix = f"Its source needs {least} GiB.", f"Set size to {least} or more."
         yield Problem("The volume is too small", cause, fix, node.locate(*path, "size"))
 
+    if volume.origin:
+        yield from _unrestorable(view, volume, volume.origin)
+        return
     original_id = volume.source_volume.id if volume.source_volume else ""
     if volume.snapshot:
         original_id = catalog.snapshots.raw.get(volume.snapshot.id, {}).get("volume_id", "")
@@ -52,6 +56,18 @@ def unmakeable(view: View[Catalog], volume: Volume) -> Iterator[Problem]:
             f"Nova refuses to boot from a copy of volume {original_id}.",
             "Choose another, or run `openstack volume set --bootable` on that volume.",
             node.locate(*path, source),
+        )
+
+
+def _unrestorable(view: View[Catalog], volume: Volume, origin: Lookup) -> Iterator[Problem]:
+    original_id = view.listing.docs("snapshot")[origin.id]["volume_id"]
+    zone = view.listing.docs("volume").get(original_id, {}).get("availability_zone")
+    if zone and volume.zone not in (None, zone):
+        yield Problem(
+            f"Cannot restore {volume.address} to {origin}",
+            f"That snapshot is in {zone}, and Cinder makes no copy of it in {volume.zone}.",
+            f"Move the node back to {zone}, or choose another snapshot. "
+            "`fleetform apply --cancel-replace` withdraws an earlier request.",
         )
 
 

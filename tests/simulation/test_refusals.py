@@ -1,0 +1,71 @@
+"""What would fail only once a node is down, or out of its pool, is refused in the plan."""
+
+import pytest
+
+from tests.simulation.story import telling
+from tests.simulation.test_stories import CONSENT
+from tests.simulation.values import WEB
+
+GATES = {"openstack": {"network": "private"}, "aws": {"subnet": "front"}}
+
+
+def refusal_of(story, flags):
+    before = story.cloud.look()
+    refusal, _ = story.run(flags, rough=False)
+    assert story.cloud.look() == before
+    return refusal
+
+
+def test_a_snapshot_is_not_restored_in_another_storage_zone():
+    with telling("openstack") as story:
+        story.set("app", count=0)
+        story.set("db", count=1, zones=["nova"])
+        story.apply(rough=False)
+        story.command("plan_snapshot", ["db"], name="one")
+        story.set("db", zones=["az2"])
+        assert story.run(CONSENT, rough=False) == ("", "")
+
+        refusal = refusal_of(story, {"command": ("plan_restore", ["db"], "one")})
+
+        assert "Cannot restore db-1/volume/data to one" in refusal and "is in nova" in refusal
+
+
+@pytest.mark.parametrize("cloud", GATES)
+def test_a_pool_member_is_not_moved_to_a_nic_that_is_ignored(cloud):
+    with telling(cloud) as story:
+        story.set("app", count=0)
+        gate = GATES[cloud] | {"services": {"sql": WEB}}
+        story.write(story.file | {"load_balancers": {"gate": gate}}, "add a balancer")
+        story.apply(rough=False)
+        [nic] = story.file["groups"]["db"]["nics"]
+
+        story.set("db", nics=[nic | {"key": "other"}], ignore_changes=["nics"])
+
+        assert "needs a NIC that db-1 does not have" in refusal_of(story, CONSENT)
+
+
+def test_a_volume_is_not_attached_where_somebody_elses_is():
+    with telling("aws") as story:
+        story.set("app", count=0)
+        story.set("db", count=1, volumes={"data": {"size": 10, "device": "/dev/sdi"}})
+        story.apply(rough=False)
+        story.meddle("swap_disk")
+
+        assert "The device /dev/sdi of db-1 is taken" in refusal_of(story, CONSENT)
+
+        story.others.detach_theirs()
+        story.apply(rough=False)
+
+
+def test_a_disk_is_not_attached_under_the_name_of_somebody_elses():
+    with telling("gcp") as story:
+        story.set("app", count=0)
+        story.set("db", count=1)
+        story.apply(rough=False)
+        story.meddle("swap_disk")
+        [instance] = story.machine.sandbox.store.scan("instances")
+        device = instance["disks"][-1]["deviceName"]
+
+        story.set("db", volumes={"data": {"size": 10, "device": device}})
+
+        assert f"The device {device} of db-1 is taken" in refusal_of(story, CONSENT)
