@@ -9,6 +9,7 @@ from typing import ClassVar
 
 import boto3
 from botocore.config import Config
+from botocore.exceptions import ClientError
 
 from tests.backends import base
 
@@ -166,7 +167,14 @@ class Backend(base.Backend):
         subnet = self._named(fleet, "subnets", "Subnets")[0]["SubnetId"]
         nic = self.ec2.create_network_interface(SubnetId=subnet)["NetworkInterface"]
         id_ = nic["NetworkInterfaceId"]
-        return id_, lambda: self.ec2.delete_network_interface(NetworkInterfaceId=id_)
+
+        def leave():
+            try:
+                self.ec2.delete_network_interface(NetworkInterfaceId=id_)
+            except ClientError:  # With late listings, it is refused once as still in use.
+                self.ec2.delete_network_interface(NetworkInterfaceId=id_)
+
+        return id_, leave
 
     def _named(self, fleet, what, key):
         docs = listed(self.ec2, f"describe_{what}", f"{key}[]")
@@ -241,4 +249,5 @@ class Backend(base.Backend):
             **more,
         )["Instances"]
         self.await_state(instance["InstanceId"], "running")
+        time.sleep(self.sandbox.settings.listing_lag)
         return instance["InstanceId"]
