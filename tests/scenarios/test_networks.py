@@ -182,7 +182,8 @@ def test_a_public_address_on_a_network_of_others_needs_a_route(site_on, cloud):
     site.group("app", floating_ip=None)
     if cloud == "aws":
         vpc = site.backend.ec2.create_vpc(CidrBlock="10.9.0.0/16")["Vpc"]["VpcId"]
-        subnet = site.backend.ec2.create_subnet(VpcId=vpc, CidrBlock="10.9.0.0/24")["Subnet"]
+        place = {"VpcId": vpc, "AvailabilityZone": site.backend.zones[0]}
+        subnet = site.backend.ec2.create_subnet(CidrBlock="10.9.0.0/24", **place)["Subnet"]
         site.defaults["nics"] = [{"subnet": subnet["SubnetId"]}]
     else:
         site.sandbox.app.cloud.conditions.unrouted.add("front")

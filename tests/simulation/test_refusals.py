@@ -69,3 +69,15 @@ def test_a_disk_is_not_attached_under_the_name_of_somebody_elses():
         story.set("db", volumes={"data": {"size": 10, "device": device}})
 
         assert f"The device {device} of db-1 is taken" in refusal_of(story, CONSENT)
+
+
+@pytest.mark.parametrize("zones", [["nova", "az2"], ["az2"]], ids=["spread", "moved"])
+def test_a_group_with_hard_affinity_stays_in_one_zone(zones):
+    with telling("openstack") as story:
+        story.set("db", count=0)
+        story.set("app", server_group="affinity", zones=["nova"])
+        story.apply(rough=False)
+
+        story.set("app", zones=zones, count=3)
+
+        assert "cannot share a host with app-" in refusal_of(story, CONSENT)

@@ -278,3 +278,23 @@ def test_a_nodes_own_port_leads_to_it_until_its_turn_to_move_comes():
 
         assert story.run(CONSENT, rough=False) == ("", "")  # The witness counts the pools too.
         story.check_converged()
+
+
+@pytest.mark.parametrize(
+    ("cloud", "guard", "flavor"),
+    [
+        ("openstack", "protect", "small"),
+        ("aws", "termination_protection", "t3.xlarge"),
+        ("gcp", "deletion_protection", "n1-standard-4"),
+    ],
+)
+def test_a_surge_node_of_a_protected_group_goes_again(cloud, guard, flavor):
+    with telling(cloud) as story:
+        story.set("db", count=0)
+        story.set("app", rollout={"surge": 1}, **{guard: True})
+        story.apply(rough=False)
+
+        story.set("app", flavor=flavor)
+
+        assert story.run({}, rough=False) == ("", "")
+        story.check_converged()

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fleetform.model.address import surge_key
+from fleetform.model.address import is_surge, surge_key
 from fleetform.model.problems import Location
 from fleetform.model.renames import Renames
 from fleetform.spec.clashes import check_clashes
@@ -129,6 +129,8 @@ class Fleet:
         settings = prepared.render(values, report)
         if settings is None:
             return None
+        if is_surge(member.key):  # It is there to be deleted again.
+            settings = settings.model_copy(update=dict.fromkeys(settings.guards))
         return Node(
             key=member.key,
             group=member.group,

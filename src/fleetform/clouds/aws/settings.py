@@ -131,6 +131,7 @@ class Settings(common.NodeSettings):
 
     cloud_title = "AWS"
     user_data_limit = 16 * 1024
+    guards = ("protect", "termination_protection")
 
     image: Image
     """The AMI: its id, or `name` and `owner`. Also spelled `ami`."""

@@ -139,6 +139,7 @@ class Settings(common.NodeSettings):
 
     cloud_title = "Google Cloud"
     user_data_limit = 256 * 1024
+    guards = ("protect", "deletion_protection")
     keys_in_user_data = takes_gzip = False
 
     image: Word

@@ -285,6 +285,8 @@ class NodeSettings(Model):
     """In bytes, before base64."""
     takes_gzip: ClassVar[bool] = True
     """Whether user data that is too large can be sent gzipped."""
+    guards: ClassVar[tuple[str, ...]] = ("protect",)
+    """The settings that keep a server from being deleted."""
     keys_in_user_data: ClassVar[bool] = True
     """Whether `ssh_keys` reach the node through cloud-init."""
 

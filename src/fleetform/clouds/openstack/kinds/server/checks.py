@@ -7,10 +7,11 @@ from fleetform.clouds.openstack.catalog import IF_ALLOWED, Catalog, image_gigaby
 from fleetform.clouds.openstack.kinds.base import misnamed_hints
 from fleetform.clouds.openstack.kinds.server.boot import HYPERVISOR, NETWORK_MODE, TAGS
 from fleetform.clouds.openstack.kinds.server.resource import Server
+from fleetform.clouds.openstack.kinds.server_group import build_server_group, joined_by
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.engine.snapshot import View
 from fleetform.model import marks
-from fleetform.model.address import Lookup
+from fleetform.model.address import Address, Lookup
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem
 from fleetform.model.values import item_digest
@@ -49,7 +50,28 @@ def unbootable(view: View[Catalog], server: Server) -> Iterator[Problem]:
     for size in (len(text.encode()) for text in files):
         yield from catalog.exceeding("maxPersonalitySize", size, "bytes in a personality", at)
     yield from _unfit(view, server, node)
+    yield from _out_of_reach(view, node)
     yield from _unconnected(view, server, node)
+
+
+def _out_of_reach(view: View[Catalog], node: Node) -> Iterator[Problem]:
+    """Under hard affinity a group shares one host, and so one zone."""
+    group = build_server_group(node)
+    if not (group and group.policy == "affinity" and node.zone):
+        return
+    for other in view.nodes.values():
+        found = view.live.get(Address(other.key, "server"))
+        zones = {other.zone} if build_server_group(other) == group else set()
+        if found and not found.unused and group.address in joined_by(found.mark):
+            zones.add(found.resource.zone)
+        if other is not node and (elsewhere := zones - {node.zone, None}):
+            yield Problem(
+                f"{node.key} cannot share a host with {other.key}",
+                f"It is to be in {node.zone}, and {other.key} in {elsewhere.pop()}.",
+                "Keep the group in one zone, or use soft-affinity.",
+                node.locate("server_group"),
+            )
+            return
 
 
 def too_much_metadata(view: View[Catalog], server: Server, change: Change) -> Iterator[Problem]:
