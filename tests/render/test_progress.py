@@ -56,3 +56,10 @@ def test_the_live_board_stays_small_with_500_steps_under_way():
     assert rows[0].startswith("app-10/server: creating")
     assert rows[8] == "and 492 more"
     assert "10/600 steps" in rows[9]
+
+
+def test_a_surge_node_is_created_and_deleted_and_not_replaced():
+    steps = [("app+1", "create"), ("app-1", "delete"), ("app-1", "create"), ("app+1", "delete")]
+    outcome = Outcome(done=[event("done", node, verb) for node, verb in steps])
+
+    assert done_line(outcome, 2).plain.startswith("Done: 1 created, 1 replaced, 1 deleted")

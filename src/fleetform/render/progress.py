@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from fleetform.model.address import Address
+from fleetform.model.address import Address, is_surge
 from fleetform.model.events import Event, Outcome
 from fleetform.render.lines import line, paragraph
 from fleetform.render.words import counted, duration, spans
@@ -100,14 +100,14 @@ class Board:
 def done_line(outcome: Outcome, seconds: float) -> Text:
     counts = Counter(event.verb for event in outcome.done)
     made, gone = ({e.address for e in outcome.done if e.verb == v} for v in ("create", "delete"))
-    swapped = {event.address for event in outcome.done if event.verb == "swap"}
-    replaced = len((made & gone) | swapped)
+    replaced = {event.address for event in outcome.done if event.verb == "swap"}
+    replaced |= {address for address in made & gone if not is_surge(address.node)}
     totals = {
-        "created": len(made - gone - swapped),
+        "created": len(made - replaced),
         "updated": len({event.address for event in outcome.done if event.verb == "update"}),
         "restarted": counts["restart"],
-        "replaced": replaced,
-        "deleted": counts["delete"] - len(gone & (made | swapped)),
+        "replaced": len(replaced),
+        "deleted": counts["delete"] - len(gone & replaced),
     }
     parts = [f"{number} {word}" for word, number in totals.items() if number]
     # A write that failed may have done a part of its work.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fleetform.clouds.terraform import DiscoveredServer, StateEntry, TerraformState, unique, word
+from fleetform.model.address import natural
 from fleetform.model.problems import some_of
 from fleetform.spec.node import Node
 from fleetform.spec.secrets import redactor
@@ -51,7 +52,7 @@ def omissions(
     """Say what a rebuilt node would lack. Given the file's nodes, only what they do not have."""
     secret: dict[str, list[str]] = defaultdict(list)
     unspoken: dict[str, list[str]] = defaultdict(list)
-    for server in servers:
+    for server in sorted(servers, key=lambda each: natural(drafted[each.own.id].key)):
         machine = drafted[server.own.id]
         node = nodes.get(machine.key)
         for name in machine.comments:
@@ -60,11 +61,12 @@ def omissions(
         for name in server.unspoken:
             unspoken[name].append(machine.key)
     for name, keys in secret.items():
-        yield f"{name} of {some_of(keys, 3)} may be secret, and was not copied."
+        yield f"Any {name} of {some_of(keys, 3)} may be secret, and was not copied."
     if secret:
         yield (
-            "A rebuilt node lacks what was not copied. Add it as {file: PATH} or {env: NAME},\n"
-            "and run adopt again before apply: it then counts as matching."
+            "A rebuilt node will lack it. To keep it, add it to the file as {file: PATH}\n"
+            "or {env: NAME}. Then run adopt again before you apply, so that it does not\n"
+            "count as a change."
         )
     for name, keys in unspoken.items():
         yield f"A fleet file has no {name}: {some_of(keys, 3)} will lose it if rebuilt."
