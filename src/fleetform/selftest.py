@@ -15,6 +15,7 @@ Connect = Callable[[Fleet], AbstractContextManager[Connection]]
 Json = dict[str, Any]
 
 _PREFIX = "selftest-"
+_PAUSES = (0.5, 2, 8)  # In seconds.
 _SMALLEST_DISK = {"gcp": 10}  # In GiB, where it is not 1.
 _PLACE = ("network", "subnet")
 
@@ -126,7 +127,7 @@ class SelfTest:
             lost = [c for c in plan.changes if c.address.kind == "volume" and c.removes]
             _expect(not lost, "The plan would delete a data volume")
             self._apply(connection, plan)
-            left = ", ".join(str(change.address) for change in connection.plan().changes)
+            left = ", ".join(str(change.address) for change in _settled(connection).changes)
             _expect(not left, f"The next plan still changes {left}")
             before, self._nodes = self._nodes, connection.outputs()["nodes"]
         _expect(len(self._nodes) == scenario.count, f"There are {len(self._nodes)} servers")
@@ -141,7 +142,7 @@ class SelfTest:
     def _destroy(self) -> None:
         with self._connect(self._fleet(self.scenarios[0])) as connection:
             self._apply(connection, connection.plan(destroy=True, delete_data=True))
-            plan = connection.plan(destroy=True, delete_data=True)
+            plan = _settled(connection, destroy=True, delete_data=True)
             left = [str(each.address) for each in plan.changes]
             left += (str(each.address) for each in plan.retained)
             _expect(not left, f"Still there: {', '.join(left)}")
@@ -159,6 +160,15 @@ class SelfTest:
         if not outcome.ok:
             steps = outcome.failed or outcome.skipped
             raise FleetError(*(Problem(f"Cannot {e.verb} {e.address}", e.message) for e in steps))
+
+
+def _settled(connection: Connection, **intent: Any) -> Plan:
+    """Plan after an apply. A cloud's lists may need a moment to show its last writes."""
+    for pause in _PAUSES:
+        if (plan := connection.plan(**intent)).is_empty:
+            return plan
+        time.sleep(pause)
+    return connection.plan(**intent)
 
 
 def _expect(holds: bool, otherwise: str) -> None:

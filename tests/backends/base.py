@@ -72,6 +72,9 @@ class Backend(ABC):
         self._patches.close()
         self.sandbox.__exit__()
 
+    def await_listings(self):  # noqa: B027
+        """Return once the cloud's lists show what has been made, where they can lag."""
+
     def skip_if_lacking(self, text):
         """Skip a test whose fleet file has a key that the variant cannot serve."""
         for key in self.lacks:

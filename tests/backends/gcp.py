@@ -3,6 +3,7 @@
 Every request of the driver, and every reply, is also checked against the discovery document.
 """
 
+import time
 from collections import Counter
 from dataclasses import replace
 from typing import ClassVar
@@ -47,6 +48,7 @@ class Backend(base.Backend):
 
     def __enter__(self):
         super().__enter__()
+        self._listed = 0
         conditions = self.sandbox.app.cloud.conditions
         conditions.throttle_time /= 60
         conditions.health_time /= 60
@@ -54,7 +56,7 @@ class Backend(base.Backend):
         if conditions.throttle_time or conditions.capacity_refusals:
             self.timing = replace(self.timing, retry=10)
         self.judge = Judge(self.sandbox)
-        self.google = Google(self.sandbox.url)
+        self.google = Google(self.sandbox.url, before_listing=self.await_listings)
         stock = self.sandbox.app.stock
 
         def follow_the_file(fleet):
@@ -63,6 +65,12 @@ class Backend(base.Backend):
 
         self.sandbox.app.stock = follow_the_file
         return self
+
+    def await_listings(self):
+        changes = self.sandbox.store._db.total_changes
+        if self.variant == "late-listings" and changes != self._listed:
+            time.sleep(self.sandbox.settings.listing_lag)
+        self._listed = changes
 
     def __exit__(self, *error):
         self.google.close()

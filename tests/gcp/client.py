@@ -15,8 +15,8 @@ class OperationFailed(Exception):
 
 
 class Google:
-    def __init__(self, url, project="sandbox"):
-        self.project = project
+    def __init__(self, url, project="sandbox", before_listing=lambda: None):
+        self.project, self._before_listing = project, before_listing
         self._http = httplib2.Http(proxy_info=None)
         self._api = build_from_document(
             document(),
@@ -53,6 +53,7 @@ class Google:
 
     def all(self, method, **arguments):
         """Every page of a list or an aggregated list."""
+        self._before_listing()
         found, token = [], None
         while True:
             page = self.start(method, pageToken=token, **arguments)

@@ -13,6 +13,7 @@ def test_apply_destroy_and_apply_on_one_connection(site):
         def apply(**intent):
             outcome = connection.apply(connection.plan(**intent))
             assert outcome.ok, outcome.failed
+            site.backend.await_listings()
 
         apply()
         whole, first = site.resource_counts(), site.servers()["app-1"]

@@ -178,6 +178,7 @@ class Example:
         ) as connection:
             outcome = connection.apply(connection.plan(**intent), allow_destroy=True)
             assert outcome.ok, outcome.failed
+            self.backend.await_listings()
             assert connection.plan(**intent).is_empty
             return connection.outputs()["nodes"]
 
@@ -210,7 +211,8 @@ def test_the_multi_nic_example_is_one_server_for_each_name(example, openstack_si
             ("be", "10.0.102.10", "00:00:00:00:00:03"),
         ]
         (group,) = (g for g in sdk.compute.server_groups() if server.id in g.member_ids)
-        assert (group.policy, group.member_ids) == ("anti-affinity", [server.id])
+        policy = group.policy or group.policies[0]  # Nova has the first from 2.64 on.
+        assert (policy, group.member_ids) == ("anti-affinity", [server.id])
 
 
 def test_the_volume_backed_example_has_all_its_parts(example, openstack_site):

@@ -6,7 +6,6 @@ import os
 import secrets
 import subprocess
 import sys
-import time
 
 import fleetform
 
@@ -66,8 +65,9 @@ class Site:
     stocks = True
 
     def connect(self):
-        url = self.sandbox and self.sandbox.url
-        return fleetform.Connection(self.load(), sandbox=url, timing=self.timing)
+        url, fleet = self.sandbox and self.sandbox.url, self.load()
+        self.backend.await_listings()
+        return fleetform.Connection(fleet, sandbox=url, timing=self.timing)
 
     def plan(self, **intent):
         with self.connect() as connection:
@@ -97,8 +97,6 @@ class Site:
     def converge(self, **options):
         """Apply, and see that nothing is left to do."""
         self.apply(**options)
-        if self.backend.cloud == "gcp":  # A plan sees only what the lists show.
-            time.sleep(self.sandbox.settings.listing_lag)
         assert self.document()["changes"] == []
 
     def destroy(self):
