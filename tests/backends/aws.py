@@ -1,5 +1,6 @@
 """The AWS sandbox, read through plain boto3."""
 
+import base64
 import time
 from collections import Counter
 from dataclasses import replace
@@ -176,6 +177,66 @@ class Backend(base.Backend):
         id_ = nic["NetworkInterfaceId"]
 
         return id_, lambda: insisting(self.ec2.delete_network_interface, NetworkInterfaceId=id_)
+
+    def _named(self, fleet, what, key):
+        docs = listed(self.ec2, f"describe_{what}", f"{key}[]")
+        return [doc for doc in docs if tags(doc).get("Name", "").startswith(f"{fleet}-")]
+
+    def forwards(self, fleet):
+        return {
+            listener["Port"]: self.targets(listener["DefaultActions"][0]["TargetGroupArn"])
+            for balancer in listed(self.elb, "describe_load_balancers", "LoadBalancers[]")
+            for listener in self.listeners(balancer)
+        }
+
+    def await_state(self, id_, state):
+        for _ in range(1000):
+            [reservation] = self.ec2.describe_instances(InstanceIds=[id_])["Reservations"]
+            if reservation["Instances"][0]["State"]["Name"] == state:
+                return
+            time.sleep(0.01)
+        raise AssertionError(f"{id_} never became {state}")
+
+    def snapshots(self, fleet):
+        """Those behind images have no name."""
+        docs = listed(self.ec2, "describe_snapshots", "Snapshots[]")
+        return {doc["SnapshotId"]: doc["VolumeId"] for doc in docs if "Name" in tags(doc)}
+
+    def origin(self, volume):
+        return self.ec2.describe_volumes(VolumeIds=[volume])["Volumes"][0]["SnapshotId"]
+
+    def create_foreign_snapshot(self, volume, name):
+        named = [{"ResourceType": "snapshot", "Tags": [{"Key": "Name", "Value": name}]}]
+        return self.ec2.create_snapshot(VolumeId=volume, TagSpecifications=named)["SnapshotId"]
+
+    def delete_snapshot(self, id_):
+        self.ec2.delete_snapshot(SnapshotId=id_)
+
+    def user_data(self, server):
+        reply = self.ec2.describe_instance_attribute(InstanceId=server.id, Attribute="userData")
+        return base64.b64decode(reply["UserData"]["Value"]).decode()
+
+    def open_ports(self, server):
+        [doc] = [doc for doc in self.instances().values() if doc["InstanceId"] == server.id]
+        ids = {group["GroupId"] for nic in doc["NetworkInterfaces"] for group in nic["Groups"]}
+        return {
+            port
+            for group in self.ec2.describe_security_groups(GroupIds=list(ids))["SecurityGroups"]
+            for rule in group["IpPermissions"]
+            if rule["IpProtocol"] == "tcp" and rule["IpRanges"]
+            for port in range(rule["FromPort"], rule["ToPort"] + 1)
+        }
+
+    def delete_server(self, server):
+        self.ec2.terminate_instances(InstanceIds=[server.id])
+        self.await_state(server.id, "terminated")
+
+    def stop_server(self, server):
+        self.ec2.stop_instances(InstanceIds=[server.id])
+        self.await_state(server.id, "stopped")
+
+    def set_metadata(self, server, key, value):
+        self.ec2.create_tags(Resources=[server.id], Tags=[{"Key": key, "Value": value}])
 
     def create_foreign_server(self, name, **more):
         [image, *_] = self.ec2.describe_images()["Images"]

@@ -6,11 +6,14 @@ Every request of the driver, and every reply, is also checked against the discov
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
+
+import pytest
 
 from fleetform.sandbox.gcp.stock import STOCK
 from tests.backends import base
-from tests.gcp.client import Google
+from tests.gcp.client import Google, OperationFailed
 from tests.gcp.discovery import Judge
 
 EVERYWHERE = ("instances", "disks", "addresses", "resourcePolicies", "networkEndpointGroups")
@@ -217,4 +220,10 @@ class Backend(base.Backend):
             ],
             "networkInterfaces": [{"network": "global/networks/default"}],
         }
-        self.google.call("instances.insert", zone=self.zones[0], body=body | fields)
+        insert = partial(
+            self.google.call, "instances.insert", zone=self.zones[0], body=body | fields
+        )
+        for _ in range(self.sandbox.app.cloud.conditions.capacity_refusals):
+            with pytest.raises(OperationFailed):
+                insert()
+        insert()
