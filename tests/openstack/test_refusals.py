@@ -61,11 +61,12 @@ def test_all_that_is_wrong_is_reported_together_with_its_place(project):
     assert all(twin.id in problems[f"Ambiguous security group {twin.name}"].cause for twin in twins)
     held = f"b/port/private cannot have the address {taken} on network {private.id}"
     assert foreign.id in problems[held].cause
+    can_boot_bare = bool(neutron.find_extension("ip_allocation"))
+    assert ("This cloud cannot boot with a no_fixed_ip NIC" not in problems) == can_boot_bare
     assert problems.keys() >= {
         "Unknown QoS policy none-such",
         "Unknown volume none-such",
         "Unknown floating IP to borrow 192.0.2.1",
-        "This cloud cannot boot with a no_fixed_ip NIC",
         "network_mode: auto has several networks to choose from",
         "hypervisor_hostname is for administrators",
         "The volume is too small",

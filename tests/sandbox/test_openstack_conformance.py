@@ -197,10 +197,15 @@ def test_nova_refuses_bad_servers_alike(member):
         (400, "2.36", {}),
         (409, "2.52", {"networks": "auto"}),
         (400, "2.52", {"networks": [{"port": NOBODY}]}),
-        (400, "2.52", {"networks": [{"port": bare}]}),
         (400, "2.52", {"networks": [{"uuid": NOBODY}]}),
     ]:
         member.expect(status, "POST /compute/servers", member.server(**fields), version)
+    # With this extension, which routed networks bring, Nova takes a port that has no address.
+    status = 202 if member.cloud.network.find_extension("ip_allocation") else 400
+    reply = member.call("POST /compute/servers", member.server(networks=[{"port": bare}]), "2.52")
+    if reply.ok:
+        member.undo.callback(member.delete, f"/compute/servers/{reply.json()['server']['id']}")
+    assert reply.status_code == status
     hinted = {**member.server(), "os:scheduler_hints": {"group": NOBODY}}
     member.expect(400, "POST /compute/servers", hinted, "2.52")
     member.expect(400, f"GET /compute/servers/detail?marker={NOBODY}")
