@@ -73,7 +73,8 @@ def test_all_that_is_wrong_is_reported_together_with_its_place(project):
         "The source_volume is in another zone",
         "The source_volume is not bootable",
     }
-    assert len(problems) == 22 and all(problem.at.line for problem in problems.values())
+    assert len(problems) == (21 if can_boot_bare else 22)
+    assert all(problem.at.line for problem in problems.values())
     assert [each.path for each in project.sent if "/auth/tokens" not in each.path] == []
 
 
