@@ -38,8 +38,12 @@ def replaced(old, new):
 def test_a_roll_killed_midway_resumes_with_never_more_than_one_node_down(site, log):
     backend = site.backend
     site.group("db", count=3, zones=list(backend.zones), volumes={"data": {"size": 10}})
-    site.group("db", rollout=logging_gates(log))
+    # However slowly we look, the roll cannot get past db-2 while this file exists.
+    hold, gates = log.with_name("hold-db-2"), logging_gates(log)
+    gates["ready"] = f"test ! -e {log.with_name('hold')}-$FLEETFORM_NODE && {gates['ready']}"
+    site.group("db", rollout=gates)
     site.converge()
+    hold.touch()
     old, whole = site.servers(), site.resource_counts()
 
     def watch(run, until):
@@ -64,6 +68,7 @@ def test_a_roll_killed_midway_resumes_with_never_more_than_one_node_down(site, l
     assert "ready db-2" not in lines(log)
     assert site.servers()["db-3"] == old["db-3"]
 
+    hold.unlink()
     with site.spawn("apply", "--yes", "--allow-destroy") as run:
         watch(run, until=lambda _: False)
         assert run.wait() == 0, run.stderr.read()
