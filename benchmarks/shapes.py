@@ -1,4 +1,4 @@
-"""The fleets that are measured: one group, in the shapes that people really run."""
+"""The fleets that are measured, in the shapes that people really run."""
 
 from typing import Any
 
@@ -33,6 +33,10 @@ _BALANCERS = {
     "gcp": {"floating_ip": True},
 }
 SHAPES = ("bare", "plain", "realistic", "per-node")
+# On AWS a subnet, a balancer's targets and its listeners each run out, so a large fleet has
+# several groups, each with a balancer of its own.
+_AWS_SUBNET = 2500
+_AWS_GROUP = {"realistic": 500, "per-node": 50}
 
 
 def fleet_file(cloud: str, shape: str, nodes: int, generation: int = 0, batch: object = 1) -> dict:
@@ -42,26 +46,41 @@ def fleet_file(cloud: str, shape: str, nodes: int, generation: int = 0, batch: o
     one reads a peer, and has a data volume, firewall rules and a place in a pool. In `per-node`,
     each has a balancer port and a firewall rule of its own.
     """
-    group: dict[str, Any] = {"count": nodes, "generation": generation, "rollout": {"batch": batch}}
-    file = {"fleet": "bench", "cloud": cloud, **_CLOUDS[cloud], "groups": {"app": group}}
-    if cloud == "openstack" and shape != "bare":
-        group["boot_volume"] = {"size": 10}
+    groups, balancers = {}, {}
+    most = _AWS_GROUP.get(shape, _AWS_SUBNET) if cloud == "aws" else nodes
+    for first in range(0, nodes, most):
+        suffix = str(first or "")
+        name = f"app{suffix}"
+        group, entries = _group(name, shape, min(most, nodes - first))
+        groups[name] = group | {"generation": generation, "rollout": {"batch": batch}}
+        if cloud == "openstack" and shape != "bare":
+            groups[name]["boot_volume"] = {"size": 10}
+        if cloud == "aws" and first >= _AWS_SUBNET:
+            groups[name]["nics"] = [{"subnet": f"private{first // _AWS_SUBNET}"}]
+        if entries:
+            balancers[f"front{suffix}"] = _BALANCERS[cloud] | entries
+    file = {"fleet": "bench", "cloud": cloud, **_CLOUDS[cloud], "groups": groups}
+    return file | {"load_balancers": balancers} if balancers else file
+
+
+def _group(name: str, shape: str, nodes: int) -> tuple[dict, dict]:
+    """Return a group's settings, and its balancer's entries."""
+    group: dict[str, Any] = {"count": nodes}
     if shape == "realistic":
         group["user_data_template"] = "#!/bin/sh\necho {{ groups.app[0].ip }} > /etc/leader\n"
         group["volumes"] = {"data": {"size": 10}}
-        group["allow"] = [{"port": 80, "from": ["0.0.0.0/0"]}, {"port": 7946, "from": ["app"]}]
-        entries = {"services": {"web": {"targets": ["app"], "port": 80}}}
-    elif shape == "per-node":
+        group["allow"] = [{"port": 80, "from": ["0.0.0.0/0"]}, {"port": 7946, "from": [name]}]
+        return group, {"services": {"web": {"targets": [name], "port": 80}}}
+    if shape == "per-node":
         group["nodes"] = {
             str(number): {
                 "allow": [
                     {"port": 22, "from": ["0.0.0.0/0"]},
-                    {"port": 1024 + number, "from": ["app"]},
+                    {"port": 1024 + number, "from": [name]},
                 ]
             }
             for number in range(1, nodes + 1)
         }
-        entries = {"per_node": {"ssh": {"targets": ["app"], "first_port": 2200, "target_port": 22}}}
-    else:
-        return file
-    return file | {"load_balancers": {"front": _BALANCERS[cloud] | entries}}
+        ssh = {"targets": [name], "first_port": 2200, "target_port": 22}
+        return group, {"per_node": {"ssh": ssh}}
+    return group, {}
