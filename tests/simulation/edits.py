@@ -2,9 +2,9 @@
 
 import copy
 import json
-import re
 
 import fleetform
+from fleetform.clouds import PROVIDERS
 from tests.simulation.settings import EACH, SECTIONS, settings_of
 from tests.simulation.values import LB
 
@@ -134,9 +134,7 @@ def without(value, unwanted):
 
 
 def unprotected(file):
-    guards = [
-        name for name in settings_of(file["cloud"]) if re.fullmatch(r"\w*protect(ion)?", name)
-    ]
+    guards = PROVIDERS[file["cloud"]].settings.guards
     file = without(file, lambda key, _: key in guards)
     for group in file["groups"].values():
         group |= dict.fromkeys(guards, False)

@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 from fleetform.clouds.networks import stand_in
@@ -133,11 +132,14 @@ class Catalog:
 
 async def _require_cinder(client: Client) -> None:
     await client.cinder.open(microversions=True)
-    for node in () if client.cinder.present else client.fleet.nodes().values():
-        for setting in filter(partial(getattr, node.settings), ("boot_volume", "volumes")):
-            cause = "Its catalog has no block-storage service (Cinder) in this region."
-            fix, at = f"Check `region`, or remove {setting}.", node.locate(setting)
-            raise FleetError(Problem("This cloud has no volumes", cause, fix, at))
+    if client.cinder.present:
+        return
+    for node in client.fleet.nodes().values():
+        for setting in ("boot_volume", "volumes"):
+            if getattr(node.settings, setting):
+                cause = "Its catalog has no block-storage service (Cinder) in this region."
+                fix, at = f"Check `region`, or remove {setting}.", node.locate(setting)
+                raise FleetError(Problem("This cloud has no volumes", cause, fix, at))
 
 
 async def resolve(client: Client, references: Sequence[Reference], listing: Listing) -> Catalog:

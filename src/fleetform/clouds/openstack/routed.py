@@ -15,13 +15,11 @@ from fleetform.spec.user_data_checks import reads_addresses
 
 def unknown_addresses(plan: Plan) -> Iterator[Problem]:
     """Refuse a new server whose user data depends on an address that is not there yet."""
-    made = {change.address for change in plan.changes if change.action is not Action.UPDATE}
-    readers = [
-        each.address.node
-        for each in plan.desired.values()
-        if isinstance(each, Machine) and each.reads_peers and each.address in made
-    ]
-    late = {each.address.node for each in plan.desired.values() if readers and _is_late(plan, each)}
+    made = (change.desired for change in plan.changes if change.action is not Action.UPDATE)
+    readers = [each.address.node for each in made if isinstance(each, Machine) and each.reads_peers]
+    if not readers:
+        return
+    late = {each.address.node for each in plan.desired.values() if _is_late(plan, each)}
     snapshot = plan.snapshot
     if late and (node := reads_addresses(snapshot.fleet, snapshot.nodes, readers, late)):
         names = some_of(sorted(late, key=natural), 5)

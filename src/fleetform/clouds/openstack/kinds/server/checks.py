@@ -57,9 +57,9 @@ def unbootable(view: View[Catalog], server: Server) -> Iterator[Problem]:
 def _out_of_reach(view: View[Catalog], node: Node) -> Iterator[Problem]:
     """Under hard affinity a group shares one host, and so one zone."""
     group = build_server_group(node)
-    if not (group and group.policy == "affinity" and node.zone):
+    if not (group and group.policy == "affinity" and node.zone) or group.address.node:
         return
-    for other in view.nodes.values():
+    for other in (each for each in view.nodes.values() if each.group == node.group):
         found = view.live.get(Address(other.key, "server"))
         zones = {other.zone} if build_server_group(other) == group else set()
         if found and not found.unused and group.address in joined_by(found.mark):
