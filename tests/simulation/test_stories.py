@@ -298,3 +298,50 @@ def test_a_surge_node_of_a_protected_group_goes_again(cloud, guard, flavor):
 
         assert story.run({}, rough=False) == ("", "")
         story.check_converged()
+
+
+def test_an_unfinished_reboot_goes_on_only_once_another_node_has_its_disk_back():
+    with telling("openstack") as story:
+        story.set("app", count=0)
+        story.apply(rough=False)
+        story.machine.writes_left = 7  # As far as the record of db-1's turn.
+        assert story.run({"command": ("plan_reboot", ["db"])}, rough=False) == ("", "interrupted")
+        server = story.cloud.look().nodes()["db-2"]
+        story.cloud.detach_disk(server, *server.disks)
+        story.machine.now += 5
+        with story.connect() as connection:
+            assert connection.plan().rolls[0].batches == (("db-1",), ("db-2",))
+        # The disk is slow to come back.
+        story.machine.sandbox.inject(Fault("error", "POST", "attachments$", status=503, times=3))
+
+        assert story.run({}, rough=False) == ("", "")  # The witness counts db-2 as down.
+        story.check_converged()
+
+
+def test_a_rolled_node_waits_for_the_service_that_is_to_check_its_health():
+    with telling("gcp") as story:
+        story.set("db", count=0)
+        story.apply(rough=False)
+        gate = {"floating_ip": True, "services": {"www": {"targets": ["app"], "port": 80}}}
+        story.write(story.file | {"load_balancers": {"gate": gate}}, "add a balancer")
+        story.set("app", generation=1)
+
+        with story.connect() as connection:
+            steps = connection.plan().steps
+
+        [service] = (step for step in steps if step.address.kind == "backend")
+        rejoins = [step for step in steps if step.verb == "rejoin"]
+        assert [service in step.follows for step in rejoins] == [True, True]
+
+
+def test_a_dropped_volume_that_is_ignored_follows_a_rename_even_if_its_node_is_rebuilt():
+    with telling("openstack") as story:
+        story.set("app", count=0)
+        story.apply(rough=False)
+
+        story.set("db", volumes={}, ignore_changes=["volumes"], generation=1)
+        story.is_renamed = True
+
+        assert story.run({"allow_destroy": True}, rough=False) == ("", "")
+        with story.connect() as connection:
+            assert connection.plan().is_empty
