@@ -43,7 +43,7 @@ def test_a_full_subnet_and_an_account_over_its_quota_cost_no_node(site, ec2):
     for _ in range(11):
         ec2.create_network_interface(SubnetId=subnet)
     site.group("app", nics=[{"subnet": subnet}])
-    with pytest.raises(FleetError, match=f"The subnet {subnet} is full"):
+    with pytest.raises(FleetError, match=f"too few free addresses in {subnet}"):
         site.plan()
 
     site.group("app", nics=[{"subnet": "front"}], generation=1)

@@ -239,3 +239,31 @@ def test_the_plan_shows_each_firewall_rule_that_comes_or_goes(sandbox_site):
     added = {rule for each in shown for rule in each["added"]}
     assert added == {"tcp 80-81 from 198.51.100.0/24", "tcp 80-81 from app"}
     assert (document["effect"], document["rolls"]) == ("interrupts", [])
+
+
+def test_a_subnet_with_too_few_addresses_costs_no_node(site):
+    ranges = {"openstack": ("/29", 5), "aws": ("/26", 11), "gcp": ("/27", 4)}
+    prefix, room = ranges[site.backend.cloud]
+    site.group("app", count=1)
+    site.converge()
+    site.file["networks"] = {"tiny": {"cidr": f"10.20.0.0{prefix}"}}
+    nics = [{"network": "tiny"}]
+
+    def refusal():
+        with pytest.raises(FleetError, match="too few free addresses in tiny") as raised:
+            site.plan()
+        return str(raised.value)
+
+    site.group("db", count=room + 1, nics=nics)
+    assert f"there are {room}." in refusal()
+    site.group("db", count=room - 1)
+    site.converge()
+
+    site.group("app", count=2, nics=nics)
+    assert "needs 2, for app-1, app-2, and there are 1." in refusal()
+    site.group("app", count=1)
+    site.converge()
+
+    site.group("app", generation=1)  # A node that stays in a full subnet keeps its address.
+    site.converge()
+    assert all(server.ips[0].startswith("10.20.0.") for server in site.servers().values())

@@ -2,27 +2,32 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import partial
+from ipaddress import ip_network
 from typing import Any, cast
 
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.kinds.floating_ip import ElasticIp
 from fleetform.clouds.aws.kinds.gateway import is_private
 from fleetform.clouds.aws.kinds.load_balancer import Balancer
+from fleetform.clouds.aws.kinds.network import Subnet
 from fleetform.clouds.aws.kinds.nic import Nic
 from fleetform.clouds.aws.kinds.security_group import SecurityGroup
 from fleetform.clouds.aws.kinds.server.checks import is_resize, read_flag
 from fleetform.clouds.aws.kinds.server.instance import Instance, profile_name
 from fleetform.clouds.shared import together
+from fleetform.clouds.subnet_room import too_few_addresses
 from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import R
 from fleetform.engine.plan.plan import Plan
-from fleetform.model.address import Address
+from fleetform.model.address import Address, Lookup
 from fleetform.model.plan import Action
 from fleetform.model.problems import Problem
 from fleetform.model.resource import Resource, State
 
 # With cross-zone forwarding. A node counts once for each pool that it is in.
 MOST_TARGETS = 500
+RESERVED_ADDRESSES = 5  # In every subnet.
 # The usual value of two quotas of the VPC service, and their codes.
 RULES_PER_GROUP = 60, "L-0EA8095F"
 GROUPS_PER_NIC = 5, "L-2AFB9258"
@@ -37,7 +42,8 @@ async def preflight(client: Client, plan: Plan) -> tuple[list[Problem], list[str
         "The quota of rules in a security group": _rules,
         "The quota of security groups on an interface": _groups,
     }
-    problems, warnings = list(_targets(plan)), []
+    crowded = too_few_addresses(plan, _new_addresses(plan), partial(_free_addresses, plan))
+    problems, warnings = [*_targets(plan), *crowded], []
     for what, check in checks.items():
         try:
             problems += await check(client, plan)
@@ -192,6 +198,22 @@ def _targets(plan: Plan) -> Iterator[Problem]:
             cause = f"It would have {sizes[name]} in all its pools. AWS allows {MOST_TARGETS}."
             at = plan.snapshot.fleet.locate("load_balancers", name)
             yield Problem(f"Too many targets for {name}", cause, "Split the balancer.", at)
+
+
+def _new_addresses(plan: Plan) -> Iterator[tuple[Lookup, str]]:
+    for nic in _written(plan, Nic, "subnet"):
+        old = plan.found.get(nic.address)
+        if not (nic.ip or (old and cast(Nic, old.resource).subnet == nic.subnet)):
+            yield nic.subnet, nic.address.node
+
+
+def _free_addresses(plan: Plan, subnet: Lookup) -> int:
+    if not subnet.own:
+        return int(plan.snapshot.catalog.subnets[subnet.id]["AvailableIpAddressCount"])
+    cidr, found = cast(Subnet, plan.desired[subnet.own]).cidr, plan.found.get(subnet.own)
+    if found and found.raw["CidrBlock"] == cidr:
+        return int(found.raw["AvailableIpAddressCount"])
+    return ip_network(cidr).num_addresses - RESERVED_ADDRESSES
 
 
 def _written(plan: Plan, sort: type[R], name: str) -> Iterator[R]:

@@ -1,15 +1,54 @@
-"""Asks Compute about a plan's changes what no listing shows: whether a network has a way out."""
+"""What only a whole plan shows: whether its subnets have room, and its networks a way out."""
 
+from collections.abc import Iterator
+from functools import partial
+from ipaddress import ip_network
+
+from fleetform.clouds.gcp.catalog import ADDRESS_KINDS
 from fleetform.clouds.gcp.client.compute import Client
+from fleetform.clouds.gcp.kinds.private_ip import PrivateIp
 from fleetform.clouds.gcp.kinds.server.resource import Server
 from fleetform.clouds.gcp.names import path_of
+from fleetform.clouds.gcp.relations import ip_in_use
+from fleetform.clouds.subnet_room import too_few_addresses
 from fleetform.engine.calls import CloudError
 from fleetform.engine.plan.plan import Plan
+from fleetform.model.address import Lookup
 from fleetform.model.plan import Action
 from fleetform.model.problems import Problem
 
+RESERVED_ADDRESSES = 4  # In every subnet.
+
 
 async def preflight(client: Client, plan: Plan) -> tuple[list[Problem], list[str]]:
+    crowded = too_few_addresses(plan, _new_addresses(plan), partial(_free_addresses, plan))
+    unrouted, warnings = await _routes(client, plan)
+    return [*crowded, *unrouted], warnings
+
+
+def _new_addresses(plan: Plan) -> Iterator[tuple[Lookup, str]]:
+    for change in plan.changes:
+        wanted, node = change.desired, change.address.node
+        if isinstance(wanted, PrivateIp) and not wanted.ip:
+            is_held = change.found and path_of(change.found.raw["subnetwork"]) == wanted.subnet.id
+            if not (is_held or ip_in_use(plan.snapshot, node, wanted.subnet)):
+                yield wanted.subnet, node
+
+
+def _free_addresses(plan: Plan, subnet: Lookup) -> int:
+    """Return the most that can be free. What other projects hold in a Shared VPC is not seen."""
+    listing, cidr = plan.snapshot.listing, plan.snapshot.catalog.range_of(subnet)
+    holders = [doc for kind in ADDRESS_KINDS for doc in listing.docs(kind).values()]
+    holders += [nic for doc in listing.docs("server").values() for nic in doc["networkInterfaces"]]
+    taken = {
+        doc.get("address") or doc.get("networkIP")
+        for doc in holders
+        if path_of(doc.get("subnetwork", "")) == subnet.id
+    }
+    return ip_network(cidr).num_addresses - RESERVED_ADDRESSES - len(taken - {None})
+
+
+async def _routes(client: Client, plan: Plan) -> tuple[list[Problem], list[str]]:
     """A Shared VPC's routes are in its host project, and are not looked at."""
     networks = {}
     for change in plan.changes:

@@ -19,6 +19,7 @@ from fleetform.clouds.openstack.kinds.server_group import broken_promises
 from fleetform.clouds.openstack.listing import list_project
 from fleetform.clouds.openstack.locks import Locks
 from fleetform.clouds.openstack.routed import unknown_addresses
+from fleetform.clouds.openstack.subnet_room import crowded_subnets
 from fleetform.clouds.openstack.volume_paths import volume_paths
 from fleetform.engine.calls import Calls, CloudError
 from fleetform.engine.driver import Driver
@@ -94,7 +95,7 @@ class OpenStack(Driver[Client, Catalog]):
         return resources
 
     async def preflight(self, plan: Plan) -> tuple[list[Problem], list[str]]:
-        return list(unknown_addresses(plan)), []
+        return [*unknown_addresses(plan), *crowded_subnets(plan)], []
 
     async def console_log(self, server: Observed[Resource]) -> str:
         path = f"/servers/{server.id}/action"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from fleetform.clouds import passthrough
-from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, ref
+from fleetform.clouds.aws.catalog import AwsView, ref
 from fleetform.clouds.aws.client import present
 from fleetform.clouds.aws.data_sources import (
     AwsExport,
@@ -25,8 +25,6 @@ from fleetform.engine.listing import Doc
 from fleetform.model.address import Lookup, Ref
 from fleetform.model.effects import INTERRUPTS, NONE, if_dropped, if_set
 from fleetform.model.marks import Mark
-from fleetform.model.plan import Change
-from fleetform.model.problems import Problem
 from fleetform.model.resource import Observed, Resource, State, noted, replaces, rules, updates
 
 
@@ -124,17 +122,6 @@ class Nics(Ec2Kind[Nic]):
             attached=attached,
             ips=(nic.ip,) if nic.ip else (),
         )
-
-    @classmethod
-    def check(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
-        """The server goes before its interface does, so a full subnet must be seen now."""
-        nic, old = change.desired, change.found and change.found.raw["SubnetId"]
-        if isinstance(nic, Nic) and nic.subnet.id != old:
-            subnet = snapshot.catalog.subnets.get(nic.subnet.id, {})
-            if subnet.get("AvailableIpAddressCount") == 0:
-                cause = f"Every address of {subnet['CidrBlock']} is in use."
-                at = snapshot.nodes[nic.address.node].locate("nics")
-                yield Problem(f"The subnet {nic.subnet} is full", cause, "Choose another.", at)
 
     async def create(self, desired: Nic, mark: Mark) -> Observed[Nic]:
         tags = specification(
