@@ -60,7 +60,10 @@ class Region(EC2Backend):
         return [each["Location"] for each in offerings if each["InstanceType"] == flavor]
 
     def get_instance_by_id(self, instance_id: str) -> Any:
-        return self.instances.get(instance_id) or super().get_instance_by_id(instance_id)
+        """One that is being launched is not in the index yet, and is among the newest."""
+        newest = (i for each in reversed(self.reservations.values()) for i in each.instances)
+        launching = (instance for instance in newest if instance.id == instance_id)
+        return self.instances.get(instance_id) or next(launching, None)
 
     def get_instance(self, instance_id: str) -> Any:
         if instance := self.get_instance_by_id(instance_id):

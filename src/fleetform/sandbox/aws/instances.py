@@ -1,5 +1,6 @@
 """Instances: checked launches, client tokens, and states that take time."""
 
+from copy import copy
 from datetime import UTC, datetime
 from typing import Any
 
@@ -384,7 +385,11 @@ class Instances(Interfaces):
             if (not wanted or instance.id in wanted)
             and (not tokens or instance.client_token in tokens)
         }
-        reservations = ec2.all_reservations()
+        reservations = [
+            copy(reservation)
+            for reservation in ec2.reservations.values()
+            if any(each.id in listed for each in reservation.instances)
+        ]
         for reservation in reservations:
             reservation.instances = [each for each in reservation.instances if each.id in listed]
         return self.page("Reservations", filter_reservations(reservations, filters))

@@ -2,6 +2,8 @@
 
 import re
 import time
+from collections.abc import Iterator
+from itertools import islice
 
 from fleetform.sandbox import Doc, Request
 from fleetform.sandbox.gcp import listing
@@ -65,19 +67,22 @@ def _detach(cloud: Compute, doc: Doc, request: Request) -> None:
         doc.setdefault("_draining", {})[endpoint["instance"]] = [endpoint, until]
 
 
-def endpoint_states(cloud: Compute, doc: Doc) -> list[tuple[Doc, str]]:
-    states = [(endpoint, _health(cloud, doc, endpoint)) for endpoint in doc["_endpoints"]]
-    leaving = doc.get("_draining", {}).values()
-    return states + [(endpoint, "DRAINING") for endpoint, until in leaving if until > time.time()]
+def endpoint_states(cloud: Compute, doc: Doc, skip: int = 0) -> Iterator[tuple[Doc, str]]:
+    attached = doc["_endpoints"]
+    leaving = [each for each, until in doc.get("_draining", {}).values() if until > time.time()]
+    for place, endpoint in islice(enumerate(attached + leaving), skip, None):
+        yield endpoint, _health(cloud, doc, endpoint) if place < len(attached) else "DRAINING"
 
 
 def _list_endpoints(cloud: Compute, doc: Doc, request: Request) -> Doc:
     shown = bool(request.body) and request.json().get("healthStatus") == "SHOW"
-    items = [
-        {"networkEndpoint": endpoint} | ({"healths": [{"healthState": state}]} if shown else {})
-        for endpoint, state in endpoint_states(cloud, doc)
-    ]
-    return listing.fixed(cloud, request, items)
+
+    def rest(after: int) -> Iterator[tuple[int, Doc]]:
+        for place, (endpoint, state) in enumerate(endpoint_states(cloud, doc, after), after + 1):
+            healths = {"healths": [{"healthState": state}]} if shown else {}
+            yield place, {"networkEndpoint": endpoint} | healths
+
+    return listing.page(cloud, request, rest)
 
 
 def _health(cloud: Compute, group: Doc, endpoint: Doc) -> str:
