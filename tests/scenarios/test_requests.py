@@ -38,6 +38,21 @@ def test_a_thousand_nodes_are_read_and_grown_by_the_page(site_on):
     assert len(requests_of(site, site.apply)) <= 70
 
 
+def test_nodes_that_leave_a_google_pool_together_do_not_each_list_it(site_on):
+    site, nodes = site_on("gcp"), 24
+    site.group("app", count=nodes)
+    web = {"targets": "app", "port": 80}
+    site.file["load_balancers"] = {"gate": {"floating_ip": True, "services": {"web": web}}}
+    site.apply()
+
+    site.group("app", generation=1, rollout={"batch": "100%"})
+    calls = [path.rpartition("/")[2] for _, path in requests_of(site, site.apply)]
+
+    detached = [at for at, call in enumerate(calls) if call == "detachNetworkEndpoints"]
+    assert len(detached) == nodes
+    assert calls[: detached[-1]].count("listNetworkEndpoints") < nodes
+
+
 @pytest.mark.parametrize("kind", ["lost_reply", "error"])
 def test_a_bulk_create_that_meets_a_fault_makes_each_port_once(site_on, kind):
     site = site_on("openstack")

@@ -120,7 +120,7 @@ class Members(GoogleKind[Member]):
 
     def __init__(self, run: Run[Client, Catalog]) -> None:
         super().__init__(run)
-        self._leaving = Poller(self._listed_in, run.timing)
+        self._endpoints = Poller(self._listed_in, run.timing)
         self._health = Poller(self._healthy_in, run.timing)
 
     async def fetch(self, ids: Collection[str] | None) -> Iterable[Doc]:
@@ -171,28 +171,29 @@ class Members(GoogleKind[Member]):
                 if await self._attached(found):
                     raise
         if found.resource.serves:
-            await self._leaving.wait(
-                group, lambda names: name not in (names or ()), f"drain {name}"
+            await self._endpoints.wait(
+                group, lambda listed: name not in (listed or ()), f"drain {name}"
             )
 
     async def _attached(self, found: Observed[Member]) -> list[Doc]:
+        """A group is only read whole, so the members that leave together share one reading."""
+        listed = await self._endpoints.wait(link_of(found.raw), lambda _: True, "be read")
         return [
             item["networkEndpoint"]
-            for item in await self._items(link_of(found.raw))
-            if _instance(item) == found.resource.instance
-            and all(each.get("healthState") != "DRAINING" for each in item.get("healths", ()))
+            for item in (listed or {}).get(found.resource.instance, ())
+            if all(each.get("healthState") != "DRAINING" for each in item.get("healths", ()))
         ]
 
-    async def _listed_in(self, groups: Collection[str]) -> dict[str, set[str]]:
-        listed = await together({group: self._items(group) for group in groups})
-        return {group: set(map(_instance, items)) for group, items in listed.items()}
+    async def _listed_in(self, groups: Collection[str]) -> dict[str, dict[str, list[Doc]]]:
+        return await together({group: self._by_instance(group) for group in groups})
 
-    async def _items(self, group: str) -> list[Doc]:
+    async def _by_instance(self, group: str) -> dict[str, list[Doc]]:
+        items: dict[str, list[Doc]] = {}
         with ignore_missing():
-            return await self.client.pages(
-                f"{group}/listNetworkEndpoints", {"healthStatus": "SHOW"}
-            )
-        return []
+            path = f"{group}/listNetworkEndpoints"
+            for item in await self.client.pages(path, {"healthStatus": "SHOW"}):
+                items.setdefault(_instance(item), []).append(item)
+        return items
 
     async def write_mark(self, found: Observed[Member], mark: Mark | None) -> None:
         """An endpoint has nowhere to hold one."""
