@@ -16,6 +16,7 @@ from fleetform.engine.calls import Calls, CloudError, Failure, ignore_missing, l
 from fleetform.engine.listing import Doc
 
 FILTER_VALUES = 200
+_ARNS = 20  # In one request.
 # Given a page size, DescribeImages walks through every public image, page by empty page.
 UNPAGED = {"ec2:DescribeAddresses", "ec2:DescribeImages", "ec2:DescribeKeyPairs"}
 PAGE_SIZES = {"ec2:DescribeVolumes": 500, "ec2:DescribeInstanceTypes": 100}
@@ -82,6 +83,19 @@ class Client:
         chunks = ([{"Name": name, "Values": wanted[i : i + FILTER_VALUES]}] for i in starts)
         jobs = {str(i): self.pages(action, key, Filters=chunk) for i, chunk in enumerate(chunks)}
         return [doc for docs in (await together(jobs)).values() for doc in docs]
+
+    async def by_arn(self, action: str, key: str, name: str, arns: Iterable[str]) -> list[Doc]:
+        """Read those of a balancer's resources that exist. `name` is the parameter for `arns`."""
+
+        async def read(some: list[str]) -> list[Doc]:
+            if reply := await self.optional(action, **{name: some}):
+                return list(reply[key])
+            # One that is gone, or not shown yet, fails the request for all.
+            return [doc for arn in some if len(some) > 1 for doc in await read([arn])]
+
+        wanted = list(arns)
+        starts = range(0, len(wanted), _ARNS)
+        return [doc for start in starts for doc in await read(wanted[start : start + _ARNS])]
 
     async def create(self, action: str, **params: Any) -> Doc:
         """Send what must not be sent twice. The engine looks for the result if no reply comes."""

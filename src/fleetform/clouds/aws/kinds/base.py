@@ -118,7 +118,8 @@ class Ec2Kind(Tagged[R]):
     async def describe(
         cls, client: Client, listing: Listing, ids: Collection[str] | None = None
     ) -> list[Doc]:
-        if ids is not None and len(ids) <= FILTER_VALUES:
+        # A list for each batch would make a large roll quadratic.
+        if ids is not None and len(ids) <= max(FILTER_VALUES, len(listing.docs(cls.name)) // 2):
             return await cls.by_id(client, ids)
         if listing.fleet == ANY_FLEET:
             return await cls.where(client, "tag-key", [FLEET_FILTER.removeprefix("tag:")])
@@ -160,10 +161,9 @@ class ElbKind(Tagged[R]):
     ) -> None:
         """Put into fresh documents their tags."""
         by_arn = {cls.id_of(doc): doc for doc in docs if ids is None or cls.id_of(doc) in ids}
-        arns = list(by_arn)
-        for start in range(0, len(arns), 20):
-            for each in await _tags(client, arns[start : start + 20]):
-                by_arn[each["ResourceArn"]]["Tags"] = each.get("Tags", [])
+        tags = await client.by_arn("elb:DescribeTags", "TagDescriptions", "ResourceArns", by_arn)
+        for each in tags:
+            by_arn[each["ResourceArn"]]["Tags"] = each.get("Tags", [])
 
     async def retag(self, id_: str, put: Mapping[str, str], drop: Collection[str]) -> None:
         if put:
@@ -180,10 +180,3 @@ class ElbKind(Tagged[R]):
             message = f"{doc[self.id_key]} is in the way, and is not part of this fleet"
             raise CloudError(message, Failure.UNSURE)
         return str(doc[self.id_key])
-
-
-async def _tags(client: Client, arns: list[str]) -> list[Doc]:
-    if reply := await client.optional("elb:DescribeTags", ResourceArns=arns):
-        return list(reply["TagDescriptions"])
-    # One that was deleted since the listing fails the request for all.
-    return [doc for arn in arns if len(arns) > 1 for doc in await _tags(client, [arn])]

@@ -90,7 +90,11 @@ class Pools(ElbKind[Pool]):
     async def describe(
         cls, client: Client, listing: Listing, ids: Collection[str] | None = None
     ) -> list[Doc]:
-        docs = await client.pages("elb:DescribeTargetGroups", "TargetGroups")
+        listed = "elb:DescribeTargetGroups", "TargetGroups"
+        if ids is None:
+            docs = await client.pages(*listed)
+        else:
+            docs = await client.by_arn(*listed, "TargetGroupArns", sorted(ids))
         await cls.add_tags(client, (d for d in docs if d.get("Protocol") in ("TCP", "UDP")), ids)
         return docs
 

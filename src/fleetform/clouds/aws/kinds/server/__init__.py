@@ -61,20 +61,15 @@ class Servers(Ec2Kind[Instance]):
     @classmethod
     async def complete(cls, client: Client, fleet: Fleet, ours: list[tuple[Doc, Mark]]) -> None:
         """Read root volumes and termination protection, only where the file speaks of them."""
-        settings = {key: settings_of(node) for key, node in fleet.nodes().items()}
-        nodes = {key for key, each in settings.items() if each.boot_volume}
-        guarded = {key for key, each in settings.items() if each.termination_protection is not None}
-        docs = {cls.id_of(doc): doc for doc, mark in ours if mark.address.node in guarded}
+        nodes = fleet.nodes()
+        stated = [(d, settings_of(n)) for d, mark in ours if (n := nodes.get(mark.address.node))]
+        docs = {cls.id_of(d): d for d, each in stated if each.termination_protection is not None}
         flags = await together(
             {id_: read_flag(client, id_, "DisableApiTermination") for id_ in docs}
         )
         for instance, flag in flags.items():
             docs[instance]["DisableApiTermination"] = flag
-        roots = {
-            id_: doc
-            for doc, mark in ours
-            if mark.address.node in nodes and (id_ := root_volume_id(doc))
-        }
+        roots = {id_: d for d, each in stated if each.boot_volume and (id_ := root_volume_id(d))}
         for volume in await Volumes.by_id(client, roots):
             roots[volume["VolumeId"]]["RootVolume"] = volume
         # Without its root volume, an instance would seem to need another.
