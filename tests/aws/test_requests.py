@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import dropwhile
 from pathlib import Path
 
 import fleetform.clouds.aws
@@ -36,6 +37,26 @@ def test_listings_are_followed_to_their_last_page(site, sent):
     assert site.plan().is_empty
     sorts = ("Instances", "NetworkInterfaces", "Volumes", "TargetGroups", "Listeners")
     assert [sent.count(f"Describe{sort}") for sort in sorts] == [3] * 5
+
+
+def test_waiting_for_a_few_new_nodes_does_not_list_the_fleet_again(site, monkeypatch):
+    site.group("app", count=10)
+    entry = {"targets": "app", "first_port": 2200, "target_port": 22}
+    site.file["load_balancers"] = {"lb": site.backend.balancer | {"per_node": {"ssh": entry}}}
+    site.apply()
+    monkeypatch.setattr("fleetform.clouds.aws.kinds.base.FILTER_VALUES", 1)
+    bodies, handle = [], site.sandbox.app.handle
+    monkeypatch.setattr(site.sandbox.app, "handle", lambda r: bodies.append(r.body) or handle(r))
+    site.group("app", count=14)
+
+    site.apply()
+
+    later = list(dropwhile(lambda body: b"Action=CreateNetworkInterface" not in body, bodies))
+    for action, selector in (
+        (b"Action=DescribeInstances&", b"instance-id"),
+        (b"Action=DescribeTargetGroups&", b"TargetGroupArns"),
+    ):
+        assert {selector in body for body in later if action in body} == {True}
 
 
 def test_the_documented_permissions_are_the_calls_that_the_code_can_make():
