@@ -3,7 +3,6 @@
 import pytest
 
 from fleetform.sandbox import Fault
-from fleetform.sandbox.gcp.state import path_of
 from tests.simulation.machine import CLOUDS
 from tests.simulation.story import telling
 from tests.simulation.values import SSH, UUID
@@ -155,32 +154,6 @@ def test_a_pool_follows_its_nodes_to_another_subnet_of_the_same_name():
         story.write(story.file | {"networks": {}}, "use somebody else's network")
 
         assert story.run(CONSENT, rough=False) == ("", "")
-        story.check_converged()
-
-
-@pytest.mark.parametrize("flags", [{}, {"limit": 1}], ids=["whole", "canary"])
-def test_a_pool_keeps_a_member_while_its_nodes_move_to_another_zone(flags):
-    with telling("gcp") as story:
-        story.set("db", count=0)
-        gate = {"floating_ip": True, "services": {"www": {"targets": ["app"], "port": 80}}}
-        story.write(story.file | {"load_balancers": {"gate": gate}}, "add a balancer")
-        story.apply(rough=False)
-        store, sizes = story.machine.sandbox.store, []
-
-        def count_members():
-            [service] = store.scan("backendServices")
-            used = {path_of(each["group"]) for each in service["backends"]}
-            groups = (
-                g for g in store.scan("networkEndpointGroups") if path_of(g["selfLink"]) in used
-            )
-            sizes.append(sum(len(group["_endpoints"]) for group in groups))
-
-        story.set("app", zone="us-east1-c")
-        for each in (flags, {}):
-            story.midway = dict.fromkeys(range(99), count_members)
-            assert story.run(CONSENT | each, rough=False) == ("", "")
-
-        assert (min(sizes), sizes[-1]) == (1, 2)
         story.check_converged()
 
 

@@ -126,6 +126,14 @@ class Resource:
         """Whether `user_data_template` can read an address that this resource is given."""
         return False
 
+    def service(self) -> str:
+        """Of one that `serves`: the balancer's entry whose pool it is in."""
+        return self.address.key
+
+    def is_admitted_by(self, rule: object) -> bool:
+        """Of one that `serves`: whether this rule of a shared firewall lets its traffic in."""
+        return False
+
     def references(self) -> set[Address]:
         return {
             address

@@ -34,7 +34,7 @@ from fleetform.engine.plan.steps import (
 )
 from fleetform.model.address import Address, is_surge
 from fleetform.model.effects import NONE
-from fleetform.model.plan import ROLL
+from fleetform.model.plan import ROLL, Action
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Machine
 from fleetform.spec.settings.layout import Rollout
@@ -181,6 +181,8 @@ class _Rolls:
         address, own, rollout = Address(node, ROLL), self._own(node), roll.rollouts[node]
         disposals = [step for step in own if isinstance(step, Dispose)]
         work = [step for step in own if not serves(step) and step not in disposals]
+        if node not in roll.lacking:
+            _close_ports_after_leaving(own)
         if not previous:
             previous = self._preparations(node, self._junction(()))
         # Nothing goes down while a part of it is being changed: a growing disk cannot be detached.
@@ -224,6 +226,14 @@ class _Rolls:
             members = tuple(step.change.desired or step.found.resource for step in leaving)
             follows: list[Step] = [*leaving, *downing]
             self.add(Recover(Address(node, ROLL), members, downing, follows=follows))
+
+
+def _close_ports_after_leaving(own: list[ChangeStep]) -> None:
+    """A node that keeps its place in a pool until its turn keeps its firewall rules as long."""
+    leaving = [step for step in own if serves(step) and step.change.action is Action.DELETE]
+    for step in own:
+        if isinstance(step, Update) and step.change.effect > NONE:
+            step.needs += leaving
 
 
 def _edits(steps: Iterable[ChangeStep]) -> list[ChangeStep]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fleetform.engine.plan.plan import Plan, Roll
+from fleetform.engine.plan.pools import returning_members
 from fleetform.model.address import Address, is_surge, natural
 from fleetform.model.plan import ROLL, Action, Change
 from fleetform.model.resource import Disk, Machine, Observed, PublicAddress, Resource, State
@@ -16,7 +17,8 @@ def add_rolls(plan: Plan, sick: Collection[str] = ()) -> Plan:
     """Of the nodes that are due, those in `sick` go first. A destroy is not paced."""
     nodes = {} if plan.intent.destroy else plan.snapshot.nodes
     remade = {c.address for c in plan.changes if c.action is Action.REPLACE and not c.address.node}
-    due = {c.address.node for c in plan.changes if _is_paced(c, plan, remade)}
+    returning = returning_members(plan)
+    due = {c.address.node for c in plan.changes if _is_paced(c, plan, remade, returning)}
     left_out = {change.address.node for change in plan.left_out}
     records = {record.mark.address for record in plan.snapshot.recorded(ROLL)}
     if plan.intent.targets or plan.intent.command == "heal":
@@ -77,7 +79,9 @@ def _lacking_a_part(plan: Plan) -> set[str]:
     return loose & {change.address.node for change in plan.changes}
 
 
-def _is_paced(change: Change, plan: Plan, remade: set[Address]) -> bool:
+def _is_paced(
+    change: Change, plan: Plan, remade: set[Address], returning: Collection[Address]
+) -> bool:
     found, server = change.found, plan.found.get(Address(change.address.node, "server"))
     if not (found and server) or (server.unused and server.state is not State.BUSY):
         return False
@@ -87,7 +91,7 @@ def _is_paced(change: Change, plan: Plan, remade: set[Address]) -> bool:
         return False
     # What hangs on a shared resource that is replaced must let go of it on every node at once.
     # And a node that only leaves a pool for good keeps running.
-    leaves = found.resource.serves and change.desired is None
+    leaves = found.resource.serves and change.address not in returning
     return not leaves and remade.isdisjoint(found.resource.references())
 
 

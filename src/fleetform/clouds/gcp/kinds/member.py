@@ -35,6 +35,9 @@ class Member(Resource):
     server: Address = replaces()
     instance: str = replaces()
 
+    def service(self) -> str:
+        return "/".join(self.group.key.split("/")[:2])
+
 
 @dataclass(frozen=True, kw_only=True)
 class PoolMember(Member):
@@ -142,7 +145,7 @@ class Members(GoogleKind[Member]):
     async def wait_healthy(self, found: Observed[Member], seconds: float) -> None:
         """Every backend service checks its endpoints, and sends nothing to one until it passes."""
         group, name = found.resource.group, found.resource.instance
-        backend = Address(group.node, "backend", "/".join(group.key.split("/")[:2]))
+        backend = Address(group.node, "backend", found.resource.service())
         if backend not in self.run.live or group not in self.run.live[backend].resource.groups:
             return  # A later apply has yet to lead traffic here.
         key = f"{path_to(self.run, backend)} {link_of(found.raw)}"
