@@ -89,7 +89,7 @@ class LabServer:
         return requests, sum(sum(each.cpu_times()[:2]) for each in family), 0
 
 
-def measure(command: list, folder: Path, env: dict[str, str], server) -> Cost:
+def measure(command: list, folder: Path, env: dict[str, str], server, expected: int = 0) -> Cost:
     requests, server_cpu, sent = server.counters()
     peak, done = 0, threading.Event()
 
@@ -109,9 +109,9 @@ def measure(command: list, folder: Path, env: dict[str, str], server) -> Cost:
         _, status, usage = os.wait4(process.pid, 0)
         wall, process.returncode = time.monotonic() - began, os.waitstatus_to_exitcode(status)
         done.set()
-        if process.returncode:
+        if process.returncode != expected:
             log.seek(0)
-            raise SystemExit(f"{command} failed:\n{log.read().decode()[-3000:]}")
+            raise SystemExit(f"{command} exited with {process.returncode}:\n{log.read().decode()[-3000:]}")
     requests_now, server_cpu_now, sent_now = server.counters()
     return Cost(
         wall=round(wall, 2),
