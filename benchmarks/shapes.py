@@ -33,10 +33,16 @@ _BALANCERS = {
     "gcp": {"floating_ip": True},
 }
 SHAPES = ("bare", "plain", "realistic", "per-node")
-# On AWS a subnet, a balancer's targets and its listeners each run out, so a large fleet has
-# several groups, each with a balancer of its own.
 _AWS_SUBNET = 2500
-_AWS_GROUP = {"realistic": 500, "per-node": 50}
+# A larger fleet has several groups, each with a balancer of its own. On AWS a subnet, a balancer's
+# targets and its listeners run out. Google's sandbox rewrites a whole pool for each member.
+_LARGEST_GROUP = {
+    ("aws", "bare"): _AWS_SUBNET,
+    ("aws", "plain"): _AWS_SUBNET,
+    ("aws", "realistic"): 500,
+    ("aws", "per-node"): 50,
+    ("gcp", "realistic"): 1000,
+}
 
 
 def fleet_file(cloud: str, shape: str, nodes: int, generation: int = 0, batch: object = 1) -> dict:
@@ -47,7 +53,7 @@ def fleet_file(cloud: str, shape: str, nodes: int, generation: int = 0, batch: o
     each has a balancer port and a firewall rule of its own.
     """
     groups, balancers = {}, {}
-    most = _AWS_GROUP.get(shape, _AWS_SUBNET) if cloud == "aws" else nodes
+    most = _LARGEST_GROUP.get((cloud, shape), nodes)
     for first in range(0, nodes, most):
         suffix = str(first or "")
         name = f"app{suffix}"
