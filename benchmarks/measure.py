@@ -111,7 +111,8 @@ def measure(command: list, folder: Path, env: dict[str, str], server, expected: 
         done.set()
         if process.returncode != expected:
             log.seek(0)
-            raise SystemExit(f"{command} exited with {process.returncode}:\n{log.read().decode()[-3000:]}")
+            output = log.read().decode()[-3000:]
+            raise SystemExit(f"{command} exited with {process.returncode}:\n{output}")
     requests_now, server_cpu_now, sent_now = server.counters()
     return Cost(
         wall=round(wall, 2),
