@@ -5,10 +5,9 @@ import pytest
 from fleetform.sandbox.aws import account
 from fleetform.sandbox.gcp.state import path_of
 from tests.simulation.story import telling
+from tests.simulation.values import BALANCERS, CONSENT
 from tests.support.direct.aws import REGION
 
-CONSENT = {"allow_destroy": True, "delete_data": True}
-BALANCERS = {"aws": {"subnet": "front"}, "gcp": {"floating_ip": True}}
 pytestmark = pytest.mark.parametrize("flags", [{}, {"limit": 1}], ids=["whole", "canary"])
 
 
@@ -23,11 +22,16 @@ def reachable_on_google(sandbox):
         for rule in store.scan("firewalls")
         for tag in rule["targetTags"]
     }
+    checks = {path_of(doc["selfLink"]): doc for doc in store.scan("healthChecks")}
+    checked = checks[path_of(service["healthChecks"][0])]["tcpHealthCheck"].get("port")
     return [
         endpoint["port"]
         for group in groups
         for endpoint in group["_endpoints"]
-        if any((tag, str(endpoint["port"])) in opened for tag in tags[endpoint["instance"]])
+        if all(
+            any((tag, str(port)) in opened for tag in tags[endpoint["instance"]])
+            for port in (endpoint["port"], checked or endpoint["port"])
+        )
     ]
 
 
@@ -46,8 +50,8 @@ def reachable_on_aws(sandbox):
         return [p for ip, p in targets if (ip, p) in opened and (arn, ip) not in ec2.draining]
 
 
-def serve(story, port):
-    www = {"targets": ["app"], "port": 80, "target_port": port}
+def serve(story, port, **settings):
+    www = {"targets": ["app"], "port": 80, "target_port": port, **settings}
     gate = BALANCERS[story.machine.cloud_name] | {"services": {"www": www}}
     story.write(story.file | {"load_balancers": {"gate": gate}}, f"serve on {port}")
 
@@ -80,7 +84,7 @@ def test_a_pool_keeps_a_member_while_its_nodes_move_to_another_zone(flags):
         assert (min(map(len, seen)), seen[-1]) == (1, [80, 80])
 
 
-@pytest.mark.parametrize("cloud", BALANCERS)
+@pytest.mark.parametrize("cloud", ["aws", "gcp"])
 @pytest.mark.parametrize("edit", [{}, {"generation": 1}], ids=["alone", "in a roll"])
 def test_a_pool_keeps_a_member_while_its_target_port_changes(cloud, edit, flags):
     with telling(cloud) as story:
@@ -93,3 +97,28 @@ def test_a_pool_keeps_a_member_while_its_target_port_changes(cloud, edit, flags)
         seen = watched(story, flags)
 
         assert (seen[0], min(map(len, seen)), seen[-1]) == ([8000, 8000], 1, [8080, 8080])
+
+
+@pytest.mark.parametrize(
+    ("port", "edit"), [(8080, {}), (8000, {"generation": 1})], ids=["target port", "roll"]
+)
+def test_google_does_not_check_a_port_that_waiting_nodes_keep_closed(port, edit, flags):
+    with telling("gcp") as story:
+        story.set("db", count=0)
+        serve(story, 8000, health={"tcp": True, "port": 9000})
+        story.apply(rough=False)
+        before, file = story.cloud.look(), story.file
+
+        serve(story, port, health={"tcp": True, "port": 9001})
+        story.set("app", **edit)
+        refusal, _ = story.run(CONSENT | flags, rough=False)
+
+        assert "app-2 would fail the health check of gate/www" in refusal
+        assert story.cloud.look() == before
+
+        story.write(file, "undo")
+        serve(story, 8000, health={"tcp": True, "port": 9001})
+        assert watched(story, flags)[-1] == [8000, 8000]
+        serve(story, port, health={"tcp": True, "port": 9001})
+        story.set("app", **edit)
+        assert min(map(len, watched(story, flags))) == 1

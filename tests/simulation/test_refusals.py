@@ -3,10 +3,7 @@
 import pytest
 
 from tests.simulation.story import telling
-from tests.simulation.test_stories import CONSENT
-from tests.simulation.values import WEB
-
-GATES = {"openstack": {"network": "private"}, "aws": {"subnet": "front"}}
+from tests.simulation.values import BALANCERS, CONSENT, WEB
 
 
 def refusal_of(story, flags):
@@ -30,11 +27,11 @@ def test_a_snapshot_is_not_restored_in_another_storage_zone():
         assert "Cannot restore db-1/volume/data to one" in refusal and "is in nova" in refusal
 
 
-@pytest.mark.parametrize("cloud", GATES)
+@pytest.mark.parametrize("cloud", ["openstack", "aws"])
 def test_a_pool_member_is_not_moved_to_a_nic_that_is_ignored(cloud):
     with telling(cloud) as story:
         story.set("app", count=0)
-        gate = GATES[cloud] | {"services": {"sql": WEB}}
+        gate = BALANCERS[cloud] | {"services": {"sql": WEB}}
         story.write(story.file | {"load_balancers": {"gate": gate}}, "add a balancer")
         story.apply(rough=False)
         [nic] = story.file["groups"]["db"]["nics"]

@@ -5,9 +5,8 @@ import pytest
 from fleetform.sandbox import Fault
 from tests.simulation.machine import CLOUDS
 from tests.simulation.story import telling
-from tests.simulation.values import SSH, UUID
+from tests.simulation.values import CONSENT, SSH, UUID
 
-CONSENT = {"allow_destroy": True, "delete_data": True}
 CREATING_A_SERVER = {
     "openstack": {"method": "POST", "path": "/servers$"},
     "aws": {"body": "Action=RunInstances"},

@@ -11,6 +11,13 @@ MISRENDERED = "#!/bin/sh\necho {{ {'10.0.0.1': 'x'}[groups.db[-1].ip] }}"
 # With one of these in the file a run may fail on a calm cloud, though no node may lose its server.
 UNWORKABLE = (NEVER, MISRENDERED)
 WEB = {"targets": ["db"], "port": 5432}
+CONSENT = {"allow_destroy": True, "delete_data": True}
+# The least that a balancer needs.
+BALANCERS = {
+    "openstack": {"network": "private"},
+    "aws": {"subnet": "front"},
+    "gcp": {"floating_ip": True},
+}
 SSH = {"targets": ["app"], "first_port": 2200, "target_port": 22}
 LB = "load_balancers.*"
 

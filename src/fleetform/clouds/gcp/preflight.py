@@ -1,4 +1,4 @@
-"""What only a whole plan shows: whether its subnets have room, and its networks a way out."""
+"""What only a whole plan shows, such as a subnet without room or a network without a way out."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,6 +6,7 @@ from ipaddress import ip_network
 
 from fleetform.clouds.gcp.catalog import ADDRESS_KINDS
 from fleetform.clouds.gcp.client.compute import Client
+from fleetform.clouds.gcp.health_ports import closed_health_ports
 from fleetform.clouds.gcp.kinds.private_ip import PrivateIp
 from fleetform.clouds.gcp.kinds.server.resource import Server
 from fleetform.clouds.gcp.names import path_of
@@ -23,7 +24,7 @@ RESERVED_ADDRESSES = 4  # In every subnet.
 async def preflight(client: Client, plan: Plan) -> tuple[list[Problem], list[str]]:
     crowded = too_few_addresses(plan, _new_addresses(plan), partial(_free_addresses, plan))
     unrouted, warnings = await _routes(client, plan)
-    return [*crowded, *unrouted], warnings
+    return [*crowded, *unrouted, *closed_health_ports(plan)], warnings
 
 
 def _new_addresses(plan: Plan) -> Iterator[tuple[Lookup, str]]:
