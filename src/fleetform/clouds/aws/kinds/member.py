@@ -9,8 +9,8 @@ from fleetform.clouds.aws.catalog import AwsView
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.data_sources import AwsExport, private_ip
 from fleetform.clouds.aws.kinds.base import AwsKind
-from fleetform.clouds.aws.kinds.pool import takes_instances
-from fleetform.clouds.aws.kinds.security_group import Permit, guard_of
+from fleetform.clouds.aws.kinds.pool import pool_guard, takes_instances
+from fleetform.clouds.aws.kinds.security_group import Permit
 from fleetform.clouds.aws.kinds.server.instance import interfaces
 from fleetform.clouds.shared import together
 from fleetform.clouds.terraform import Attr, Body, TerraformMapping
@@ -43,8 +43,8 @@ class ServiceMember(Member):
     def is_admitted_by(self, rule: object) -> bool:
         if not (isinstance(rule, Permit) and isinstance(rule.source, Address)):
             return False
-        guard = guard_of(self.pool.key.partition("/")[0], vpc="")
-        return rule.ports == str(self.port) and rule.source.key.startswith(guard.key)
+        vpc = rule.source.key.rpartition("@")[2]
+        return (rule.ports, rule.source) == (str(self.port), pool_guard(self.pool, vpc))
 
 
 def _arguments(export: AwsExport, member: Member) -> Body:

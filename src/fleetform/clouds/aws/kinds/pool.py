@@ -44,6 +44,11 @@ class Pool(Resource):
         return {"target groups": 1}
 
 
+def pool_guard(pool: Address, vpc: str) -> Address:
+    """Return the address of the security group of a pool's balancer."""
+    return guard_of(pool.key.partition("/")[0], vpc)
+
+
 def health_check(doc: Doc) -> tuple[str, int]:
     """Return its path, which is empty for TCP, and its port, which is 0 for the target's own."""
     port, is_http = doc.get("HealthCheckPort", ""), doc.get("HealthCheckProtocol") != "TCP"
@@ -111,7 +116,7 @@ class Pools(ElbKind[Pool]):
         path, port = health_check(doc)
         pool = Pool(
             address=mark.address,
-            guard=guard_of(mark.address.key.partition("/")[0], vpc_key(view, doc["VpcId"])),
+            guard=pool_guard(mark.address, vpc_key(view, doc["VpcId"])),
             protocol=doc["Protocol"].lower(),
             health_path=path,
             health_port=port,
