@@ -61,6 +61,8 @@ class Region(EC2Backend):
 
     def get_instance_by_id(self, instance_id: str) -> Any:
         """One that is being launched is not in the index yet, and is among the newest."""
+        if not instance_id.startswith("i-"):  # A pool asks about targets that are addresses, too.
+            return None
         newest = (i for each in reversed(self.reservations.values()) for i in each.instances)
         launching = (instance for instance in newest if instance.id == instance_id)
         return self.instances.get(instance_id) or next(launching, None)
