@@ -89,7 +89,8 @@ class LabServer:
         return requests, sum(sum(each.cpu_times()[:2]) for each in family), 0
 
 
-def measure(command: list, folder: Path, env: dict[str, str], server, expected: int = 0) -> Cost:
+def measure(command: list, folder: Path, env: dict[str, str], server, refusal: str = "") -> Cost:
+    """The command must succeed, or with a `refusal`, exit with status 1 and say that."""
     requests, server_cpu, sent = server.counters()
     peak, done = 0, threading.Event()
 
@@ -109,10 +110,10 @@ def measure(command: list, folder: Path, env: dict[str, str], server, expected: 
         _, status, usage = os.wait4(process.pid, 0)
         wall, process.returncode = time.monotonic() - began, os.waitstatus_to_exitcode(status)
         done.set()
-        if process.returncode != expected:
-            log.seek(0)
-            output = log.read().decode()[-3000:]
-            raise SystemExit(f"{command} exited with {process.returncode}:\n{output}")
+        log.seek(0)
+        output = log.read().decode()[-3000:]
+    if process.returncode != (1 if refusal else 0) or refusal not in output:
+        raise SystemExit(f"{command} exited with {process.returncode}:\n{output}")
     requests_now, server_cpu_now, sent_now = server.counters()
     return Cost(
         wall=round(wall, 2),
