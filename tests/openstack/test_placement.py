@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.openstack.project import ips_of
 
 
@@ -10,6 +12,7 @@ def group_members(project):
     return sorted((group.policy, len(group.member_ids)) for group in groups)
 
 
+@pytest.mark.live_long
 def test_more_nodes_than_hosts_names_the_cause_and_a_soft_policy_rolls_them_in(project):
     site = project.site
     if project.sandbox:

@@ -1,3 +1,5 @@
+import pytest
+
 from fleetform.sandbox.openstack import seed
 from tests.openstack.project import free_ips, ips_of
 
@@ -28,6 +30,7 @@ def dhcp(port):
     return {each["opt_name"]: each["opt_value"] for each in port.extra_dhcp_opts}
 
 
+@pytest.mark.live_long
 def test_every_port_option_is_set_changed_and_removed_at_boot_and_hot_plugged(project):
     site, neutron = project.site, project.sdk.network
     network = project.make_network("net", "10.1.0.0/24", "10.2.0.0/24")

@@ -76,6 +76,7 @@ def test_server_options_take_effect_and_change_in_place(project):
     assert not site.resource_counts()
 
 
+@pytest.mark.live_long
 def test_a_server_reaches_each_power_state_and_changes_while_in_it(project):
     site = project.site
     node = project.node("vm", power_state="paused", volumes={"data": {"size": 1}})

@@ -1,8 +1,11 @@
 """A connection keeps nothing from one apply to the next."""
 
+import pytest
+
 from tests.scenarios.test_crashes import declare_every_kind
 
 
+@pytest.mark.live_long
 def test_apply_destroy_and_apply_on_one_connection(site):
     declare_every_kind(site)
     site.group("app", user_data_template="#!/bin/sh\necho {{ groups.app[0].ip }};")

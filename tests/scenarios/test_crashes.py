@@ -88,6 +88,7 @@ def live_through_crashes(site, at, when, whole):
     return crashed
 
 
+@pytest.mark.live_long
 def test_runs_that_each_die_after_one_write_still_get_there(site):
     """A crash after every write, in one pass, which is quick enough for real OpenStack."""
     declare_every_kind(site)

@@ -241,6 +241,7 @@ def test_the_plan_shows_each_firewall_rule_that_comes_or_goes(sandbox_site):
     assert (document["effect"], document["rolls"]) == ("interrupts", [])
 
 
+@pytest.mark.live_long
 def test_a_subnet_with_too_few_addresses_costs_no_node(site):
     ranges = {"openstack": ("/29", 5), "aws": ("/26", 11), "gcp": ("/27", 4)}
     prefix, room = ranges[site.backend.cloud]

@@ -22,6 +22,7 @@ def test_one_nodes_override_changes_that_node_alone(site):
     assert open_ports(site) == [{22}, {80}]
 
 
+@pytest.mark.live_long
 def test_a_node_that_ignores_allow_keeps_its_rules_while_its_group_follows_the_file(site):
     site.group("app", count=2, allow=WEB)
     site.converge()

@@ -46,6 +46,7 @@ def test_a_secret_stays_hidden_when_it_is_computed_rotated_or_made_a_literal(sit
     assert "fleetform:secrets" not in site.servers()["app-1"].metadata
 
 
+@pytest.mark.live_long
 def test_a_secret_firewall_source_stays_hidden_as_it_is_rotated_and_dropped(site, monkeypatch):
     monkeypatch.setenv("OFFICE", "198.51.100.0/25")
     site.group("app", count=1, allow={"ssh": {"port": 22, "from": {"env": "OFFICE"}}})
