@@ -64,6 +64,24 @@ def test_waiters_outlast_failed_polls_but_not_a_refusal_or_a_long_outage():
         asyncio.run(poll(answering(*outage), replace(TIMING, retry=0)))
 
 
+def test_an_interrupt_that_comes_with_the_awaited_reading_is_not_lost():
+    async def fetch(ids):
+        return dict.fromkeys(ids, "done")
+
+    async def wait():
+        task = asyncio.current_task()
+
+        def interrupting(reading):
+            task.get_loop().call_soon(task.cancel)
+            return True
+
+        await Poller(fetch, TIMING).wait("a", interrupting, "be done")
+        await asyncio.sleep(0)
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(wait())
+
+
 @pytest.mark.parametrize(("settle", "undone"), [(0, True), (60, False)])
 def test_a_deletion_that_the_cloud_undoes_fails_unless_the_reading_may_be_stale(settle, undone):
     states = [State.GOING, State.READY, State.READY]

@@ -45,7 +45,8 @@ class Poller(Generic[T]):
             self._task = asyncio.create_task(self._run())
         seconds = seconds or self._timing.wait
         try:
-            return await asyncio.wait_for(waiter.result, seconds)
+            async with asyncio.timeout(seconds):
+                return await waiter.result
         except TimeoutError:
             raise CloudError(
                 f"gave up after {seconds:g} s of waiting for {id_} to {what}; it was left as it is"

@@ -43,7 +43,8 @@ class NodeValues(dict[str, str]):
 async def hook(name: str, command: Hook, values: NodeValues, timeout: float) -> str:
     """Run a command such as `before`, once. Return the end of its output."""
     try:
-        return await asyncio.wait_for(_run(command, values), timeout)
+        async with asyncio.timeout(timeout):
+            return await _run(command, values)
     except TimeoutError:
         raise GateError(f"`{name}` did not end in {timeout:g} s") from None
 
@@ -174,7 +175,8 @@ async def _connect(host: str, port: int) -> None:
     if not host:
         raise GateError("the node has no address to connect to")
     try:
-        _, writer = await asyncio.wait_for(asyncio.open_connection(host, port), _PROBE_SECONDS)
+        async with asyncio.timeout(_PROBE_SECONDS):
+            _, writer = await asyncio.open_connection(host, port)
     except OSError as error:
         raise GateError(f"{host} port {port}: {error.strerror or 'no answer'}") from None
     writer.close()
