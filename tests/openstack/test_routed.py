@@ -5,6 +5,8 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
+from fleetform import FleetError
+
 RANGES = {"nova": "10.77.1.0/24", "az2": "10.77.2.0/24"}
 
 
@@ -63,3 +65,12 @@ def test_nodes_get_their_addresses_at_boot_and_keep_them(project, network):
     site.converge(replace=["db-2"])
     old, new = before["db-2"], site.servers()["db-2"]
     assert new.id != old.id and (new.ips, new.floating_ips) == (old.ips, old.floating_ips)
+
+
+def test_a_template_that_fails_with_another_address_is_refused_with_its_place(site_on):
+    site = site_on("openstack", "routed")
+    site.group("db", count=1)
+    site.group("app", count=1, user_data_template="{{ {'10.0.0.1': 'x'}[groups.db[0].ip] }}")
+
+    with pytest.raises(FleetError, match=r"fleet.yaml:\d+.*needs an address that is not known yet"):
+        site.plan()

@@ -161,7 +161,10 @@ def test_user_data_that_fails_with_the_real_peers_takes_no_node_down(sandbox_sit
 
     site.group("late", count=1)
     site.group("db", user_data_template=template.replace("groups.db", "groups.late"))
-    assert not site.try_apply().ok
+    if site.backend.variant == "routed":  # There, a new node's address is known only at its boot.
+        refused(site, r"fleet.yaml:\d+.*db-1 needs an address that is not known yet")
+    else:
+        assert not site.try_apply().ok
     assert site.servers()["db-1"] == old["db-1"]
 
 

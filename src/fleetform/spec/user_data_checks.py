@@ -9,6 +9,7 @@ from fleetform.spec.cloud_init.check import mistakes
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
 from fleetform.spec.report import Report
+from fleetform.spec.settings.base import ValidationError
 
 _FULLY_CHECKED = 100
 
@@ -51,11 +52,16 @@ def reads_addresses(
         peer.update(ip="10.0.0.2", ips=["10.0.0.2"] * len(peer["ips"]))
     for like in _alike(nodes[key] for key in readers):
         for node in like if len(like) <= _FULLY_CHECKED else (like[0], like[-1]):
-            if node.own_user_data(lambda: usual, report) != node.own_user_data(
-                lambda: moved, report
-            ):
+            if _rendered(node, usual, report) != _rendered(node, moved, report):
                 return node
     return None
+
+
+def _rendered(node: Node, peers: dict[str, Any], report: Report) -> str | None:
+    try:
+        return node.own_user_data(lambda: peers, report)
+    except ValidationError:
+        return None
 
 
 def _alike(nodes: Iterable[Node]) -> Iterator[list[Node]]:
