@@ -10,7 +10,7 @@ from fleetform.engine.plan.graph import add_steps
 from fleetform.engine.plan.notes import notes
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.repairs import only_repairs
-from fleetform.engine.plan.restarts import with_restarts
+from fleetform.engine.plan.restarts import with_places_in_pools, with_restarts
 from fleetform.engine.plan.rollout import add_rolls
 from fleetform.engine.plan.selection import narrowed
 from fleetform.engine.plan.succession import with_successions
@@ -66,7 +66,8 @@ def make_plan(
         intent=intent,
         notes=tuple(restoring),
     )
-    plan = add_rolls(only_repairs(plan) if intent.command == "heal" else narrowed(plan), sick)
+    plan = only_repairs(plan) if intent.command == "heal" else narrowed(plan)
+    plan = add_rolls(with_places_in_pools(plan, changes), sick)
     plan = snapshots.with_roll_snapshots(plan)
     changes = sorted(plan.changes, key=_reading_order)
     return add_steps(replace(plan, changes=tuple(changes), notes=(*notes(plan), *plan.notes)))

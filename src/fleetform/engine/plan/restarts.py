@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from fleetform.engine.owner import REBOOT
+from fleetform.engine.plan.plan import Plan
 from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address, is_surge
 from fleetform.model.marks import Mark
-from fleetform.model.plan import Action, Change, Intent
+from fleetform.model.plan import ROLL, Action, Change, Intent
 from fleetform.model.resource import Machine, State
 
 
@@ -16,12 +17,39 @@ def with_restarts(
     changes: Sequence[Change], snapshot: Snapshot[Any], intent: Intent
 ) -> list[Change]:
     others = [c for c in changes if intent.command != "reboot" or is_surge(c.address.node)]
-    removed = {change.address for change in others if change.removes}
+    # `heal` restarts a server even if the next apply is to replace it.
+    staying = intent.reboot if intent.command == "heal" else frozenset()
+    removed = {c.address for c in others if c.removes and c.address.node not in staying}
     stopped = {
         c.address for c in others if isinstance(c.desired, Machine) and not c.desired.running
     }
     restarts = _restarts(snapshot, intent, stopped)
     return others + [change for change in restarts if change.address not in removed]
+
+
+def with_places_in_pools(plan: Plan, wanted: Sequence[Change]) -> Plan:
+    """`reboot` and `heal` leave the `wanted` changes to `apply`, but cost no node its pools.
+
+    A member returns as it was, whatever the file says now. One that a run took out and then died
+    is known only from the file.
+    """
+    if plan.intent.command not in ("reboot", "heal"):
+        return plan
+    kept = {change.address for change in plan.changes}
+    restarted = {change.address.node for change in plan.changes if change.restarts}
+    begun = {record.mark.address.node for record in plan.snapshot.recorded(ROLL)}
+    if plan.intent.command == "heal":
+        begun &= plan.intent.targets
+    present, returning = {}, []
+    for change in (each for each in wanted if each.address not in kept):
+        node, found, member = change.address.node, change.found, change.desired
+        if found and found.state is not State.GOING:
+            if found.resource.serves and node in restarted:
+                present[change.address] = found.resource
+        elif member and member.serves and node in begun:
+            needed = {Address(node, "server"), *member.references()}
+            returning += [change] if needed <= plan.found.keys() else []
+    return replace(plan, desired={**plan.desired, **present}, changes=(*plan.changes, *returning))
 
 
 def without_request(mark: Mark) -> Mark:
