@@ -15,8 +15,9 @@ from fleetform.model.resource import Resource
 def closed_health_ports(plan: Plan) -> Iterator[Problem]:
     for change in plan.changes:
         check = change.desired
-        is_moved = any(diff.name == "port" and diff.new for diff in change.diffs)
-        if not (isinstance(check, HealthCheck) and change.found and is_moved):
+        if not (isinstance(check, HealthCheck) and change.found):
+            continue
+        if not any(diff.name == "port" and diff.new for diff in change.diffs):
             continue
         service = check.address.key
         waiting = _waiting(plan) & _members(plan, service)

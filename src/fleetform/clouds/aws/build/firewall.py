@@ -9,7 +9,13 @@ from collections.abc import Iterator, Mapping
 
 from fleetform.clouds.aws.build.sites import Site
 from fleetform.clouds.aws.catalog import AwsSnapshot, own_vpc, ref
-from fleetform.clouds.aws.kinds.security_group import GUARD_PREFIX, Permit, SecurityGroup, span
+from fleetform.clouds.aws.kinds.security_group import (
+    GUARD_PREFIX,
+    Permit,
+    SecurityGroup,
+    span,
+    vpc_of_group,
+)
 from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.shared import held_groups
 from fleetform.model.address import Address, Lookup, Ref
@@ -45,7 +51,7 @@ class Access:
         for address in sorted(self.rules, key=lambda a: [not a.key.startswith(p) for p in ORDER]):
             yield SecurityGroup(
                 address=address,
-                network=own_vpc(address.key.rpartition("@")[2]),
+                network=own_vpc(vpc_of_group(address)),
                 rules=frozenset(self.rules[address]),
                 ignored=frozenset({"allow"} if address in self._frozen else ()),
                 waits_for=tuple(self._leaving[address]),
@@ -110,7 +116,7 @@ class Access:
         nics = [Address(node.key, "nic", nic.key) for nic in node.settings.nics]
         groups = {each for nic in nics for each in self._as_found(nic) if isinstance(each, Address)}
         for group in sorted(each for each in groups if each.key.startswith("allow")):
-            vpc, permits = group.key.rpartition("@")[2], self._snapshot.live[group].resource.rules
+            vpc, permits = vpc_of_group(group), self._snapshot.live[group].resource.rules
             if must_leave(group, permits, self._wanted):
                 self._leaving[group] += nics
                 group = Address(node.key, "security_group", f"allow@{vpc}")

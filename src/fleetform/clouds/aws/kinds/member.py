@@ -10,7 +10,7 @@ from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.data_sources import AwsExport, private_ip
 from fleetform.clouds.aws.kinds.base import AwsKind
 from fleetform.clouds.aws.kinds.pool import pool_guard, takes_instances
-from fleetform.clouds.aws.kinds.security_group import Permit
+from fleetform.clouds.aws.kinds.security_group import Permit, vpc_of_group
 from fleetform.clouds.aws.kinds.server.instance import interfaces
 from fleetform.clouds.shared import together
 from fleetform.clouds.terraform import Attr, Body, TerraformMapping
@@ -43,7 +43,7 @@ class ServiceMember(Member):
     def is_admitted_by(self, rule: object) -> bool:
         if not (isinstance(rule, Permit) and isinstance(rule.source, Address)):
             return False
-        vpc = rule.source.key.rpartition("@")[2]
+        vpc = vpc_of_group(rule.source)
         return (rule.ports, rule.source) == (str(self.port), pool_guard(self.pool, vpc))
 
 

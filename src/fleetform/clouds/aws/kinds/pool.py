@@ -7,7 +7,7 @@ from fleetform.clouds.aws.catalog import AwsView, real_vpc, vpc_key
 from fleetform.clouds.aws.client import Client, present
 from fleetform.clouds.aws.data_sources import AwsExport, foreign_tags, pinned_name, vpc_id
 from fleetform.clouds.aws.kinds.base import ElbKind
-from fleetform.clouds.aws.kinds.security_group import guard_of
+from fleetform.clouds.aws.kinds.security_group import guard_of, vpc_of_group
 from fleetform.clouds.aws.tags import tag_list
 from fleetform.clouds.terraform import Body, TerraformMapping, block
 from fleetform.engine.kind import Update
@@ -75,7 +75,7 @@ def _arguments(export: AwsExport, pool: Pool) -> Body:
         "target_type": "instance"
         if export.pin(pool.address, "instances", takes_instances)
         else "ip",
-        "vpc_id": vpc_id(export, pool.guard.key.rpartition("@")[2]),
+        "vpc_id": vpc_id(export, vpc_of_group(pool.guard)),
         "health_check": block(
             protocol="HTTP" if pool.health_path else "TCP",
             path=pool.health_path or None,
@@ -132,7 +132,7 @@ class Pools(ElbKind[Pool]):
             Name=self.free_name(desired.address, 32),
             Protocol=desired.protocol.upper(),
             Port=desired.target_port,
-            VpcId=real_vpc(self.run, desired.guard.key.rpartition("@")[2]),
+            VpcId=real_vpc(self.run, vpc_of_group(desired.guard)),
             # An address, unlike an instance, can be any NIC's and outlasts a replacement.
             TargetType="ip",
             Tags=tag_list(to_tags(mark)),

@@ -44,6 +44,10 @@ def guard_of(balancer: str, vpc: str) -> Address:
     return Address("", "security_group", f"{GUARD_PREFIX}{balancer}@{vpc}")
 
 
+def vpc_of_group(group: Address) -> str:
+    return group.key.rpartition("@")[2]
+
+
 @dataclass(frozen=True, kw_only=True)
 class SecurityGroup(Resource):
     """Its key ends in @VPC, so that a fleet that moves has both until the last node has."""
@@ -60,7 +64,7 @@ class SecurityGroup(Resource):
 
 
 def _arguments(export: AwsExport, group: SecurityGroup) -> Body:
-    vpc, name = group.address.key.rpartition("@")[2], pinned_name(export, group, "GroupName")
+    vpc, name = vpc_of_group(group.address), pinned_name(export, group, "GroupName")
     # An import brings one block for each range of ports.
     rules: dict[tuple[str, str], Body] = defaultdict(lambda: defaultdict(list))
     for protocol, ports, source in sorted(group.rules, key=lambda rule: list(map(str, rule))):
@@ -109,7 +113,7 @@ class SecurityGroups(Ec2Kind[SecurityGroup]):
         rules = frozenset(
             p for each in doc.get("IpPermissions", []) for p in cls._permits(each, view)
         )
-        network = own_vpc(mark.address.key.rpartition("@")[2])
+        network = own_vpc(vpc_of_group(mark.address))
         group = SecurityGroup(address=mark.address, network=network, rules=rules)
         return cls.observed(group, doc, mark)
 
@@ -130,7 +134,7 @@ class SecurityGroups(Ec2Kind[SecurityGroup]):
             "ec2:CreateSecurityGroup",
             GroupName=name,
             Description=f"Part of the fleet {self.run.fleet.name}",
-            VpcId=real_vpc(self.run, desired.address.key.rpartition("@")[2]),
+            VpcId=real_vpc(self.run, vpc_of_group(desired.address)),
             TagSpecifications=specification("security-group", mark, {"Name": name}),
         )
         return str(reply["GroupId"])
