@@ -19,7 +19,7 @@ from tests.simulation.identity import Identity
 from tests.simulation.machine import Machine
 from tests.simulation.others import Others
 from tests.simulation.settings import settings_of
-from tests.simulation.values import UNWORKABLE
+from tests.simulation.values import BALANCERS, UNWORKABLE
 from tests.simulation.witness import Past, Witness, should_run
 
 PROTECTED = re.compile("protect(ion)?: false")
@@ -168,6 +168,11 @@ class Story:
         if self.dice.random() < self.roughness:
             self.apply(rough=True)
         self.apply(rough=False)
+
+    def serve(self, group, target_port, **settings):
+        service = {"targets": [group], "port": 80, "target_port": target_port, **settings}
+        gate = BALANCERS[self.machine.cloud_name] | {"services": {"www": service}}
+        self.write(self.file | {"load_balancers": {"gate": gate}}, f"serve {service}")
 
     def own_network(self):
         file = copy.deepcopy(self.file)

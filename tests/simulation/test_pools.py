@@ -5,7 +5,7 @@ import pytest
 from fleetform.sandbox.aws import account
 from fleetform.sandbox.gcp.state import path_of
 from tests.simulation.story import telling
-from tests.simulation.values import BALANCERS, CONSENT
+from tests.simulation.values import CONSENT
 from tests.support.direct.aws import REGION
 
 pytestmark = pytest.mark.parametrize("flags", [{}, {"limit": 1}], ids=["whole", "canary"])
@@ -50,12 +50,6 @@ def reachable_on_aws(sandbox):
         return [p for ip, p in targets if (ip, p) in opened and (arn, ip) not in ec2.draining]
 
 
-def serve(story, port, **settings):
-    www = {"targets": ["app"], "port": 80, "target_port": port, **settings}
-    gate = BALANCERS[story.machine.cloud_name] | {"services": {"www": www}}
-    story.write(story.file | {"load_balancers": {"gate": gate}}, f"serve on {port}")
-
-
 def watched(story, flags):
     """Apply with these flags and then in full. Return the ports that took traffic at each write."""
     reachable = {"aws": reachable_on_aws, "gcp": reachable_on_google}[story.machine.cloud_name]
@@ -75,7 +69,7 @@ def watched(story, flags):
 def test_a_pool_keeps_a_member_while_its_nodes_move_to_another_zone(flags):
     with telling("gcp") as story:
         story.set("db", count=0)
-        serve(story, 80)
+        story.serve("app", 80)
         story.apply(rough=False)
 
         story.set("app", zone="us-east1-c")
@@ -89,10 +83,10 @@ def test_a_pool_keeps_a_member_while_its_nodes_move_to_another_zone(flags):
 def test_a_pool_keeps_a_member_while_its_target_port_changes(cloud, edit, flags):
     with telling(cloud) as story:
         story.set("db", count=0)
-        serve(story, 8000)
+        story.serve("app", 8000)
         story.apply(rough=False)
 
-        serve(story, 8080)
+        story.serve("app", 8080)
         story.set("app", **edit)
         seen = watched(story, flags)
 
@@ -105,11 +99,11 @@ def test_a_pool_keeps_a_member_while_its_target_port_changes(cloud, edit, flags)
 def test_google_does_not_check_a_port_that_waiting_nodes_keep_closed(port, edit, flags):
     with telling("gcp") as story:
         story.set("db", count=0)
-        serve(story, 8000, health={"tcp": True, "port": 9000})
+        story.serve("app", 8000, health={"tcp": True, "port": 9000})
         story.apply(rough=False)
         before, file = story.cloud.look(), story.file
 
-        serve(story, port, health={"tcp": True, "port": 9001})
+        story.serve("app", port, health={"tcp": True, "port": 9001})
         story.set("app", **edit)
         refusal, _ = story.run(CONSENT | flags, rough=False)
 
@@ -117,8 +111,8 @@ def test_google_does_not_check_a_port_that_waiting_nodes_keep_closed(port, edit,
         assert story.cloud.look() == before
 
         story.write(file, "undo")
-        serve(story, 8000, health={"tcp": True, "port": 9001})
+        story.serve("app", 8000, health={"tcp": True, "port": 9001})
         assert watched(story, flags)[-1] == [8000, 8000]
-        serve(story, port, health={"tcp": True, "port": 9001})
+        story.serve("app", port, health={"tcp": True, "port": 9001})
         story.set("app", **edit)
         assert min(map(len, watched(story, flags))) == 1

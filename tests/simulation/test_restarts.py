@@ -6,16 +6,10 @@ import pytest
 
 from tests.simulation.machine import CLOUDS
 from tests.simulation.story import telling
-from tests.simulation.values import BALANCERS, WEB
-
-
-def serve(story, **settings):
-    gate = BALANCERS[story.machine.cloud_name] | {"services": {"sql": WEB | settings}}
-    story.write(story.file | {"load_balancers": {"gate": gate}}, "serve")
 
 
 def new_port(story):
-    serve(story, target_port=6432)
+    story.serve("db", 6432)
 
 
 def new_nic(story):
@@ -37,7 +31,7 @@ def serving(cloud):
     with telling(cloud) as story:
         story.set("app", count=0)
         story.set("db", count=1)
-        serve(story)
+        story.serve("db", 5432)
         story.apply(rough=False)
         yield story
 
