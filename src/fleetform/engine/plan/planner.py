@@ -10,7 +10,7 @@ from fleetform.engine.plan.graph import add_steps
 from fleetform.engine.plan.notes import notes
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.repairs import only_repairs
-from fleetform.engine.plan.restarts import with_places_in_pools, with_restarts
+from fleetform.engine.plan.restarts import only_restarts, with_places_in_pools, with_restarts
 from fleetform.engine.plan.rollout import add_rolls
 from fleetform.engine.plan.selection import narrowed
 from fleetform.engine.plan.succession import with_successions
@@ -61,16 +61,25 @@ def make_plan(
     plan = Plan(
         snapshot=snapshot,
         desired=desired,
-        changes=tuple(with_restarts(changes, snapshot, intent)),
+        changes=tuple(changes),
         retained=tuple(sorted(retained, key=lambda each: natural(str(each.address)))),
         intent=intent,
         notes=tuple(restoring),
     )
-    plan = only_repairs(plan) if intent.command == "heal" else narrowed(plan)
-    plan = add_rolls(with_places_in_pools(plan, changes), sick)
-    plan = snapshots.with_roll_snapshots(plan)
+    plan = snapshots.with_roll_snapshots(add_rolls(_for_command(plan), sick))
     changes = sorted(plan.changes, key=_reading_order)
     return add_steps(replace(plan, changes=tuple(changes), notes=(*notes(plan), *plan.notes)))
+
+
+def _for_command(whole: Plan) -> Plan:
+    """Of all that the file asks for, return what this command does, with its restarts."""
+    match whole.intent.command:
+        case "reboot":
+            return with_places_in_pools(only_restarts(whole), whole)
+        case "heal":
+            return with_places_in_pools(only_repairs(with_restarts(whole)), whole)
+        case _:
+            return narrowed(with_restarts(whole))
 
 
 def _without_ignored(changes: list[Change], desired: Mapping[Address, Resource]) -> list[Change]:

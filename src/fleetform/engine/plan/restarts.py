@@ -1,6 +1,6 @@
 """Reboots: those that this run asks for, and those that an earlier one left undone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,35 +13,37 @@ from fleetform.model.plan import ROLL, Action, Change, Intent
 from fleetform.model.resource import Machine, State
 
 
-def with_restarts(
-    changes: Sequence[Change], snapshot: Snapshot[Any], intent: Intent
-) -> list[Change]:
-    others = [c for c in changes if intent.command != "reboot" or is_surge(c.address.node)]
+def with_restarts(plan: Plan) -> Plan:
+    intent = plan.intent
     # `heal` restarts a server even if the next apply is to replace it.
     staying = intent.reboot if intent.command == "heal" else frozenset()
-    removed = {c.address for c in others if c.removes and c.address.node not in staying}
+    removed = {c.address for c in plan.changes if c.removes and c.address.node not in staying}
     stopped = {
-        c.address for c in others if isinstance(c.desired, Machine) and not c.desired.running
+        c.address for c in plan.changes if isinstance(c.desired, Machine) and not c.desired.running
     }
-    restarts = _restarts(snapshot, intent, stopped)
-    return others + [change for change in restarts if change.address not in removed]
+    restarts = (c for c in _restarts(plan.snapshot, intent, stopped) if c.address not in removed)
+    return replace(plan, changes=(*plan.changes, *restarts))
 
 
-def with_places_in_pools(plan: Plan, wanted: Sequence[Change]) -> Plan:
-    """`reboot` and `heal` leave the `wanted` changes to `apply`, but cost no node its pools.
+def only_restarts(plan: Plan) -> Plan:
+    """All that `reboot` takes from the file is its temporary nodes."""
+    surging = tuple(change for change in plan.changes if is_surge(change.address.node))
+    return with_restarts(replace(plan, changes=surging))
+
+
+def with_places_in_pools(plan: Plan, whole: Plan) -> Plan:
+    """`reboot` and `heal` leave most of the `whole` plan to `apply`, but cost no node its pools.
 
     A member returns as it was, whatever the file says now. One that a run took out and then died
     is known only from the file.
     """
-    if plan.intent.command not in ("reboot", "heal"):
-        return plan
     kept = {change.address for change in plan.changes}
     restarted = {change.address.node for change in plan.changes if change.restarts}
     begun = {record.mark.address.node for record in plan.snapshot.recorded(ROLL)}
     if plan.intent.command == "heal":
         begun &= plan.intent.targets
     present, returning = {}, []
-    for change in (each for each in wanted if each.address not in kept):
+    for change in (each for each in whole.changes if each.address not in kept):
         node, found, member = change.address.node, change.found, change.desired
         if found and found.state is not State.GOING:
             if found.resource.serves and node in restarted:
