@@ -27,17 +27,17 @@ def changes(story):
 
 
 @contextmanager
-def serving(cloud):
+def serving(cloud, count=1):
     with telling(cloud) as story:
         story.set("app", count=0)
-        story.set("db", count=1)
+        story.set("db", count=count)
         story.serve("db", 5432)
         story.apply(rough=False)
         yield story
 
 
 def restart(story, command):
-    """Return the flags of a run that restarts db-1. `heal` is given a reason to."""
+    """Return the flags of a run that restarts nodes of db. `heal` is given a reason to."""
     if command == "plan_reboot":
         return {"command": (command, ["db"])}
     story.machine.now += 86_400  # Its earlier repairs are forgotten.
@@ -71,3 +71,48 @@ def test_a_node_that_a_killed_restart_left_out_of_its_pool_returns_to_it(cloud, 
             assert story.run({"command": (command,)}, rough=False) == ("", "")
             assert changes(story) == [], writes
         assert writes > 5
+
+
+def kill_a_reboot_while_a_node_is_out(story):
+    for writes in range(1, 99):
+        story.machine.writes_left = writes
+        story.run(restart(story, "plan_reboot"), rough=False)
+        if any(change["action"] == "create" for change in changes(story)):
+            return
+        assert story.run({"command": ("plan_reboot",)}, rough=False) == ("", "")
+    raise AssertionError("no node ever left its pool")
+
+
+@pytest.mark.parametrize(
+    ("cloud", "edit"),
+    [*((cloud, new_port) for cloud in CLOUDS), ("openstack", new_nic), ("aws", new_nic)],
+)
+def test_a_killed_reboot_takes_no_more_nodes_down_while_an_edit_keeps_one_out(cloud, edit):
+    with serving(cloud, count=2) as story:
+        applied, rerun = story.file, {"command": ("plan_reboot",)}
+        kill_a_reboot_while_a_node_is_out(story)
+        before = story.cloud.look()
+
+        edit(story)
+        refusal, _ = story.run(rerun, rough=False)
+        assert "db-1 cannot return to the pool of gate/www" in refusal
+        assert story.cloud.look() == before
+
+        story.write(applied, "undo")
+        assert story.run(rerun, rough=False) == ("", "")
+        assert changes(story) == []
+
+
+@pytest.mark.parametrize(
+    ("cloud", "edit"), [*((cloud, new_generation) for cloud in CLOUDS), ("gcp", new_nic)]
+)
+def test_a_killed_reboot_is_finished_beside_an_edit_that_moves_no_member(cloud, edit):
+    with serving(cloud, count=2) as story:
+        applied = story.file
+        kill_a_reboot_while_a_node_is_out(story)
+
+        edit(story)
+        assert story.run({"command": ("plan_reboot",)}, rough=False) == ("", "")
+
+        story.write(applied, "undo")
+        assert changes(story) == []

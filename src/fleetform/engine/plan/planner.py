@@ -9,8 +9,9 @@ from fleetform.engine.plan.diff import changes_towards
 from fleetform.engine.plan.graph import add_steps
 from fleetform.engine.plan.notes import notes
 from fleetform.engine.plan.plan import Plan
+from fleetform.engine.plan.rejoining import with_places_in_pools
 from fleetform.engine.plan.repairs import only_repairs
-from fleetform.engine.plan.restarts import only_restarts, with_places_in_pools, with_restarts
+from fleetform.engine.plan.restarts import only_restarts, with_restarts
 from fleetform.engine.plan.rollout import add_rolls
 from fleetform.engine.plan.selection import narrowed
 from fleetform.engine.plan.succession import with_successions

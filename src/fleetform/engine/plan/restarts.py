@@ -9,7 +9,7 @@ from fleetform.engine.plan.plan import Plan
 from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address, is_surge
 from fleetform.model.marks import Mark
-from fleetform.model.plan import ROLL, Action, Change, Intent
+from fleetform.model.plan import Action, Change, Intent
 from fleetform.model.resource import Machine, State
 
 
@@ -29,29 +29,6 @@ def only_restarts(plan: Plan) -> Plan:
     """All that `reboot` takes from the file is its temporary nodes."""
     surging = tuple(change for change in plan.changes if is_surge(change.address.node))
     return with_restarts(replace(plan, changes=surging))
-
-
-def with_places_in_pools(plan: Plan, whole: Plan) -> Plan:
-    """`reboot` and `heal` leave most of the `whole` plan to `apply`, but cost no node its pools.
-
-    A member returns as it was, whatever the file says now. One that a run took out and then died
-    is known only from the file.
-    """
-    kept = {change.address for change in plan.changes}
-    restarted = {change.address.node for change in plan.changes if change.restarts}
-    begun = {record.mark.address.node for record in plan.snapshot.recorded(ROLL)}
-    if plan.intent.command == "heal":
-        begun &= plan.intent.targets
-    present, returning = {}, []
-    for change in (each for each in whole.changes if each.address not in kept):
-        node, found, member = change.address.node, change.found, change.desired
-        if found and found.state is not State.GOING:
-            if found.resource.serves and node in restarted:
-                present[change.address] = found.resource
-        elif member and member.serves and node in begun:
-            needed = {Address(node, "server"), *member.references()}
-            returning += [change] if needed <= plan.found.keys() else []
-    return replace(plan, desired={**plan.desired, **present}, changes=(*plan.changes, *returning))
 
 
 def without_request(mark: Mark) -> Mark:
