@@ -102,11 +102,14 @@ def test_heal_starts_and_rebuilds_nodes_with_their_addresses_and_data_and_does_n
     assert carry_out(site, "heal")[0].is_empty
 
 
-def test_heal_restarts_then_rebuilds_then_backs_off(sandbox_site, tmp_path):
-    site, clock = sandbox_site, ManualClock()
+@pytest.mark.live_long
+@pytest.mark.parametrize("gates", [{}, {"ready": "true"}], ids=["healthy alone", "and ready"])
+def test_heal_restarts_then_rebuilds_then_backs_off(site, tmp_path, gates):
+    clock = ManualClock()
     site.timing = replace(site.timing, clock=clock)
     check = f"test ! -e {tmp_path}/$FLEETFORM_NODE"
-    site.group("db", count=3, rollout={"healthy": check, "before": "false", "timeout": "2s"})
+    rollout = {"healthy": check, "before": "false", "timeout": "2s", **gates}
+    site.group("db", count=3, rollout=rollout)
     site.converge()
     old = site.servers()
     (tmp_path / "db-2").touch()
@@ -125,6 +128,18 @@ def test_heal_restarts_then_rebuilds_then_backs_off(sandbox_site, tmp_path):
         ]
     (tmp_path / "db-2").unlink()
     assert carry_out(site, "heal")[1].ok and site.changes() == {}
+
+
+def test_heal_judges_a_repair_only_once_after_has_run(sandbox_site, tmp_path):
+    site, cordon = sandbox_site, tmp_path / "cordoned"
+    gates = {"healthy": f"test ! -e {cordon}", "ready": "true", "after": f"rm {cordon}"}
+    site.group("db", count=1, rollout=gates | {"timeout": "1s"})
+    site.converge()
+    cordon.touch()
+
+    assert carry_out(site, "heal")[1].ok
+
+    assert done(site, "restart") == done(site, "recheck") == ["db-1"] and site.changes() == {}
 
 
 def test_heal_spares_protected_nodes_and_stands_down_if_most_of_a_group_is_sick(site_on, tmp_path):

@@ -32,6 +32,8 @@ _FIRST_WAIT, _LONGEST_WAIT = 300, 6 * 3600
 _FORGOTTEN = 3600
 # In a roll's record: a restart was made, and did not help.
 _RESTARTED = "restarted"
+# The steps that tell whether a repair has helped.
+_VERDICTS = ("ready", "rejoin", "recheck")
 
 
 @dataclass(frozen=True)
@@ -182,7 +184,7 @@ async def note_attempts(
     """Count this pass against each node: in its record if that still stands, else on its server."""
     now = run.timing.clock.now()
     records = {record.mark.address: record for record in await driver.locks.fetch()}
-    in_vain = {e.address.node for e in outcome.failed if e.final or e.verb in ("ready", "rejoin")}
+    in_vain = {e.address.node for e in outcome.failed if e.final or e.verb in _VERDICTS}
     for node in sorted({c.address.node for c in made.changes if c.address.kind == "server"}):
         notes = {HEALED: f"{_attempts(made.snapshot, node, now).count + 1}-{int(now)}"}
         server = run.live.get(Address(node, "server"))

@@ -16,7 +16,7 @@ class Event:
     phase: Phase
     address: Address
     # create, update, delete, swap, or a stage of the roll: prepare, healthy, begin, before, ready,
-    # rejoin, after, finish, pause.
+    # rejoin, after, recheck, finish, pause.
     verb: str
     message: str = ""
     seconds: float = 0.0

@@ -38,6 +38,7 @@ _STAGES = {
     "healthy": "the check on the rest of the group",
     "rejoin": "the balancer's health check",
     "after": "the `after` hook",
+    "recheck": "the `healthy` check",
 }
 _ROWS = 8
 

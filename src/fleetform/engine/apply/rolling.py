@@ -18,6 +18,7 @@ from fleetform.engine.plan.steps import (
     Pause,
     Prepare,
     Ready,
+    Recheck,
     Rejoin,
     Step,
 )
@@ -27,7 +28,7 @@ from fleetform.model.events import Listener
 from fleetform.model.plan import ROLL
 from fleetform.model.problems import some_of
 from fleetform.model.resource import Machine, Observed, State
-from fleetform.spec.settings.checks import Hook
+from fleetform.spec.settings import checks
 
 _LINES_SHOWN = 10  # Of the output of a hook that passed.
 
@@ -62,14 +63,15 @@ class Rolling:
                 if record is None or record.mark.notes.get("server") == identity:
                     await self._hook("before", rollout.before, address.node, rollout.timeout)
             case Ready(rollout=rollout) if runs and rollout.ready:
-                values = self._values(address.node)
-                await health.wait_until("ready", rollout.ready, values, rollout.timeout, run.timing)
+                await self._wait("ready", rollout.ready, address.node, rollout.timeout)
             case Rejoin() if runs:
                 for member in filter(None, map(run.live.get, step.members)):
                     kind = run.get(self.driver.kind(member.address.kind))
                     await kind.wait_healthy(member, step.rollout.timeout)
             case After(rollout=rollout) if runs and rollout.after:
                 await self._hook("after", rollout.after, address.node, rollout.timeout)
+            case Recheck(rollout=rollout) if runs and rollout.healthy:
+                await self._wait("healthy", rollout.healthy, address.node, rollout.timeout)
             case Pause():
                 await asyncio.sleep(step.rollout.pause or 0)
             case Finish():
@@ -124,13 +126,7 @@ class Rolling:
             assert rollout.healthy
             async with self._slots:
                 try:
-                    await health.wait_until(
-                        "healthy",
-                        rollout.healthy,
-                        self._values(node),
-                        rollout.timeout,
-                        self.run.timing,
-                    )
+                    await self._wait("healthy", rollout.healthy, node, rollout.timeout)
                 except health.GateError as error:
                     raise health.GateError(
                         f"this node was not taken down, because {node} is {error}"
@@ -144,7 +140,10 @@ class Rolling:
             for task in tasks:
                 task.cancel()
 
-    async def _hook(self, name: str, command: Hook, node: str, timeout: float) -> None:
+    async def _wait(self, state: str, gate: checks.Ready, node: str, timeout: float) -> None:
+        await health.wait_until(state, gate, self._values(node), timeout, self.run.timing)
+
+    async def _hook(self, name: str, command: checks.Hook, node: str, timeout: float) -> None:
         output = self.run.fleet.redact(
             await health.hook(name, command, self._values(node), timeout)
         )

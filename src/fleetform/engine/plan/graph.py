@@ -23,6 +23,7 @@ from fleetform.engine.plan.steps import (
     Pause,
     Prepare,
     Ready,
+    Recheck,
     Recover,
     Rejoin,
     Restart,
@@ -198,6 +199,8 @@ class _Rolls:
             last = self.add(Rejoin(address, rollout, tuple(members), needs=[last]))
         if rollout.after:
             last = self.add(After(address, rollout, needs=[last]))
+        if rollout.healthy and self.plan.intent.command == "heal":
+            last = self.add(Recheck(address, rollout, needs=[last]))
         for step in disposals:
             step.needs.append(last)
         return self.add(Finish(address, needs=[last], follows=[*disposals]))

@@ -148,6 +148,12 @@ class After(Gate):
     verb = "after"
 
 
+class Recheck(Gate):
+    """Waits until a repaired node passes `healthy`, which `ready` need not imply."""
+
+    verb = "recheck"
+
+
 class Pause(Gate):
     verb = "pause"
 

@@ -73,7 +73,7 @@ class Rollout(Model):
         return self.model_copy(update=dict.fromkeys(gates))
 
     def for_repairs(self) -> "Rollout":
-        """A node that `heal` repairs has nothing to hand over, and must end up healthy."""
+        """A node that `heal` repairs has nothing to hand over, and is checked if it can be."""
         return self.model_copy(update={"before": None, "ready": self.ready or self.healthy})
 
     def problems(self) -> Iterator[Problem]:
