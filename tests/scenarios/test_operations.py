@@ -123,9 +123,8 @@ def test_heal_restarts_then_rebuilds_then_backs_off(site, tmp_path, gates):
 
     clock.time += 301
     with site.connect() as connection:
-        assert [change.action for change in connection.plan_heal().changes if change.found] == [
-            "replace"
-        ]
+        [change] = (change for change in connection.plan_heal().changes if change.found)
+    assert (change.action, change.reason) == ("replace", "a restart did not help")
     (tmp_path / "db-2").unlink()
     assert carry_out(site, "heal")[1].ok and site.changes() == {}
 

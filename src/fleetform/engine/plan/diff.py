@@ -61,7 +61,8 @@ def _towards(
     elif forcing := [diff for diff in diffs if diff.rule.replaces]:
         reason = _changed(forcing)
     elif is_rebuilt(desired) and (address.node in intent.replace or tainted):
-        reason = "requested with --replace"
+        is_repair = intent.command == "heal" and not tainted
+        reason = "a restart did not help" if is_repair else "requested with --replace"
     else:
         action = Action.UPDATE
         if found.state is State.BUSY:
