@@ -35,8 +35,11 @@ def _with_returns(plan: Plan, whole: Plan, left: list[Change]) -> Plan:
     """
     if not (taken_out := list(_taken_out(plan, left))):
         return plan
-    serving = {a: found for a, found in plan.found.items() if found.resource.serves}
-    members = {a: found.resource for a, found in serving.items() if found.state is not State.GOING}
+    members = {
+        address: found.resource
+        for address, found in plan.found.items()
+        if found.resource.serves and found.state is not State.GOING
+    }
     moving = returning_members(whole).keys() & {c.address for c in whole.changes if _is_edit(c)}
     edited = {member.service() for address, member in members.items() if address in moving}
     in_use = {member.service() for member in members.values()}
