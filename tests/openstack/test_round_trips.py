@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from tests.openstack.project import Project
+from tests.support.tofu import OTHER_OPENSTACK
 from tests.terraform.support import Desk, planned
 
 pytestmark = [pytest.mark.live, pytest.mark.live_long]
@@ -67,24 +68,20 @@ def test_an_example_is_exported_imported_and_adopted_with_no_change(desk, exampl
 
 
 def test_what_an_import_reads_differently_is_not_rebuilt(desk, project):
-    """A deleted image, a bootable data volume, a retired flavor and a dual-stack network."""
-    site, compute = desk.site, project.admin.compute
+    """A deleted image, a bootable data volume and a dual-stack network."""
+    site = desk.site
     image = project.make_image("image")
     bootable = project.make_volume("bootable", image_id=image)
-    flavor = compute.create_flavor(name=project.named("retired"), ram=512, vcpus=1, disk=5)
-    project.later(compute.delete_flavor, flavor)
     project.make_network("dual", "2001:db8::/64", "203.0.114.0/24")
     site.file["project"] = "demo"
     project.node("backed", image=project.named("image"), boot_volume={"size": 1}, force_delete=True)
     project.node(
         "local",
-        flavor=flavor.name,
         nics=[{"network": project.named("dual")}],
         volumes={"copy": {"source_volume": bootable.id, "size": 1}},
     )
     site.converge()
     project.sdk.image.delete_image(image)
-    compute.delete_flavor(flavor)
     servers = site.servers()
 
     tofu = imported(desk)
@@ -100,4 +97,21 @@ def test_what_an_import_reads_differently_is_not_rebuilt(desk, project):
     main.write_text(grown)
     tofu.apply()
     assert project.volume("local-copy").size == 2
+    assert site.servers() == servers
+
+
+def test_a_retired_flavor_is_imported_with_no_change_by_a_provider_that_can_read_it(desk, project):
+    site, compute = desk.site, project.admin.compute
+    flavor = compute.create_flavor(name=project.named("retired"), ram=512, vcpus=1, disk=5)
+    project.later(compute.delete_flavor, flavor)
+    project.node("old", flavor=flavor.name)
+    site.converge()
+    compute.delete_flavor(flavor)
+    servers = site.servers()
+
+    if OTHER_OPENSTACK:
+        imported(desk).apply()
+    else:  # The installed one is too old, and is turned away before it can fail on the server.
+        desk.export()
+        assert "1.48" in desk.tofu().run("init", check=False).stderr
     assert site.servers() == servers

@@ -1,4 +1,4 @@
-"""`newest_image`, and a balancer's flavor: applied, exported and adopted."""
+"""`newest_image`, and flavors of balancers and retired ones: applied, exported and adopted."""
 
 import json
 
@@ -83,3 +83,20 @@ def test_a_balancer_has_its_flavor_through_export_and_adopt(desk_on):
     (desk.folder / "state.json").write_text(json.dumps({"version": 4, "resources": resources}))
     desk.run("adopt", "state.json", "--name", "shop", "--yes")
     assert YAML(typ="safe").load(site.path)["load_balancers"]["gate"]["flavor"] == "ha"
+
+
+def test_an_export_with_a_retired_flavor_asks_for_a_provider_that_can_read_it(desk_on):
+    desk = desk_on("openstack")
+    site, versions = desk.site, desk.folder / "out" / "versions.tf"
+    site.group("app", count=1)
+    site.apply()
+    desk.export()
+    assert '">= 1.31"' in versions.read_text()
+
+    site.stocks = False
+    with site.sandbox.app.stocking() as cloud:
+        cloud.remove("flavor", cloud.named("flavor", site.backend.flavors[0]))
+
+    for flags in (), ("--offline",):
+        desk.export(*flags)
+        assert '">= 1.48"' in versions.read_text()

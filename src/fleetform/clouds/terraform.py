@@ -315,6 +315,9 @@ class Bridge(ABC, Generic[ClientT, CatalogT]):
         """Add documents for what `build` looks for in the listing, such as a borrowed address."""
         return
 
+    def provider_version(self, export: Export[CatalogT]) -> str:
+        return self.version
+
     @abstractmethod
     def provider_settings(self, export: Export[CatalogT]) -> Body: ...
 

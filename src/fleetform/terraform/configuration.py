@@ -58,7 +58,7 @@ class Configuration:
         bridge, expressions = self._bridge, self.expressions
         resources = [block for pair in self._resources.items() for block in self._resource(*pair)]
         outputs = list(self._outputs())
-        needs = {"source": bridge.source, "version": bridge.version}
+        needs = {"source": bridge.source, "version": bridge.provider_version(self._export)}
         providers = Block("required_providers", [(bridge.provider, needs)])
         settings = expressions.body(bridge.provider_settings(self._export))
         expressions.resolve(bridge.checks(self._export))

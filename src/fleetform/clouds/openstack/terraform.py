@@ -1,6 +1,7 @@
 """OpenStack in Terraform's words, for `export` and `adopt`."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 from fleetform.clouds.openstack.catalog import Catalog, offline_catalog, with_own_networks
@@ -14,6 +15,7 @@ from fleetform.clouds.openstack.driver import OpenStack
 from fleetform.clouds.openstack.endpoints import FLOATING_IPS, SECURITY_GROUPS
 from fleetform.clouds.openstack.kinds import KINDS
 from fleetform.clouds.openstack.kinds.security_group import SecurityGroup
+from fleetform.clouds.openstack.kinds.server.export import has_retired_flavor
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.terraform import (
     Attr,
@@ -94,6 +96,13 @@ class OpenStackBridge(Bridge[Client, Catalog]):
                 **dict.fromkeys(("port_id", "fixed_ip_address")),
             }
             listing.add(FLOATING_IPS, [doc])
+
+    def provider_version(self, export: Export[Catalog]) -> str:
+        """Before 1.48, the provider cannot read a server whose flavor has been deleted."""
+        read = partial(has_retired_flavor, export.view.catalog)
+        servers = (Address(node, "server") for node in export.view.nodes)
+        retired = [each for each in servers if export.pin(each, "retired_flavor", read)]
+        return ">= 1.48" if retired else self.version
 
     def provider_settings(self, export: Export[Catalog]) -> Body:
         if outage := export.view.catalog.images.outage:

@@ -82,11 +82,11 @@ def _server_differs(export: Export[Catalog], found: Observed[Server]) -> Iterato
     volumes = (catalog.volumes.raw.get(each["id"], {}) for each in attached or ())
     if found.raw["image"] and any(volume.get("bootable") != "false" for volume in volumes):
         yield "image_id"
-    if _has_retired_flavor(catalog, found):
+    if has_retired_flavor(catalog, found):
         yield from ("flavor_id", "flavor_name")
 
 
-def _has_retired_flavor(catalog: Catalog, found: Observed[Server]) -> bool:
+def has_retired_flavor(catalog: Catalog, found: Observed[Server]) -> bool:
     """Provider 3 reads such a flavor as empty, and would replace the server."""
     held, offered = found.raw["flavor"], catalog.flavors.raw.get(found.resource.flavor.id)
     # Where Nova shows no id, a successor of the same name is told by its sizes.
