@@ -33,6 +33,8 @@ groups:
       ETCD_INITIAL_CLUSTER={% for peer in groups.etcd %}{{ peer.node }}=http://{{ peer.ip }}:2380{{ "" if loop.last else "," }}{% endfor %}
       ETCD_HEARTBEAT_INTERVAL=500
       ETCD_ELECTION_TIMEOUT=5000
+      # Without it, a member that boots again can unseat the leader.
+      ETCD_PRE_VOTE=true
       END
       systemctl enable --no-reload etcd
       systemctl restart --no-block etcd
