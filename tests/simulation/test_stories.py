@@ -3,6 +3,7 @@
 import pytest
 
 from fleetform.sandbox import Fault
+from tests.engine.values import waits
 from tests.simulation.machine import CLOUDS
 from tests.simulation.story import telling
 from tests.simulation.values import CONSENT, SSH, UUID
@@ -304,6 +305,27 @@ def test_a_rolled_node_waits_for_the_service_that_is_to_check_its_health():
         [service] = (step for step in steps if step.address.kind == "backend")
         rejoins = [step for step in steps if step.verb == "rejoin"]
         assert [service in step.follows for step in rejoins] == [True, True]
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+@pytest.mark.parametrize("mishap", ["stop", "delete"])
+def test_no_node_leaves_a_pool_until_one_that_was_down_passes_its_health_check(cloud, mishap):
+    with telling(cloud) as story:
+        story.set("app", count=0)
+        story.serve("db", 5432, health={"tcp": True})
+        story.apply(rough=False)
+        down = story.others.move(mishap).node
+        [other] = {"db-1", "db-2"} - {down}
+
+        with story.connect() as connection:
+            plan = connection.plan(replace=[other])
+
+        [leaving] = (
+            str(s.address)
+            for s in plan.steps
+            if (s.verb, s.address.node, s.address.kind) == ("delete", other, "member")
+        )
+        assert waits(plan, f"delete {leaving}", f"rejoin {down}/roll")
 
 
 def test_a_dropped_volume_that_is_ignored_follows_a_rename_even_if_its_node_is_rebuilt():

@@ -117,6 +117,8 @@ class _Rolls:
         checks: list[Step] = []
         record = Address("", ROLL, roll.group)
         begun: list[Step] = [self.add(Begin(record))] if roll.records_absent else []
+        takes_down = roll.batches[roll.first_is_down :] or roll.removals
+        is_relied_on = takes_down and not self.plan.intent.skip_gates
         for node in roll.absent:
             own, rollout = self._own(node), roll.rollouts[node]
             work = [step for step in own if not serves(step) and not isinstance(step, Dispose)]
@@ -131,7 +133,7 @@ class _Rolls:
                     and (rollout.check_new or is_surge(node))
                 ):
                     step.needs.append(ready)
-            if is_surge(node) and (members := self.members.get(node)):
+            if (is_relied_on or is_surge(node)) and (members := self.members.get(node)):
                 # It stands in for a node only once the balancers send it traffic.
                 needs: list[Step] = [ready, *filter(serves, own)]
                 checks.append(self.add(Rejoin(ready.address, rollout, tuple(members), needs=needs)))
