@@ -434,6 +434,30 @@ def test_a_roll_stops_at_a_node_that_its_pool_finds_unhealthy(emulated, monkeypa
     assert [node for node, server in site.servers().items() if server != before[node]] == ["app-1"]
 
 
+@pytest.mark.parametrize("mishap", ["stop_server", "delete_server"])
+def test_no_rerun_passes_a_node_that_was_down_and_fails_its_pools_check(emulated, mishap):
+    site, octavia = emulated.site, emulated.sdk.load_balancer
+    site.group("app", count=2, rollout={"timeout": "1s"})
+    web = {"port": 80, "targets": ["app"], "health": {"tcp": True}}
+    site.file["load_balancers"] = {"front": {"network": "private", "services": {"web": web}}}
+    site.apply()
+    before = site.servers()
+    getattr(site.backend, mishap)(before["app-1"])
+    (pool,) = octavia.pools()
+    (member,) = (each for each in octavia.members(pool) if each.address in before["app-1"].ips)
+    edit(emulated, "member", member.id, operating_status="ERROR")
+    site.group("app", nodes={2: {"generation": 1}})
+
+    for run in "first", "second":
+        outcome = site.try_apply()
+        assert site.servers()["app-2"] == before["app-2"], run
+        assert "pass its pool's health check" in outcome.failed[0].message
+
+    edit(emulated, "member", member.id, operating_status="ONLINE")
+    site.converge()
+    assert site.servers()["app-2"] != before["app-2"]
+
+
 @pytest.mark.live
 def test_a_roll_does_not_wait_for_an_octavia_that_reports_no_health(site_on):
     site = site_on("lab")

@@ -1,8 +1,10 @@
-"""`reboot` and `heal` cost no node its place in a pool, with edits pending or after a crash."""
+"""Operations keep each node's place in a pool, with edits pending or after a crash."""
 
 import pytest
 
 from fleetform import FleetError
+from tests.backends.openstack import until
+from tests.engine.values import waits
 from tests.scenarios.test_effects import pooled
 from tests.scenarios.test_operations import carry_out, done
 from tests.scenarios.test_rolls import replaced
@@ -95,3 +97,17 @@ def test_heal_starts_a_stopped_node_that_the_next_apply_is_to_replace(site, pool
 
     assert site.servers()["web-2"].running and not replaced(old, site.servers())
     assert pool.members() == pool.whole
+
+
+def test_a_roll_that_crashed_as_it_started_a_node_still_waits_for_its_pool(site, pool):
+    del site.file["groups"]["web"]["rollout"]
+    old = site.servers()
+    site.backend.stop_server(old["web-1"])
+    site.group("web", nodes={2: {"generation": 1}})
+    with crashing(1, "after", lease=False):
+        site.try_apply()
+    until(lambda: site.servers()["web-1"].running)
+
+    assert waits(site.plan(), "begin web-2/roll", "rejoin web-1/roll")
+    site.converge()
+    assert replaced(old, site.servers()) == ["web-2"] and pool.members() == pool.whole

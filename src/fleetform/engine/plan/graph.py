@@ -74,10 +74,6 @@ def _ordered(plan: Plan, removals_first: bool) -> Plan:
 class _Rolls:
     def __init__(self, plan: Plan, graph: Graph) -> None:
         self.plan, self.graph, self.add = plan, graph, graph.add
-        self.members: dict[str, list[Address]] = {}
-        for address, resource in plan.desired.items() if plan.rolls else ():
-            if resource.serves:
-                self.members.setdefault(address.node, []).append(address)
 
     def link(self, removals_first: bool) -> None:
         starts = {roll.group: self._junction(()) for roll in self.plan.rolls}
@@ -117,8 +113,6 @@ class _Rolls:
         checks: list[Step] = []
         record = Address("", ROLL, roll.group)
         begun: list[Step] = [self.add(Begin(record))] if roll.records_absent else []
-        takes_down = roll.batches[roll.first_is_down :] or roll.removals
-        is_relied_on = takes_down and not self.plan.intent.skip_gates
         for node in roll.absent:
             own, rollout = self._own(node), roll.rollouts[node]
             work = [step for step in own if not serves(step) and not isinstance(step, Dispose)]
@@ -133,10 +127,10 @@ class _Rolls:
                     and (rollout.check_new or is_surge(node))
                 ):
                     step.needs.append(ready)
-            if (is_relied_on or is_surge(node)) and (members := self.members.get(node)):
-                # It stands in for a node only once the balancers send it traffic.
+            if node in roll.stand_ins:
                 needs: list[Step] = [ready, *filter(serves, own)]
-                checks.append(self.add(Rejoin(ready.address, rollout, tuple(members), needs=needs)))
+                members = self.plan.members[node]
+                checks.append(self.add(Rejoin(ready.address, rollout, members, needs=needs)))
         return [self.add(Finish(record, needs=checks))] if begun else checks
 
     def _batches(
@@ -197,8 +191,8 @@ class _Rolls:
             if not isinstance(step, Delete):
                 step.needs.append(last)
         last = self._junction([last, *pools])
-        if (members := self.members.get(node)) and not self.plan.intent.skip_gates:
-            last = self.add(Rejoin(address, rollout, tuple(members), needs=[last]))
+        if (members := self.plan.members.get(node)) and not self.plan.intent.skip_gates:
+            last = self.add(Rejoin(address, rollout, members, needs=[last]))
         if rollout.after:
             last = self.add(After(address, rollout, needs=[last]))
         if rollout.healthy and self.plan.intent.command == "heal":

@@ -26,11 +26,13 @@ class Roll:
     removals: tuple[tuple[str, ...], ...] = ()
     # Nodes that must come up, or be checked again, before any other goes down.
     absent: tuple[str, ...] = ()
+    # Those of them that stand in for other nodes, once they pass their pools' health checks.
+    stand_ins: frozenset[str] = frozenset()
     # Nodes of later batches that lack a disk, NIC or address. They get it before any goes down.
     lacking: tuple[str, ...] = ()
     # The first batch holds the nodes that an earlier run, or a fault, left down.
     first_is_down: bool = False
-    # A record stands for the whole group until all of `absent` are ready.
+    # A record stands for the whole group until all of `absent` have passed their checks.
     records_absent: bool = False
     follows: tuple[str, ...] = ()  # Groups.
 
@@ -52,6 +54,15 @@ class Plan:
     @cached_property
     def created(self) -> frozenset[Address]:
         return frozenset(c.address for c in self.changes if c.action is Action.CREATE)
+
+    @cached_property
+    def members(self) -> Mapping[str, tuple[Address, ...]]:
+        """The places in pools that each node is to have. A node with none is not listed."""
+        members: dict[str, tuple[Address, ...]] = {}
+        for address, resource in self.desired.items():
+            if resource.serves:
+                members[address.node] = (*members.get(address.node, ()), address)
+        return members
 
     def __repr__(self) -> str:
         return f"<Plan for {self.fleet}: {len(self.changes)} changes>"

@@ -168,6 +168,9 @@ def _roll(
         if key not in whole or recheck or is_surge(key)
         if rollouts[key].check_new or (group and (batches or removals))
     )
+    relies = (waiting or removals) and not plan.intent.skip_gates
+    stand_ins = frozenset(k for k in absent if (relies or is_surge(k)) and k in plan.members)
+    checked = (key for key in absent if rollouts[key].ready or key in stand_ins)
     if batches or removals or absent:
         follows = {name for key in (*rolling, *leaving) for name in rollouts[key].follows}
         yield Roll(
@@ -177,9 +180,10 @@ def _roll(
             size=size,
             removals=removals,
             absent=absent,
+            stand_ins=stand_ins,
             lacking=tuple(key for batch in batches[1:] for key in batch if key in lacking),
             first_is_down=bool(first),
-            records_absent=any(rollouts[key].ready and not is_surge(key) for key in absent),
+            records_absent=any(not is_surge(key) for key in checked),
             follows=tuple(sorted(follows)),
         )
 
