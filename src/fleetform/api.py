@@ -26,7 +26,7 @@ from fleetform.engine.plan.snapshots import check_name
 from fleetform.engine.snapshot_list import list_snapshots
 from fleetform.engine.status import status
 from fleetform.engine.user_data import user_data
-from fleetform.model.events import Listener, Outcome
+from fleetform.model.events import EventHandler, Outcome
 from fleetform.model.plan import LEASE, Intent
 from fleetform.model.problems import FleetError, Problem
 from fleetform.spec.fleet import Fleet
@@ -152,7 +152,7 @@ class Connection:
         max_effect: str = "loses",
         lock_timeout: float = 0,
         on_replan: Callable[[Plan], None] | None = None,
-        listener: Listener = lambda _: None,
+        listener: EventHandler = lambda _: None,
     ) -> Outcome:
         """Take the lease, plan again and carry the plan out.
 
@@ -188,7 +188,7 @@ class Connection:
         )
         # A dead run's lease is an orphan too, so it is worth a run with nothing else to do.
         tidies = plan.intent.command in ("apply", "snapshot")
-        if plan.changes or (plan.snapshot.recorded(LEASE) and tidies):
+        if plan.changes or (plan.seen.recorded(LEASE) and tidies):
             self.perform(work)
         return outcome
 
@@ -239,7 +239,7 @@ def _names(given: Collection[str]) -> frozenset[str]:
 
 
 @contextmanager
-def _stopping_on_signals(listener: Listener) -> Iterator[None]:
+def _stopping_on_signals(listener: EventHandler) -> Iterator[None]:
     """The first Ctrl-C or SIGTERM cancels the current task; a second ends the process."""
     task, loop = asyncio.current_task(), asyncio.get_running_loop()
     if task is None or threading.current_thread() is not threading.main_thread():

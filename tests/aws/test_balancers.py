@@ -188,15 +188,15 @@ def test_a_balancer_is_not_deleted_from_under_a_listener_that_others_added(site,
         "TargetGroups"
     ]
     with site.connect() as connection:
-        snapshot = connection.plan().snapshot
-        earlier = snapshot.live[Address("", "load_balancer", "gateway")]
+        seen = connection.plan().seen
+        earlier = seen.live[Address("", "load_balancer", "gateway")]
         forward = [{"Type": "forward", "TargetGroupArn": pool["TargetGroupArn"]}]
         elb.create_listener(
             LoadBalancerArn=earlier.id, Protocol="TCP", Port=99, DefaultActions=forward
         )
         with pytest.raises(FleetError, match=r"others added \(port 99\)"):
             connection.perform(
-                lambda driver: start_run(driver, snapshot, Fence()).get(Balancers).delete(earlier)
+                lambda driver: start_run(driver, seen, Fence()).get(Balancers).delete(earlier)
             )
 
     with pytest.raises(FleetError, match=r"others added \(port 99\)"):

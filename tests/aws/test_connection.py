@@ -31,7 +31,7 @@ def nowhere():
 
 
 def test_the_plan_names_the_account_and_the_region(plan):
-    target = plan().snapshot.target
+    target = plan().seen.target
     assert (target.project, target.region, target.sandbox) == ("123456789012", "us-east-1", False)
     assert target.account.startswith("arn:aws:")
 

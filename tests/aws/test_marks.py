@@ -12,7 +12,7 @@ def mark(site, ids):
     """`ids` has each resource's address, with the server last."""
     with site.connect() as connection:
         plan = connection.plan()
-        owner, desired = plan.snapshot.owner, plan.desired
+        owner, desired = plan.seen.owner, plan.desired
         put_on(connection, {id_: owner.mark(desired[address]) for address, id_ in ids.items()})
 
 

@@ -31,7 +31,7 @@ def applied(fleet):
 
 def fields(fleet, have=()):
     made = plan(fleet, have)
-    fleet.secrets.earlier |= earlier_secrets(made.snapshot, made.snapshot.observed)
+    fleet.secrets.earlier |= earlier_secrets(made.seen, made.seen.observed)
     changes = document(made, fleet.redact)["changes"]
     return {f["name"]: (f["old"], f["new"]) for change in changes for f in change["fields"]}
 

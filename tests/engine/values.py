@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import fleetform
 from fleetform.engine.listing import Listing
+from fleetform.engine.observation import Findings, Observation
 from fleetform.engine.owner import Owner
 from fleetform.engine.plan.ownership import sort_out
 from fleetform.engine.plan.planner import make_plan
-from fleetform.engine.snapshot import Findings, Snapshot
 from fleetform.model.address import Address
 from fleetform.model.effects import INTERRUPTS, NONE, if_dropped, stops_server
 from fleetform.model.plan import Intent, Record, Target
@@ -98,7 +98,7 @@ def observed(fleet):
 
 def plan(fleet, have=(), rolling=(), **intent):
     have = list(have.values() if isinstance(have, dict) else have)
-    snapshot = Snapshot(
+    seen = Observation(
         fleet=fleet,
         nodes=fleet.nodes(),
         listing=Listing("demo"),
@@ -109,7 +109,7 @@ def plan(fleet, have=(), rolling=(), **intent):
         findings=Findings(Target("toy", "", "", "")),
     )
     asked = Intent(**intent)
-    return make_plan(snapshot, () if asked.destroy else build(fleet), asked)
+    return make_plan(seen, () if asked.destroy else build(fleet), asked)
 
 
 def altered(found, **fields):

@@ -53,7 +53,7 @@ def test_the_example_runs_in_two_regions_with_local_nvme_disks(site):
         again, outputs = connection.plan(), connection.outputs()
 
     assert again.is_empty
-    target = again.snapshot.target
+    target = again.seen.target
     assert (target.project, target.region) == ("my-project", "us-central1, us-east1")
     docs = site.backend.instances()
     zones = sorted(name_of(doc["zone"]) for doc in docs.values())

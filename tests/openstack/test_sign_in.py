@@ -35,7 +35,7 @@ def test_the_plan_names_the_account_project_and_region(project):
     name = "sandbox" if project.sandbox else "demo"
     project.site.file |= {"project": name, "region": "RegionOne"}
 
-    target = project.site.plan().snapshot.target
+    target = project.site.plan().seen.target
 
     assert (target.account, target.project, target.region) == (name, name, "RegionOne")
 
@@ -43,19 +43,19 @@ def test_the_plan_names_the_account_project_and_region(project):
 def test_an_openrc_file_is_enough(outside, monkeypatch):
     for name, value in outside.sandbox.environment().items():
         monkeypatch.setenv(name, value)
-    target = outside.site.plan().snapshot.target
+    target = outside.site.plan().seen.target
     assert (target.account, target.sandbox) == ("sandbox", False)
 
 
 def test_the_files_profile_comes_before_os_cloud(outside, monkeypatch):
     outside.use_profile(monkeypatch, username="ada")
     monkeypatch.setenv("OS_CLOUD", "another")
-    assert outside.site.plan().snapshot.target.account == "ada"
+    assert outside.site.plan().seen.target.account == "ada"
 
     del outside.site.file["profile"]
     assert "another" in complaint(outside)
     monkeypatch.setenv("OS_CLOUD", "work")
-    assert outside.site.plan().snapshot.target.account == "ada"
+    assert outside.site.plan().seen.target.account == "ada"
 
 
 @pytest.mark.parametrize("project_", ["sandbox", PROJECT_ID])
@@ -64,7 +64,7 @@ def test_the_files_project_comes_before_that_of_the_credentials(outside, monkeyp
     assert "Keystone refused the credentials" in complaint(outside)
 
     outside.site.file["project"] = project_
-    assert outside.site.plan().snapshot.target.project == "sandbox"
+    assert outside.site.plan().seen.target.project == "sandbox"
 
 
 def test_an_unknown_region_is_named_with_the_nearest(outside, monkeypatch):

@@ -32,7 +32,7 @@ def test_user_data_names_each_volume_by_a_path_that_never_moves(sandbox_site):
     site.converge()
 
     id_, path = re.search(r"\necho (\S+) (\S+)\n", sent(site)).groups()
-    live = {str(address): found.id for address, found in site.plan().snapshot.live.items()}
+    live = {str(address): found.id for address, found in site.plan().seen.live.items()}
     assert id_ == live["db-1/volume/wal"]
     assert path == "/dev/disk/by-id/" + {
         "openstack": f"virtio-{id_[:20]}",

@@ -33,7 +33,7 @@ def test_terraform_imports_a_network_and_adopt_takes_it_back(desk_on, cloud):
 
     assert "Left to Terraform" not in desk.run("adopt", "out/terraform.tfstate", "--yes").said
     plan, parts = site.plan(), ("network", "subnet", "router", "gateway")
-    assert len([address for address in plan.found if address.kind in parts]) == 3
+    assert len([address for address in plan.live if address.kind in parts]) == 3
     assert site.changes() == {}
     assert (site.servers(), backend.own_networks(site.name)) == (servers, networks)
     site.destroy()

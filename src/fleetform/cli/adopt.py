@@ -120,7 +120,7 @@ def adopt(
             raise FleetError(Problem(f"{path} has appeared meanwhile", fix="Run adopt again."))
         if removed_file:
             replace_file(removed_file, removed.text(adoption.taken))
-        if adoption.marks or adoption.plan.snapshot.records:
+        if adoption.marks or adoption.plan.seen.records:
             adopting.carry_out(connection, held, adoption, lock_timeout or 0, remark)
     written = " and ".join(str(each) for each in (text and path, removed_file) if each)
     marked = f"Marked {counted(len(adoption.marks), 'resource')}."
@@ -182,7 +182,7 @@ def _show(connection: "Connection", adoption: "Adoption") -> None:
     from fleetform.terraform.state import address_of
 
     plan = adoption.plan
-    show_heading(f"Adopt into fleet {plan.fleet}", plan.snapshot.target)
+    show_heading(f"Adopt into fleet {plan.fleet}", plan.seen.target)
     terminal.say("These will be marked:" if adoption.marks else "Everything is marked already.")
     show_resources(found for found, _ in adoption.marks)
     if left := [address_of(entry) for entry, ours in adoption.taken.items() if not ours]:

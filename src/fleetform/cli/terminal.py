@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
-    from fleetform.model.events import Event, Listener
+    from fleetform.model.events import Event, EventHandler
 
 _redactors: list[Callable[[str], str]] = []
 _log = logging.getLogger("fleetform")
@@ -131,7 +131,7 @@ def agrees(question: str) -> bool:
 
 
 @contextmanager
-def progress() -> Iterator["Listener"]:
+def progress() -> Iterator["EventHandler"]:
     """Log a line for each node, or with --verbose for each step. A terminal also gets a board."""
     from rich.live import Live
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from fleetform.clouds.terraform import Body, DiscoveredBalancers, DiscoveredServer
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.resource import Observed
 
 

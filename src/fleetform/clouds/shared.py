@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change

@@ -5,7 +5,7 @@ from typing import Any
 
 from fleetform.clouds.shared import copied, kept_twin
 from fleetform.clouds.terraform import TerraformMapping
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem

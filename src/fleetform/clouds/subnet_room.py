@@ -25,5 +25,5 @@ def too_few_addresses(
                 f"There are too few free addresses in {place}",
                 f"The plan needs {len(nodes)}, for {some_of(names, 5)}, and there are {free}.",
                 "Use a larger range, or first free some addresses with an apply of its own.",
-                plan.snapshot.nodes[names[0]].locate("nics"),
+                plan.seen.nodes[names[0]].locate("nics"),
             )

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Generic
 
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.listing import MutableListing
+from fleetform.engine.observation import CatalogT, View
 from fleetform.engine.run import ClientT
-from fleetform.engine.snapshot import CatalogT, View
 from fleetform.model.address import Address, referent
 from fleetform.model.marks import Mark
 from fleetform.model.reference import Reference

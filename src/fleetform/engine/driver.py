@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Generic
 from fleetform.engine.calls import Calls
 from fleetform.engine.kind import AnyKind
 from fleetform.engine.listing import Doc, Listing, MutableListing
+from fleetform.engine.observation import CatalogT, Findings, Observation, View
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.run import ClientT
-from fleetform.engine.snapshot import CatalogT, Findings, Snapshot, View
 from fleetform.model.address import Ref
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Record
@@ -99,8 +99,8 @@ class Driver(ABC, Generic[ClientT, CatalogT]):
 
     @staticmethod
     @abstractmethod
-    def build(snapshot: Snapshot[CatalogT]) -> Iterable[Resource]:
-        """Translate `snapshot.topology` into the desired resources, in any order."""
+    def build(seen: Observation[CatalogT]) -> Iterable[Resource]:
+        """Translate `seen.topology` into the desired resources, in any order."""
 
     @staticmethod
     @abstractmethod
@@ -113,7 +113,7 @@ class Driver(ABC, Generic[ClientT, CatalogT]):
 
     @abstractmethod
     async def free_quota(
-        self, names: Collection[str], snapshot: Snapshot[CatalogT]
+        self, names: Collection[str], seen: Observation[CatalogT]
     ) -> tuple[Mapping[str, int], list[str]]:
         """Return what is free of the limited quotas, and a warning for each closed to us."""
 

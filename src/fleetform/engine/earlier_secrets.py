@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from fleetform.engine.observation import View
 from fleetform.engine.owner import SECRETS
-from fleetform.engine.snapshot import View
 from fleetform.model.resource import Observed, rules
 from fleetform.model.values import parts_as_text
 from fleetform.spec.secrets import DISTINCTIVE

@@ -13,8 +13,8 @@ from itertools import combinations
 from typing import Any
 
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.observation import Observation
 from fleetform.engine.plan.plan import Plan
-from fleetform.engine.snapshot import Snapshot
 from fleetform.model import marks
 from fleetform.model.address import Address
 from fleetform.model.guest import GuestDisk
@@ -33,19 +33,19 @@ _DESCRIPTION_LIMIT = 255
 _USER_DATA = frozenset({"user_data", "user_data_template", "ssh_keys"})
 
 
-def build(driver: type[AnyDriver], snapshot: Snapshot[Any]) -> list[Resource]:
+def build(driver: type[AnyDriver], seen: Observation[Any]) -> list[Resource]:
     """Return the driver's desired resources, completed."""
-    resources = list(driver.build(snapshot))
-    found = _by_node(snapshot)
+    resources = list(driver.build(seen))
+    found = _by_node(seen)
     accounts = {
-        key: _Accounts(snapshot, node, found.get(key, {}))
-        for key, node in snapshot.nodes.items()
+        key: _Accounts(seen, node, found.get(key, {}))
+        for key, node in seen.nodes.items()
         if node.settings.keys_in_user_data
     }
     for place, resource in enumerate(resources):
         key = resource.address.node
-        if isinstance(resource, Machine) and snapshot.nodes[key].used_volumes:
-            resource = _with_disks(driver, snapshot, resource)
+        if isinstance(resource, Machine) and seen.nodes[key].used_volumes:
+            resource = _with_disks(driver, seen, resource)
         if key in accounts and isinstance(resource, Machine | Disk):
             resource = accounts[key].noted_on(resource)
         resources[place] = resource
@@ -54,21 +54,21 @@ def build(driver: type[AnyDriver], snapshot: Snapshot[Any]) -> list[Resource]:
 
 def review(plan: Plan) -> Plan:
     """Refuse to trade a server for one with broken cloud-config, and note the lesser risks."""
-    snapshot = plan.snapshot
+    seen = plan.seen
     built = {
         change.address.node: _replaces_for_user_data(change)
         for change in plan.changes
         if isinstance(change.desired, Machine) and change.action is not Action.UPDATE
     }
     edited = [key for key, is_edited in built.items() if is_edited]
-    if problems := cloud_config_mistakes(snapshot.fleet, snapshot.nodes, edited):
+    if problems := cloud_config_mistakes(seen.fleet, seen.nodes, edited):
         raise FleetError(*problems)
     notes = [
         f"{each.at}: {each.summary}. {each.cause} {each.fix}"
-        for each in cloud_config_mistakes(snapshot.fleet, snapshot.nodes, built)
+        for each in cloud_config_mistakes(seen.fleet, seen.nodes, built)
     ]
-    found = _by_node(snapshot) if edited else {}
-    if unsure := [k for k in edited if _Accounts(snapshot, snapshot.nodes[k], found[k]).is_unsure]:
+    found = _by_node(seen) if edited else {}
+    if unsure := [k for k in edited if _Accounts(seen, seen.nodes[k], found[k]).is_unsure]:
         notes.append(
             f"{some_of(unsure, 5)}: an earlier release left the uids of ssh_keys to cloud-init. "
             "This run fixes them for the names now in the file. If it also adds or removes a "
@@ -81,10 +81,10 @@ def _replaces_for_user_data(change: Change) -> bool:
     return change.action is Action.REPLACE and any(d.name == "user_data" for d in change.diffs)
 
 
-def _with_disks(driver: type[AnyDriver], snapshot: Snapshot[Any], server: Machine) -> Machine:
-    node = snapshot.nodes[server.address.node]
+def _with_disks(driver: type[AnyDriver], seen: Observation[Any], server: Machine) -> Machine:
+    node = seen.nodes[server.address.node]
     # Two unknown volumes can look like one. The plan is then refused for them.
-    named = zip(node.settings.volumes, driver.volume_paths(snapshot, server), strict=False)
+    named = zip(node.settings.volumes, driver.volume_paths(seen, server), strict=False)
     disks = {
         name: (ref, GuestDisk("", patterns, driver.attaches_volumes_late))
         for name, (ref, patterns) in named
@@ -94,10 +94,10 @@ def _with_disks(driver: type[AnyDriver], snapshot: Snapshot[Any], server: Machin
     return replace(server, disks=disks, needed_volumes=NeededVolumes(own))
 
 
-def _by_node(snapshot: Snapshot[Any]) -> dict[str, dict[Address, Observed[Any]]]:
+def _by_node(seen: Observation[Any]) -> dict[str, dict[Address, Observed[Any]]]:
     """Return each node's server and kept volumes."""
     found: dict[str, dict[Address, Observed[Any]]] = defaultdict(dict)
-    for address, each in snapshot.live.items():
+    for address, each in seen.live.items():
         if address.kind in ("server", "volume"):
             found[address.node][address] = each
     return found
@@ -107,9 +107,9 @@ class _Accounts:
     """Works out which accounts of one node are numbered."""
 
     def __init__(
-        self, snapshot: Snapshot[Any], node: Node, found: Mapping[Address, Observed[Any]]
+        self, seen: Observation[Any], node: Node, found: Mapping[Address, Observed[Any]]
     ) -> None:
-        self._node, self._found, self._owner = node, found, snapshot.owner
+        self._node, self._found, self._owner = node, found, seen.owner
         server = found.get(Address(node.key, "server"))
         self._built_with = server.mark.notes.get("user_data", "") if server else None
         self._is_edited = self._built_with != self._digest(node)

@@ -9,6 +9,7 @@ from typing import Any
 from fleetform.engine import guest, planning
 from fleetform.engine.apply import health, lease, reconcile
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
 from fleetform.engine.owner import HEALED
 from fleetform.engine.plan.plan import Plan
@@ -16,7 +17,6 @@ from fleetform.engine.plan.planner import make_plan
 from fleetform.engine.plan.repairs import obstacles
 from fleetform.engine.plan.rollout import is_up
 from fleetform.engine.run import Run
-from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address, natural
 from fleetform.model.events import Outcome
 from fleetform.model.marks import Mark
@@ -51,7 +51,7 @@ class _Attempts:
 async def plan(driver: AnyDriver) -> Plan:
     """Return the repairs. The plan's notes say what is wrong, and what is left alone."""
     seen, clock = await observe(driver), driver.calls.timing.clock
-    nothing = Plan(snapshot=seen, desired={}, changes=(), intent=Intent(command="heal"))
+    nothing = Plan(seen=seen, desired={}, changes=(), intent=Intent(command="heal"))
     for record in seen.recorded(LEASE):
         if not lease.is_dead(record, clock):
             note = f"{lease.holder(record)} is changing the fleet, so nothing is repaired now."
@@ -77,7 +77,7 @@ async def plan(driver: AnyDriver) -> Plan:
     return replace(made, notes=(*notes, *_differences(made, whole), *made.notes))
 
 
-async def _faults(driver: AnyDriver, seen: Snapshot[Any], nodes: set[str]) -> dict[str, str]:
+async def _faults(driver: AnyDriver, seen: Observation[Any], nodes: set[str]) -> dict[str, str]:
     faults, checked = {}, []
     for node in nodes:
         server = seen.live.get(Address(node, "server"))
@@ -94,7 +94,7 @@ async def _faults(driver: AnyDriver, seen: Snapshot[Any], nodes: set[str]) -> di
 
 
 async def check_health(
-    driver: AnyDriver, seen: Snapshot[Any], nodes: list[str], seconds: float
+    driver: AnyDriver, seen: Observation[Any], nodes: list[str], seconds: float
 ) -> dict[str, str]:
     """Return, for each node that has a `healthy` check, why it fails, or "" if it passes."""
     slots = asyncio.Semaphore(health.AT_ONCE)
@@ -117,7 +117,7 @@ async def check_health(
 
 
 def _spared(
-    seen: Snapshot[Any], faults: Mapping[str, str], nodes: set[str], now: float
+    seen: Observation[Any], faults: Mapping[str, str], nodes: set[str], now: float
 ) -> Iterator[tuple[str, str]]:
     sizes, sick = (Counter(seen.nodes[node].group for node in each) for each in (nodes, faults))
     for node in faults:
@@ -132,7 +132,7 @@ def _spared(
             yield node, f"it has had {attempts.count} repairs, and the next is due in {minutes} min"
 
 
-def _intent(seen: Snapshot[Any], sick: set[str], recheck: set[str]) -> Intent:
+def _intent(seen: Observation[Any], sick: set[str], recheck: set[str]) -> Intent:
     servers = {node: seen.live.get(Address(node, "server")) for node in sick}
     whole = {node for node, server in servers.items() if server and server.state is State.READY}
     hopeless = {node for node, mark in _records(seen).items() if _RESTARTED in mark.notes}
@@ -146,7 +146,7 @@ def _intent(seen: Snapshot[Any], sick: set[str], recheck: set[str]) -> Intent:
 
 def _differences(made: Plan, whole: Plan) -> Iterator[str]:
     """Where a server is gone, the rest of its group tells whether the file has changed."""
-    nodes = made.snapshot.nodes
+    nodes = made.seen.nodes
     edited: dict[str, set[str]] = defaultdict(set)
     for change in whole.changes:
         if change.address.kind == "server" and (node := nodes.get(change.address.node)):
@@ -164,11 +164,11 @@ def _differences(made: Plan, whole: Plan) -> Iterator[str]:
                 )
 
 
-def _records(seen: Snapshot[Any]) -> dict[str, Mark]:
+def _records(seen: Observation[Any]) -> dict[str, Mark]:
     return {record.mark.address.node: record.mark for record in seen.recorded(ROLL)}
 
 
-def _attempts(seen: Snapshot[Any], node: str, now: float) -> _Attempts:
+def _attempts(seen: Observation[Any], node: str, now: float) -> _Attempts:
     server = seen.live.get(Address(node, "server"))
     for mark in _records(seen).get(node), server and server.mark:
         count, _, last = (mark.notes.get(HEALED, "") if mark else "").partition("-")
@@ -186,7 +186,7 @@ async def note_attempts(
     records = {record.mark.address: record for record in await driver.locks.fetch()}
     in_vain = {e.address.node for e in outcome.failed if e.final or e.verb in _VERDICTS}
     for node in sorted({c.address.node for c in made.changes if c.address.kind == "server"}):
-        notes = {HEALED: f"{_attempts(made.snapshot, node, now).count + 1}-{int(now)}"}
+        notes = {HEALED: f"{_attempts(made.seen, node, now).count + 1}-{int(now)}"}
         server = run.live.get(Address(node, "server"))
         if record := records.get(Address(node, ROLL)):
             notes |= {_RESTARTED: "yes"} if node in in_vain else {}

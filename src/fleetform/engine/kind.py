@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Doc
+from fleetform.engine.observation import CatalogT, Observation, View
 from fleetform.engine.poller import Poller
 from fleetform.engine.run import ClientT, Run
-from fleetform.engine.snapshot import CatalogT, Snapshot, View
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change, Diff
@@ -64,12 +64,12 @@ class Kind(ABC, Generic[R, ClientT, CatalogT]):
         """Read one of ours. Its references resolve through `view.listing`, not `view.live`."""
 
     @classmethod
-    def check(cls, change: Change, snapshot: Snapshot[CatalogT]) -> Iterable[Problem]:
+    def check(cls, change: Change, seen: Observation[CatalogT]) -> Iterable[Problem]:
         """Return why this cloud cannot create or update a resource so."""
         return ()
 
     @classmethod
-    def check_removal(cls, change: Change, snapshot: Snapshot[CatalogT]) -> Iterable[Problem]:
+    def check_removal(cls, change: Change, seen: Observation[CatalogT]) -> Iterable[Problem]:
         """Return why deleting `change.found` would do harm."""
         return ()
 

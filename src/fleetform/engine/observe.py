@@ -1,4 +1,4 @@
-"""Lists a cloud, and makes a snapshot of what it has."""
+"""Lists a cloud, and makes an observation of what it has."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -8,9 +8,9 @@ from fleetform.engine.driver import AnyDriver
 from fleetform.engine.earlier_secrets import earlier_secrets
 from fleetform.engine.kind import AnyKind
 from fleetform.engine.listing import MutableListing
+from fleetform.engine.observation import Observation, View
 from fleetform.engine.plan.ownership import check_identity, placed_zones, sort_out
 from fleetform.engine.plan.renames import check_clashes
-from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model.marks import Mark
 from fleetform.model.plan import ROLL
 from fleetform.model.resource import Observed, Resource
@@ -19,7 +19,7 @@ from fleetform.topology.references import references
 
 async def observe(
     driver: AnyDriver, assume: Mapping[str, Mark] = {}, *, any_id: bool = False
-) -> Snapshot[Any]:
+) -> Observation[Any]:
     """`assume` has marks, by id, to read as if they were written.
 
     Unless `any_id` is set, another fleet of the same name is an error.
@@ -41,7 +41,7 @@ async def observe(
     observed = parse_all(driver.kinds, view)
     fleet.secrets.earlier |= earlier_secrets(view, observed)
     view = replace(view, live=sort_out(observed)[0])
-    return Snapshot(
+    return Observation(
         fleet=fleet,
         nodes=nodes,
         listing=listing,

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from fleetform.engine.driver import AnyDriver
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 from fleetform.model.resource import Observed
 from fleetform.spec.peers import peer_values

@@ -8,6 +8,7 @@ from typing import Any
 
 from fleetform.engine import guest
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import peers
 from fleetform.engine.plan import renames, safety
@@ -16,7 +17,6 @@ from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.planner import make_plan
 from fleetform.engine.plan.succession import staging_address
 from fleetform.engine.plan.surge import surge_nodes, with_surge
-from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import is_surge
 from fleetform.model.plan import LEASE, Action, Change, Intent, Quota
 from fleetform.model.problems import FleetError, Problem, suggest
@@ -29,11 +29,11 @@ _RENDERED_IN_PLAN = 100
 async def plan(
     driver: AnyDriver,
     intent: Intent,
-    snapshot: Snapshot[Any] | None = None,
+    seen: Observation[Any] | None = None,
     sick: Collection[str] = (),
 ) -> Plan:
-    """Plan from a snapshot, by default a fresh one. Raises what speaks against the plan."""
-    seen = snapshot or await observe(driver)
+    """Plan from an observation, by default a fresh one. Raises what speaks against the plan."""
+    seen = seen or await observe(driver)
     check_overlap(seen, intent.destroy)
     if not intent.destroy:
         renames.check_new_name(seen)
@@ -71,14 +71,14 @@ async def plan(
     return made
 
 
-def _chosen(intent: Intent, seen: Snapshot[Any]) -> set[str]:
+def _chosen(intent: Intent, seen: Observation[Any]) -> set[str]:
     """An intent from an earlier plan may name temporary nodes that have yet to be made."""
     built = {address.node for address in seen.live}
     return {name for name in intent.targets if name in built or not is_surge(name)}
 
 
 def nodes_of(
-    snapshot: Snapshot[Any], names: Collection[str], purpose: str, leaving: bool = False
+    seen: Observation[Any], names: Collection[str], purpose: str, leaving: bool = False
 ) -> frozenset[str]:
     """Return the nodes that these groups and nodes stand for.
 
@@ -86,20 +86,20 @@ def nodes_of(
     """
     if not names:
         return frozenset()
-    groups = {key: node.group for key, node in snapshot.nodes.items()}
-    for address, found in snapshot.live.items() if leaving else ():
-        if address.node and address.node not in snapshot.nodes:
+    groups = {key: node.group for key, node in seen.nodes.items()}
+    for address, found in seen.live.items() if leaving else ():
+        if address.node and address.node not in seen.nodes:
             groups[address.node] = found.mark.notes.get("group") or groups.get(address.node)
     known = {*groups, *filter(None, groups.values())}
     for name in sorted({*names} - known):
-        cause = "That group has no nodes." if name in snapshot.fleet.groups else ""
+        cause = "That group has no nodes." if name in seen.fleet.groups else ""
         raise FleetError(
             Problem(f"There is no node {name} to {purpose}", cause, suggest(name, known))
         )
     return frozenset(key for key, group in groups.items() if key in names or group in names)
 
 
-def cloud_problems(driver: AnyDriver, seen: Snapshot[Any], change: Change) -> Iterator[Problem]:
+def cloud_problems(driver: AnyDriver, seen: Observation[Any], change: Change) -> Iterator[Problem]:
     if change.desired:
         yield from driver.kind(change.address.kind).check(change, seen)
     if change.deletes and change.found:
@@ -114,7 +114,7 @@ def _check_user_data(driver: AnyDriver, made: Plan) -> None:
     """Where all peers have their addresses already, render what new servers will boot with."""
     new = [c.desired for c in made.changes if c.desired and c.action is not Action.UPDATE]
     if not any(each.shown_to_peers() for each in new):
-        real_peers = cache(lambda: peers(type(driver), made.snapshot))
+        real_peers = cache(lambda: peers(type(driver), made.seen))
         servers = [each for each in new if isinstance(each, Machine) and each.reads_peers]
         for server in servers[:_RENDERED_IN_PLAN]:
             server.render_user_data(real_peers, None)
@@ -125,7 +125,7 @@ async def _with_quotas(driver: AnyDriver, made: Plan) -> Plan:
         return made
     needed = Counter(safety.needs(made))
     # The lease, unless one is there already, and a record for each node that is down at once.
-    records = (not made.snapshot.recorded(LEASE)) + sum(
+    records = (not made.seen.recorded(LEASE)) + sum(
         max(map(len, roll.batches[roll.first_is_down :]), default=0) + roll.records_absent
         for roll in made.rolls
     )
@@ -135,7 +135,7 @@ async def _with_quotas(driver: AnyDriver, made: Plan) -> Plan:
     needed = +needed
     # A project that is over a quota can delete a resource, and then not make its successor.
     remade = {n for c in made.changes if c.removes and c.desired for n in c.desired.usage()}
-    free, warnings = await driver.free_quota(needed.keys() | remade, made.snapshot)
+    free, warnings = await driver.free_quota(needed.keys() | remade, made.seen)
     needed += Counter({name: -free[name] for name in sorted(remade) if free.get(name, 0) < 0})
     quotas = tuple(Quota(name, needed[name], max(0, free[name])) for name in needed if name in free)
     return replace(made, quotas=quotas, notes=(*made.notes, *warnings))

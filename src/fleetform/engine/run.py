@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from fleetform.engine.calls import Calls, CloudError, Failure, Fence, Timing
 from fleetform.engine.listing import MutableListing
-from fleetform.engine.snapshot import CatalogT, View
+from fleetform.engine.observation import CatalogT, View
 from fleetform.model.address import Address, Ref
 from fleetform.model.plan import Change
 from fleetform.model.resource import Machine, Observed
@@ -20,7 +20,7 @@ _UNSEEN_BY_PEERS = ("server", "boot_volume", "volume", "member", "snapshot")
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Run(View[CatalogT], Generic[ClientT, CatalogT]):
-    """Begins as a copy of the plan's snapshot. Its `listing` and `live` are kept current."""
+    """Begins as a copy of the plan's observation. Its `listing` and `live` are kept current."""
 
     listing: MutableListing
     live: dict[Address, Observed[Any]]

@@ -19,7 +19,7 @@ from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.surge import surge_nodes
 from fleetform.engine.planning import cloud_problems, plan
 from fleetform.engine.run import Run
-from fleetform.model.events import Listener, Outcome
+from fleetform.model.events import EventHandler, Outcome
 from fleetform.model.plan import Action, Intent
 from fleetform.model.problems import FleetError, some_of
 
@@ -29,40 +29,40 @@ async def apply(
     intent: Intent,
     approve: Callable[[Plan], None],
     timeout: float,
-    listener: Listener,
+    on_event: EventHandler,
     outcome: Outcome,
 ) -> None:
     """Plan under the lease and, unless `approve` raises, carry the plan out.
 
     The caller owns `outcome`, which so survives an interruption.
     """
-    async with lease.held(driver, timeout, listener) as fence:
+    async with lease.held(driver, timeout, on_event) as fence:
         took_over = fence.in_doubt
         current = await plan(driver, intent)
         approve(current)
-        run = start_run(driver, current.snapshot, fence, current.changes)
+        run = start_run(driver, current.seen, fence, current.changes)
         if intent.command != "heal" and (
-            sick := await Rolling(driver, run, current, listener).sick()
+            sick := await Rolling(driver, run, current, on_event).sick()
         ):
-            listener(f"These nodes are not healthy, and go first: {some_of(sorted(sick), 8)}.")
-            current = await plan(driver, intent, current.snapshot, sick)
-        executor = Executor(driver, run, current, listener, outcome)
+            on_event(f"These nodes are not healthy, and go first: {some_of(sorted(sick), 8)}.")
+            current = await plan(driver, intent, current.seen, sick)
+        executor = Executor(driver, run, current, on_event, outcome)
         await executor.taint()
         await executor.execute()
         if intent.command == "heal":
             await healing.note_attempts(driver, run, current, outcome)
-        if outcome.ok and (extra := surge_nodes(current.snapshot)):
+        if outcome.ok and (extra := surge_nodes(current.seen)):
             # What the run made is not what it planned to delete, so that takes a plan of its own.
             last = await plan(driver, Intent(targets=extra, skip_gates=intent.skip_gates))
-            again = start_run(driver, last.snapshot, fence, last.changes)
-            await Executor(driver, again, last, listener, outcome).execute()
+            again = start_run(driver, last.seen, fence, last.changes)
+            await Executor(driver, again, last, on_event, outcome).execute()
             for address in [address for address in run.live if address.node in extra]:
                 run.set_live(address, again.live.get(address))
         if fence.in_doubt:
             await asyncio.sleep(run.timing.settle)
             sweep = await _late_duplicates(driver, current, run, took_over)
-            run = start_run(driver, sweep.snapshot, fence, sweep.changes)
-            await Executor(driver, run, sweep, listener, outcome).execute()
+            run = start_run(driver, sweep.seen, fence, sweep.changes)
+            await Executor(driver, run, sweep, on_event, outcome).execute()
 
 
 async def _late_duplicates(
@@ -74,9 +74,9 @@ async def _late_duplicates(
     Anything else that bears one of our marks is left for the next plan to show.
     """
     seen = await observe(driver, any_id=True)
-    known = {found.id for found in [*applied.snapshot.observed, *run.live.values()]}
+    known = {found.id for found in [*applied.seen.observed, *run.live.values()]}
     made = {c.address for c in applied.changes if c.desired and c.action is not Action.UPDATE}
-    sweep = replace(applied, snapshot=replace(seen, live=run.live), changes=(), rolls=())
+    sweep = replace(applied, seen=replace(seen, live=run.live), changes=(), rolls=())
     for found in seen.observed:
         address = found.address
         if found.id in known or found.mark.id != run.owner.id:
@@ -88,7 +88,7 @@ async def _late_duplicates(
         if is_late:
             wider = replace(sweep, changes=(retention.duplicate(found),))
             try:
-                safety.check(wider, partial(cloud_problems, driver, sweep.snapshot))
+                safety.check(wider, partial(cloud_problems, driver, sweep.seen))
             except FleetError:
                 continue
             sweep = replace(sweep, changes=sweep.changes + wider.changes)

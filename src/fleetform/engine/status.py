@@ -9,6 +9,7 @@ from fleetform.engine.apply import lease
 from fleetform.engine.calls import Clock
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.healing import check_health
+from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import outputs as outputs_of
 from fleetform.engine.plan.document import FORMAT_VERSION
@@ -16,7 +17,6 @@ from fleetform.engine.plan.notes import named
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.retention import is_kept
 from fleetform.engine.plan.rollout import is_up
-from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address, Lookup, is_surge, natural
 from fleetform.model.plan import LEASE, ROLL, Intent
 from fleetform.model.problems import FleetError, Problem
@@ -87,7 +87,7 @@ async def status(driver: AnyDriver, with_health: bool = False) -> dict[str, Any]
     }
 
 
-def _node(seen: Snapshot[Any], key: str, outputs: dict[str, Any]) -> dict[str, Any]:
+def _node(seen: Observation[Any], key: str, outputs: dict[str, Any]) -> dict[str, Any]:
     node, redact = seen.nodes.get(key), seen.fleet.redact
     server: Observed[Machine] | None = seen.live.get(Address(key, "server"))
     known = server.resource if server else node
@@ -119,7 +119,7 @@ def _state(server: Observed[Machine] | None) -> str:
     return "deleting" if server.state is State.GOING else server.state.value
 
 
-def _balancer(seen: Snapshot[Any], name: str, outputs: dict[str, Any]) -> dict[str, Any]:
+def _balancer(seen: Observation[Any], name: str, outputs: dict[str, Any]) -> dict[str, Any]:
     balancer, address = seen.fleet.load_balancers[name], outputs.get("address")
     return {
         "address": address and seen.fleet.redact(address),
@@ -134,7 +134,7 @@ def _balancer(seen: Snapshot[Any], name: str, outputs: dict[str, Any]) -> dict[s
     }
 
 
-def _retained(seen: Snapshot[Any], plan: Plan | None, servers: set[str]) -> list[dict[str, Any]]:
+def _retained(seen: Observation[Any], plan: Plan | None, servers: set[str]) -> list[dict[str, Any]]:
     """Return the volumes and addresses that were dropped from the file, or are between servers."""
     kept = {found.address: found for found in (plan.retained if plan else ())}
     for address, found in seen.live.items():
@@ -161,14 +161,14 @@ def _rolls(plan: Plan) -> list[dict[str, Any]]:
     return rolls
 
 
-def _additions(seen: Snapshot[Any], found: Observed[Any]) -> list[str]:
+def _additions(seen: Observation[Any], found: Observed[Any]) -> list[str]:
     """Return the rules and attachments that others added. Their tags and metadata are no drift."""
     items = seen.owner.additions(found)
     held = (f"{name} {named(item)}" for name, item in items if isinstance(item, Lookup | tuple))
     return sorted([*held, *found.additions])
 
 
-def _lease(seen: Snapshot[Any], clock: Clock) -> dict[str, Any] | None:
+def _lease(seen: Observation[Any], clock: Clock) -> dict[str, Any] | None:
     if not (records := sorted(seen.recorded(LEASE), key=lambda each: lease.is_dead(each, clock))):
         return None
     return {

@@ -6,8 +6,8 @@ from typing import Any
 
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.guest import build
+from fleetform.engine.observation import Observation, View
 from fleetform.engine.observe import observe
-from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model.address import Address, Ref
 from fleetform.model.guest import Guest
 from fleetform.model.problems import FleetError, Problem, suggest
@@ -49,7 +49,7 @@ def _check_is_node(fleet: Fleet, key: str) -> None:
     raise FleetError(Problem(f"Unknown node {key}", cause, fix))
 
 
-def _guest(driver: AnyDriver, view: Snapshot[Any], key: str) -> Guest | None:
+def _guest(driver: AnyDriver, view: Observation[Any], key: str) -> Guest | None:
     """Return what it is told of its own machine. A volume still to be made has an id of zeros."""
     if not (view.nodes[key].user_data_varies or view.nodes[key].settings.volumes):
         return None

@@ -25,7 +25,7 @@ class Event:
 
 
 # A text is a remark on the run as a whole, such as "waiting for the lease".
-Listener = Callable[[Event | str], None]
+EventHandler = Callable[[Event | str], None]
 
 
 @dataclass

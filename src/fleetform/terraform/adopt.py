@@ -20,13 +20,13 @@ from fleetform.clouds.terraform import (
 from fleetform.engine import planning
 from fleetform.engine.apply.marking import Marks, write_marks
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
 from fleetform.engine.owner import UNCOPIED, Owner
 from fleetform.engine.plan.plan import Plan
-from fleetform.engine.snapshot import Snapshot
 from fleetform.loading import load_edited
 from fleetform.model.address import Address, Lookup
-from fleetform.model.events import Listener
+from fleetform.model.events import EventHandler
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Intent
 from fleetform.model.problems import FleetError, Problem
@@ -109,18 +109,18 @@ def carry_out(
     state: TerraformState,
     approved: Adoption,
     timeout: float,
-    listener: Listener,
+    on_event: EventHandler,
 ) -> None:
     async def work(driver: AnyDriver) -> None:
-        async def prepare_again() -> tuple[Snapshot[Any], Marks]:
+        async def prepare_again() -> tuple[Observation[Any], Marks]:
             current = await _prepare(driver, state)
             agreed = {found.id: mark for found, mark in approved.marks}
             if any(agreed.get(found.id) != mark for found, mark in current.marks):
                 cause = "What is to be marked is no longer what was shown."
                 raise FleetError(Problem("The cloud has changed", cause, "Run adopt again."))
-            return current.plan.snapshot, current.marks
+            return current.plan.seen, current.marks
 
-        await write_marks(driver, prepare_again, timeout, listener)
+        await write_marks(driver, prepare_again, timeout, on_event)
 
     connection.perform(work)
 
@@ -183,14 +183,14 @@ async def _prepare(driver: AnyDriver, state: TerraformState) -> Adoption:
             marks[server.own.id] = marks[server.own.id].noting(**{UNCOPIED: " ".join(lacking)})
     plan = await planning.plan(driver, Intent(), await observe(driver, marks))
     borne = {part.id: part.mark for part in claims.values()}
-    pending = [(f, marks[f.id]) for f in plan.found.values() if marks.get(f.id) != borne.get(f.id)]
+    pending = [(f, marks[f.id]) for f in plan.live.values() if marks.get(f.id) != borne.get(f.id)]
     seen = {server.entry for server in discovery.servers}
     gone = (e for e in state.of(bridge.mappings["server"].type).values() if e not in seen)
     notes = [f"{address_of(entry)} is not in this project and region." for entry in gone]
     notes += [
         *discovery.notes,
         *balancers.notes,
-        *draft.omissions(servers.values(), machines, plan.snapshot.nodes),
+        *draft.omissions(servers.values(), machines, plan.seen.nodes),
     ]
     return Adoption(pending, _taken(bridge, state, claims, marks), plan, notes)
 

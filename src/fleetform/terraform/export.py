@@ -11,8 +11,8 @@ from fleetform.clouds import PROVIDERS
 from fleetform.clouds.terraform import Choices, Export
 from fleetform.engine import guest
 from fleetform.engine.listing import MutableListing
+from fleetform.engine.observation import Findings, Observation, View
 from fleetform.engine.observe import observe, parse_all
-from fleetform.engine.snapshot import Findings, Snapshot, View
 from fleetform.model.address import Address
 from fleetform.model.plan import Target
 from fleetform.model.problems import FleetError, Location, Problem
@@ -53,7 +53,7 @@ def export(connection: Connection, folder: Path, force: bool = False) -> Exporte
             "The cloud differs from the file. Terraform will not see what an import cannot read, "
             "nor delete what the file has dropped: run `fleetform apply` first, and export again."
         )
-    job = Export(pins.chosen, {}, plan.snapshot, plan.desired)
+    job = Export(pins.chosen, {}, plan.seen, plan.desired)
     exported = _write(job, folder, pins, force, online=True)
     return replace(exported, notes=notes + exported.notes)
 
@@ -62,17 +62,17 @@ def export_offline(fleet: Fleet, folder: Path, force: bool = False) -> Exported:
     """Write the fleet with no cloud, keeping what the folder's last export pinned."""
     pins = folders.read(folder, fleet)
     bridge, choices = PROVIDERS[fleet.cloud].terraform, Choices(pins.chosen, {})
-    snapshot = _offline_snapshot(fleet, pins, choices)
-    desired = {each.address: each for each in guest.build(bridge.driver, snapshot)}
+    seen = _offline_observation(fleet, pins, choices)
+    desired = {each.address: each for each in guest.build(bridge.driver, seen)}
     values = (getattr(r, name) for r in desired.values() for name in vars(r))
     if problems := [each.problem for v in values for each in unresolved(v) if each.problem]:
         raise FleetError(*problems)
-    # What the snapshot was given is nothing to import.
-    job = Export(choices.earlier, choices.pins, replace(snapshot, live={}), desired)
+    # What the observation was given is nothing to import.
+    job = Export(choices.earlier, choices.pins, replace(seen, live={}), desired)
     return _write(job, folder, pins, force, online=False)
 
 
-def _offline_snapshot(fleet: Fleet, pins: Pins, choices: Choices) -> Snapshot[Any]:
+def _offline_observation(fleet: Fleet, pins: Pins, choices: Choices) -> Observation[Any]:
     """Return a cloud that has all that the file names, and the last export's zones and ports."""
     bridge, nodes = PROVIDERS[fleet.cloud].terraform, fleet.nodes(pins.zones)
     listing = MutableListing(fleet.name)
@@ -85,11 +85,11 @@ def _offline_snapshot(fleet: Fleet, pins: Pins, choices: Choices) -> Snapshot[An
         for node, port in ports.items()
     }
     findings = Findings(Target(fleet.cloud, "", "", ""), reserved_ports=ports)
-    snapshot = Snapshot(
+    seen = Observation(
         fleet=fleet, nodes=nodes, listing=listing, catalog=catalog, findings=findings
     )
-    live = {found.address: found for found in parse_all(bridge.driver.kinds, snapshot)}
-    return replace(snapshot, live=live)
+    live = {found.address: found for found in parse_all(bridge.driver.kinds, seen)}
+    return replace(seen, live=live)
 
 
 def _write(job: Export[Any], folder: Path, pins: Pins, force: bool, online: bool) -> Exported:

@@ -11,13 +11,13 @@ from fleetform.clouds.terraform import Body, DiscoveredServer, TerraformState
 from fleetform.engine import planning
 from fleetform.engine.apply.marking import Marks, write_marks
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.planner import make_plan
-from fleetform.engine.snapshot import Snapshot
 from fleetform.loading import load_edited
 from fleetform.model.address import Address, Lookup, is_surge, natural
-from fleetform.model.events import Listener
+from fleetform.model.events import EventHandler
 from fleetform.model.plan import Action, Intent
 from fleetform.model.problems import FleetError, Problem, some_of
 from fleetform.model.resource import Observed, parts
@@ -108,7 +108,7 @@ def _omissions(nodes: Any) -> Iterator[str]:
 
 
 def _node(
-    seen: Snapshot[Any], server: DiscoveredServer, drafted: DraftNode, networks: Body
+    seen: Observation[Any], server: DiscoveredServer, drafted: DraftNode, networks: Body
 ) -> DraftNode:
     assert server.own.mark
     found: Observed[Any] = seen.live[server.own.mark.address]
@@ -151,7 +151,7 @@ def _node(
     )
 
 
-def _allow(seen: Snapshot[Any], used: set[Address]) -> Iterator[Body]:
+def _allow(seen: Observation[Any], used: set[Address]) -> Iterator[Body]:
     for address in sorted(used & seen.live.keys()):
         found, sources = seen.live[address], defaultdict(list)
         theirs = frozenset(item for _, item in seen.owner.additions(found))
@@ -177,7 +177,7 @@ def _is_inside(group: object) -> bool:
     return isinstance(group, Address) and group.key.startswith("inside@")
 
 
-def _networks(seen: Snapshot[Any]) -> Body:
+def _networks(seen: Observation[Any]) -> Body:
     networks: dict[str, Body] = {
         address.key: {"cidr": found.mark.notes.get("cidr") or getattr(found.resource, "cidr", None)}
         for address, found in seen.live.items()
@@ -201,7 +201,7 @@ def _networks(seen: Snapshot[Any]) -> Body:
     return networks
 
 
-def _use_own_network(seen: Snapshot[Any], settings: Body, networks: Body) -> None:
+def _use_own_network(seen: Observation[Any], settings: Body, networks: Body) -> None:
     """Call a network of the fleet by its name in the file, not by its name in the cloud."""
     named = str(settings.get("network") or settings.get("subnet"))
     if isinstance(subnets := settings.get("subnet") or settings.get("subnets"), list):
@@ -261,13 +261,13 @@ async def stale_marks(driver: AnyDriver) -> tuple[Plan, Marks]:
         if not (desired and found and change.action is Action.UPDATE):
             continue
         if all(diff.rule.remembered and not diff.rule.setting for diff in change.diffs):
-            marks.append((found, plan.snapshot.owner.mark(desired, found)))
+            marks.append((found, plan.seen.owner.mark(desired, found)))
     return plan, marks
 
 
-async def refresh_marks(driver: AnyDriver, timeout: float, listener: Listener) -> None:
-    async def prepare() -> tuple[Snapshot[Any], Marks]:
+async def refresh_marks(driver: AnyDriver, timeout: float, on_event: EventHandler) -> None:
+    async def prepare() -> tuple[Observation[Any], Marks]:
         plan, marks = await stale_marks(driver)
-        return plan.snapshot, marks
+        return plan.seen, marks
 
-    await write_marks(driver, prepare, timeout, listener)
+    await write_marks(driver, prepare, timeout, on_event)

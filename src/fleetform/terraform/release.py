@@ -6,13 +6,13 @@ from typing import Any
 from fleetform.api import Connection
 from fleetform.clouds import PROVIDERS
 from fleetform.engine.apply.marking import remove_marks
+from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
-from fleetform.engine.snapshot import Snapshot
-from fleetform.model.events import Listener
+from fleetform.model.events import EventHandler
 from fleetform.model.resource import Observed
 
 
-def marked(connection: Connection) -> Snapshot[Any]:
+def marked(connection: Connection) -> Observation[Any]:
     return connection.perform(observe)
 
 
@@ -22,5 +22,5 @@ def remarks(connection: Connection, found: Iterable[Observed[Any]]) -> list[str]
     return list(dict.fromkeys(filter(None, (mappings[each.address.kind].stays for each in found))))
 
 
-def release(connection: Connection, lock_timeout: float, listener: Listener) -> None:
-    connection.perform(remove_marks, lock_timeout, listener)
+def release(connection: Connection, lock_timeout: float, on_event: EventHandler) -> None:
+    connection.perform(remove_marks, lock_timeout, on_event)

@@ -12,8 +12,8 @@ from fleetform.clouds.networks import stand_in
 from fleetform.clouds.shared import Index, failed, together
 from fleetform.clouds.terraform import Choices
 from fleetform.engine.listing import Doc, Listing
+from fleetform.engine.observation import Observation, View
 from fleetform.engine.run import Run
-from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import Location, suggest
 from fleetform.model.reference import Reference
@@ -146,7 +146,7 @@ class Catalog:
 
 
 AwsView = View[Catalog]
-AwsSnapshot = Snapshot[Catalog]
+AwsObservation = Observation[Catalog]
 
 
 def vpc_key(view: AwsView, id_: str) -> str:

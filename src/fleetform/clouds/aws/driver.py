@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 from fleetform.clouds.aws import build, catalog, findings, outputs, own_networks, preflight, quotas
-from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, Catalog
+from fleetform.clouds.aws.catalog import AwsObservation, AwsView, Catalog
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.client.session import Session
 from fleetform.clouds.aws.kinds import KINDS
@@ -14,8 +14,8 @@ from fleetform.clouds.aws.volume_paths import volume_paths
 from fleetform.engine.calls import Calls, CloudError
 from fleetform.engine.driver import Driver
 from fleetform.engine.listing import Doc, Listing, MutableListing
+from fleetform.engine.observation import Findings
 from fleetform.engine.plan.plan import Plan
-from fleetform.engine.snapshot import Findings
 from fleetform.model.plan import Record
 from fleetform.model.problems import Problem
 from fleetform.model.reference import Reference
@@ -69,9 +69,9 @@ class AwsDriver(Driver[Client, Catalog]):
         return await preflight.preflight(self.client, plan)
 
     async def free_quota(
-        self, names: Collection[str], snapshot: AwsSnapshot
+        self, names: Collection[str], seen: AwsObservation
     ) -> tuple[Mapping[str, int], list[str]]:
-        return await quotas.free_quota(self.client, snapshot, names)
+        return await quotas.free_quota(self.client, seen, names)
 
 
 DRIVER = AwsDriver

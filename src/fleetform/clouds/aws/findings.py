@@ -16,7 +16,7 @@ from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.aws.tags import split, tags_of
 from fleetform.clouds.networks import own_or
 from fleetform.clouds.shared import together
-from fleetform.engine.snapshot import Findings
+from fleetform.engine.observation import Findings
 from fleetform.model.address import Lookup, natural
 from fleetform.model.plan import Target
 

@@ -101,7 +101,7 @@ async def _offerings(client: Client, plan: Plan) -> list[Problem]:
         if zones and each.zone not in zones:
             cause, at = (
                 f"These do: {', '.join(zones)}.",
-                plan.snapshot.nodes[each.address.node].locate("flavor"),
+                plan.seen.nodes[each.address.node].locate("flavor"),
             )
             problems.append(
                 Problem(
@@ -116,15 +116,15 @@ async def _offerings(client: Client, plan: Plan) -> list[Problem]:
 
 async def _routes(client: Client, plan: Plan) -> list[Problem]:
     """A public address works only in a subnet whose route table leads to the internet."""
-    snapshot, subnets = plan.snapshot, {}
+    seen, subnets = plan.seen, {}
     for each in _written(plan, ElasticIp, "nic"):
         if isinstance(each.nic, Address) and (nic := plan.desired.get(each.nic)):
-            at = snapshot.nodes[each.address.node].locate("floating_ip")
+            at = seen.nodes[each.address.node].locate("floating_ip")
             subnets[cast(Nic, nic).subnet] = at
     for balancer in _written(plan, Balancer, "subnets"):
-        at = snapshot.fleet.locate("load_balancers", balancer.address.key, "floating_ip")
+        at = seen.fleet.locate("load_balancers", balancer.address.key, "floating_ip")
         subnets |= dict.fromkeys(balancer.subnets if balancer.public else (), at)
-    vpcs = {s: snapshot.catalog.vpc_of(s) for s in subnets if s.id and not s.own}
+    vpcs = {s: seen.catalog.vpc_of(s) for s in subnets if s.id and not s.own}
     if not vpcs or client.session.is_bare_emulator:
         return []
     tables = await client.where("ec2:DescribeRouteTables", "RouteTables", "vpc-id", vpcs.values())
@@ -143,13 +143,13 @@ async def _routes(client: Client, plan: Plan) -> list[Problem]:
 async def _profiles(client: Client, plan: Plan) -> list[Problem]:
     """IAM is asked only about a profile that no instance of the fleet has."""
     wanted = {each.instance_profile: each for each in _written(plan, Instance, "instance_profile")}
-    held = {profile_name(doc) for doc, _ in plan.snapshot.listing.ours("server")}
+    held = {profile_name(doc) for doc, _ in plan.seen.listing.ours("server")}
     problems = []
     for name in sorted(wanted.keys() - held - {""}):
         if not await client.optional("iam:GetInstanceProfile", InstanceProfileName=name):
             cause = "The account has none of that name. A role is not an instance profile."
             fix = "`aws iam list-instance-profiles` shows those there are."
-            at = plan.snapshot.nodes[wanted[name].address.node].locate("iam_instance_profile")
+            at = plan.seen.nodes[wanted[name].address.node].locate("iam_instance_profile")
             problems.append(Problem(f"Unknown instance profile {name}", cause, fix, at))
     return problems
 
@@ -196,21 +196,21 @@ def _targets(plan: Plan) -> Iterator[Problem]:
     for name in sorted({a.key.partition("/")[0] for a in added if a.kind == "member"}):
         if sizes[name] > MOST_TARGETS:
             cause = f"It would have {sizes[name]} in all its pools. AWS allows {MOST_TARGETS}."
-            at = plan.snapshot.fleet.locate("load_balancers", name)
+            at = plan.seen.fleet.locate("load_balancers", name)
             yield Problem(f"Too many targets for {name}", cause, "Split the balancer.", at)
 
 
 def _new_addresses(plan: Plan) -> Iterator[tuple[Lookup, str]]:
     for nic in _written(plan, Nic, "subnet"):
-        old = plan.found.get(nic.address)
+        old = plan.live.get(nic.address)
         if not (nic.ip or (old and cast(Nic, old.resource).subnet == nic.subnet)):
             yield nic.subnet, nic.address.node
 
 
 def _free_addresses(plan: Plan, subnet: Lookup) -> int:
     if not subnet.own:
-        return int(plan.snapshot.catalog.subnets[subnet.id]["AvailableIpAddressCount"])
-    cidr, found = cast(Subnet, plan.desired[subnet.own]).cidr, plan.found.get(subnet.own)
+        return int(plan.seen.catalog.subnets[subnet.id]["AvailableIpAddressCount"])
+    cidr, found = cast(Subnet, plan.desired[subnet.own]).cidr, plan.live.get(subnet.own)
     if found and found.raw["CidrBlock"] == cidr:
         return int(found.raw["AvailableIpAddressCount"])
     return ip_network(cidr).num_addresses - RESERVED_ADDRESSES

@@ -28,7 +28,7 @@ from fleetform.clouds.terraform import (
     TerraformState,
     block,
 )
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 from fleetform.model.marks import TAG_PREFIX
 from fleetform.model.reference import Reference

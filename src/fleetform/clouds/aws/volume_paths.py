@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fleetform.clouds.aws.catalog import Catalog
 from fleetform.clouds.aws.kinds.server.instance import Instance
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Ref
 
 _NVME = "/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_{serial}"

@@ -26,7 +26,7 @@ from fleetform.clouds.terraform import (
     StateEntry,
     entry_of,
 )
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 from fleetform.model.resource import Observed
 

@@ -27,7 +27,7 @@ from fleetform.clouds.terraform import (
     TerraformState,
 )
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 
 

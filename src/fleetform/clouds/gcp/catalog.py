@@ -14,7 +14,7 @@ from fleetform.clouds.shared import failed, together
 from fleetform.clouds.terraform import Choices
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Doc, Listing
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address, Lookup
 from fleetform.model.problems import suggest
 from fleetform.model.reference import Reference

@@ -33,7 +33,7 @@ from fleetform.clouds.terraform import (
     word,
 )
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import from_text
 

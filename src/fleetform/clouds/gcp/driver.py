@@ -16,8 +16,8 @@ from fleetform.clouds.gcp.volume_paths import volume_paths
 from fleetform.engine.calls import Calls
 from fleetform.engine.driver import Driver
 from fleetform.engine.listing import Doc, Listing, MutableListing
+from fleetform.engine.observation import Findings, Observation, View
 from fleetform.engine.plan.plan import Plan
-from fleetform.engine.snapshot import Findings, Snapshot, View
 from fleetform.model.plan import Record, Target
 from fleetform.model.problems import Problem
 from fleetform.model.reference import Reference
@@ -81,9 +81,9 @@ class GoogleDriver(Driver[Client, Catalog]):
         return await preflight(self.client, plan)
 
     async def free_quota(
-        self, names: Collection[str], snapshot: Snapshot[Catalog]
+        self, names: Collection[str], seen: Observation[Catalog]
     ) -> tuple[Mapping[str, int], list[str]]:
-        return await quotas.free_quota(self.client, snapshot.catalog, names)
+        return await quotas.free_quota(self.client, seen.catalog, names)
 
 
 DRIVER = GoogleDriver

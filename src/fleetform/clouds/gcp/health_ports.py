@@ -28,7 +28,7 @@ def closed_health_ports(plan: Plan) -> Iterator[Problem]:
                 f"The check moves to port {check.port} at once, but that node's firewall rules "
                 "change only when its turn comes.",
                 "Apply the new health port by itself, before or after the other changes.",
-                plan.snapshot.fleet.locate("load_balancers", balancer, "services", label, "health"),
+                plan.seen.fleet.locate("load_balancers", balancer, "services", label, "health"),
             )
 
 
@@ -39,7 +39,7 @@ def _waiting(plan: Plan) -> set[str]:
 
 def _members(plan: Plan, service: str) -> set[str]:
     """Return the nodes that are in a service's pool, and are to stay in it."""
-    now = (found.resource for found in plan.found.values())
+    now = (found.resource for found in plan.live.values())
     return _in_pool(now, service) & _in_pool(plan.desired.values(), service)
 
 
@@ -49,7 +49,7 @@ def _in_pool(resources: Iterable[Resource], service: str) -> set[str]:
 
 def _admitting(plan: Plan, port: int) -> set[str]:
     """Return the nodes on which a port is open to the balancer now."""
-    now = [found.resource for found in plan.found.values()]
+    now = [found.resource for found in plan.live.values()]
     rules = {
         each.address
         for each in now

@@ -19,7 +19,7 @@ from fleetform.clouds.networks import has_networks
 from fleetform.clouds.shared import together
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Doc, Listing, MutableListing
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.problems import some_of
 
 _LISTED = [kind for kind in KINDS if issubclass(kind, ComputeKind)]

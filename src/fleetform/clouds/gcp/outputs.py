@@ -6,7 +6,7 @@ from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.documents import boot_disk, data_disks, nat_ips
 from fleetform.clouds.gcp.names import name_of
 from fleetform.clouds.gcp.relations import disk_at, ip_in_use, private_ip
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 from fleetform.spec.node import Node
 

@@ -32,13 +32,13 @@ def _new_addresses(plan: Plan) -> Iterator[tuple[Lookup, str]]:
         wanted, node = change.desired, change.address.node
         if isinstance(wanted, PrivateIp) and not wanted.ip:
             is_held = change.found and path_of(change.found.raw["subnetwork"]) == wanted.subnet.id
-            if not (is_held or ip_in_use(plan.snapshot, node, wanted.subnet)):
+            if not (is_held or ip_in_use(plan.seen, node, wanted.subnet)):
                 yield wanted.subnet, node
 
 
 def _free_addresses(plan: Plan, subnet: Lookup) -> int:
     """Return the most that can be free. What other projects hold in a Shared VPC is not seen."""
-    listing, cidr = plan.snapshot.listing, plan.snapshot.catalog.range_of(subnet)
+    listing, cidr = plan.seen.listing, plan.seen.catalog.range_of(subnet)
     holders = [doc for kind in ADDRESS_KINDS for doc in listing.docs(kind).values()]
     holders += [nic for doc in listing.docs("server").values() for nic in doc["networkInterfaces"]]
     taken = {
@@ -59,9 +59,9 @@ async def _routes(client: Client, plan: Plan) -> tuple[list[Problem], list[str]]
         )
         if isinstance(server, Server) and server.floating_ip and is_new:
             subnet = server.nics[int(server.floating_ip.nic.removeprefix("nic"))].subnet
-            network = plan.snapshot.catalog.network_of(subnet)
+            network = plan.seen.catalog.network_of(subnet)
             if not subnet.own and network.id.startswith(f"{client.project}/"):
-                networks[network] = plan.snapshot.nodes[server.address.node].locate("floating_ip")
+                networks[network] = plan.seen.nodes[server.address.node].locate("floating_ip")
     try:
         routes = await client.pages(f"{client.project}/global/routes") if networks else []
     except CloudError as error:

@@ -7,8 +7,8 @@ from fleetform.clouds.gcp.documents import ip_key, link_of
 from fleetform.clouds.gcp.names import lookup, path_of
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Doc, Listing
+from fleetform.engine.observation import View
 from fleetform.engine.run import Run
-from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.network import network_name
 
@@ -29,7 +29,7 @@ def path_to(run: Run[Any, Catalog], ref: Ref) -> str:
 
 
 def disk_at(view: View[Catalog], link: str) -> Doc:
-    """Return a disk's document, which is empty if the disk is newer than the snapshot."""
+    """Return a disk's document, which is empty if the disk is newer than the listing."""
     return view.listing.docs("volume").get(view.catalog.disk_ids.get(path_of(link), ""), {})
 
 

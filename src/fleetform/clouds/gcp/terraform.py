@@ -29,7 +29,7 @@ from fleetform.clouds.terraform import (
     TerraformState,
 )
 from fleetform.engine.listing import MutableListing
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark, to_text
 from fleetform.model.reference import Reference

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.kinds.server.resource import Server
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Ref
 
 

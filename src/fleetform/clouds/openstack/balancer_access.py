@@ -9,7 +9,7 @@ from ipaddress import ip_network
 
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.settings import settings_of
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.problems import some_of
 from fleetform.spec.node import Node
 from fleetform.spec.settings.balancer import PerNode, Service

@@ -24,8 +24,8 @@ from fleetform.clouds.openstack.volume_paths import volume_paths
 from fleetform.engine.calls import Calls, CloudError
 from fleetform.engine.driver import Driver
 from fleetform.engine.listing import Listing, MutableListing
+from fleetform.engine.observation import Findings, Observation, View
 from fleetform.engine.plan.plan import Plan
-from fleetform.engine.snapshot import Findings, Snapshot, View
 from fleetform.model.address import Address
 from fleetform.model.plan import Record
 from fleetform.model.problems import Problem
@@ -88,10 +88,10 @@ class OpenStack(Driver[Client, Catalog]):
         )
 
     @staticmethod
-    def build(snapshot: Snapshot[Catalog]) -> Iterable[Resource]:
-        of_nodes = build_nodes(snapshot)
-        resources = [*build_networks(snapshot), *of_nodes, *build_balancers(snapshot, of_nodes)]
-        check_routes(snapshot, resources)
+    def build(seen: Observation[Catalog]) -> Iterable[Resource]:
+        of_nodes = build_nodes(seen)
+        resources = [*build_networks(seen), *of_nodes, *build_balancers(seen, of_nodes)]
+        check_routes(seen, resources)
         return resources
 
     async def preflight(self, plan: Plan) -> tuple[list[Problem], list[str]]:
@@ -108,9 +108,9 @@ class OpenStack(Driver[Client, Catalog]):
         return str(reply.get("output") or "")
 
     async def free_quota(
-        self, names: Collection[str], snapshot: Snapshot[Catalog]
+        self, names: Collection[str], seen: Observation[Catalog]
     ) -> tuple[Mapping[str, int], list[str]]:
-        return await quotas.free_quota(self.client, snapshot, names)
+        return await quotas.free_quota(self.client, seen, names)
 
 
 def _reserved_ports(view: View[Catalog]) -> Iterator[tuple[Address, int]]:

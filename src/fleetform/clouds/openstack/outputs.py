@@ -8,7 +8,7 @@ from fleetform.clouds.openstack.kinds.addressing import addresses
 from fleetform.clouds.openstack.kinds.loans import lent_to
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.openstack.settings_nic import Nic
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 from fleetform.spec.node import Node
 

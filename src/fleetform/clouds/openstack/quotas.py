@@ -10,7 +10,7 @@ from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Service
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Listing
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 
 # Our name -> (limit, used).
 Readings = dict[str, tuple[int, int]]

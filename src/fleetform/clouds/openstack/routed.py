@@ -20,8 +20,8 @@ def unknown_addresses(plan: Plan) -> Iterator[Problem]:
     if not readers:
         return
     late = {each.address.node for each in plan.desired.values() if _is_late(plan, each)}
-    snapshot = plan.snapshot
-    if late and (node := reads_addresses(snapshot.fleet, snapshot.nodes, readers, late)):
+    seen = plan.seen
+    if late and (node := reads_addresses(seen.fleet, seen.nodes, readers, late)):
         names = some_of(sorted(late, key=natural), 5)
         yield Problem(
             f"The user data of {node.key} needs an address that is not known yet",
@@ -32,9 +32,9 @@ def unknown_addresses(plan: Plan) -> Iterator[Problem]:
 
 
 def _is_late(plan: Plan, port: Resource) -> bool:
-    if not (isinstance(port, Port) and port.awaits_address(plan.snapshot.catalog)):
+    if not (isinstance(port, Port) and port.awaits_address(plan.seen.catalog)):
         return False
-    found: Observed[Any] | None = plan.found.get(port.address)
+    found: Observed[Any] | None = plan.live.get(port.address)
     return (
         not found
         or held_ips(found.raw).deferred

@@ -35,10 +35,10 @@ def _new_addresses(plan: Plan) -> Iterator[tuple[Lookup, str]]:
 
 def _free_addresses(plan: Plan, place: Lookup) -> float:
     """Return the most that can be free. Other projects' ports on a shared network are not seen."""
-    listing, id_ = plan.snapshot.listing, place.id
+    listing, id_ = plan.seen.listing, place.id
     subnets = [raw for raw in listing.docs("subnet").values() if raw["ip_version"] == 4]
     if place.own:
-        cidr, found = plan.snapshot.fleet.networks[place.name].cidr, plan.found.get(place.own)
+        cidr, found = plan.seen.fleet.networks[place.name].cidr, plan.live.get(place.own)
         id_ = found.id if found else ""
         if not any((raw["network_id"], raw["cidr"]) == (id_, cidr) for raw in subnets):
             return ip_network(cidr).num_addresses - RESERVED_ADDRESSES

@@ -33,7 +33,7 @@ from fleetform.clouds.terraform import (
     TerraformState,
 )
 from fleetform.engine.listing import MutableListing
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model import marks
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.kinds.server.resource import Server
 from fleetform.clouds.openstack.settings import settings_of
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Ref
 
 # Nova gives a disk its volume's id as a serial number, of which some drivers keep 20 characters.

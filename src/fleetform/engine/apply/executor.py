@@ -34,7 +34,7 @@ from fleetform.engine.plan.steps import (
 from fleetform.engine.plan.succession import staging_address
 from fleetform.engine.run import Run
 from fleetform.model.address import Address, natural
-from fleetform.model.events import Event, Listener, Outcome, Phase
+from fleetform.model.events import Event, EventHandler, Outcome, Phase
 from fleetform.model.plan import ROLL, Action
 from fleetform.model.problems import FleetError
 from fleetform.model.resource import Machine, State
@@ -46,12 +46,12 @@ class Executor:
         driver: AnyDriver,
         run: Run[Any, Any],
         plan: Plan,
-        listener: Listener,
+        on_event: EventHandler,
         outcome: Outcome,
     ) -> None:
         self.driver, self.run, self.plan = driver, run, plan
-        self.listener, self.outcome = listener, outcome
-        self.rolling = Rolling(driver, run, plan, listener)
+        self.on_event, self.outcome = on_event, outcome
+        self.rolling = Rolling(driver, run, plan, on_event)
         # Each step's result is None, or the failure that stopped it.
         self.tasks: dict[Step, asyncio.Task[Step | None]] = {}
         # Nodes that were serving, and that a step has begun to take down.
@@ -124,7 +124,7 @@ class Executor:
     async def _perform(self, step: Step) -> None:
         node = step.address.node
         if isinstance(step, ChangeStep):
-            serving = is_up(self.plan.found.get(Address(node, "server")))
+            serving = is_up(self.plan.live.get(Address(node, "server")))
             is_downing = step.change.takes_down and not isinstance(step, Stage | Dispose)
             if is_downing and serving and should_run(self.plan, node) and self._is_rolled(node):
                 self._touched.add(node)
@@ -176,10 +176,10 @@ class Executor:
                 if member.references() <= run.live.keys():
                     await reconcile.create(self._kind(member.address), member)
         except CloudError as error:
-            self.listener(run.fleet.redact(f"{node} could not return to its pools: {error}."))
+            self.on_event(run.fleet.redact(f"{node} could not return to its pools: {error}."))
         else:
             self._touched.discard(node)
-            self.listener(f"{node} did not go down, and is back in its pools.")
+            self.on_event(f"{node} did not go down, and is back in its pools.")
 
     def _tell(
         self, phase: Phase, step: Step, message: str = "", seconds: float = 0, final: bool = False
@@ -190,5 +190,5 @@ class Executor:
         event = Event(
             phase, step.address, step.verb, self.run.fleet.redact(message), seconds, final
         )
-        self.listener(event)
+        self.on_event(event)
         return [event]

@@ -13,7 +13,7 @@ from urllib.parse import quote, urlsplit
 from fleetform.engine.apply import boot_log, shell
 from fleetform.engine.calls import CloudError, Failure, Timing
 from fleetform.engine.driver import AnyDriver
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 from fleetform.model.resource import PublicAddress
 from fleetform.spec.settings.checks import Check, Hook, Probe, Ready, Remote, value_name

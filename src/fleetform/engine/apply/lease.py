@@ -16,7 +16,7 @@ from fleetform.engine.calls import Clock, CloudError, Failure, Fence
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.owner import Owner
 from fleetform.model.address import Address
-from fleetform.model.events import Listener
+from fleetform.model.events import EventHandler
 from fleetform.model.marks import Mark
 from fleetform.model.plan import LEASE, Record
 from fleetform.model.problems import FleetError, Problem
@@ -42,9 +42,9 @@ async def unlock(driver: AnyDriver) -> list[Record]:
 
 
 @asynccontextmanager
-async def held(driver: AnyDriver, timeout: float, listener: Listener) -> AsyncIterator[Fence]:
+async def held(driver: AnyDriver, timeout: float, on_event: EventHandler) -> AsyncIterator[Fence]:
     """Hold the lease, waiting up to `timeout` seconds for it. Writes meanwhile pass its fence."""
-    lease = _Lease(driver, listener)
+    lease = _Lease(driver, on_event)
     sign_of_life = presence.announce(lease.token)
     renewal = None
     try:
@@ -67,8 +67,8 @@ async def held(driver: AnyDriver, timeout: float, listener: Listener) -> AsyncIt
 
 
 class _Lease:
-    def __init__(self, driver: AnyDriver, listener: Listener) -> None:
-        self.driver, self.listener, self.timing = driver, listener, driver.calls.timing
+    def __init__(self, driver: AnyDriver, on_event: EventHandler) -> None:
+        self.driver, self.on_event, self.timing = driver, on_event, driver.calls.timing
         self.clock = self.timing.clock
         self.token = secrets.token_hex(8)
         self.claimed = self.took_over = False
@@ -89,7 +89,7 @@ class _Lease:
                 if time.monotonic() >= deadline:
                     raise FleetError(self._held_by(rivals[0]))
                 if timeout and not announced:
-                    self.listener(f"Waiting for the lease, held by {holder(rivals[0])}.")
+                    self.on_event(f"Waiting for the lease, held by {holder(rivals[0])}.")
                     announced = True
                 await asyncio.sleep(self.timing.poll_limit * random.uniform(0.3, 1))
                 continue
@@ -124,7 +124,7 @@ class _Lease:
             elif self.claimed:
                 await remove_records(self.driver, self._is_ours)
         except CloudError as error:
-            self.listener(f"The lease could not be freed ({error}). The next run takes it over.")
+            self.on_event(f"The lease could not be freed ({error}). The next run takes it over.")
         else:
             presence.forget(self.token)
 
@@ -136,7 +136,7 @@ class _Lease:
             if self._is_ours(record.mark):
                 await self.driver.locks.remove(record)
             elif is_dead(record, self.clock):
-                self.listener(f"Taking over the lease of {holder(record)}, which has stopped.")
+                self.on_event(f"Taking over the lease of {holder(record)}, which has stopped.")
                 await self.driver.locks.remove(record)
                 presence.forget(_token(record.mark))
                 self.took_over = True

@@ -9,10 +9,10 @@ from fleetform.engine.apply.records import remove_records
 from fleetform.engine.apply.start import start_run
 from fleetform.engine.calls import CloudError
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
 from fleetform.engine.run import Run
-from fleetform.engine.snapshot import Snapshot
-from fleetform.model.events import Listener
+from fleetform.model.events import EventHandler
 from fleetform.model.marks import Mark
 from fleetform.model.plan import ROLL
 from fleetform.model.resource import Observed
@@ -22,34 +22,34 @@ Marks = Sequence[tuple[Observed[Any], Mark]]
 
 async def write_marks(
     driver: AnyDriver,
-    prepare: Callable[[], Awaitable[tuple[Snapshot[Any], Marks]]],
+    prepare: Callable[[], Awaitable[tuple[Observation[Any], Marks]]],
     timeout: float,
-    listener: Listener,
+    on_event: EventHandler,
 ) -> None:
     """Write the marks that `prepare` works out once the lease is held.
 
     Servers go last: until each is marked, `apply` finds its name taken, and refuses.
     """
-    async with lease.held(driver, timeout, listener) as fence:
-        snapshot, marks = await prepare()
-        run = start_run(driver, snapshot, fence)
+    async with lease.held(driver, timeout, on_event) as fence:
+        seen, marks = await prepare()
+        run = start_run(driver, seen, fence)
         for servers in (False, True):
             chosen = (pair for pair in marks if (pair[1].address.kind == "server") == servers)
             await _write_all(driver, run, chosen)
 
 
-async def remove_marks(driver: AnyDriver, timeout: float, listener: Listener) -> None:
+async def remove_marks(driver: AnyDriver, timeout: float, on_event: EventHandler) -> None:
     """Servers go first: from then on `apply` finds their names taken, and refuses.
 
     The rest follow in the reverse of the driver's order. Some are found only by way of those
     before them, so a run that is killed leaves nothing that the next cannot see.
     """
-    async with lease.held(driver, timeout, listener) as fence:
-        snapshot = await observe(driver)
-        run = start_run(driver, snapshot, fence)
+    async with lease.held(driver, timeout, on_event) as fence:
+        seen = await observe(driver)
+        run = start_run(driver, seen, fence)
         for kind in dict.fromkeys([driver.kind("server"), *reversed(driver.kinds)]):
             if not kind.mark_is_fixed:
-                chosen = (each for each in snapshot.observed if each.address.kind == kind.name)
+                chosen = (each for each in seen.observed if each.address.kind == kind.name)
                 await _write_all(driver, run, ((found, None) for found in chosen))
         await remove_records(driver, lambda mark: mark.address.kind == ROLL)
 

@@ -24,7 +24,7 @@ from fleetform.engine.plan.steps import (
 )
 from fleetform.engine.run import Run
 from fleetform.model.address import Address, natural
-from fleetform.model.events import Listener
+from fleetform.model.events import EventHandler
 from fleetform.model.plan import ROLL
 from fleetform.model.problems import some_of
 from fleetform.model.resource import Machine, Observed, State
@@ -35,10 +35,10 @@ _LINES_SHOWN = 10  # Of the output of a hook that passed.
 
 class Rolling:
     def __init__(
-        self, driver: AnyDriver, run: Run[Any, Any], plan: Plan, listener: Listener
+        self, driver: AnyDriver, run: Run[Any, Any], plan: Plan, on_event: EventHandler
     ) -> None:
-        self.driver, self.run, self.plan, self.listener = driver, run, plan, listener
-        self.records = {r.mark.address: r for r in plan.snapshot.recorded(ROLL)}
+        self.driver, self.run, self.plan, self.on_event = driver, run, plan, on_event
+        self.records = {r.mark.address: r for r in plan.seen.recorded(ROLL)}
         self._list = shared_listing(driver)
         self._slots = asyncio.Semaphore(health.AT_ONCE)
 
@@ -148,7 +148,7 @@ class Rolling:
             await health.hook(name, command, self._values(node), timeout)
         )
         for line in output.strip().splitlines()[-_LINES_SHOWN:]:
-            self.listener(f"{node} `{name}`: {line}")
+            self.on_event(f"{node} `{name}`: {line}")
 
     def _server(self, node: str) -> Observed[Machine] | None:
         return self.run.live.get(Address(node, "server"))

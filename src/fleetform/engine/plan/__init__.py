@@ -1,1 +1,1 @@
-"""Planning: pure functions from a snapshot and the desired resources to a plan."""
+"""Planning: pure functions from an observation and the desired resources to a plan."""

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from fleetform.engine.observation import Observation
 from fleetform.engine.owner import Owner
 from fleetform.engine.plan import renames
-from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address
 from fleetform.model.plan import Action, Change, Diff, Intent
 from fleetform.model.renames import WAS
@@ -23,7 +23,7 @@ def is_rebuilt(resource: Resource) -> bool:
 
 
 def changes_towards(
-    snapshot: Snapshot[Any], desired: Mapping[Address, Resource], intent: Intent
+    seen: Observation[Any], desired: Mapping[Address, Resource], intent: Intent
 ) -> list[Change]:
     """Compare each resource, and again those that refer to one that turns out to be replaced."""
     changes: dict[Address, Change | None] = {}
@@ -31,12 +31,12 @@ def changes_towards(
     pending = list(desired.values())
     while pending:
         for resource in pending:
-            found = snapshot.live.get(resource.address)
-            changes[resource.address] = _towards(snapshot.owner, resource, found, remade, intent)
+            found = seen.live.get(resource.address)
+            changes[resource.address] = _towards(seen.owner, resource, found, remade, intent)
         new = {a for a, c in changes.items() if c and c.action is Action.REPLACE} - remade
         remade |= new
         pending = [each for each in desired.values() if new and each.references() & new]
-    return [_keeping_zone(change, snapshot.zones) for change in changes.values() if change]
+    return [_keeping_zone(change, seen.zones) for change in changes.values() if change]
 
 
 def _towards(

@@ -25,7 +25,7 @@ def document(plan: Plan, redact: Redact) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "fleet": plan.fleet,
-        "target": asdict(plan.snapshot.target),
+        "target": asdict(plan.seen.target),
         "new_fleet": plan.is_new,
         "destroy": plan.intent.destroy,
         "changes": [_change(change, redact) for change in plan.changes],
@@ -77,7 +77,7 @@ def checksum(plan: Plan) -> str:
 
 def fingerprint(plan: Plan) -> list[Any]:
     """Return what approving a plan agrees to: what it does, to which resources, and where."""
-    target = plan.snapshot.target
+    target = plan.seen.target
     lines: list[Any] = [target.cloud, target.project, target.region, target.sandbox]
     for change in plan.changes:
         if change.action is Action.UPDATE and change.desired and not change.diffs:

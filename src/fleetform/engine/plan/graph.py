@@ -93,13 +93,13 @@ class _Rolls:
                 self._batches(roll, roll.removals, previous, removing=True)
             rolled.update(*roll.batches, *roll.removals)
         for roll in self.plan.rolls:
-            nodes = self.plan.snapshot.fleet.targets(tuple(self._followed(roll.follows)))
+            nodes = self.plan.seen.fleet.targets(tuple(self._followed(roll.follows)))
             starts[roll.group].needs += [s for node in nodes for s in self.graph.by_node[node]]
         for node in self.graph.by_node.keys() - rolled - {""}:
             self._recovery(node, self._own(node))
 
     def _followed(self, groups: Iterable[str]) -> set[str]:
-        known = self.plan.snapshot.fleet.groups
+        known = self.plan.seen.fleet.groups
         return {each for g in groups for each in (g, *self._followed(known[g].rollout.follows))}
 
     def _junction(self, needs: Iterable[Step]) -> Step:

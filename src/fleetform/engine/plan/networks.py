@@ -32,7 +32,7 @@ def notes(plan: Plan) -> Iterator[str]:
     remarks = (each.remark() for each in created if isinstance(each, NetworkPart))
     yield from filter(None, dict.fromkeys(remarks))
     spared: dict[str, list[str]] = {}
-    for address, found in plan.found.items():
+    for address, found in plan.live.items():
         if address not in plan.desired and is_spared(found):
             spared.setdefault(found.undeletable, []).append(str(address))
     for reason, addresses in spared.items():
@@ -48,7 +48,7 @@ def problems(plan: Plan) -> Iterator[Problem]:
         and change.found
         and change.found.state is not State.GOING
         and isinstance(change.found.resource, NetworkPart)
-        and change.found.id == plan.found[change.address].id  # Not a duplicate.
+        and change.found.id == plan.live[change.address].id  # Not a duplicate.
     }
     refused = set()
     for address, users in _staying(plan, going).items():
@@ -62,7 +62,7 @@ def problems(plan: Plan) -> Iterator[Problem]:
             f"under {some_of(sorted(users, key=natural), 5)}.",
             "Undo the change. To move the nodes, add a network under another name, and put "
             "their NICs on that. Nothing was changed.",
-            plan.snapshot.fleet.locate("networks", name),
+            plan.seen.fleet.locate("networks", name),
         )
 
 
@@ -70,8 +70,8 @@ def _staying(plan: Plan, going: Mapping[Address, Change]) -> dict[Address, set[s
     """Return, for each part that goes, the nodes and balancers that would be left without it."""
     users: dict[Address, set[str]] = {}
     changed = {change.address for change in plan.changes}
-    for address in {**plan.found, **plan.desired} if going else ():
-        found, desired = plan.found.get(address), plan.desired.get(address)
+    for address in {**plan.live, **plan.desired} if going else ():
+        found, desired = plan.live.get(address), plan.desired.get(address)
         if isinstance(desired or (found and found.resource), NetworkPart):
             continue
         now = found.resource.references() if found else set()

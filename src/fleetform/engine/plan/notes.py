@@ -17,8 +17,8 @@ from fleetform.model.values import describe
 
 
 def notes(plan: Plan) -> Iterator[str]:
-    yield from plan.snapshot.fleet.notes
-    yield from plan.snapshot.findings.notes
+    yield from plan.seen.fleet.notes
+    yield from plan.seen.findings.notes
     yield from networks.notes(plan)
     yield from _stale_lookups(plan)
     yield from _others_work(plan)
@@ -27,7 +27,7 @@ def notes(plan: Plan) -> Iterator[str]:
     yield from _ungated(plan)
     yield from _look_alikes(plan)
     yield from renames.notes(plan)
-    if extra := sorted(filter(is_surge, plan.snapshot.nodes)):
+    if extra := sorted(filter(is_surge, plan.seen.nodes)):
         yield f"{some_of(extra, 5)}: temporary, and deleted again once the roll is done."
     pending = {c.address.node for c in plan.changes if c.found and TAINTED in c.found.mark.notes}
     if pending and not (plan.intent.cancel_replace or plan.intent.destroy):
@@ -49,12 +49,12 @@ def _stale_lookups(plan: Plan) -> Iterator[str]:
     remade = {c.address for c in (*plan.changes, *plan.left_out) if c.action is Action.REPLACE}
     stale: dict[str, list[str]] = defaultdict(list)
     for address, resource in plan.desired.items():
-        if not is_rebuilt(resource) or address in remade or address not in plan.found:
+        if not is_rebuilt(resource) or address in remade or address not in plan.live:
             continue
         for name, rule in rules(type(resource)).items():
             new = getattr(resource, name)
             if rule.remembered and isinstance(new, Lookup):
-                old = getattr(plan.found[address].resource, name)
+                old = getattr(plan.live[address].resource, name)
                 if isinstance(old, Lookup) and old.id != new.id:
                     stale[f"{name} {new}"].append(address.node)
     for what, nodes in stale.items():
@@ -71,7 +71,7 @@ def _others_work(plan: Plan) -> Iterator[str]:
         if found is None or found.state is State.GOING:
             continue
         if change.deletes:
-            added = [f"{name} {named(item)}" for name, item in plan.snapshot.owner.additions(found)]
+            added = [f"{name} {named(item)}" for name, item in plan.seen.owner.additions(found)]
             if added := sorted([*added, *found.additions]):
                 verb = "Replacing" if change.desired else "Deleting"
                 yield f"{verb} {change.address} drops what others added: {some_of(added, 8)}."
@@ -102,7 +102,7 @@ def _successions(plan: Plan) -> Iterator[str]:
 def _uncopied(plan: Plan) -> Iterator[str]:
     lacking: dict[str, list[str]] = defaultdict(list)
     for change in plan.changes:
-        node = plan.snapshot.nodes.get(change.address.node)
+        node = plan.seen.nodes.get(change.address.node)
         if node and change.found and change.action is Action.REPLACE:
             marked = change.found.mark.notes
             # A recovered file holds back user data that it does not have.
@@ -130,7 +130,7 @@ def _ungated(plan: Plan) -> Iterator[str]:
 def _look_alikes(plan: Plan) -> Iterator[str]:
     """Warn where something goes and another of its sort comes: a rename, or a typo."""
     created = (c.desired for c in plan.changes if c.action is Action.CREATE and c.desired)
-    before, after = _names(each.resource for each in plan.found.values()), _names(created)
+    before, after = _names(each.resource for each in plan.live.values()), _names(created)
     dropped = [c.found for c in plan.changes if c.action is Action.DELETE and c.found]
     dropped += [found for found in plan.retained if found.attached]
     staying, pairs = _names(plan.desired.values()), []

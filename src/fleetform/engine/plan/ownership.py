@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fleetform.engine.snapshot import Snapshot
+from fleetform.engine.observation import Observation
 from fleetform.model.address import Address, natural
 from fleetform.model.marks import FORMAT, Mark
 from fleetform.model.problems import FleetError, Problem, some_of
@@ -34,10 +34,10 @@ def check_identity(fleet: Fleet, marks: Sequence[Mark]) -> None:
         )
 
 
-def check_overlap(snapshot: Snapshot[Any], destroy: bool) -> None:
+def check_overlap(seen: Observation[Any], destroy: bool) -> None:
     """Without an id, a shared node is the only sign that file and cloud mean the same fleet."""
-    fleet, nodes = snapshot.fleet, snapshot.nodes
-    servers = [each for each in snapshot.observed if isinstance(each.resource, Machine)]
+    fleet, nodes = seen.fleet, seen.nodes
+    servers = [each for each in seen.observed if isinstance(each.resource, Machine)]
     # A file with no nodes at all can only be meant for whatever has its name.
     if fleet.id or not servers or (destroy and not nodes):
         return

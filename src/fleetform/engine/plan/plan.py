@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from fleetform.engine.observation import Observation
 from fleetform.engine.plan.steps import Step
-from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address
 from fleetform.model.effects import NONE, Effect
 from fleetform.model.plan import Action, Change, Intent, Quota
@@ -40,7 +40,7 @@ class Roll:
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Plan:
     intent: Intent
-    snapshot: Snapshot[Any]
+    seen: Observation[Any]
     desired: Mapping[Address, Resource]
     changes: tuple[Change, ...]
     rolls: tuple[Roll, ...] = ()
@@ -69,11 +69,11 @@ class Plan:
 
     @property
     def fleet(self) -> str:
-        return self.snapshot.fleet.name
+        return self.seen.fleet.name
 
     @property
-    def found(self) -> Mapping[Address, Observed[Resource]]:
-        return self.snapshot.live
+    def live(self) -> Mapping[Address, Observed[Resource]]:
+        return self.seen.live
 
     @property
     def is_empty(self) -> bool:
@@ -85,7 +85,7 @@ class Plan:
 
     @property
     def is_new(self) -> bool:
-        return not self.snapshot.observed
+        return not self.seen.observed
 
     @property
     def summary(self) -> dict[str, int]:

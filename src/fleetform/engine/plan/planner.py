@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from fleetform.engine.observation import Observation
 from fleetform.engine.plan import networks, renames, restore, retention, snapshots
 from fleetform.engine.plan.diff import changes_towards
 from fleetform.engine.plan.graph import add_steps
@@ -15,7 +16,6 @@ from fleetform.engine.plan.restarts import only_restarts, with_restarts
 from fleetform.engine.plan.rollout import add_rolls
 from fleetform.engine.plan.selection import narrowed
 from fleetform.engine.plan.succession import with_successions
-from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address, natural
 from fleetform.model.plan import Action, Change, Intent
 from fleetform.model.resource import Resource
@@ -23,29 +23,29 @@ from fleetform.model.snapshots import SNAPSHOT
 
 
 def make_plan(
-    snapshot: Snapshot[Any],
+    seen: Observation[Any],
     resources: Iterable[Resource],
     intent: Intent,
     *,
     hold_both: bool = True,
     sick: Collection[str] = (),
 ) -> Plan:
-    """Return the changes that lead from the snapshot to these resources, and their steps.
+    """Return the changes that lead from the observation to these resources, and their steps.
 
     `hold_both` says that there is quota for a new disk beside the old. Nodes in `sick` roll first.
     """
     desired = networks.after_networks({resource.address: resource for resource in resources})
     if intent.snapshot:
-        return add_steps(snapshots.on_request(snapshot, desired, intent))
-    snapshot = snapshots.with_volumes_freed(snapshot, intent)
-    desired, restoring = restore.with_origins(snapshot, desired, intent)
-    nodes = {} if intent.destroy else snapshot.nodes
-    towards = restore.with_stops(changes_towards(snapshot, desired, intent))
-    changes = list(with_successions(towards, snapshot, intent, hold_both))
+        return add_steps(snapshots.on_request(seen, desired, intent))
+    seen = snapshots.with_volumes_freed(seen, intent)
+    desired, restoring = restore.with_origins(seen, desired, intent)
+    nodes = {} if intent.destroy else seen.nodes
+    towards = restore.with_stops(changes_towards(seen, desired, intent))
+    changes = list(with_successions(towards, seen, intent, hold_both))
     taken_up = {change.successor.address for change in changes if change.successor}
     rebuilt = {c.address.node for c in changes if c.address.kind == "server" and c.removes}
     retained = []
-    for address, found in snapshot.live.items():
+    for address, found in seen.live.items():
         if address in desired or address in taken_up or networks.is_spared(found):
             continue
         is_held_back = _is_held_back(found.resource, desired)
@@ -58,9 +58,9 @@ def make_plan(
             if address.kind != SNAPSHOT or snapshots.is_orphan(address, nodes):
                 retained.append(found)
             changes += filter(None, [renames.remarking(found, retention.retaining(found, nodes))])
-    changes = [*_without_ignored(changes, desired), *retention.duplicates(snapshot)]
+    changes = [*_without_ignored(changes, desired), *retention.duplicates(seen)]
     plan = Plan(
-        snapshot=snapshot,
+        seen=seen,
         desired=desired,
         changes=tuple(changes),
         retained=tuple(sorted(retained, key=lambda each: natural(str(each.address)))),

@@ -32,7 +32,7 @@ def link_pools(plan: Plan, graph: Graph) -> None:
     for write in shared:
         for target in write.desired.references():
             leading[target].append(write)
-    for address, found in plan.found.items():
+    for address, found in plan.live.items():
         for target in found.resource.references() if found.resource.serves else ():
             members[target].add(address)
     returning = returning_members(plan)

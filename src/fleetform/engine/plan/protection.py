@@ -11,7 +11,7 @@ from fleetform.model.resource import Machine, Observed, PublicAddress, Resource,
 
 
 def problems(change: Change, plan: Plan) -> Iterator[Problem]:
-    found, fleet = change.found, plan.snapshot.fleet
+    found, fleet = change.found, plan.seen.fleet
     if found is None or not change.effect:
         return
     what = f"The plan would {change.action} it ({change.reason})."
@@ -33,7 +33,7 @@ def problems(change: Change, plan: Plan) -> Iterator[Problem]:
     elif not (change.destroys or change.effect is LOSES):
         return
     if _guards_node(found, plan):
-        node = plan.snapshot.nodes.get(change.address.node)
+        node = plan.seen.nodes.get(change.address.node)
         fix = "Set `protect: false` on the node and apply that by itself first."
         if node is None:
             fix = "Put the node back in the file with `protect: false`, and apply that first."
@@ -46,7 +46,7 @@ def _balancer_at_stake(change: Change, plan: Plan) -> str:
     node, kind, key = change.address
     name = key.partition("/")[0]
     if kind == "listener":
-        is_dropped = plan.intent.destroy or name not in plan.snapshot.fleet.load_balancers
+        is_dropped = plan.intent.destroy or name not in plan.seen.fleet.load_balancers
         return name if is_dropped else ""
     is_address = bool(change.found and isinstance(change.found.resource, PublicAddress))
     is_whole = not node and (kind == "load_balancer" or is_address)
@@ -61,10 +61,10 @@ def _detaches_data(change: Change) -> bool:
 
 def _guards_node(found: Observed[Resource], plan: Plan) -> bool:
     """The file counts, and so does the mark, whatever the file now says."""
-    node = plan.snapshot.nodes.get(found.address.node)
+    node = plan.seen.nodes.get(found.address.node)
     if node and node.settings.protect and not plan.intent.destroy:
         return True
-    server = plan.found.get(Address(found.address.node, "server"))
+    server = plan.live.get(Address(found.address.node, "server"))
     # The mark of a failed server cannot be rewritten, so there the file's own word clears it.
     says_no = node and not node.settings.protect and "protect" in node.settings.model_fields_set
     if says_no and any(each and each.state is State.FAILED for each in (server, found)):
@@ -73,8 +73,8 @@ def _guards_node(found: Observed[Resource], plan: Plan) -> bool:
 
 
 def _guards_balancer(name: str, plan: Plan) -> bool:
-    settings = plan.snapshot.fleet.load_balancers.get(name)
-    found = plan.found.get(Address("", "load_balancer", name))
+    settings = plan.seen.fleet.load_balancers.get(name)
+    found = plan.live.get(Address("", "load_balancer", name))
     if settings and settings.protect:
         return True
     says_no = settings and "protect" in settings.model_fields_set

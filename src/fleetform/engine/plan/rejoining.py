@@ -37,7 +37,7 @@ def _with_returns(plan: Plan, whole: Plan, left: list[Change]) -> Plan:
         return plan
     members = {
         address: found.resource
-        for address, found in plan.found.items()
+        for address, found in plan.live.items()
         if found.resource.serves and found.state is not State.GOING
     }
     moving = returning_members(whole).keys() & {c.address for c in whole.changes if _is_edit(c)}
@@ -46,7 +46,7 @@ def _with_returns(plan: Plan, whole: Plan, left: list[Change]) -> Plan:
     returns, notes = [], []
     for change, member in taken_out:
         node, service = change.address.node, member.service()
-        if service not in edited and member.references() <= plan.found.keys():
+        if service not in edited and member.references() <= plan.live.keys():
             returns.append(change)
         elif plan.intent.command == "reboot" and service in in_use:
             raise FleetError(
@@ -69,12 +69,12 @@ def _is_edit(change: Change) -> bool:
 
 def _taken_out(plan: Plan, left: list[Change]) -> Iterator[tuple[Change, Resource]]:
     """Yield the changes that put a node in mid-roll into a pool, each with its member."""
-    begun = {record.mark.address.node for record in plan.snapshot.recorded(ROLL)}
+    begun = {record.mark.address.node for record in plan.seen.recorded(ROLL)}
     if plan.intent.command == "heal":
         begun &= plan.intent.targets
     for change in left:
         node, found, member = change.address.node, change.found, change.desired
         is_out = not found or found.state is State.GOING
-        is_built = Address(node, "server") in plan.found
+        is_built = Address(node, "server") in plan.live
         if member and member.serves and node in begun and is_out and is_built:
             yield change, member

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from fleetform.engine.listing import Listed, Listing
+from fleetform.engine.observation import Observation
 from fleetform.engine.plan.plan import Plan
-from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change
@@ -43,7 +43,7 @@ def check_clashes(listing: Listing, kinds: Iterable[Listed], rolls: Iterable[Mar
             )
 
 
-def check_new_name(seen: Snapshot[Any]) -> None:
+def check_new_name(seen: Observation[Any]) -> None:
     """Fleets that already share an id go on working. Only a first build is refused."""
     fleet = seen.fleet
     others = sorted(name for name, id_ in seen.listing.other_fleets if id_ and id_ == fleet.id)
@@ -89,8 +89,8 @@ def _remark(found: Observed[Resource], mark: Mark) -> Change:
 def notes(plan: Plan) -> Iterator[str]:
     if not any(change.found and WAS in change.found.mark.notes for change in plan.changes):
         return
-    listing = plan.snapshot.listing
-    fixed = [str(a) for a in plan.desired if a in plan.found and plan.found[a].id in listing.pinned]
+    listing = plan.seen.listing
+    fixed = [str(a) for a in plan.desired if a in plan.live and plan.live[a].id in listing.pinned]
     if fixed:
         yield f"Keep `was` in the file: the cloud cannot rename {some_of(fixed, 3)}."
     else:
@@ -99,13 +99,13 @@ def notes(plan: Plan) -> Iterator[str]:
 
 def check_stranded(plan: Plan) -> None:
     """Refuse to delete what a renamed group, node or balancer uses, only as its `was` is gone."""
-    fixed = plan.snapshot.listing.fixed_kinds
+    fixed = plan.seen.listing.fixed_kinds
     remade = fixed & {c.address.kind for c in plan.changes if c.action is Action.CREATE}
     going = [c for c in plan.changes if c.action is Action.DELETE and c.address.kind in remade]
     if not going:
         return
     removed = {change.address for change in plan.changes if change.removes}
-    others = {address: each for address, each in plan.found.items() if address.kind not in fixed}
+    others = {address: each for address, each in plan.live.items() if address.kind not in fixed}
     staying = (each for address, each in others.items() if address not in removed)
     used = {address for each in staying for address in each.resource.references()}
     for change in going:

@@ -43,7 +43,7 @@ def obstacles(plan: Plan) -> Iterator[tuple[str, str]]:
 
 
 def _rebuilt(plan: Plan) -> frozenset[str]:
-    servers = {node: plan.found.get(Address(node, "server")) for node in plan.intent.targets}
+    servers = {node: plan.live.get(Address(node, "server")) for node in plan.intent.targets}
     return plan.intent.replace | {
         node
         for node, server in servers.items()
@@ -55,9 +55,9 @@ def _half_built(plan: Plan) -> frozenset[str]:
     """Return the targets that a pass gave a new server, and then did not finish."""
     return frozenset(
         node
-        for record in plan.snapshot.recorded(ROLL)
+        for record in plan.seen.recorded(ROLL)
         if (node := record.mark.address.node) in plan.intent.targets
-        and (server := plan.found.get(Address(node, "server")))
+        and (server := plan.live.get(Address(node, "server")))
         and record.mark.notes.get("server") != digest(server.id, "")
     )
 

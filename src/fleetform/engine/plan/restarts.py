@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from fleetform.engine.observation import Observation
 from fleetform.engine.owner import REBOOT
 from fleetform.engine.plan.plan import Plan
-from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address, is_surge
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change, Intent
@@ -21,7 +21,7 @@ def with_restarts(plan: Plan) -> Plan:
     stopped = {
         c.address for c in plan.changes if isinstance(c.desired, Machine) and not c.desired.running
     }
-    restarts = (c for c in _restarts(plan.snapshot, intent, stopped) if c.address not in removed)
+    restarts = (c for c in _restarts(plan.seen, intent, stopped) if c.address not in removed)
     return replace(plan, changes=(*plan.changes, *restarts))
 
 
@@ -35,12 +35,12 @@ def without_request(mark: Mark) -> Mark:
     return mark.without(REBOOT)
 
 
-def _restarts(snapshot: Snapshot[Any], intent: Intent, stopped: set[Address]) -> Iterator[Change]:
-    for address, found in snapshot.live.items():
+def _restarts(seen: Observation[Any], intent: Intent, stopped: set[Address]) -> Iterator[Change]:
+    for address, found in seen.live.items():
         server, pending = found.resource, REBOOT in found.mark.notes
         if not (pending or address.node in intent.reboot) or not isinstance(server, Machine):
             continue
-        node = snapshot.nodes.get(address.node)
+        node = seen.nodes.get(address.node)
         change = Change(action=Action.UPDATE, address=address, found=found, reason="reboot")
         # A reboot that is a stop and a start may have been cut short between the two.
         wakes = intent.command == "heal" or (pending and intent.command == "reboot")

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from fleetform.engine.observation import Observation
 from fleetform.engine.plan.snapshots import missing
-from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address, Lookup, natural
 from fleetform.model.plan import ROLL, Action, Change, Diff, Intent
 from fleetform.model.problems import FleetError, Problem, some_of
@@ -23,7 +23,7 @@ def origin_of(change: Change) -> Lookup | None:
 
 
 def with_origins(
-    seen: Snapshot[Any], desired: Mapping[Address, Resource], intent: Intent
+    seen: Observation[Any], desired: Mapping[Address, Resource], intent: Intent
 ) -> tuple[dict[Address, Resource], list[str]]:
     """Return the desired resources with an `origin` on each volume to restore, and notes."""
     volumes = {a: r for a, r in desired.items() if a.kind == "volume" and isinstance(r, Disk)}
@@ -48,7 +48,7 @@ def with_origins(
     return result, notes
 
 
-def _is_found_again(seen: Snapshot[Any], volume: Address, name: str) -> bool:
+def _is_found_again(seen: Observation[Any], volume: Address, name: str) -> bool:
     """Whether the server can stay: `mount` finds a file system by its UUID, which a copy keeps."""
     found, source = seen.live.get(volume), seen.live[snapshot_address(volume, name)].resource.source
     is_same = bool(found and (found.id == source or found.resource.origin))
@@ -56,7 +56,7 @@ def _is_found_again(seen: Snapshot[Any], volume: Address, name: str) -> bool:
 
 
 def _chosen(
-    seen: Snapshot[Any], volumes: list[Address], intent: Intent
+    seen: Observation[Any], volumes: list[Address], intent: Intent
 ) -> tuple[dict[Address, str], list[str]]:
     name, live = intent.restore, seen.live
     sources = {a: live[s] for a in volumes if (s := snapshot_address(a, name)) in live}
@@ -83,7 +83,7 @@ def _noted(volume: Observed[Any] | None) -> str:
     return volume.mark.notes.get(RESTORE, "") if volume else ""
 
 
-def _origin(seen: Snapshot[Any], volume: Address, name: str) -> Lookup:
+def _origin(seen: Observation[Any], volume: Address, name: str) -> Lookup:
     found = seen.live.get(snapshot_address(volume, name))
     server, node = seen.live.get(Address(volume.node, "server")), seen.nodes[volume.node]
     fix, at = "", None

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from fleetform.engine.observation import Observation
 from fleetform.engine.plan.ownership import sort_out
 from fleetform.engine.plan.snapshots import is_orphan
 from fleetform.engine.plan.succession import is_retired, is_staged
-from fleetform.engine.snapshot import Snapshot
 from fleetform.model.plan import Action, Change, Intent
 from fleetform.model.resource import Disk, Machine, Observed, PublicAddress, Resource, State
 from fleetform.model.snapshots import VolumeSnapshot
@@ -60,8 +60,8 @@ def deletion(found: Observed[Resource], intent: Intent) -> Change:
     return Change(action=Action.DELETE, address=found.address, found=found, reason=reason)
 
 
-def duplicates(snapshot: Snapshot[Any]) -> Iterator[Change]:
-    return map(duplicate, sort_out(snapshot.observed)[1])
+def duplicates(seen: Observation[Any]) -> Iterator[Change]:
+    return map(duplicate, sort_out(seen.observed)[1])
 
 
 def duplicate(found: Observed[Resource]) -> Change:

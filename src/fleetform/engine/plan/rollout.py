@@ -15,12 +15,12 @@ from fleetform.spec.settings.layout import Rollout
 
 def add_rolls(plan: Plan, sick: Collection[str] = ()) -> Plan:
     """Of the nodes that are due, those in `sick` go first. A destroy is not paced."""
-    nodes = {} if plan.intent.destroy else plan.snapshot.nodes
+    nodes = {} if plan.intent.destroy else plan.seen.nodes
     remade = {c.address for c in plan.changes if c.action is Action.REPLACE and not c.address.node}
     returning = returning_members(plan)
     due = {c.address.node for c in plan.changes if _is_paced(c, plan, remade, returning)}
     left_out = {change.address.node for change in plan.left_out}
-    records = {record.mark.address for record in plan.snapshot.recorded(ROLL)}
+    records = {record.mark.address for record in plan.seen.recorded(ROLL)}
     if plan.intent.targets or plan.intent.command == "heal":
         left_out |= {address.node for address in records} - plan.intent.targets
     records = {address for address in records if not address.node or address.node not in left_out}
@@ -69,7 +69,7 @@ def _lacking_a_part(plan: Plan) -> set[str]:
 
     They are made whole before any other goes down. They may still serve, so they keep to `batch`.
     """
-    parts = (found for address, found in plan.found.items() if address in plan.desired)
+    parts = (found for address, found in plan.live.items() if address in plan.desired)
     loose = {
         found.address.node
         for found in parts
@@ -82,12 +82,12 @@ def _lacking_a_part(plan: Plan) -> set[str]:
 def _is_paced(
     change: Change, plan: Plan, remade: set[Address], returning: Collection[Address]
 ) -> bool:
-    found, server = change.found, plan.found.get(Address(change.address.node, "server"))
+    found, server = change.found, plan.live.get(Address(change.address.node, "server"))
     if not (found and server) or (server.unused and server.state is not State.BUSY):
         return False
     if found.id == server.id:
         return change.removes or change.takes_down
-    if not change.takes_down or plan.found[change.address].id != found.id:  # Or a duplicate.
+    if not change.takes_down or plan.live[change.address].id != found.id:  # Or a duplicate.
         return False
     # What hangs on a shared resource that is replaced must let go of it on every node at once.
     # And a node that only leaves a pool for good keeps running.
@@ -97,11 +97,11 @@ def _is_paced(
 
 def _rollouts(plan: Plan) -> dict[str, dict[str, Rollout]]:
     """Return each node's rollout, by group. Named nodes form the group ""."""
-    fleet, nodes = plan.snapshot.fleet, plan.snapshot.nodes
+    fleet, nodes = plan.seen.fleet, plan.seen.nodes
     groups: dict[str, dict[str, Rollout]] = defaultdict(dict)
     for key, node in nodes.items():
         groups[node.group or ""][key] = node.rollout
-    for address, found in plan.found.items():
+    for address, found in plan.live.items():
         if address.kind == "server" and address.node not in nodes:
             name = found.mark.notes.get("group", "")
             group = fleet.groups.get(name)
@@ -123,22 +123,20 @@ def _roll(
     left_out: set[str],
 ) -> Iterator[Roll]:
     keys = sorted(rollouts, key=lambda key: (key not in sick, natural(key)))
-    up = {key for key in keys if is_up(plan.found.get(Address(key, "server")))}
-    resumed = {key for key in keys if Address(key, ROLL) in records and key in plan.snapshot.nodes}
+    up = {key for key in keys if is_up(plan.live.get(Address(key, "server")))}
+    resumed = {key for key in keys if Address(key, ROLL) in records and key in plan.seen.nodes}
     if plan.intent.command == "heal":  # Its targets serve nobody, whatever the cloud says.
         up -= plan.intent.targets
         resumed |= plan.intent.targets & rollouts.keys()
     leaving = {key for key in up & due if not should_run(plan, key)} - resumed
     rolling = [
-        k
-        for k in keys
-        if k in plan.snapshot.nodes and k not in leaving and (k in due or k in resumed)
+        k for k in keys if k in plan.seen.nodes and k not in leaving and (k in due or k in resumed)
     ]
     # Named nodes need not serve one purpose, so they go one by one, and a missing one holds back
     # no other.
     rollout = rollouts[keys[0]]
     size = rollout.batch_size(len(up) or len(keys)) if group else 1
-    if surge := sum(is_surge(key) and key in plan.snapshot.nodes for key in keys):
+    if surge := sum(is_surge(key) and key in plan.seen.nodes for key in keys):
         size = min(rollout.batch_size(len(keys) - surge), surge)
     # What is down already goes first, and costs nothing more.
     first = tuple(key for key in rolling if key not in due or key not in up)
@@ -190,8 +188,8 @@ def _roll(
 
 def _is_untouched(plan: Plan, node: str, rollout: Rollout) -> bool:
     """Whether a run died between recording a node's replacement and doing anything to it."""
-    server = plan.found.get(Address(node, "server"))
-    records = (r.mark for r in plan.snapshot.recorded(ROLL) if r.mark.address.node == node)
+    server = plan.live.get(Address(node, "server"))
+    records = (r.mark for r in plan.seen.recorded(ROLL) if r.mark.address.node == node)
     if not server or all(mark.notes.get("server") != server_note(server) for mark in records):
         return False
     own = [change for change in plan.changes if change.address.node == node]
@@ -209,7 +207,7 @@ def _leaving_pools(plan: Plan, going_down: set[str]) -> list[Change]:
     leaving = {
         address: resource
         for address, resource in plan.desired.items()
-        if resource.serves and address.node in going_down and address in plan.found
+        if resource.serves and address.node in going_down and address in plan.live
     }
     # A member that is being replaced anyway keeps that change, which says why.
     replaced = {c.address for c in plan.changes if c.action is Action.REPLACE and c.takes_down}
@@ -221,7 +219,7 @@ def _leaving_pools(plan: Plan, going_down: set[str]) -> list[Change]:
             action=Action.REPLACE,
             address=address,
             desired=resource,
-            found=plan.found[address],
+            found=plan.live[address],
             reason="leaves its pool while the node is down",
         )
         for address, resource in leaving.items()

@@ -24,14 +24,14 @@ from fleetform.spec.node import Node
 def check(plan: Plan, cloud_problems: Callable[[Change], Iterable[Problem]]) -> None:
     problems = list(networks.problems(plan))
     for change in plan.changes:
-        node = plan.snapshot.nodes.get(change.address.node)
+        node = plan.seen.nodes.get(change.address.node)
         problems += cloud_problems(change)
         problems += _unresolved(change)
         problems += _impossible(change, node)
         problems += _undeletable(change)
         problems += _held_back(change, plan, node)
         problems += [*protection.problems(change, plan)] or _holds_data(change, node, plan.intent)
-        problems += _taken(change, node, plan.snapshot.findings.taken)
+        problems += _taken(change, node, plan.seen.findings.taken)
     if problems:
         raise FleetError(*problems)
 
@@ -151,7 +151,7 @@ def _held_back(change: Change, plan: Plan, node: Node | None) -> Iterator[Proble
     needed = change.desired.references()
     if change.action is Action.UPDATE:
         needed = needed & {part for diff in change.diffs for part in parts(diff.new)}
-    missing = (a for a in sorted(needed) if a not in plan.found and a not in plan.created)
+    missing = (a for a in sorted(needed) if a not in plan.live and a not in plan.created)
     for nic in (a for a in missing if a in plan.desired and plan.desired[a].setting == "nics"):
         yield Problem(
             f"{change.address} needs a NIC that {node.key} does not have",

@@ -39,7 +39,7 @@ def needed_by(plan: Plan, nodes: frozenset[str]) -> set[Address]:
         c.desired for c in plan.changes if c.address.node in nodes and c.action is not Action.UPDATE
     )
     if any(isinstance(each, Machine) and each.reads_peers for each in booting):
-        missing = (each for address, each in plan.desired.items() if address not in plan.found)
+        missing = (each for address, each in plan.desired.items() if address not in plan.live)
         queue += [each for each in missing if each.shown_to_peers()]
     needed = {each.address for each in queue}
     while queue:
@@ -59,7 +59,7 @@ def _with(plan: Plan, chosen: Iterable[Change]) -> Plan:
     changes = list(chosen)
     while True:
         changed = {change.address for change in changes}
-        alone = (each for address, each in plan.found.items() if address not in changed)
+        alone = (each for address, each in plan.live.items() if address not in changed)
         used = {address for each in alone for address in each.resource.references()}
         free = [c for c in changes if c.action is not Action.DELETE or c.address not in used]
         if len(free) == len(changes):

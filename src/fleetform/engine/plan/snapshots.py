@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from fleetform.engine.observation import Observation
 from fleetform.engine.plan.plan import Plan
-from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import Address, natural
 from fleetform.model.plan import LEASE, ROLL, Action, Change, Intent
 from fleetform.model.problems import FleetError, Problem, some_of
@@ -25,7 +25,7 @@ from fleetform.spec.node import Node
 _SOUND = (State.READY, State.BUSY)
 
 
-def snapshots_in(seen: Snapshot[Any]) -> list[Observed[VolumeSnapshot]]:
+def snapshots_in(seen: Observation[Any]) -> list[Observed[VolumeSnapshot]]:
     return [found for address, found in seen.live.items() if address.kind == SNAPSHOT]
 
 
@@ -41,7 +41,7 @@ def check_name(name: str) -> None:
         raise FleetError(Problem(f"The name {name} is reserved", cause, "Choose another."))
 
 
-def missing(seen: Snapshot[Any], node: str, name: str) -> Problem:
+def missing(seen: Observation[Any], node: str, name: str) -> Problem:
     names = {name_of(each.address) for each in snapshots_in(seen) if each.address.node == node}
     cause = f"It has {some_of(sorted(names, key=natural), 8) if names else 'none'}."
     return Problem(f"{node} has no snapshot {name}", cause, "See `fleetform snapshot --list`.")
@@ -55,7 +55,7 @@ def is_orphan(snapshot: Address, nodes: Mapping[str, Node]) -> bool:
     return not (volume_of(snapshot).key in settings.volumes or "volumes" in settings.ignore_changes)
 
 
-def with_volumes_freed(seen: Snapshot[Any], intent: Intent) -> Snapshot[Any]:
+def with_volumes_freed(seen: Observation[Any], intent: Intent) -> Observation[Any]:
     """A volume that only snapshots keep from being deleted can go once all of those do."""
     if not intent.delete_data:
         return seen
@@ -71,9 +71,9 @@ def with_volumes_freed(seen: Snapshot[Any], intent: Intent) -> Snapshot[Any]:
     return replace(seen, live={**seen.live, **freed}) if freed else seen
 
 
-def on_request(seen: Snapshot[Any], desired: Mapping[Address, Resource], intent: Intent) -> Plan:
+def on_request(seen: Observation[Any], desired: Mapping[Address, Resource], intent: Intent) -> Plan:
     """Return the plan of the `snapshot` command, which leaves all else as it is."""
-    plan = Plan(intent=intent, snapshot=seen, desired=desired, changes=())
+    plan = Plan(intent=intent, seen=seen, desired=desired, changes=())
     name, nodes = intent.snapshot, sorted(intent.targets, key=natural)
     if intent.delete_data:
         chosen = [
@@ -111,7 +111,7 @@ def with_roll_snapshots(plan: Plan) -> Plan:
     }
     if not kept or plan.intent.command in ("reboot", "heal"):
         return plan
-    seen, volumes = plan.snapshot, _data_volumes(plan)
+    seen, volumes = plan.seen, _data_volumes(plan)
     earlier: dict[Address, list[Observed[VolumeSnapshot]]] = defaultdict(list)
     for found in sorted(snapshots_in(seen), key=lambda each: -_number(each)):
         if _number(found) and found.state is not State.GOING:
@@ -153,7 +153,9 @@ def _rotated_out(others: list[Observed[VolumeSnapshot]], most: int) -> Iterator[
             )
 
 
-def _taking(seen: Snapshot[Any], volume: Observed[Disk], name: str, reason: str) -> Change | None:
+def _taking(
+    seen: Observation[Any], volume: Observed[Disk], name: str, reason: str
+) -> Change | None:
     address = snapshot_address(volume.address, name)
     found, action = seen.live.get(address), Action.CREATE
     if found and found.state is State.READY:
@@ -171,7 +173,7 @@ def _data_volumes(plan: Plan) -> dict[str, list[Observed[Any]]]:
     """Return, by node, the data volumes that both the file and the cloud have."""
     volumes = defaultdict(list)
     for address in plan.desired:
-        found = plan.found.get(address)
+        found = plan.live.get(address)
         if address.kind == "volume" and found and found.state in _SOUND:
             volumes[address.node].append(found)
     return volumes

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from fleetform.engine.snapshot import Snapshot
+from fleetform.engine.observation import Observation
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change, Intent
@@ -41,11 +41,11 @@ def is_retired(found: Observed[Resource]) -> bool:
 
 
 def with_successions(
-    changes: Iterable[Change], snapshot: Snapshot[Any], intent: Intent, hold_both: bool
+    changes: Iterable[Change], seen: Observation[Any], intent: Intent, hold_both: bool
 ) -> Iterator[Change]:
     """Say how each disk and address is replaced. Unless `hold_both`, an old disk goes first."""
     spares: dict[Address, list[Observed[Resource]]] = defaultdict(list)
-    for found in snapshot.live.values():
+    for found in seen.live.values():
         if is_staged(found) or is_retired(found):
             spares[found.address._replace(key=found.address.key.rpartition("@")[0])].append(found)
     for change in changes:
@@ -53,7 +53,7 @@ def with_successions(
         if change.action is Action.UPDATE or not isinstance(change.desired, Disk | PublicAddress):
             yield change
             continue
-        change = replace(change, successor=_successor(change, spares[change.address], snapshot))
+        change = replace(change, successor=_successor(change, spares[change.address], seen))
         if old is None or old.unused or old.state is State.GOING:
             yield change
         elif isinstance(old.resource, Disk):
@@ -65,7 +65,7 @@ def with_successions(
 
 
 def _successor(
-    change: Change, spares: list[Observed[Resource]], snapshot: Snapshot[Any]
+    change: Change, spares: list[Observed[Resource]], seen: Observation[Any]
 ) -> Observed[Resource] | None:
     desired = change.desired
     assert desired
@@ -77,7 +77,7 @@ def _successor(
         candidates = [c for c in candidates if vars(c.resource)["origin"] == desired.origin]
     wanted = replace(desired, ignored=frozenset())
     for each in candidates:
-        diffs = snapshot.owner.differences(wanted, each)
+        diffs = seen.owner.differences(wanted, each)
         is_sound = each.state in (State.READY, State.BUSY)
         if is_sound and not any(diff.rule.replaces for diff in diffs):
             return each

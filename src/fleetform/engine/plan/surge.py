@@ -7,14 +7,14 @@ it has none deletes them, so one that a crash left behind goes too.
 from dataclasses import replace
 from typing import Any
 
+from fleetform.engine.observation import Observation
 from fleetform.engine.plan.plan import Plan
-from fleetform.engine.snapshot import Snapshot
 from fleetform.model.address import is_surge
 
 
-def with_surge(plan: Plan) -> Snapshot[Any] | None:
-    """Return the plan's snapshot with the temporary nodes that its rolls need, if they need any."""
-    seen = plan.snapshot
+def with_surge(plan: Plan) -> Observation[Any] | None:
+    """Return the observation with the temporary nodes that the rolls need, if they need any."""
+    seen = plan.seen
     zones = {
         roll.group: seen.nodes[roll.batches[-1][0]].zone
         for roll in plan.rolls
@@ -32,5 +32,5 @@ def with_surge(plan: Plan) -> Snapshot[Any] | None:
     return replace(seen, fleet=fleet, nodes=fleet.nodes(placed))
 
 
-def surge_nodes(snapshot: Snapshot[Any]) -> frozenset[str]:
-    return frozenset(filter(is_surge, snapshot.nodes))
+def surge_nodes(seen: Observation[Any]) -> frozenset[str]:
+    return frozenset(filter(is_surge, seen.nodes))

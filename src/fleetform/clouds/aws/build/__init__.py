@@ -8,7 +8,7 @@ from fleetform.clouds.aws.build.firewall import Access
 from fleetform.clouds.aws.build.networks import build_networks, unrouted
 from fleetform.clouds.aws.build.nodes import NodeBuilder
 from fleetform.clouds.aws.build.sites import site_of
-from fleetform.clouds.aws.catalog import AwsSnapshot
+from fleetform.clouds.aws.catalog import AwsObservation
 from fleetform.clouds.aws.kinds.server.instance import Instance
 from fleetform.clouds.aws.kinds.server_group import Placement
 from fleetform.model.address import Address
@@ -19,18 +19,18 @@ from fleetform.spec.node import Node
 SPREAD_LIMIT = 7
 
 
-def build(snapshot: AwsSnapshot) -> list[Resource]:
-    nodes, problems = snapshot.topology.nodes, list[Problem]()
-    sites = {key: site_of(snapshot, node) for key, node in nodes.items()}
-    access = Access(snapshot, sites)
+def build(seen: AwsObservation) -> list[Resource]:
+    nodes, problems = seen.topology.nodes, list[Problem]()
+    sites = {key: site_of(seen, node) for key, node in nodes.items()}
+    access = Access(seen, sites)
     # Balancers come first, as they add to the security groups that interfaces join.
     balancing = []
-    for name in snapshot.fleet.load_balancers:
+    for name in seen.fleet.load_balancers:
         try:
-            balancing.append(Balancing(snapshot, name, sites, access))
+            balancing.append(Balancing(seen, name, sites, access))
         except FleetError as error:
             problems += error.problems
-    builders = [NodeBuilder(snapshot, node, sites[key], problems) for key, node in nodes.items()]
+    builders = [NodeBuilder(seen, node, sites[key], problems) for key, node in nodes.items()]
     network = [part for builder in builders for part in builder.network(access)]
     machines = [part for builder in builders for part in builder.machine()]
     groups = {
@@ -38,12 +38,12 @@ def build(snapshot: AwsSnapshot) -> list[Resource]:
         for part in machines
         if isinstance(part, Instance) and isinstance(part.server_group, Address)
     }
-    problems += (*_crowded(machines, nodes), *unrouted(snapshot))
+    problems += (*_crowded(machines, nodes), *unrouted(seen))
     if problems:
         raise FleetError(*problems)
     shared = (*access.security_groups(), *groups.values(), *(each.balancer for each in balancing))
     return [
-        *build_networks(snapshot),
+        *build_networks(seen),
         *shared,
         *network,
         *machines,

@@ -6,7 +6,7 @@ from typing import cast
 
 from fleetform.clouds.aws.build.firewall import Access
 from fleetform.clouds.aws.build.sites import Site
-from fleetform.clouds.aws.catalog import AwsSnapshot
+from fleetform.clouds.aws.catalog import AwsObservation
 from fleetform.clouds.aws.kinds.floating_ip import borrow
 from fleetform.clouds.aws.kinds.listener import Listener
 from fleetform.clouds.aws.kinds.load_balancer import Balancer
@@ -27,11 +27,11 @@ class Balancing:
     """One balancer. Raises a FleetError for what AWS cannot do."""
 
     def __init__(
-        self, snapshot: AwsSnapshot, name: str, sites: Mapping[str, Site], access: Access
+        self, seen: AwsObservation, name: str, sites: Mapping[str, Site], access: Access
     ) -> None:
-        self._snapshot, self._name, self._sites, self._access = snapshot, name, sites, access
-        self._settings = settings = cast(LoadBalancer, snapshot.fleet.load_balancers[name])
-        catalog, subnets = snapshot.catalog, self._subnets()
+        self._snapshot, self._name, self._sites, self._access = seen, name, sites, access
+        self._settings = settings = cast(LoadBalancer, seen.fleet.load_balancers[name])
+        catalog, subnets = seen.catalog, self._subnets()
         self._zones = {catalog.subnets[each.id]["AvailabilityZone"] for each in subnets}
         self._vpc = catalog.vpc_of(subnets[0])
         if len(self._zones) < len(subnets) or {*map(catalog.vpc_of, subnets)} != {self._vpc}:
@@ -50,7 +50,7 @@ class Balancing:
             security_groups=self._security_groups(),
             only_subnet=self._only_subnet(subnets),
         )
-        frontends = snapshot.topology.frontends(name)
+        frontends = seen.topology.frontends(name)
         # Beside the user's own groups it stays empty, and only shows that a balancer exists.
         self._opens_ports = settings.security_groups is None
         access.rules[self._guard] = set(self._permits(frontends) if self._opens_ports else ())

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from fleetform.clouds.aws.build.sites import Site
-from fleetform.clouds.aws.catalog import AwsSnapshot, own_vpc, ref
+from fleetform.clouds.aws.catalog import AwsObservation, own_vpc, ref
 from fleetform.clouds.aws.kinds.security_group import (
     GUARD_PREFIX,
     Permit,
@@ -28,13 +28,13 @@ ORDER = (GUARD_PREFIX, "members/", "allow")  # Of the groups in an export.
 class Access:
     """Collects the fleet's security groups, and the nodes that join each."""
 
-    def __init__(self, snapshot: AwsSnapshot, sites: Mapping[str, Site]) -> None:
-        self._snapshot, self._sites = snapshot, sites
+    def __init__(self, seen: AwsObservation, sites: Mapping[str, Site]) -> None:
+        self._snapshot, self._sites = seen, sites
         self.rules: dict[Address, set[Permit]] = defaultdict(set)
         self._joined: dict[tuple[str, str], set[Address]] = defaultdict(set)  # By node and VPC.
         self._sources: dict[tuple[str, str], Ref] = {}
         self._leaving: dict[Address, list[Address]] = defaultdict(list)  # NICs, by group.
-        fleet, firewall = snapshot.fleet, snapshot.topology.firewall
+        fleet, firewall = seen.fleet, seen.topology.firewall
         for name in sorted(firewall.sources & fleet.idle_sources):
             for key in fleet.targets((name,)):
                 for vpc in self._vpcs(key):
@@ -45,7 +45,7 @@ class Access:
         self._wanted = {address: self._after_apply(address) for address in self.rules}
         self._frozen: set[Address] = set()
         for key in sorted(firewall.frozen):
-            self._keep(snapshot.nodes[key])
+            self._keep(seen.nodes[key])
 
     def security_groups(self) -> Iterator[SecurityGroup]:
         for address in sorted(self.rules, key=lambda a: [not a.key.startswith(p) for p in ORDER]):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fleetform.clouds.aws.catalog import AwsSnapshot
+from fleetform.clouds.aws.catalog import AwsObservation
 from fleetform.clouds.aws.kinds.gateway import Gateway
 from fleetform.clouds.aws.kinds.network import Subnet, Vpc
 from fleetform.model.address import Address
@@ -12,24 +12,24 @@ from fleetform.model.resource import Resource
 from fleetform.spec.settings.network import DividedNetwork
 
 
-def build_networks(snapshot: AwsSnapshot) -> Iterator[Resource]:
-    for key, wanted in snapshot.fleet.networks.items():
+def build_networks(seen: AwsObservation) -> Iterator[Resource]:
+    for key, wanted in seen.fleet.networks.items():
         assert isinstance(wanted, DividedNetwork)
-        network, name = network_address(key), f"{snapshot.fleet.name}-{key}"
+        network, name = network_address(key), f"{seen.fleet.name}-{key}"
         yield Vpc(address=network, name=name, cidr=wanted.cidr)
-        for doc in snapshot.catalog.own_subnets[key]:
+        for doc in seen.catalog.own_subnets[key]:
             zone, cidr = doc["AvailabilityZone"], doc["CidrBlock"]
             yield Subnet(address=doc["Own"], name=name, network=network, zone=zone, cidr=cidr)
         if wanted.gateway:
             yield Gateway(address=Address("", "gateway", key), name=name, network=network)
 
 
-def unrouted(snapshot: AwsSnapshot) -> Iterator[Problem]:
+def unrouted(seen: AwsObservation) -> Iterator[Problem]:
     """Refuse a public address in a VPC of the fleet's that has no gateway."""
-    fleet = snapshot.fleet
+    fleet = seen.fleet
     public = {
         node.locate("floating_ip"): nic.network
-        for node in snapshot.nodes.values()
+        for node in seen.nodes.values()
         for nic in node.settings.nics
         if node.settings.floating_ip and node.settings.floating_ip.nic == nic.key
     }

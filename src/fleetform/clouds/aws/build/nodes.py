@@ -8,7 +8,7 @@ from typing import Any
 from fleetform.clouds import passthrough
 from fleetform.clouds.aws.build.firewall import Access
 from fleetform.clouds.aws.build.sites import Site
-from fleetform.clouds.aws.catalog import AwsSnapshot
+from fleetform.clouds.aws.catalog import AwsObservation
 from fleetform.clouds.aws.kinds.floating_ip import ElasticIp, borrow
 from fleetform.clouds.aws.kinds.nic import Nic
 from fleetform.clouds.aws.kinds.server.instance import Instance
@@ -27,19 +27,19 @@ DEVICES = [f"/dev/sd{letter}" for letter in ascii_lowercase[5:]]
 
 class NodeBuilder:
     def __init__(
-        self, snapshot: AwsSnapshot, node: Node, site: Site, problems: list[Problem]
+        self, seen: AwsObservation, node: Node, site: Site, problems: list[Problem]
     ) -> None:
-        self.snapshot, self.catalog, self.problems = snapshot, snapshot.catalog, problems
+        self.seen, self.catalog, self.problems = seen, seen.catalog, problems
         self.node, self.site, self.settings = node, site, settings_of(node)
-        self.basics = basics(snapshot.fleet, node)
+        self.basics = basics(seen.fleet, node)
 
     def at(self, kind: str, key: str = "") -> Address:
         return Address(self.node.key, kind, key)
 
     def network(self, access: Access) -> Iterator[Resource]:
         for index, nic in enumerate(self.settings.nics):
-            fields = nic_basics(self.snapshot, self.node)
-            found = self.snapshot.live.get(self.at("nic", nic.key))
+            fields = nic_basics(self.seen, self.node)
+            found = self.seen.live.get(self.at("nic", nic.key))
             subnet = self.site.subnets[nic.key]
             if found and self.site.zone not in ("", found.raw["AvailabilityZone"]):
                 fields["ignored"] -= {"nics"}  # An interface has to follow its node's zone.
@@ -61,9 +61,7 @@ class NodeBuilder:
             at = self.node.locate("floating_ip")
             yield ElasticIp(
                 address=self.at("floating_ip"),
-                ip=borrow(self.snapshot, public.address, self.node.key, at)
-                if public.address
-                else None,
+                ip=borrow(self.seen, public.address, self.node.key, at) if public.address else None,
                 allocated=None if public.address else True,
                 borrowed=bool(public.address),
                 nic=self.at("nic", public.nic),
@@ -154,17 +152,17 @@ class NodeBuilder:
             self.problems.append(Problem("Too many NICs", cause, fix, self.node.locate("nics")))
 
     def _placement(self) -> Address | str:
-        if self.snapshot.topology.keeps(self.node, "server_group"):
-            held: Address | str = self.snapshot.live[self.at("server")].resource.server_group
+        if self.seen.topology.keeps(self.node, "server_group"):
+            held: Address | str = self.seen.live[self.at("server")].resource.server_group
             return held
-        return self.snapshot.topology.placement(self.node) or ""
+        return self.seen.topology.placement(self.node) or ""
 
     def _borrowed(self, name: str, id_: str) -> Lookup:
         doc, at = self.catalog.volumes.get(id_), self.node.locate("volumes", name, "id")
         if doc is None:
             cause = "The account has no such volume in this region."
             return failed(id_, f"Unknown volume {id_}", cause, "Check the id and the region.", at)
-        if own := self.snapshot.listing.address(id_):
+        if own := self.seen.listing.address(id_):
             cause = f"It is {own}, which the fleet made and may delete."
             fix = "Remove its fleetform: tags first, to make it your own."
             return failed(id_, f"Cannot borrow the volume {id_}", cause, fix, at)
@@ -175,11 +173,11 @@ class NodeBuilder:
 
     def _devices(self) -> dict[str, str]:
         """A volume keeps the device that it has had, whatever volumes come and go around it."""
-        server, volumes = self.snapshot.live.get(self.at("server")), self.settings.volumes
+        server, volumes = self.seen.live.get(self.at("server")), self.settings.volumes
         attached = server.resource.volumes if server else {}
         devices = {name: volume.device for name, volume in volumes.items() if volume.device}
         for name, volume in volumes.items():
-            own = self.snapshot.live.get(self.at("volume", name))
+            own = self.seen.live.get(self.at("volume", name))
             had = attached.get(Lookup(volume.id) if volume.id else self.at("volume", name))
             if not had and own and own.mark.notes.get("device") not in attached.values():
                 had = own.mark.notes.get("device")

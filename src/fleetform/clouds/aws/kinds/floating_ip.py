@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, ref
+from fleetform.clouds.aws.catalog import AwsObservation, AwsView, ref
 from fleetform.clouds.aws.data_sources import (
     AwsExport,
     allocation_id,
@@ -116,7 +116,7 @@ class ElasticIps(Ec2Kind[ElasticIp]):
         return cls.observed(address, doc, mark, attached=bool(nic), ips=(doc["PublicIp"],))
 
     @classmethod
-    def check(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
+    def check(cls, change: Change, seen: AwsObservation) -> Iterator[Problem]:
         found, moves = change.found, any(diff.name == "nic" for diff in change.diffs)
         if not (found and moves and change.action is Action.UPDATE):
             return
@@ -126,7 +126,7 @@ class ElasticIps(Ec2Kind[ElasticIp]):
                 f"{change.address} cannot have {address_claim(str(held.ip))}",
                 f"It is borrowed, and now leads to {held.nic}, which is not part of this fleet.",
                 "Take it out of the file, or disassociate it yourself.",
-                snapshot.nodes[change.address.node].locate("floating_ip"),
+                seen.nodes[change.address.node].locate("floating_ip"),
             )
 
     async def create(self, desired: ElasticIp, mark: Mark) -> str:

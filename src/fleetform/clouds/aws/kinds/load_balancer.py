@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, ref, vpc_key
+from fleetform.clouds.aws.catalog import AwsObservation, AwsView, ref, vpc_key
 from fleetform.clouds.aws.client import Client, present
 from fleetform.clouds.aws.data_sources import (
     AwsExport,
@@ -145,19 +145,19 @@ class Balancers(ElbKind[Balancer]):
         )
 
     @classmethod
-    def check(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
+    def check(cls, change: Change, seen: AwsObservation) -> Iterator[Problem]:
         for diff in change.diffs if not change.removes else ():
             if diff.name == "security_groups" and not (diff.old and diff.new):
                 yield Problem(
                     f"{change.address} cannot {'lose' if diff.old else 'gain'} security groups",
                     "On AWS, a balancer has some for all its life, or else none.",
                     "Undo the edit, or add a balancer with another name.",
-                    snapshot.fleet.locate("load_balancers", change.address.key, "security_groups"),
+                    seen.fleet.locate("load_balancers", change.address.key, "security_groups"),
                 )
 
     @classmethod
-    def check_removal(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
-        if ports := snapshot.findings.foreign_ports.get(change.address.key):
+    def check_removal(cls, change: Change, seen: AwsObservation) -> Iterator[Problem]:
+        if ports := seen.findings.foreign_ports.get(change.address.key):
             yield Problem(
                 f"{change.address} has parts that are not this fleet's",
                 f"The plan would {change.action} it ({change.reason}), "

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView
+from fleetform.clouds.aws.catalog import AwsObservation, AwsView
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.client.errors import DENIED
 from fleetform.clouds.aws.kinds.base import Ec2Kind
@@ -59,8 +59,8 @@ class Snapshots(Ec2Kind[VolumeSnapshot]):
         )
 
     @classmethod
-    def check_removal(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
-        return copies(change, snapshot, "fleetform: tags")
+    def check_removal(cls, change: Change, seen: AwsObservation) -> Iterator[Problem]:
+        return copies(change, seen, "fleetform: tags")
 
     async def create(self, desired: VolumeSnapshot, mark: Mark) -> str:
         tags = {"Name": readable_name(self.run.fleet.name, desired.address)}

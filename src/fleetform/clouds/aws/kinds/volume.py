@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from fleetform.clouds import passthrough
-from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView
+from fleetform.clouds.aws.catalog import AwsObservation, AwsView
 from fleetform.clouds.aws.data_sources import (
     AwsExport,
     foreign_tags,
@@ -113,12 +113,12 @@ class Volumes(Ec2Kind[Volume]):
         )
 
     @classmethod
-    def check_removal(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
+    def check_removal(cls, change: Change, seen: AwsObservation) -> Iterator[Problem]:
         """A backup restores from a snapshot, so such a twin may not be what a lost reply left."""
-        if change.found and (kept := kept_twin(snapshot, change)):
+        if change.found and (kept := kept_twin(seen, change)):
             twins = change.found, kept
             from_snapshot = any(each.raw.get("SnapshotId") for each in twins)
-            if from_snapshot and not made_together(snapshot, twins, _sources):
+            if from_snapshot and not made_together(seen, twins, _sources):
                 yield copied(change.address, (each.id for each in twins), "fleetform: tags")
 
     async def create(self, desired: Volume, mark: Mark) -> str:

@@ -16,7 +16,7 @@ from fleetform.clouds.gcp.names import means
 from fleetform.clouds.gcp.relations import reserved
 from fleetform.clouds.gcp.settings import LoadBalancer
 from fleetform.clouds.shared import failed
-from fleetform.engine.snapshot import Snapshot
+from fleetform.engine.observation import Observation
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import Problem
 from fleetform.model.resource import Resource
@@ -29,14 +29,14 @@ IDLE_SECONDS = 3600
 
 class BalancerBuilder:
     def __init__(
-        self, snapshot: Snapshot[Catalog], firewall: FirewallBuilder, problems: list[Problem]
+        self, seen: Observation[Catalog], firewall: FirewallBuilder, problems: list[Problem]
     ) -> None:
-        self._snapshot, self._firewall, self._problems = snapshot, firewall, problems
+        self._seen, self._firewall, self._problems = seen, firewall, problems
         self.addresses: list[Balancer] = []
         self.resources: dict[Address, Resource] = {}  # All the rest.
-        for name, settings in snapshot.fleet.load_balancers.items():
+        for name, settings in seen.fleet.load_balancers.items():
             balancer = self._balancer(name, cast(LoadBalancer, settings))
-            for frontend in snapshot.topology.frontends(name):
+            for frontend in seen.topology.frontends(name):
                 self._listen(balancer, frontend)
 
     def _add(self, resource: Resource) -> Address:
@@ -44,18 +44,18 @@ class BalancerBuilder:
         return resource.address
 
     def _balancer(self, name: str, settings: LoadBalancer) -> Ref:
-        snapshot, own = self._snapshot, Address("", "load_balancer", name)
+        seen, own = self._seen, Address("", "load_balancer", name)
         ip = settings.floating_ip.address if settings.floating_ip else None
-        if not ip or (held := reserved(snapshot, ip)) == own:
+        if not ip or (held := reserved(seen, ip)) == own:
             self.addresses.append(
-                Balancer(address=own, protect=snapshot.fleet.load_balancers[name].protect)
+                Balancer(address=own, protect=seen.fleet.load_balancers[name].protect)
             )
             return own
-        if isinstance(held, Lookup) and "region" not in snapshot.catalog.reservations[ip_key(ip)]:
+        if isinstance(held, Lookup) and "region" not in seen.catalog.reservations[ip_key(ip)]:
             return held
         cause = "It is not a global address that the project holds outside this fleet."
         fix = "Reserve one first, or write floating_ip: true."
-        at = snapshot.fleet.locate("load_balancers", name, "floating_ip")
+        at = seen.fleet.locate("load_balancers", name, "floating_ip")
         return failed(ip, f"Cannot borrow the address {ip}", cause, fix, at)
 
     def _listen(self, balancer: Ref, frontend: Frontend) -> None:
@@ -65,7 +65,7 @@ class BalancerBuilder:
         check = HealthCheck(address=Address("", "health_check", frontend.key), path=path, port=port)
         if not frontend.node:
             self._add(check)  # An export lists resources in this order, which must not change.
-        settings = cast(LoadBalancer, self._snapshot.fleet.load_balancers[frontend.balancer])
+        settings = cast(LoadBalancer, self._seen.fleet.load_balancers[frontend.balancer])
         delay = None if frontend.node else settings.deregistration_delay
         backend = Backend(
             address=frontend.address("backend"),
@@ -90,8 +90,8 @@ class BalancerBuilder:
         group = endpoint_group_address(frontend.address("backend"), zone, subnet, port)
         self._add(EndpointGroup(address=group, zone=zone, subnet=subnet, port=port))
         server, name = Address(node.key, "server"), node.name
-        if self._snapshot.topology.keeps(node, "name"):
-            name = self._snapshot.live[server].resource.name
+        if self._seen.topology.keeps(node, "name"):
+            name = self._seen.live[server].resource.name
         sort, address = (
             Member if frontend.node else PoolMember,
             Address(node.key, "member", group.key),
@@ -101,7 +101,7 @@ class BalancerBuilder:
 
     def _subnet(self, frontend: Frontend, node: Node) -> Lookup:
         """The balancer is on no network. Its `network` or `subnet` chooses the targets' NIC."""
-        catalog, fleet = self._snapshot.catalog, self._snapshot.fleet
+        catalog, fleet = self._seen.catalog, self._seen.fleet
         balancer = fleet.load_balancers[frontend.balancer]
         nics = {nic.key: catalog.subnet(node, i) for i, nic in enumerate(node.settings.nics)}
         if frontend.entry.nic:

@@ -12,7 +12,7 @@ from fleetform.clouds.gcp.kinds.firewall import Firewall
 from fleetform.clouds.gcp.names import in_key, source_tag, tag_for
 from fleetform.clouds.gcp.settings import settings_of
 from fleetform.clouds.shared import failed
-from fleetform.engine.snapshot import Snapshot
+from fleetform.engine.observation import Observation
 from fleetform.model.address import Address, Lookup
 from fleetform.model.problems import Problem, suggest
 from fleetform.model.values import digest
@@ -26,14 +26,14 @@ GOOGLE_RANGES = frozenset({"35.191.0.0/16", "130.211.0.0/22"})
 
 
 class FirewallBuilder:
-    def __init__(self, snapshot: Snapshot[Catalog], problems: list[Problem]) -> None:
-        self._snapshot, self._catalog, self._problems = snapshot, snapshot.catalog, problems
+    def __init__(self, seen: Observation[Catalog], problems: list[Problem]) -> None:
+        self._snapshot, self._catalog, self._problems = seen, seen.catalog, problems
         self.rules: dict[Address, Firewall] = {}
         # By node: the rules that apply to it, and the tags that it bears for the fleet.
         self.guarding: dict[str, set[Address]] = defaultdict(set)
         self.tags: dict[str, set[str]] = defaultdict(set)
         self._sources: dict[str, Lookup] = {}
-        fleet, nodes, firewall = snapshot.fleet, snapshot.nodes, snapshot.topology.firewall
+        fleet, nodes, firewall = seen.fleet, seen.nodes, seen.topology.firewall
         self._known_tags = self._catalog.tags.union(*(settings_of(n).tags for n in nodes.values()))
         for key in firewall.rule_sets:
             for index, rule in enumerate(nodes[key].settings.allow):

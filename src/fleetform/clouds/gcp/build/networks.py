@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.kinds.network import Network, Router, Subnet
-from fleetform.engine.snapshot import Snapshot
+from fleetform.engine.observation import Observation
 from fleetform.model.address import Address
 from fleetform.model.network import network_address
 from fleetform.model.resource import Resource
 from fleetform.spec.settings.network import DividedNetwork
 
 
-def build_networks(snapshot: Snapshot[Catalog]) -> Iterator[Resource]:
-    for name, wanted in snapshot.fleet.networks.items():
+def build_networks(seen: Observation[Catalog]) -> Iterator[Resource]:
+    for name, wanted in seen.fleet.networks.items():
         assert isinstance(wanted, DividedNetwork)
         network = network_address(name)
         yield Network(address=network)
-        for region, cidr in snapshot.catalog.own_ranges[name].items():
+        for region, cidr in seen.catalog.own_ranges[name].items():
             subnet, router = (
                 Address("", kind, f"{name}/{region}") for kind in ("subnet", "router")
             )

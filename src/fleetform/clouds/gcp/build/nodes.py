@@ -27,7 +27,7 @@ from fleetform.clouds.gcp.relations import ip_in_use, private_ip, reserved
 from fleetform.clouds.gcp.series import default_disk
 from fleetform.clouds.gcp.settings import settings_of
 from fleetform.clouds.shared import basics, failed, machine_basics
-from fleetform.engine.snapshot import Snapshot
+from fleetform.engine.observation import Observation
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.problems import Problem
 from fleetform.model.reference import Reference
@@ -38,14 +38,14 @@ from fleetform.spec.node import Node
 class NodeBuilder:
     """One node. `parts` are the resources that must exist before its instance does."""
 
-    def __init__(self, snapshot: Snapshot[Catalog], node: Node, problems: list[Problem]) -> None:
-        self.snapshot, self.catalog = snapshot, snapshot.catalog
+    def __init__(self, seen: Observation[Catalog], node: Node, problems: list[Problem]) -> None:
+        self.seen, self.catalog = seen, seen.catalog
         self.node, self.problems = node, problems
         self.settings = settings_of(node)
         self.region = region_of(self.settings.zone)
-        self.basics = basics(snapshot.fleet, node)
+        self.basics = basics(seen.fleet, node)
         self.parts: list[Resource] = []
-        live = snapshot.live.get(Address(node.key, "server"))
+        live = seen.live.get(Address(node.key, "server"))
         self.live: Server | None = live.resource if live else None
         self.nics = Nics(self._nic(index) for index in range(len(self.settings.nics)))
         self.volumes = dict(self._volumes())
@@ -120,13 +120,13 @@ class NodeBuilder:
                     Problem(f"{ip} is outside subnet {subnet}", cause, "Choose another.", at)
                 )
         # An address that somebody else has reserved for this node is borrowed.
-        in_use = ip_in_use(self.snapshot, self.node.key, subnet)
+        in_use = ip_in_use(self.seen, self.node.key, subnet)
         held = ip or in_use
-        if isinstance(reserved(self.snapshot, held, subnet.id), Lookup):
+        if isinstance(reserved(self.seen, held, subnet.id), Lookup):
             return Nic(subnet, held)
         address = private_ip(self.node.key, subnet)
         # An adopted instance holds its address by itself. It is reserved for the successor.
-        deferred = bool(in_use) and held == in_use and address not in self.snapshot.live
+        deferred = bool(in_use) and held == in_use and address not in self.seen.live
         self.parts.append(
             PrivateIp(
                 **self.basics,
@@ -151,7 +151,7 @@ class NodeBuilder:
             disk: Ref
             if volume.id:
                 disk = self._in_zone("disk", volume.id, "volumes", name, "id")
-                if own := self.snapshot.listing.address(disk.id):
+                if own := self.seen.listing.address(disk.id):
                     cause = f"It is {own}, which --delete-data would delete."
                     fix = "Give it to that node under its old name, or copy it to a new disk."
                     at = self.node.locate("volumes", name, "id")
@@ -209,7 +209,7 @@ class NodeBuilder:
         if wanted.ephemeral:
             return Public(nic, EPHEMERAL)
         own = Address(self.node.key, "floating_ip")
-        if (ip := wanted.address) and (held := reserved(self.snapshot, ip)) != own:
+        if (ip := wanted.address) and (held := reserved(self.seen, ip)) != own:
             region = name_of(self.catalog.reservations.get(ip_key(ip), {}).get("region", ""))
             if isinstance(held, Lookup) and region == self.region:
                 return Public(nic, held)
@@ -223,7 +223,7 @@ class NodeBuilder:
         return Public(nic, own)
 
     def _server_group(self) -> Address | None:
-        topology, live = self.snapshot.topology, self.live
+        topology, live = self.seen.topology, self.live
         if live and live.zone == self.settings.zone and topology.keeps(self.node, "server_group"):
             address = live.server_group
         elif address := topology.placement(self.node):

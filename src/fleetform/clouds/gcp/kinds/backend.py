@@ -12,7 +12,7 @@ from fleetform.clouds.gcp.relations import path_to, ref_to
 from fleetform.clouds.terraform import Attr, Blocks, Body
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address, Ref
 from fleetform.model.effects import INTERRUPTS, NONE, if_dropped
 from fleetform.model.marks import Mark

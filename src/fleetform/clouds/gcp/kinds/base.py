@@ -22,7 +22,7 @@ from fleetform.clouds.terraform import TerraformMapping
 from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Kind, R
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark, from_text, to_text
 from fleetform.model.resource import Observed, State

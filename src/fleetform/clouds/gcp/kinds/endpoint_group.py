@@ -12,7 +12,7 @@ from fleetform.clouds.gcp.names import in_key, name_of, region_of
 from fleetform.clouds.gcp.relations import place
 from fleetform.clouds.terraform import Body
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address, Lookup
 from fleetform.model.effects import INTERRUPTS
 from fleetform.model.resource import Resource, replaces

@@ -13,8 +13,8 @@ from fleetform.clouds.shared import rule_text
 from fleetform.clouds.terraform import Body, block
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
+from fleetform.engine.observation import View
 from fleetform.engine.owner import Owner
-from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Lookup
 from fleetform.model.effects import INTERRUPTS, NONE, if_dropped
 from fleetform.model.resource import Resource, replaces, updates

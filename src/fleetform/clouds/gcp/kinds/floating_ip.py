@@ -10,7 +10,7 @@ from fleetform.clouds.gcp.kinds.base import AddressKind
 from fleetform.clouds.gcp.kinds.server.resource import EPHEMERAL
 from fleetform.clouds.gcp.names import name_of
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 from fleetform.model.resource import PublicAddress, replaces
 

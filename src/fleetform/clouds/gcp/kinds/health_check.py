@@ -9,7 +9,7 @@ from fleetform.clouds.gcp.kinds.base import ComputeKind
 from fleetform.clouds.terraform import Body, block
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 from fleetform.model.effects import NONE
 from fleetform.model.resource import Resource, updates

@@ -12,7 +12,7 @@ from fleetform.clouds.gcp.kinds.load_balancer import SCHEME
 from fleetform.clouds.gcp.relations import path_to, ref_to, reservation, reserved
 from fleetform.clouds.terraform import Body, Pinned
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.effects import INTERRUPTS
 from fleetform.model.resource import Resource, replaces

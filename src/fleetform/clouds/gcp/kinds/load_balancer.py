@@ -11,7 +11,7 @@ from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.data_sources import STAYS, mapping
 from fleetform.clouds.gcp.kinds.base import AddressKind
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 from fleetform.model.resource import Protectable, PublicAddress
 

@@ -16,9 +16,9 @@ from fleetform.clouds.shared import together
 from fleetform.clouds.terraform import Attr, Body, TerraformMapping
 from fleetform.engine.calls import CloudError, ignore_missing
 from fleetform.engine.listing import Doc, Listing
+from fleetform.engine.observation import View
 from fleetform.engine.poller import Poller
 from fleetform.engine.run import Run
-from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
 from fleetform.model.effects import INTERRUPTS
 from fleetform.model.marks import Mark

@@ -13,7 +13,7 @@ from fleetform.clouds.networks import used_by_others
 from fleetform.clouds.terraform import Attr, Body, ExportedResource
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc, Listing
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address, Ref
 from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark

@@ -11,7 +11,7 @@ from fleetform.clouds.gcp.names import name_of
 from fleetform.clouds.gcp.relations import ip_in_use, place
 from fleetform.clouds.terraform import Body, Pinned
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address, Lookup
 from fleetform.model.effects import INTERRUPTS
 from fleetform.model.resource import Resource, replaces

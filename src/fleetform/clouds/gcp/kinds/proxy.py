@@ -8,7 +8,7 @@ from fleetform.clouds.gcp.data_sources import mapping
 from fleetform.clouds.gcp.kinds.base import FixedKind
 from fleetform.clouds.gcp.relations import path_to, ref_to
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address, Ref
 from fleetform.model.effects import INTERRUPTS
 from fleetform.model.resource import Resource, replaces

@@ -9,7 +9,7 @@ from fleetform.clouds.gcp.kinds.base import FixedKind
 from fleetform.clouds.gcp.names import RECORD, name_of
 from fleetform.clouds.terraform import Body, block
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark

@@ -11,7 +11,7 @@ from fleetform.clouds.gcp.names import to_labels
 from fleetform.clouds.snapshots import NOT_EXPORTED, copies
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import Snapshot, View
+from fleetform.engine.observation import Observation, View
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
@@ -45,8 +45,8 @@ class Snapshots(LabelledKind[VolumeSnapshot]):
         return replace(found, state=State.BUSY) if found.status == "UPLOADING" else found
 
     @classmethod
-    def check_removal(cls, change: Change, snapshot: Snapshot[Catalog]) -> Iterator[Problem]:
-        return copies(change, snapshot, "fleetform- labels")
+    def check_removal(cls, change: Change, seen: Observation[Catalog]) -> Iterator[Problem]:
+        return copies(change, seen, "fleetform- labels")
 
     def body(self, desired: VolumeSnapshot) -> Doc:
         return {"sourceDisk": link_of(self.run.listing.docs("volume")[desired.source])}

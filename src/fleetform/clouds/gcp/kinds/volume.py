@@ -15,7 +15,7 @@ from fleetform.clouds.shared import copied, kept_twin
 from fleetform.clouds.terraform import Body
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import Snapshot, View
+from fleetform.engine.observation import Observation, View
 from fleetform.model.address import Address, Lookup
 from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark
@@ -114,10 +114,10 @@ class Volumes(LabelledKind[Volume]):
         )
 
     @classmethod
-    def check(cls, change: Change, snapshot: Snapshot[Catalog]) -> Iterator[Problem]:
+    def check(cls, change: Change, seen: Observation[Catalog]) -> Iterator[Problem]:
         if not isinstance(volume := change.desired, Volume):
             return
-        key, locate = volume.address.key, snapshot.nodes[volume.address.node].locate
+        key, locate = volume.address.key, seen.nodes[volume.address.node].locate
         where = ("boot_volume",) if volume.boots else ("volumes", key)
         least = volume.source_size
         if change.action is not Action.UPDATE and (volume.size or least) < least:
@@ -147,9 +147,9 @@ class Volumes(LabelledKind[Volume]):
         return body | {"labels": to_labels(mark)}
 
     @classmethod
-    def check_removal(cls, change: Change, snapshot: Snapshot[Catalog]) -> Iterator[Problem]:
+    def check_removal(cls, change: Change, seen: Observation[Catalog]) -> Iterator[Problem]:
         """A disk of ours has one name in every run, so a lost reply leaves no second one."""
-        if change.found and (kept := kept_twin(snapshot, change)):
+        if change.found and (kept := kept_twin(seen, change)):
             paths = (link_of(each.raw) for each in (change.found, kept))
             yield copied(change.address, paths, "fleetform- labels")
 

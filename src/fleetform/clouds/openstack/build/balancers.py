@@ -17,7 +17,7 @@ from fleetform.clouds.openstack.kinds.pool import Pool
 from fleetform.clouds.openstack.kinds.port.resource import Port
 from fleetform.clouds.openstack.settings import LoadBalancer
 from fleetform.clouds.shared import failed
-from fleetform.engine.snapshot import Snapshot
+from fleetform.engine.observation import Observation
 from fleetform.model.address import Address, Lookup
 from fleetform.model.problems import FleetError, Problem, suggest
 from fleetform.model.resource import Resource
@@ -30,7 +30,7 @@ _USUAL_CONNECTIONS, _SHARED_CONNECTIONS, _FEWEST_CONNECTIONS = 50_000, 200_000, 
 _LONGEST_IDLE = 24 * 86400
 
 
-def build_balancers(view: Snapshot[Catalog], of_nodes: Iterable[Resource]) -> list[Resource]:
+def build_balancers(view: Observation[Catalog], of_nodes: Iterable[Resource]) -> list[Resource]:
     fleet = view.fleet
     if not fleet.load_balancers:
         return []
@@ -56,7 +56,7 @@ class _Layout:
 
     def __init__(
         self,
-        view: Snapshot[Catalog],
+        view: Observation[Catalog],
         name: str,
         ports: Mapping[Address, Port],
         problems: list[Problem],

@@ -12,14 +12,14 @@ from fleetform.clouds.openstack.kinds.security_group import (
     members_address,
     wanted_rules,
 )
-from fleetform.engine.snapshot import Snapshot
+from fleetform.engine.observation import Observation
 from fleetform.model.address import Address, Ref
 from fleetform.spec.node import Node
 from fleetform.topology.firewall import must_leave
 
 
 class Firewall:
-    def __init__(self, view: Snapshot[Catalog]) -> None:
+    def __init__(self, view: Observation[Catalog]) -> None:
         self._view, firewall = view, view.topology.firewall
         self.groups: dict[Address, SecurityGroup] = {}
         # By node, the group that holds its rules.

@@ -10,7 +10,7 @@ from fleetform.clouds.openstack.kinds.network import Network, Subnet
 from fleetform.clouds.openstack.kinds.port.resource import Port
 from fleetform.clouds.openstack.kinds.router import Router
 from fleetform.clouds.openstack.routes import UNSEEN
-from fleetform.engine.snapshot import Snapshot
+from fleetform.engine.observation import Observation
 from fleetform.model.address import Address, Lookup
 from fleetform.model.network import network_address
 from fleetform.model.problems import FleetError, Problem
@@ -18,7 +18,7 @@ from fleetform.model.resource import Resource
 from fleetform.spec.settings.network import RoutedNetwork
 
 
-def build_networks(view: Snapshot[Catalog]) -> Iterator[Resource]:
+def build_networks(view: Observation[Catalog]) -> Iterator[Resource]:
     for key, wanted in view.fleet.networks.items():
         assert isinstance(wanted, RoutedNetwork)
         network, subnet = network_address(key), Address("", "subnet", key)
@@ -33,7 +33,7 @@ def build_networks(view: Snapshot[Catalog]) -> Iterator[Resource]:
             )
 
 
-def check_routes(view: Snapshot[Catalog], resources: Sequence[Resource]) -> None:
+def check_routes(view: Observation[Catalog], resources: Sequence[Resource]) -> None:
     """Refuse a floating IP that Neutron would refuse, once the servers had been built."""
     gateways = {each.address.key: each.gateway for each in resources if isinstance(each, Router)}
     problems = {}
@@ -64,7 +64,7 @@ def check_routes(view: Snapshot[Catalog], resources: Sequence[Resource]) -> None
 
 
 def _public(
-    view: Snapshot[Catalog], resources: Sequence[Resource]
+    view: Observation[Catalog], resources: Sequence[Resource]
 ) -> Iterator[tuple[Port | Balancer, Lookup]]:
     """Yield what a floating IP leads to, and the external network that the address is on."""
     holders = {each.address: each for each in resources if isinstance(each, Port | Balancer)}

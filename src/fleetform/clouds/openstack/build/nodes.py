@@ -13,14 +13,14 @@ from fleetform.clouds.openstack.kinds.server.resource import build_server, volum
 from fleetform.clouds.openstack.kinds.server_group import ServerGroup, build_server_group, joined_by
 from fleetform.clouds.openstack.kinds.volume.resource import build_boot_volume, build_data_volume
 from fleetform.clouds.openstack.settings import settings_of
-from fleetform.engine.snapshot import Snapshot, View
+from fleetform.engine.observation import Observation, View
 from fleetform.model.address import Address, Lookup
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Resource
 from fleetform.spec.node import Node
 
 
-def build_nodes(view: Snapshot[Catalog]) -> list[Resource]:
+def build_nodes(view: Observation[Catalog]) -> list[Resource]:
     firewall = Firewall(view)
     borrowers: dict[str, set[str]] = defaultdict(set)
     for node in view.nodes.values():
@@ -45,7 +45,7 @@ def build_nodes(view: Snapshot[Catalog]) -> list[Resource]:
     return [*firewall.members, *groups.values(), *_pinned_first(view, resources)]
 
 
-def _groups(view: Snapshot[Catalog], node: Node, firewall: Firewall) -> Iterator[Resource]:
+def _groups(view: Observation[Catalog], node: Node, firewall: Firewall) -> Iterator[Resource]:
     """Yield the security group and server groups that a node may share with others."""
     if rules := firewall.carried.get(node.key):
         yield firewall.groups[rules]
@@ -57,7 +57,7 @@ def _groups(view: Snapshot[Catalog], node: Node, firewall: Firewall) -> Iterator
 
 
 def _node(
-    view: Snapshot[Catalog], node: Node, firewall: Firewall, borrowers: Mapping[str, set[str]]
+    view: Observation[Catalog], node: Node, firewall: Firewall, borrowers: Mapping[str, set[str]]
 ) -> Iterator[Resource]:
     settings, placement = settings_of(node), build_server_group(node)
     groups, has_rules = firewall.groups_of(node), node.key in firewall.carried

@@ -18,7 +18,7 @@ from fleetform.clouds.openstack.kinds.volume.kind import Volumes
 from fleetform.clouds.openstack.listing import list_parts
 from fleetform.clouds.shared import own_keys
 from fleetform.clouds.terraform import Chosen, StateEntry, entry_of
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model import marks
 from fleetform.model.marks import Mark
 from fleetform.model.values import digest

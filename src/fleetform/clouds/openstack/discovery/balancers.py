@@ -23,7 +23,7 @@ from fleetform.clouds.terraform import (
     DiscoveredServer,
     TerraformState,
 )
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 
 _ENDPOINTS = {kind.name: kind.endpoint for kind in KINDS}

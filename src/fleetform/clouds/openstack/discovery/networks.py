@@ -6,7 +6,7 @@ from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.kinds.network import Networks, Subnets
 from fleetform.clouds.openstack.kinds.router import Routers
 from fleetform.clouds.terraform import Candidate, TerraformState
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 
 

@@ -35,7 +35,7 @@ from fleetform.clouds.terraform import (
     unique,
     word,
 )
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model import marks
 from fleetform.model.address import Lookup
 

@@ -12,9 +12,9 @@ from fleetform.clouds.openstack.endpoints import PORTS, SERVERS, VOLUMES
 from fleetform.clouds.openstack.kinds.base import Documents, node_docs
 from fleetform.clouds.shared import together
 from fleetform.engine.calls import CloudError, ignore_missing
+from fleetform.engine.observation import View
 from fleetform.engine.poller import Poller
 from fleetform.engine.run import Run
-from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
 from fleetform.model.resource import Observed
 

@@ -12,9 +12,9 @@ from fleetform.clouds.openstack.endpoints import Endpoint
 from fleetform.clouds.shared import are_few
 from fleetform.clouds.terraform import TerraformMapping
 from fleetform.engine.kind import Kind, R
+from fleetform.engine.observation import Observation, View
 from fleetform.engine.poller import Poller
 from fleetform.engine.run import Run
-from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.marks import Mark
@@ -86,7 +86,7 @@ class OpenStackKind(Kind[R, Client, Catalog]):
         return ()
 
     @classmethod
-    def check(cls, change: Change, view: Snapshot[Catalog]) -> Iterator[Problem]:
+    def check(cls, change: Change, view: Observation[Catalog]) -> Iterator[Problem]:
         desired, found = change.desired, change.found
         assert desired
         mark = view.owner.mark(desired)

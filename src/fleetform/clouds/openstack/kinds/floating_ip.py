@@ -21,7 +21,7 @@ from fleetform.clouds.shared import basics
 from fleetform.clouds.terraform import Attr, Body, Data, Export, TerraformMapping
 from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Update
-from fleetform.engine.snapshot import Snapshot, View
+from fleetform.engine.observation import Observation, View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.effects import NONE, if_dropped
@@ -166,7 +166,7 @@ class FloatingIps(OpenStackKind[FloatingIp]):
         return [f"the floating IP {raw['floating_ip_address']}"] if elsewhere else []
 
     @classmethod
-    def check(cls, change: Change, view: Snapshot[Catalog]) -> Iterator[Problem]:
+    def check(cls, change: Change, view: Observation[Catalog]) -> Iterator[Problem]:
         yield from super().check(change, view)
         desired = change.desired
         assert isinstance(desired, FloatingIp)

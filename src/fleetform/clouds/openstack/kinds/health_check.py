@@ -11,7 +11,7 @@ from fleetform.clouds.openstack.kinds.base import ref_to
 from fleetform.clouds.openstack.kinds.octavia import Named, observed, pool_of
 from fleetform.clouds.terraform import Body, Export, TerraformMapping
 from fleetform.engine.kind import Update
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model import marks
 from fleetform.model.address import Ref
 from fleetform.model.effects import NONE

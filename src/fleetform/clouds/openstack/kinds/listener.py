@@ -14,7 +14,7 @@ from fleetform.clouds.openstack.kinds.base import ref_to
 from fleetform.clouds.openstack.kinds.octavia import Named, balancer_of, observed
 from fleetform.clouds.terraform import Body, Export, Pinned, TerraformMapping
 from fleetform.engine.kind import Update
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model import marks
 from fleetform.model.address import Ref
 from fleetform.model.effects import NONE, if_dropped, if_narrowed

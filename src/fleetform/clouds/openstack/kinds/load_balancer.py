@@ -42,8 +42,8 @@ from fleetform.clouds.terraform import Attr, Body, Export, TerraformMapping
 from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Listing
+from fleetform.engine.observation import Observation, View
 from fleetform.engine.run import Run
-from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.effects import if_dropped
@@ -118,7 +118,7 @@ class LoadBalancers(OpenStackKind[Balancer]):
         return observed(balancer, raw, mark, attached=bool(port) and port in catalog.public_ports)
 
     @classmethod
-    def check_removal(cls, change: Change, view: Snapshot[Catalog]) -> Iterator[Problem]:
+    def check_removal(cls, change: Change, view: Observation[Catalog]) -> Iterator[Problem]:
         assert change.found
         if theirs := _foreign_parts(view.listing, change.found.id):
             yield Problem(

@@ -11,8 +11,8 @@ from fleetform.clouds.openstack.kinds.addressing import addresses
 from fleetform.clouds.openstack.kinds.base import Documents, given, node_docs
 from fleetform.clouds.shared import Index, failed
 from fleetform.engine.listing import Listing, MutableListing
+from fleetform.engine.observation import View
 from fleetform.engine.run import Run
-from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.marks import Mark
 from fleetform.spec.fleet import Fleet

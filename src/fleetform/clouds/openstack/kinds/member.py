@@ -31,8 +31,8 @@ from fleetform.engine.batch import Batcher
 from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Listing
+from fleetform.engine.observation import View
 from fleetform.engine.run import Run
-from fleetform.engine.snapshot import View
 from fleetform.model import marks
 from fleetform.model.address import Address, Ref
 from fleetform.model.effects import NONE

@@ -13,7 +13,7 @@ from fleetform.clouds.openstack.kinds.base import OpenStackKind, ref_to
 from fleetform.clouds.terraform import Body, Export, TerraformMapping
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Listing
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model import marks
 from fleetform.model.address import Ref
 from fleetform.model.effects import NONE

@@ -10,7 +10,7 @@ from fleetform.clouds.openstack.kinds.balancer_part import BalancerPart
 from fleetform.clouds.openstack.kinds.base import ref_to
 from fleetform.clouds.openstack.kinds.octavia import Named, balancer_of, observed
 from fleetform.clouds.terraform import Attr, Body, Export, TerraformMapping
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model import marks
 from fleetform.model.address import Ref
 from fleetform.model.marks import Mark

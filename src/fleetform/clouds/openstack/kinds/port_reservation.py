@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.endpoints import PORTS
+from fleetform.engine.observation import View
 from fleetform.engine.run import Run
-from fleetform.engine.snapshot import View
 from fleetform.model.address import Address
 from fleetform.model.values import digest
 

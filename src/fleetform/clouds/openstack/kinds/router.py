@@ -14,7 +14,7 @@ from fleetform.clouds.terraform import Attr, Body, Export, ExportedResource, Ter
 from fleetform.engine.calls import CloudError, ignore_missing
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Listing
-from fleetform.engine.snapshot import Snapshot, View
+from fleetform.engine.observation import Observation, View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup
 from fleetform.model.effects import NONE, if_dropped
@@ -99,7 +99,7 @@ class Routers(OpenStackKind[Router]):
         return observed(router, raw, mark, view, own.get("network_id", ""), attached=bool(own))
 
     @classmethod
-    def check(cls, change: Change, view: Snapshot[Catalog]) -> Iterator[Problem]:
+    def check(cls, change: Change, view: Observation[Catalog]) -> Iterator[Problem]:
         yield from super().check(change, view)
         at = view.fleet.locate("networks", change.address.key, "gateway")
         if change.action is Action.CREATE:
@@ -112,7 +112,7 @@ class Routers(OpenStackKind[Router]):
             yield Problem(f"Cannot change the gateway of {change.address}", cause, fix, at)
 
     @classmethod
-    def check_removal(cls, change: Change, view: Snapshot[Catalog]) -> Iterator[Problem]:
+    def check_removal(cls, change: Change, view: Observation[Catalog]) -> Iterator[Problem]:
         assert change.found
         own = _own_interface(view.listing, change.found.raw, change.address)
         if others := [port["id"] for port in change.found.raw["interfaces"] if port != own]:

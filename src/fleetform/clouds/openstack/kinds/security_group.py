@@ -17,7 +17,7 @@ from fleetform.clouds.openstack.kinds.base import OpenStackKind, given
 from fleetform.clouds.shared import failed, rule_text
 from fleetform.clouds.terraform import Attr, Export, ExportedResource, TerraformMapping
 from fleetform.engine.kind import Update
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.effects import INTERRUPTS, NONE, if_dropped

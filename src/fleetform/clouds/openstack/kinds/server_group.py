@@ -14,7 +14,7 @@ from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.terraform import Body, Export, TerraformMapping
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Listing
-from fleetform.engine.snapshot import Snapshot, View
+from fleetform.engine.observation import Observation, View
 from fleetform.model import marks
 from fleetform.model.address import Address
 from fleetform.model.effects import NONE
@@ -112,7 +112,7 @@ class ServerGroups(OpenStackKind[ServerGroup]):
         )
 
     @classmethod
-    def check(cls, change: Change, view: Snapshot[Catalog]) -> Iterator[Problem]:
+    def check(cls, change: Change, view: Observation[Catalog]) -> Iterator[Problem]:
         yield from super().check(change, view)
         newest = view.catalog.nova_version
         assert isinstance(change.desired, ServerGroup)

@@ -6,7 +6,7 @@ from fleetform.clouds.openstack.endpoints import SNAPSHOTS
 from fleetform.clouds.openstack.kinds.base import OpenStackKind
 from fleetform.clouds.snapshots import NOT_EXPORTED, readable_name
 from fleetform.engine.calls import CloudError
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model import marks
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Observed, State

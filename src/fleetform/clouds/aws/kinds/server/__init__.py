@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count
 
 from fleetform.clouds import passthrough
-from fleetform.clouds.aws.catalog import AwsSnapshot, AwsView, Catalog, ref
+from fleetform.clouds.aws.catalog import AwsObservation, AwsView, Catalog, ref
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.kinds.nic import Nics
@@ -105,13 +105,13 @@ class Servers(Ec2Kind[Instance]):
         return list(read.values())
 
     @classmethod
-    def check(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
-        return launch_problems(change, snapshot)
+    def check(cls, change: Change, seen: AwsObservation) -> Iterator[Problem]:
+        return launch_problems(change, seen)
 
     @classmethod
-    def check_removal(cls, change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
+    def check_removal(cls, change: Change, seen: AwsObservation) -> Iterator[Problem]:
         """We launch only on the node's interface, which one instance at a time can have."""
-        found, kept = change.found, kept_twin(snapshot, change)
+        found, kept = change.found, kept_twin(seen, change)
         if found and kept and not found.attached:
             yield copied(change.address, (found.id, kept.id), "fleetform: tags")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fleetform.clouds.aws.catalog import AwsSnapshot
+from fleetform.clouds.aws.catalog import AwsObservation
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.kinds.server.instance import Instance
 from fleetform.clouds.aws.kinds.server.launch import slot
@@ -14,10 +14,10 @@ from fleetform.model.problems import Problem
 TAG_LIMIT = 50
 
 
-def launch_problems(change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
-    desired, catalog = change.desired, snapshot.catalog
+def launch_problems(change: Change, seen: AwsObservation) -> Iterator[Problem]:
+    desired, catalog = change.desired, seen.catalog
     assert isinstance(desired, Instance)
-    node, flavor = snapshot.nodes[change.address.node], desired.flavor.id
+    node, flavor = seen.nodes[change.address.node], desired.flavor.id
     if change.action is Action.UPDATE and change.found:
         if is_resize(change) and (why := catalog.mismatch(change.found.raw, flavor)):
             yield Problem(
@@ -29,7 +29,7 @@ def launch_problems(change: Change, snapshot: AwsSnapshot) -> Iterator[Problem]:
         yield from taken_devices(change, node, slot)
         return
     image, at = catalog.images.get(desired.image.id, {}), node.locate("image")
-    marks = len(to_tags(snapshot.owner.mark(desired)))
+    marks = len(to_tags(seen.owner.mark(desired)))
     if len(desired.metadata) > (room := TAG_LIMIT - marks - 1):
         cause = f"Beside its name and its owner mark, {node.key} has room for {room}."
         yield Problem(

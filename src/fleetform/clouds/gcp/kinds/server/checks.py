@@ -14,7 +14,7 @@ from fleetform.clouds.gcp.series import WITH_GPUS, default_disk, refused_disks, 
 from fleetform.clouds.gcp.settings import settings_of
 from fleetform.clouds.shared import taken_devices
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import Snapshot
+from fleetform.engine.observation import Observation
 from fleetform.model.address import Address
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Problem
@@ -28,9 +28,9 @@ _KIB = 1024
 class Checks:
     """Checks one server's creation, replacement or update."""
 
-    def __init__(self, server: Server, change: Change, snapshot: Snapshot[Catalog]) -> None:
-        self.server, self.snapshot, self.catalog = server, snapshot, snapshot.catalog
-        self.node = snapshot.nodes[server.address.node]
+    def __init__(self, server: Server, change: Change, seen: Observation[Catalog]) -> None:
+        self.server, self.seen, self.catalog = server, seen, seen.catalog
+        self.node = seen.nodes[server.address.node]
         self.settings, self.locate = settings_of(self.node), self.node.locate
         # The instance as it is, if it stays.
         self.staying: Observed[Any] | None = (
@@ -71,7 +71,7 @@ class Checks:
     def _boot(self) -> Doc:
         """The disk that it boots from, or else the image that this is to be made from."""
         if self.staying:
-            return disk_at(self.snapshot, boot_disk(self.staying.raw).get("source", ""))
+            return disk_at(self.seen, boot_disk(self.staying.raw).get("source", ""))
         return self.catalog.doc(Reference("image", self.settings.image))
 
     def _misfit(self, cause: str, fix: str, *path: str) -> Problem:
@@ -114,7 +114,7 @@ class Checks:
         if state != "READY":
             cause, fix = f"It is {state}.", "Choose another, or name its family."
             yield Problem(f"Cannot boot the image {image}", cause, fix, self.locate("image"))
-        kept = next(filter(None, map(self.snapshot.live.get, self.server.boot_disk)), None)
+        kept = next(filter(None, map(self.seen.live.get, self.server.boot_disk)), None)
         wanted = self.settings.boot_volume and self.settings.boot_volume.type
         if (type_ := wanted or (kept and kept.resource.type_name)) in refused_disks(self.flavor):
             fix = f"Set the boot disk's type to {default_disk(self.flavor)}."
@@ -128,7 +128,7 @@ class Checks:
                 f"It takes no {type_} disk, which the node boots from.", "", "flavor"
             )
         kept = Address(self.node.key, "boot_volume")
-        is_other = kept in self.snapshot.live and kept not in self.staying.resource.boot_disk
+        is_other = kept in self.seen.live and kept not in self.staying.resource.boot_disk
         if self.server.boot_disk and is_other:
             yield Problem(
                 f"An earlier boot disk of {self.node.key} is still kept",
@@ -142,13 +142,13 @@ class Checks:
         for (key, wanted), disk in zip(
             self.settings.volumes.items(), self.server.volumes, strict=False
         ):
-            held = self.snapshot.live.get(disk) if isinstance(disk, Address) else None
+            held = self.seen.live.get(disk) if isinstance(disk, Address) else None
             doc = (
                 held.raw
                 if held
                 else {}
                 if isinstance(disk, Address)
-                else disk_at(self.snapshot, disk.id)
+                else disk_at(self.seen, disk.id)
             )
             if (type_ := wanted.type or name_of(doc.get("type", ""))) in refused_disks(self.flavor):
                 fix = f"Choose another flavor, or a disk of type {default_disk(self.flavor)}."

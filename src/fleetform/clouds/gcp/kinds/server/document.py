@@ -33,8 +33,8 @@ from fleetform.clouds.gcp.relations import (
     reserved,
 )
 from fleetform.engine.listing import Doc
+from fleetform.engine.observation import View
 from fleetform.engine.run import Run
-from fleetform.engine.snapshot import View
 from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import Mark, from_text, to_text
 

@@ -18,7 +18,7 @@ from fleetform.clouds.gcp.relations import path_to
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
-from fleetform.engine.snapshot import Snapshot, View
+from fleetform.engine.observation import Observation, View
 from fleetform.model.address import Address
 from fleetform.model.effects import stops_server
 from fleetform.model.marks import Mark
@@ -60,9 +60,9 @@ class Servers(ComputeKind[Server]):
         return body | {"metadata": {"items": document.items(metadata)}}
 
     @classmethod
-    def check(cls, change: Change, snapshot: Snapshot[Catalog]) -> Iterator[Problem]:
+    def check(cls, change: Change, seen: Observation[Catalog]) -> Iterator[Problem]:
         if isinstance(change.desired, Server):
-            yield from Checks(change.desired, change, snapshot).problems()
+            yield from Checks(change.desired, change, seen).problems()
 
     async def write_mark(self, found: Observed[Server], mark: Mark | None) -> None:
         def edit(doc: Doc, metadata: dict[str, str]) -> dict[str, str]:

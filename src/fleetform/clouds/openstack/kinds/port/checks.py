@@ -7,7 +7,7 @@ from fleetform.clouds.openstack.catalog import IF_ALLOWED, Catalog
 from fleetform.clouds.openstack.kinds.attachments import is_shelved
 from fleetform.clouds.openstack.kinds.port.resource import Port
 from fleetform.clouds.openstack.settings import settings_of
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Address
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Location, Problem

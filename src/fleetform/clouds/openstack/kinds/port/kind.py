@@ -21,8 +21,8 @@ from fleetform.clouds.openstack.kinds.port.resource import Port, address_claims,
 from fleetform.engine.batch import Batcher
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.kind import Update
+from fleetform.engine.observation import Observation, View
 from fleetform.engine.run import Run
-from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import Mark
@@ -49,7 +49,7 @@ class Ports(OpenStackKind[Port]):
         )
 
     @classmethod
-    def check(cls, change: Change, view: Snapshot[Catalog]) -> Iterator[Problem]:
+    def check(cls, change: Change, view: Observation[Catalog]) -> Iterator[Problem]:
         yield from super().check(change, view)
         assert isinstance(change.desired, Port)
         yield from port_problems(view, change.desired, change)

@@ -13,7 +13,7 @@ from fleetform.clouds.openstack.kinds.security_group import find_group, group_re
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.openstack.settings_nic import Binding, Nic
 from fleetform.clouds.shared import failed, held_groups, nic_basics
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.effects import INTERRUPTS, NONE, Effect, if_dropped, if_set

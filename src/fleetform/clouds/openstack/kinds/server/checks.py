@@ -9,7 +9,7 @@ from fleetform.clouds.openstack.kinds.server.boot import HYPERVISOR, NETWORK_MOD
 from fleetform.clouds.openstack.kinds.server.resource import Server
 from fleetform.clouds.openstack.kinds.server_group import build_server_group, joined_by
 from fleetform.clouds.openstack.settings import settings_of
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup
 from fleetform.model.plan import Change

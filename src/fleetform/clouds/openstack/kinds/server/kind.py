@@ -21,8 +21,8 @@ from fleetform.clouds.openstack.kinds.server.resource import Server, parse_serve
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.engine.calls import ignore_missing
 from fleetform.engine.kind import Update
+from fleetform.engine.observation import Observation, View
 from fleetform.engine.run import Run
-from fleetform.engine.snapshot import Snapshot, View
 from fleetform.model import marks
 from fleetform.model.address import Address, Ref
 from fleetform.model.marks import Mark
@@ -46,7 +46,7 @@ class Servers(OpenStackKind[Server]):
         return [f"the server name {raw['name']}"]
 
     @classmethod
-    def check(cls, change: Change, view: Snapshot[Catalog]) -> Iterator[Problem]:
+    def check(cls, change: Change, view: Observation[Catalog]) -> Iterator[Problem]:
         assert isinstance(change.desired, Server)
         yield from checks.unsupported(view, change.desired)
         yield from checks.too_much_metadata(view, change.desired, change)

@@ -12,7 +12,7 @@ from fleetform.clouds.openstack.kinds.base import given, hints, node_docs, ref_t
 from fleetform.clouds.openstack.kinds.server_group import joined_by
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.shared import machine_basics
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.effects import NONE, if_dropped, stops_server

@@ -6,7 +6,7 @@ from fleetform.clouds.openstack.catalog import Catalog, image_gigabytes
 from fleetform.clouds.openstack.kinds.attachments import is_shelved
 from fleetform.clouds.openstack.kinds.base import misnamed_hints
 from fleetform.clouds.openstack.kinds.volume.resource import Volume, path_of
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model.address import Lookup
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem

@@ -22,7 +22,7 @@ from fleetform.clouds.openstack.kinds.volume.resource import (
 from fleetform.clouds.shared import copied, kept_twin, made_together
 from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Update
-from fleetform.engine.snapshot import Snapshot, View
+from fleetform.engine.observation import Observation, View
 from fleetform.model import marks
 from fleetform.model.address import Lookup
 from fleetform.model.marks import Mark
@@ -47,7 +47,7 @@ class Volumes(OpenStackKind[Volume]):
         return parse_volume(view, raw, mark)
 
     @classmethod
-    def check(cls, change: Change, view: Snapshot[Catalog]) -> Iterator[Problem]:
+    def check(cls, change: Change, view: Observation[Catalog]) -> Iterator[Problem]:
         yield from super().check(change, view)
         assert isinstance(change.desired, Volume)
         if change.action is Action.UPDATE:
@@ -56,7 +56,7 @@ class Volumes(OpenStackKind[Volume]):
             yield from checks.unmakeable(view, change.desired)
 
     @classmethod
-    def check_removal(cls, change: Change, view: Snapshot[Catalog]) -> Iterator[Problem]:
+    def check_removal(cls, change: Change, view: Observation[Catalog]) -> Iterator[Problem]:
         """A restored backup brings the description, and so the mark, of its original."""
         if change.found and (kept := kept_twin(view, change)):
             twins = change.found, kept

@@ -10,7 +10,7 @@ from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.kinds.base import hints
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.shared import basics
-from fleetform.engine.snapshot import View
+from fleetform.engine.observation import View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup
 from fleetform.model.effects import NONE

@@ -1,4 +1,4 @@
-"""What the cloud had when it was listed. Nothing changes a snapshot once it is made."""
+"""What the cloud had when it was listed. Nothing changes an observation once it is made."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ CatalogT = TypeVar("CatalogT")
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class View(Generic[CatalogT]):
-    """The fleet and its cloud, as a driver's pure functions see them: a Snapshot, or a Run."""
+    """The fleet and its cloud, as a driver's pure functions see them: a Observation, or a Run."""
 
     fleet: Fleet
     nodes: Mapping[str, Node]  # Each in its zone.
@@ -56,7 +56,7 @@ class Findings:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Snapshot(View[CatalogT]):
+class Observation(View[CatalogT]):
     findings: Findings
     observed: Sequence[Observed[Resource]] = ()  # All that bears the fleet's mark.
     records: Sequence[Record] = ()
