@@ -30,6 +30,7 @@ class Fleet:
     profile: str | None
     region: str | None
     project: str | None
+    default_tags: Mapping[str, str]
     vars: Mapping[str, Any] = field(repr=False)
     paths: tuple[Path, ...]
     groups: dict[str, Group]

@@ -77,6 +77,9 @@ def _build(
     for key, cause in dialect.refused.items():
         if root.get(key).value is not None:
             report.add(f"{dialect.title} has no {key}", cause, "Remove it.", root.locate(key))
+    if head and head.default_tags:
+        for problem in model.default_tags_problems(head.default_tags):
+            report.add_within(problem, root)
     if not report.problems and all(root.get(key).value is None for key in SECTIONS[1:-1]):
         cause = "It may be cut off, or be the base of an overlay that was not given."
         fix = "Add groups or nodes. For a fleet with no machines, write nodes: {}."
@@ -91,6 +94,7 @@ def _build(
         profile=head.profile if head else None,
         region=head.region if head else None,
         project=head.project if head else None,
+        default_tags=head.default_tags if head else {},
         vars=variables,
         paths=paths,
         groups=roster.groups,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -38,6 +38,22 @@ def _port_range(value: Any) -> Any:
             "Write it like 22 or 8000-8100.",
         )
     return int(match[1]), int(match[2] or match[1])
+
+
+def _protocol(value: Any) -> Any:
+    """Give each protocol one spelling: its name if it has one here, or else its number as text."""
+    if not isinstance(value, str | int):
+        return value
+    word, names = str(value).strip().lower(), get_args(ProtocolName)
+    if re.fullmatch(r"[0-9]{1,3}", word):
+        word = str(int(word))
+    word = {"any": "all", "1": "icmp", "6": "tcp", "17": "udp"}.get(word, word)
+    if word == "58":
+        raise refuse("Invalid protocol", "icmp covers ICMPv6 for IPv6 sources.", "Write icmp.")
+    if word not in names and not (re.fullmatch(r"[1-9][0-9]{0,2}", word) and int(word) < 255):
+        cause = "It must be tcp, udp, icmp, all, or a protocol's number from 1 to 254."
+        raise refuse("Invalid protocol", cause, suggest(word, names))
+    return word
 
 
 def _source(value: str) -> str:
@@ -78,6 +94,9 @@ def _key_lines(value: Any) -> Any:
 PortRange = Annotated[
     tuple[Port, Port], BeforeValidator(_port_range, json_schema_input_type=int | str)
 ]
+ProtocolName = Literal["tcp", "udp", "icmp", "all"]
+_TypedProtocol = Annotated[ProtocolName, spelled(any="all")] | Annotated[int, Field(ge=1, le=254)]
+Protocol = Annotated[str, BeforeValidator(_protocol, json_schema_input_type=_TypedProtocol)]
 PublicKeys = Annotated[
     tuple[Annotated[str, Field(min_length=1)], ...],
     BeforeValidator(_key_lines, json_schema_input_type=str | list[str]),
@@ -91,9 +110,9 @@ class Rule(Model):
     """A firewall rule that lets traffic in."""
 
     port: PortRange | None = None
-    """A port, or a range such as 8000-8100. Leave it out for icmp and all."""
-    protocol: Annotated[Literal["tcp", "udp", "icmp", "all"], spelled(any="all")] = "tcp"
-    """The protocol to let in."""
+    """A port, or a range such as 8000-8100. Only tcp and udp have ports."""
+    protocol: Protocol = "tcp"
+    """`tcp`, `udp`, `icmp`, `all`, or an IP protocol's number, such as 112 for VRRP."""
     sources: Many[Annotated[Word, AfterValidator(_source)]] = Field(alias="from")
     """CIDRs, groups or named nodes of this fleet, or existing security groups."""
 
@@ -109,7 +128,7 @@ class Rule(Model):
         if self.protocol in ("tcp", "udp") and self.port is None:
             cause = f"A {self.protocol} rule opens a port or a range."
             yield Problem("Missing port", cause, "Add port, or 1-65535 for every port.")
-        if self.protocol in ("icmp", "all") and self.port is not None:
+        if self.protocol not in ("tcp", "udp") and self.port is not None:
             cause = f"Protocol {self.protocol} has no ports."
             yield Problem("Unexpected port", cause, "Remove port.", path=("port",))
         if not self.sources:
@@ -289,6 +308,8 @@ class NodeSettings(Model):
     """The settings that keep a server from being deleted."""
     keys_in_user_data: ClassVar[bool] = True
     """Whether `ssh_keys` reach the node through cloud-init."""
+    takes_protocol_numbers: ClassVar[bool] = False
+    """Whether `allow` may give a protocol by number. `Rule.protocol` then holds its digits."""
 
     name: str = "{{ fleet }}-{{ node }}"
     """The server's name in the cloud. A template."""
@@ -346,6 +367,11 @@ class NodeSettings(Model):
                 cause = "ignore_changes takes the names of top-level node settings."
                 path = ("ignore_changes", index)
                 yield Problem(f"Cannot ignore {name}", cause, suggest(name, known), path=path)
+        for index, rule in enumerate(self.allow):
+            if rule.protocol.isdigit() and not self.takes_protocol_numbers:
+                summary = f"{self.cloud_title} has no protocol by number"
+                cause, fix = "It takes protocols by name.", "Write tcp, udp, icmp or all."
+                yield Problem(summary, cause, fix, path=("allow", index, "protocol"))
         yield from self.network_problems()
         keys = [nic.key for nic in self.nics]
         for index, key in enumerate(keys):
@@ -353,6 +379,12 @@ class NodeSettings(Model):
                 cause = "A NIC is known by its key, which by default is its network or subnet."
                 fix = "Give one of them a key of its own."
                 yield Problem(f"Two NICs have the key {key}", cause, fix, path=("nics", index))
+
+    @classmethod
+    def default_tags_problems(cls, tags: dict[str, str]) -> Iterator[Problem]:
+        """Check `default_tags` against the cloud's limits. Paths start at the top of the file."""
+        summary = f"{cls.cloud_title} has no default_tags"
+        yield Problem(summary, "They would reach nothing.", "Remove it.", path=("default_tags",))
 
     def network_problems(self) -> Iterator[Problem]:
         if not self.nics:

@@ -143,6 +143,8 @@ class Head(Model):
     """The region to work in."""
     project: Word | None = None
     """The project to work in."""
+    default_tags: dict[str, str] = Field(default_factory=dict)
+    """Tags or labels for everything that the fleet makes and the cloud can tag."""
     vars: FreeForm = Field(default_factory=dict)
     """Values for templates. `--var NAME=VALUE` overrides them."""
 

@@ -17,15 +17,25 @@ class Network(Model):
 
     # The prefix lengths that the cloud takes.
     prefixes: ClassVar[range] = range(8, 30)
+    # The values of `mtu` that the cloud takes. Empty where a network has no such setting.
+    mtus: ClassVar[range] = range(0)
 
     cidr: Cidr
     """Its IPv4 range, such as 10.20.0.0/24."""
+    mtu: int | None = None
+    """The largest packet, in bytes. By default the cloud decides."""
 
     def references(self) -> Iterator[Reference]:
         return iter(())
 
     def problems(self) -> Iterator[Problem]:
-        return self._range_problems(self.cidr, "cidr")
+        yield from self._range_problems(self.cidr, "cidr")
+        if self.mtu is not None and not self.mtus:
+            cause = "A network of this cloud has no such setting."
+            yield Problem("mtu is not supported", cause, "Remove it.", path=("mtu",))
+        elif self.mtu is not None and self.mtu not in self.mtus:
+            cause = f"It must be from {self.mtus[0]} to {self.mtus[-1]}."
+            yield Problem("Invalid mtu", cause, "Change the value.", path=("mtu",))
 
     def _range_problems(self, cidr: str, *path: str) -> Iterator[Problem]:
         block, lengths = ip_network(cidr), self.prefixes
