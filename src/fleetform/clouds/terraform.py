@@ -93,40 +93,37 @@ class TerraformMapping:
     """One kind in Terraform. `export` writes this type, and `adopt` looks for it."""
 
     type: str
-    # For inherited fields, what `terraform=` is in a field's own rule: the argument that it is.
-    same: Mapping[str, str] = field(default_factory=dict)
-    # The other arguments, or None to leave the resource out.
-    rest: Callable[[Any, Any], Body | None] = lambda export, resource: {}
-    # Arguments that the provider's import does not read back. Each is ignored if it is set.
-    lost: tuple[str, ...] = ()
-    # Whatever else differs after an import, such as the place of the mark.
-    differs: Callable[[Any, Any], Iterable[str]] = lambda export, resource: ()
-    # What Terraform keeps as resources of their own, such as attachments.
-    beside: Callable[[Any, Any], Iterable[ExportedResource]] = lambda export, resource: ()
+    # The argument for each inherited field. A kind's own fields give theirs as `terraform=`.
+    inherited_arguments: Mapping[str, str] = field(default_factory=dict)
+    # Returns the arguments that no field declares, or None to leave the resource out.
+    arguments: Callable[[Any, Any], Body | None] = lambda export, resource: {}
+    # Arguments that the provider's import does not read back. Those that are set get ignored.
+    unread_on_import: tuple[str, ...] = ()
+    # Returns the other arguments that differ after an import, such as the place of the mark.
+    ignored_after_import: Callable[[Any, Any], Iterable[str]] = lambda export, found: ()
+    # Returns what Terraform keeps as separate resources, such as attachments.
+    companions: Callable[[Any, Any], Iterable[ExportedResource]] = lambda export, resource: ()
     import_id: Callable[[Any, Any], str] = lambda export, found: found.id
-    # Arguments that come after all others, in this order.
-    last: tuple[str, ...] = ()
-    # What `release` must say of a mark that stays.
-    stays: str = ""
+    # What `release` tells the user if the cloud cannot take this kind's mark off.
+    release_note: str = ""
 
     def items(self, export: "Export[Any]", resource: Resource) -> Iterator[ExportedResource]:
-        if (rest := self.rest(export, resource)) is not None:
-            yield self._item(export, resource, rest)
-        yield from self.beside(export, resource)
+        if (arguments := self.arguments(export, resource)) is not None:
+            yield self._item(export, resource, arguments)
+        yield from self.companions(export, resource)
 
-    def _item(self, export: "Export[Any]", resource: Resource, rest: Body) -> ExportedResource:
-        declared = {own: rule.terraform for own, rule in rules(type(resource)).items()}
-        same: Body = {}
-        for own, path in {**declared, **self.same}.items():
+    def _item(self, export: "Export[Any]", resource: Resource, arguments: Body) -> ExportedResource:
+        paths = {name: rule.terraform for name, rule in rules(type(resource)).items()}
+        declared: Body = {}
+        for name, path in {**paths, **self.inherited_arguments}.items():
             if path:
-                _put(same, path.split("."), _plain(getattr(resource, own)))
+                _put(declared, path.split("."), _plain(getattr(resource, name)))
         # A reader looks for the name first.
-        body = {"name": None} | same | rest
-        body |= {name: body.pop(name) for name in self.last if name in body}
+        body = {"name": None} | declared | arguments
         if not (found := export.view.live.get(resource.address)):
             return ExportedResource(self.type, resource.address, body)
-        lost = (name for name in self.lost if _is_set(body.get(name)))
-        ignore = (*lost, *self.differs(export, found))
+        unread = (name for name in self.unread_on_import if _is_set(body.get(name)))
+        ignore = (*unread, *self.ignored_after_import(export, found))
         return ExportedResource(
             self.type, resource.address, body, self.import_id(export, found), ignore
         )

@@ -19,7 +19,9 @@ def marked(connection: Connection) -> Observation[Any]:
 def remarks(connection: Connection, found: Iterable[Observed[Any]]) -> list[str]:
     """Say what the cloud does not let us unmark."""
     mappings = PROVIDERS[connection.fleet.cloud].terraform.mappings
-    return list(dict.fromkeys(filter(None, (mappings[each.address.kind].stays for each in found))))
+    return list(
+        dict.fromkeys(filter(None, (mappings[each.address.kind].release_note for each in found)))
+    )
 
 
 def release(connection: Connection, lock_timeout: float, on_event: EventHandler) -> None:

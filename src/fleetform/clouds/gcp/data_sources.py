@@ -20,11 +20,13 @@ STAYS = (
 )
 
 
-def mapping(type_: str, rest: Any = lambda export, resource: {}, **more: Any) -> TerraformMapping:
+def mapping(
+    type_: str, arguments: Any = lambda export, resource: {}, **more: Any
+) -> TerraformMapping:
     """Most kinds have a name that we made up, and their mark in their description."""
 
     def named(export: Job, resource: Any) -> Body | None:
-        if (body := rest(export, resource)) is None:
+        if (body := arguments(export, resource)) is None:
             return None
         held = export.pin(resource.address, "name", lambda found: found.raw["name"])
         return {"name": held or name_for(export.view.owner, resource.address), **body}
@@ -33,7 +35,9 @@ def mapping(type_: str, rest: Any = lambda export, resource: {}, **more: Any) ->
         return ["description"] if found.raw.get("description") else []
 
     type_ = f"google_compute_{type_}"
-    return TerraformMapping(type_, rest=named, differs=differs, import_id=import_id, **more)
+    return TerraformMapping(
+        type_, arguments=named, ignored_after_import=differs, import_id=import_id, **more
+    )
 
 
 def import_id(export: Job, found: Observed[Any]) -> str:

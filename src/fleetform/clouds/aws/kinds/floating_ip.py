@@ -97,7 +97,7 @@ class ElasticIps(Ec2Kind[ElasticIp]):
     action, key = "ec2:DescribeAddresses", "Addresses"
     id_key, id_filter = "AllocationId", "allocation-id"
     terraform = TerraformMapping(
-        "aws_eip", rest=_arguments, differs=foreign_tags, beside=_association
+        "aws_eip", arguments=_arguments, ignored_after_import=foreign_tags, companions=_association
     )
 
     @classmethod

@@ -89,9 +89,9 @@ class Gateways(Ec2Kind[Gateway]):
     id_key, id_filter = "InternetGatewayId", "internet-gateway-id"
     terraform = TerraformMapping(
         "aws_internet_gateway",
-        rest=lambda export, gateway: {"tags": name_tag(export, gateway, gateway.name)},
-        differs=foreign_tags,
-        beside=_route,
+        arguments=lambda export, gateway: {"tags": name_tag(export, gateway, gateway.name)},
+        ignored_after_import=foreign_tags,
+        companions=_route,
     )
 
     @classmethod

@@ -59,7 +59,9 @@ def _arguments(export: AwsExport, listener: Listener) -> Body:
 
 class Listeners(ElbKind[Listener]):
     name, resource, id_key = "listener", Listener, "ListenerArn"
-    terraform = TerraformMapping("aws_lb_listener", rest=_arguments, differs=foreign_tags)
+    terraform = TerraformMapping(
+        "aws_lb_listener", arguments=_arguments, ignored_after_import=foreign_tags
+    )
 
     @classmethod
     async def describe(

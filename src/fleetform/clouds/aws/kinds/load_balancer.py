@@ -99,7 +99,7 @@ def _differs(export: AwsExport, found: Observed[Balancer]) -> Iterator[str]:
 class Balancers(ElbKind[Balancer]):
     name, resource, id_key = "load_balancer", Balancer, "LoadBalancerArn"
     name_key = "LoadBalancerName"
-    terraform = TerraformMapping("aws_lb", rest=_arguments, differs=_differs)
+    terraform = TerraformMapping("aws_lb", arguments=_arguments, ignored_after_import=_differs)
 
     @classmethod
     async def describe(

@@ -69,7 +69,7 @@ class Members(AwsKind[Member]):
     name, resource, id_key = "member", Member, "Id"
     terraform = TerraformMapping(
         "aws_lb_target_group_attachment",
-        rest=_arguments,
+        arguments=_arguments,
         import_id=lambda export, found: found.id.replace(" ", ","),
     )
 

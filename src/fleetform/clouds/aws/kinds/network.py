@@ -67,7 +67,9 @@ class Vpcs(Ec2Kind[Vpc]):
     name, resource = "network", Vpc
     action, key = "ec2:DescribeVpcs", "Vpcs"
     id_key, id_filter = "VpcId", "vpc-id"
-    terraform = TerraformMapping("aws_vpc", rest=_vpc_arguments, differs=foreign_tags)
+    terraform = TerraformMapping(
+        "aws_vpc", arguments=_vpc_arguments, ignored_after_import=foreign_tags
+    )
 
     @classmethod
     async def complete(cls, client: Client, fleet: Fleet, ours: list[tuple[Doc, Mark]]) -> None:
@@ -109,7 +111,9 @@ class Subnets(Ec2Kind[Subnet]):
     name, resource = "subnet", Subnet
     action, key = "ec2:DescribeSubnets", "Subnets"
     id_key, id_filter = "SubnetId", "subnet-id"
-    terraform = TerraformMapping("aws_subnet", rest=_subnet_arguments, differs=foreign_tags)
+    terraform = TerraformMapping(
+        "aws_subnet", arguments=_subnet_arguments, ignored_after_import=foreign_tags
+    )
 
     @classmethod
     def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Subnet]:

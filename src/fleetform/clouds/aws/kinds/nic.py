@@ -97,7 +97,9 @@ class Nics(Ec2Kind[Nic]):
     name, resource = "nic", Nic
     action, key = "ec2:DescribeNetworkInterfaces", "NetworkInterfaces"
     id_key, id_filter = "NetworkInterfaceId", "network-interface-id"
-    terraform = TerraformMapping("aws_network_interface", rest=_arguments, differs=_differs)
+    terraform = TerraformMapping(
+        "aws_network_interface", arguments=_arguments, ignored_after_import=_differs
+    )
 
     @classmethod
     def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Nic]:

@@ -89,7 +89,9 @@ def _arguments(export: AwsExport, pool: Pool) -> Body:
 class Pools(ElbKind[Pool]):
     name, resource, id_key = "pool", Pool, "TargetGroupArn"
     name_key = "TargetGroupName"
-    terraform = TerraformMapping("aws_lb_target_group", rest=_arguments, differs=foreign_tags)
+    terraform = TerraformMapping(
+        "aws_lb_target_group", arguments=_arguments, ignored_after_import=foreign_tags
+    )
 
     @classmethod
     async def describe(

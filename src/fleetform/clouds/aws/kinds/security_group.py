@@ -106,7 +106,9 @@ class SecurityGroups(Ec2Kind[SecurityGroup]):
     action, key = "ec2:DescribeSecurityGroups", "SecurityGroups"
     id_key, id_filter = "GroupId", "group-id"
     name_key = "GroupName"
-    terraform = TerraformMapping("aws_security_group", rest=_arguments, differs=_differs)
+    terraform = TerraformMapping(
+        "aws_security_group", arguments=_arguments, ignored_after_import=_differs
+    )
 
     @classmethod
     def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[SecurityGroup]:

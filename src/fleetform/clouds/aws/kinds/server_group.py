@@ -33,8 +33,8 @@ class Placements(Ec2Kind[Placement]):
     name_key = "GroupName"
     terraform = TerraformMapping(
         "aws_placement_group",
-        rest=lambda export, group: {"name": pinned_name(export, group, "GroupName")},
-        differs=foreign_tags,
+        arguments=lambda export, group: {"name": pinned_name(export, group, "GroupName")},
+        ignored_after_import=foreign_tags,
         import_id=lambda export, found: found.raw["GroupName"],
     )
 

@@ -86,7 +86,9 @@ class Volumes(Ec2Kind[Volume]):
     name, resource = "volume", Volume
     action, key = "ec2:DescribeVolumes", "Volumes"
     id_key, id_filter = "VolumeId", "volume-id"
-    terraform = TerraformMapping("aws_ebs_volume", rest=_arguments, differs=foreign_tags)
+    terraform = TerraformMapping(
+        "aws_ebs_volume", arguments=_arguments, ignored_after_import=foreign_tags
+    )
 
     @classmethod
     def mark_of(cls, doc: Doc) -> Mark | None:

@@ -31,7 +31,7 @@ def _arguments(export: Job, volume: BootVolume) -> Body:
 
 class BootVolumes(Volumes):
     name, resource = "boot_volume", BootVolume
-    terraform = replace(mapping("disk", _arguments), differs=differs)
+    terraform = replace(mapping("disk", _arguments), ignored_after_import=differs)
 
     def body(self, desired: Volume) -> Doc:
         assert isinstance(desired, BootVolume)

@@ -49,7 +49,9 @@ class EndpointGroups(FixedKind[EndpointGroup]):
     name, collection = "endpoint_group", "aggregated/networkEndpointGroups"
     resource = EndpointGroup
     terraform = mapping(
-        "network_endpoint_group", _arguments, same={"zone": "zone", "port": "default_port"}
+        "network_endpoint_group",
+        _arguments,
+        inherited_arguments={"zone": "zone", "port": "default_port"},
     )
 
     @classmethod

@@ -28,7 +28,7 @@ class FloatingIp(PublicAddress):
 class FloatingIps(AddressKind[FloatingIp]):
     name = "floating_ip"
     resource = FloatingIp
-    terraform = mapping("address", data_sources.pin_address, stays=STAYS)
+    terraform = mapping("address", data_sources.pin_address, release_note=STAYS)
 
     @classmethod
     def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> FloatingIp:

@@ -32,7 +32,7 @@ class Balancer(PublicAddress, Protectable):
 class Balancers(AddressKind[Balancer]):
     name = "load_balancer"
     resource = Balancer
-    terraform = mapping("global_address", data_sources.pin_address, stays=STAYS)
+    terraform = mapping("global_address", data_sources.pin_address, release_note=STAYS)
 
     @classmethod
     def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> Balancer:

@@ -107,7 +107,7 @@ def _instance(item: Doc) -> str:
 class Members(GoogleKind[Member]):
     name, resource, mark_is_fixed = "member", Member, True
     terraform = TerraformMapping(
-        "google_compute_network_endpoint", rest=_arguments, import_id=_import_id
+        "google_compute_network_endpoint", arguments=_arguments, import_id=_import_id
     )
 
     @classmethod

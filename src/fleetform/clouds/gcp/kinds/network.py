@@ -78,7 +78,7 @@ def _network_arguments(export: Job, network: Network) -> Body:
 
 class Networks(FixedKind[Network]):
     name, collection, resource = "network", "global/networks", Network
-    terraform = mapping("network", _network_arguments, stays=_STAYS)
+    terraform = mapping("network", _network_arguments, release_note=_STAYS)
 
     @classmethod
     def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> Network:
@@ -95,7 +95,7 @@ class Networks(FixedKind[Network]):
 
 class Subnets(FixedKind[Subnet]):
     name, collection, resource = "subnet", "aggregated/subnetworks", Subnet
-    terraform = mapping("subnetwork", same={"region": "region"}, stays=_STAYS)
+    terraform = mapping("subnetwork", inherited_arguments={"region": "region"}, release_note=_STAYS)
 
     @classmethod
     def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> Subnet:
@@ -131,7 +131,9 @@ class Routers(FixedKind[Router]):
     """Its mark could be removed, but stays for as long as its network's does."""
 
     name, collection, resource = "router", "aggregated/routers", Router
-    terraform = mapping("router", same={"region": "region"}, beside=_nat, stays=_STAYS)
+    terraform = mapping(
+        "router", inherited_arguments={"region": "region"}, companions=_nat, release_note=_STAYS
+    )
 
     @classmethod
     def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> Router:

@@ -52,7 +52,9 @@ def _arguments(export: Job, ip: PrivateIp) -> Body | None:
 class PrivateIps(AddressKind[PrivateIp]):
     name = "private_ip"
     resource = PrivateIp
-    terraform = mapping("address", _arguments, same={"region": "region"}, stays=STAYS)
+    terraform = mapping(
+        "address", _arguments, inherited_arguments={"region": "region"}, release_note=STAYS
+    )
 
     @classmethod
     def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> PrivateIp:

@@ -37,7 +37,9 @@ def _arguments(export: Job, group: ServerGroup) -> Body:
 class ServerGroups(FixedKind[ServerGroup]):
     name, collection = "server_group", "aggregated/resourcePolicies"
     resource = ServerGroup
-    terraform = mapping("resource_policy", _arguments, same={"region": "region"}, stays=STAYS)
+    terraform = mapping(
+        "resource_policy", _arguments, inherited_arguments={"region": "region"}, release_note=STAYS
+    )
 
     @classmethod
     def mark_of(cls, doc: Doc) -> Mark | None:

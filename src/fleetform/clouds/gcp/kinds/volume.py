@@ -90,7 +90,7 @@ def _performance(volume: Volume, names: Iterable[str]) -> Doc:
 class Volumes(LabelledKind[Volume]):
     name, collection = "volume", "aggregated/disks"
     resource: ClassVar[type[Volume]] = Volume
-    terraform = replace(mapping("disk", arguments), differs=differs)
+    terraform = replace(mapping("disk", arguments), ignored_after_import=differs)
 
     @classmethod
     def parse(cls, doc: Doc, mark: Mark, view: View[Catalog]) -> Observed[Volume]:

@@ -133,9 +133,9 @@ class FloatingIps(OpenStackKind[FloatingIp]):
     name, resource, endpoint = "floating_ip", FloatingIp, FLOATING_IPS
     terraform = TerraformMapping(
         "openstack_networking_floatingip_v2",
-        rest=_arguments,
-        lost=("subnet_id", "subnet_ids"),
-        differs=marked_in("description"),
+        arguments=_arguments,
+        unread_on_import=("subnet_id", "subnet_ids"),
+        ignored_after_import=marked_in("description"),
     )
 
     @classmethod

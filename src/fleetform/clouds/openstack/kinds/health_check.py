@@ -50,7 +50,7 @@ def _arguments(export: Export[Catalog], check: HealthCheck) -> Body:
 class HealthChecks(BalancerPart[HealthCheck]):
     name, resource, endpoint = "health_check", HealthCheck, HEALTH_CHECKS
     terraform = TerraformMapping(
-        "openstack_lb_monitor_v2", rest=_arguments, differs=marked_in("name")
+        "openstack_lb_monitor_v2", arguments=_arguments, ignored_after_import=marked_in("name")
     )
 
     @classmethod

@@ -66,7 +66,9 @@ def _arguments(export: Export[Catalog], listener: Listener) -> Body:
 class Listeners(BalancerPart[Listener]):
     name, resource, endpoint = "listener", Listener, LISTENERS
     terraform = TerraformMapping(
-        "openstack_lb_listener_v2", rest=_arguments, differs=marked_in("description")
+        "openstack_lb_listener_v2",
+        arguments=_arguments,
+        ignored_after_import=marked_in("description"),
     )
 
     @classmethod

@@ -98,9 +98,9 @@ class LoadBalancers(OpenStackKind[Balancer]):
     name, resource, endpoint = "load_balancer", Balancer, LOAD_BALANCERS
     terraform = TerraformMapping(
         "openstack_lb_loadbalancer_v2",
-        rest=_arguments,
-        differs=marked_in("description"),
-        beside=lambda export, each: loans(export, each, Attr(each.address, "vip_port_id")),
+        arguments=_arguments,
+        ignored_after_import=marked_in("description"),
+        companions=lambda export, each: loans(export, each, Attr(each.address, "vip_port_id")),
     )
 
     @classmethod

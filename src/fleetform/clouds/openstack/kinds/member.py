@@ -169,8 +169,8 @@ class Members(BalancerPart[Member]):
     name, resource, endpoint = "member", Member, MEMBERS
     terraform = TerraformMapping(
         "openstack_lb_member_v2",
-        rest=_arguments,
-        differs=marked_in("name"),
+        arguments=_arguments,
+        ignored_after_import=marked_in("name"),
         import_id=lambda export, found: f"{found.raw['pool_id']}/{found.id}",
     )
 

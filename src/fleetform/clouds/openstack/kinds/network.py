@@ -76,7 +76,9 @@ def observed(
 class Networks(OpenStackKind[Network]):
     name, resource, endpoint = "network", Network, NETWORKS
     terraform = TerraformMapping(
-        "openstack_networking_network_v2", rest=kept_name, differs=marked_in("description")
+        "openstack_networking_network_v2",
+        arguments=kept_name,
+        ignored_after_import=marked_in("description"),
     )
 
     @classmethod
@@ -95,7 +97,9 @@ def _arguments(export: Export[Catalog], subnet: Subnet) -> Body:
 class Subnets(OpenStackKind[Subnet]):
     name, resource, endpoint = "subnet", Subnet, SUBNETS
     terraform = TerraformMapping(
-        "openstack_networking_subnet_v2", rest=_arguments, differs=marked_in("description")
+        "openstack_networking_subnet_v2",
+        arguments=_arguments,
+        ignored_after_import=marked_in("description"),
     )
 
     @classmethod

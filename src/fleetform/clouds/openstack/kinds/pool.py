@@ -41,7 +41,7 @@ def _arguments(export: Export[Catalog], pool: Pool) -> Body:
 class Pools(BalancerPart[Pool]):
     name, resource, endpoint = "pool", Pool, POOLS
     terraform = TerraformMapping(
-        "openstack_lb_pool_v2", rest=_arguments, differs=marked_in("description")
+        "openstack_lb_pool_v2", arguments=_arguments, ignored_after_import=marked_in("description")
     )
 
     @classmethod

@@ -81,9 +81,9 @@ class Routers(OpenStackKind[Router]):
     name, resource, endpoint = "router", Router, ROUTERS
     terraform = TerraformMapping(
         "openstack_networking_router_v2",
-        rest=_arguments,
-        differs=marked_in("description"),
-        beside=_interface,
+        arguments=_arguments,
+        ignored_after_import=marked_in("description"),
+        companions=_interface,
     )
 
     @classmethod

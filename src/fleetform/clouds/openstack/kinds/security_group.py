@@ -140,9 +140,9 @@ class SecurityGroups(OpenStackKind[SecurityGroup]):
     name, resource, endpoint = "security_group", SecurityGroup, SECURITY_GROUPS
     terraform = TerraformMapping(
         "openstack_networking_secgroup_v2",
-        rest=lambda export, group: {"delete_default_rules": group.egress is False or None},
-        lost=("delete_default_rules",),
-        beside=_exported_rules,
+        arguments=lambda export, group: {"delete_default_rules": group.egress is False or None},
+        unread_on_import=("delete_default_rules",),
+        companions=_exported_rules,
     )
 
     @classmethod

@@ -98,10 +98,10 @@ class ServerGroups(OpenStackKind[ServerGroup]):
     mark_is_fixed = True
     terraform = TerraformMapping(
         "openstack_compute_servergroup_v2",
-        rest=_arguments,
-        differs=marked_in("name"),
-        stays="Nova cannot rename a server group, so the names of the fleet's keep the mark. "
-        "fleetform leaves such a group alone for as long as other servers are in it.",
+        arguments=_arguments,
+        ignored_after_import=marked_in("name"),
+        release_note="Nova cannot rename a server group, so the names of the fleet's keep the "
+        "mark. fleetform leaves such a group alone for as long as other servers are in it.",
     )
 
     @classmethod

@@ -138,9 +138,10 @@ def _attachments(export: AwsExport, server: Instance) -> Iterator[ExportedResour
 
 MAPPING = TerraformMapping(
     "aws_instance",
-    rest=_arguments,
-    lost=("instance_market_options",),  # Read from the spot request, which does not last.
-    differs=_differs,
-    beside=_attachments,
-    last=("metadata_options", "instance_market_options"),
+    arguments=_arguments,
+    unread_on_import=(
+        "instance_market_options",
+    ),  # Read from the spot request, which does not last.
+    ignored_after_import=_differs,
+    companions=_attachments,
 )

@@ -151,8 +151,8 @@ def _differs(export: Job, found: Observed[Server]) -> Iterator[str]:
 
 MAPPING = TerraformMapping(
     "google_compute_instance",
-    rest=_arguments,
-    lost=("labels", "desired_status"),
-    differs=_differs,
+    arguments=_arguments,
+    unread_on_import=("labels", "desired_status"),
+    ignored_after_import=_differs,
     import_id=data_sources.import_id,
 )

@@ -79,11 +79,11 @@ def _port_differs(export: Export[Catalog], found: Observed[Port]) -> Iterator[st
 
 PORT_MAPPING = TerraformMapping(
     "openstack_networking_port_v2",
-    rest=_port,
-    lost=(
+    arguments=_port,
+    unread_on_import=(
         *("fixed_ip", "no_fixed_ip", "security_group_ids", "no_security_groups"),
         *("value_specs", "tags"),
     ),
-    differs=_port_differs,
-    beside=lambda export, port: loans(export, port, Attr(port.address), port.borrowed_to),
+    ignored_after_import=_port_differs,
+    companions=lambda export, port: loans(export, port, Attr(port.address), port.borrowed_to),
 )

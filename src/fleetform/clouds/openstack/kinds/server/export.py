@@ -123,11 +123,11 @@ SERVER_MAPPING = TerraformMapping(
     "openstack_compute_instance_v2",
     {"force_delete": "force_delete", "stop_first": "stop_before_destroy"},
     _server,
-    lost=(
+    unread_on_import=(
         *("user_data", "config_drive", "admin_pass", "key_pair", "tags", "personality"),
         *("scheduler_hints", "availability_zone_hints", "hypervisor_hostname"),
         "network_mode",
     ),
-    differs=_server_differs,
-    beside=_attachments,
+    ignored_after_import=_server_differs,
+    companions=_attachments,
 )

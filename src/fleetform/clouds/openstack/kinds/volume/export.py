@@ -72,6 +72,6 @@ VOLUME_MAPPING = TerraformMapping(
     "openstack_blockstorage_volume_v3",
     {"retype_policy": "volume_retype_policy"},
     _volume,
-    lost=("backup_id", "consistency_group_id", "scheduler_hints"),
-    differs=_volume_differs,
+    unread_on_import=("backup_id", "consistency_group_id", "scheduler_hints"),
+    ignored_after_import=_volume_differs,
 )
