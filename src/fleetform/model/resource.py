@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, ClassVar, Generic, Literal, TypedDict, TypeVar, Unpack
 
 from fleetform.model.address import Address, Lookup, Ref, referent
-from fleetform.model.effects import INTERRUPTS, LOSES, NONE, Effect, EffectOf
+from fleetform.model.effects import INTERRUPTS, LOSES, NONE, Effect, EffectOf, stops_server
 from fleetform.model.guest import Guest, GuestDisk
 from fleetform.model.marks import Mark
 
@@ -76,6 +76,16 @@ def replaces(default: Any = MISSING, **options: Unpack[_Options]) -> Any:
 def noted(default: Any = "", setting: str = "") -> Any:
     """Declare a field that lives in the mark alone, where it outlasts its line in the file."""
     return updates(default, effect=NONE, remembered="text", setting=setting)
+
+
+def user_data_field() -> Any:
+    """Declare a server's `user_data`. Each cloud places the field: a plan lists fields in order."""
+    return replaces(None, setting="user_data", remembered="digest", secret=True)
+
+
+def power_state_field(running: str) -> Any:
+    """Declare a server's `power_state`, given the cloud's word for a server that runs."""
+    return updates(running, effect=stops_server, setting="power_state")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,6 +193,7 @@ class Machine(Protectable):
     needed_volumes: tuple[Address, ...] = replaces(NeededVolumes(), setting="volumes")
     numbered_users: tuple[str, ...] = ()
     uids: str = noted(setting="user_data")
+    flavor: Lookup = updates(effect=stops_server, setting="flavor")
 
     def guest(self, id_of: Callable[[Ref], str], blank: Collection[Address] = ()) -> Guest:
         """`blank` are the volumes that have just been made, with nothing on them."""
@@ -239,6 +250,20 @@ class PublicAddress(Resource):
 
     def loss(self) -> str:
         return "its public address"
+
+
+@dataclass(frozen=True, kw_only=True)
+class BalancerResource(Resource):
+    """A listener, a pool's member or the like. Removing the part stops traffic, but no node."""
+
+    removal, paced = INTERRUPTS, False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServingMember(BalancerResource):
+    """A node's place in a pool that several nodes share. The node leaves the pool for a roll."""
+
+    paced, serves = True, True
 
 
 def cannot_shrink(old: int, new: int) -> tuple[str, str] | None:

@@ -13,9 +13,14 @@ from fleetform.engine.calls import ignore_missing
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc, Listing
 from fleetform.model.address import Address, Ref
-from fleetform.model.effects import INTERRUPTS, NONE
+from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark, to_tags
-from fleetform.model.resource import Observed, Resource, replaces, updates
+from fleetform.model.resource import (
+    BalancerResource,
+    Observed,
+    replaces,
+    updates,
+)
 from fleetform.spec.fleet import Fleet
 
 IDLE_TIMEOUT = "tcp.idle_timeout.seconds"
@@ -23,10 +28,8 @@ USUAL_IDLE_TIMEOUT = 350
 
 
 @dataclass(frozen=True, kw_only=True)
-class Listener(Resource):
+class Listener(BalancerResource):
     """Its key is BALANCER/ENTRY."""
-
-    removal, paced = INTERRUPTS, False
 
     balancer: Ref = replaces(terraform="load_balancer_arn")
     port: int = replaces()

@@ -16,16 +16,19 @@ from fleetform.clouds.shared import together
 from fleetform.clouds.terraform import Attr, Body, TerraformMapping
 from fleetform.engine.listing import Doc, Listing
 from fleetform.model.address import Address
-from fleetform.model.effects import INTERRUPTS
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Observed, Resource, State, replaces
+from fleetform.model.resource import (
+    BalancerResource,
+    Observed,
+    ServingMember,
+    State,
+    replaces,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Member(Resource):
+class Member(BalancerResource):
     """A node behind its own port, which stays open while the node is replaced."""
-
-    removal, paced = INTERRUPTS, False
 
     pool: Address = replaces(terraform="target_group_arn")
     nic: Address = replaces()
@@ -33,12 +36,8 @@ class Member(Resource):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ServiceMember(Member):
+class ServiceMember(Member, ServingMember):
     """A node in a pool that it shares."""
-
-    paced = True
-
-    serves = True
 
     def is_admitted_by(self, rule: object) -> bool:
         if not (isinstance(rule, Permit) and isinstance(rule.source, Address)):

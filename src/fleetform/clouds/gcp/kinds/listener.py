@@ -14,13 +14,11 @@ from fleetform.clouds.terraform import Body, Pinned
 from fleetform.engine.listing import Doc
 from fleetform.engine.observation import View
 from fleetform.model.address import Address, Lookup, Ref
-from fleetform.model.effects import INTERRUPTS
-from fleetform.model.resource import Resource, replaces
+from fleetform.model.resource import BalancerResource, replaces
 
 
 @dataclass(frozen=True, kw_only=True)
-class Listener(Resource):
-    removal, paced = INTERRUPTS, False
+class Listener(BalancerResource):
     balancer: Ref = replaces()
     port: int = replaces()
     proxy: Ref = replaces(terraform="target")

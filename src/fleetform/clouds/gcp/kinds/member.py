@@ -20,16 +20,13 @@ from fleetform.engine.observation import View
 from fleetform.engine.poller import Poller
 from fleetform.engine.run import Run
 from fleetform.model.address import Address
-from fleetform.model.effects import INTERRUPTS
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Observed, Resource, replaces
+from fleetform.model.resource import BalancerResource, Observed, ServingMember, replaces
 
 
 @dataclass(frozen=True, kw_only=True)
-class Member(Resource):
+class Member(BalancerResource):
     """An instance in an endpoint group. It has no mark: it is ours when both of those are."""
-
-    removal, paced = INTERRUPTS, False
 
     group: Address = replaces()
     server: Address = replaces()
@@ -40,9 +37,8 @@ class Member(Resource):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PoolMember(Member):
-    paced = True
-    serves = True
+class PoolMember(Member, ServingMember):
+    """A node in the group behind a service."""
 
 
 def _arguments(export: Job, member: Member) -> Body:

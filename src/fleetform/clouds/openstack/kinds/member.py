@@ -6,7 +6,7 @@ Our documents of them have a `pool_id`, which Octavia's own lack.
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.client import Client
@@ -37,7 +37,7 @@ from fleetform.model import marks
 from fleetform.model.address import Address, Ref
 from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Observed, State, replaces, updates
+from fleetform.model.resource import Observed, ServingMember, State, replaces, updates
 
 # A batch resets what it does not repeat, such as a weight.
 _SETTINGS = (
@@ -68,12 +68,8 @@ class Member(Named):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SharedMember(Member):
+class SharedMember(Member, ServingMember):
     """A node's place in a service's pool."""
-
-    paced = True
-
-    serves: ClassVar[bool] = True
 
     # It joins once this is up, and not at all if this fails.
     server: Address | None = None

@@ -24,9 +24,8 @@ from fleetform.engine.kind import R
 from fleetform.engine.listing import Listing, MutableListing
 from fleetform.engine.run import Run
 from fleetform.model.address import Address
-from fleetform.model.effects import INTERRUPTS
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Observed, Resource, State
+from fleetform.model.resource import BalancerResource, Observed, State
 
 T = TypeVar("T")
 _STATES = {
@@ -38,8 +37,7 @@ _STATES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Named(Resource):
-    removal, paced = INTERRUPTS, False
+class Named(BalancerResource):
     # Given at creation and never compared, so that an adopted balancer keeps its names.
     name: str = ""
 

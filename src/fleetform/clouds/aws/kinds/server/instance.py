@@ -11,9 +11,16 @@ from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.aws.tags import split
 from fleetform.engine.listing import Doc
 from fleetform.model.address import Address, Lookup, Ref
-from fleetform.model.effects import NONE, if_dropped, stops_server
+from fleetform.model.effects import NONE, if_dropped
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Machine, cannot_shrink, replaces, updates
+from fleetform.model.resource import (
+    Machine,
+    cannot_shrink,
+    power_state_field,
+    replaces,
+    updates,
+    user_data_field,
+)
 
 # The families that count towards the "standard" vCPU quotas start with one of these letters.
 STANDARD = "acdhimrtz"
@@ -23,16 +30,15 @@ ENDED = ("shutting-down", "terminated")
 
 @dataclass(frozen=True, kw_only=True)
 class Instance(Machine):
-    flavor: Lookup = updates(effect=stops_server, setting="flavor")
     image: Lookup = replaces(remembered="text", setting="image")
     key_pair: Lookup | str = replaces("", setting="key_pair")
-    user_data: str | None = replaces(None, remembered="digest", secret=True, setting="user_data")
+    user_data: str | None = user_data_field()
     nics: tuple[Address, ...] = replaces((), setting="nics")
     hot_nics: frozenset[Address] = updates(frozenset(), effect=if_dropped, setting="nics")
     # To the device.
     volumes: Mapping[Ref, str] = updates({}, effect=if_dropped, shared=True, setting="volumes")
     metadata: Mapping[str, str] = updates({}, effect=NONE, shared=True, setting="metadata")
-    power_state: str = updates("running", effect=stops_server, setting="power_state")
+    power_state: str = power_state_field("running")
     instance_profile: str = updates(
         "",
         effect=if_dropped,

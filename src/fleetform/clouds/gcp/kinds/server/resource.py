@@ -15,8 +15,10 @@ from fleetform.model.effects import NONE, if_dropped, stops_server
 from fleetform.model.resource import (
     Machine,
     cannot_shrink,
+    power_state_field,
     replaces,
     updates,
+    user_data_field,
 )
 
 EPHEMERAL = "ephemeral"
@@ -73,7 +75,6 @@ class Server(Machine):
 
     # Compute renames, resizes and changes the account of stopped instances only.
     name: str = updates(effect=stops_server, setting="name")
-    flavor: Lookup = updates(effect=stops_server, setting="flavor")
     service_account: Account | None = updates(
         None, effect=stops_server, setting="service_account", shared=True
     )
@@ -91,7 +92,7 @@ class Server(Machine):
     )  # Disk -> device.
     server_group: Ref | None = replaces(None, setting="server_group", remembered="text")
     spot: bool = replaces(False, setting="spot")
-    user_data: str | None = replaces(None, setting="user_data", remembered="digest", secret=True)
+    user_data: str | None = user_data_field()
     ssh_keys: frozenset[str] = updates(frozenset(), effect=NONE, setting="ssh_keys", shared=True)
     metadata: Mapping[str, str] = updates({}, effect=NONE, setting="metadata", shared=True)
     labels: Mapping[str, str] = updates(
@@ -102,7 +103,7 @@ class Server(Machine):
     )
     firewall_tags: frozenset[str] = updates(frozenset(), effect=if_dropped, paced=False)
     firewalls: Uses = updates(Uses(), effect=NONE)
-    power_state: str = updates("running", effect=stops_server, setting="power_state")
+    power_state: str = power_state_field("running")
     # A boot disk that outlives the instance, and whether Compute has been told to leave it.
     boot_disk: Uses = replaces(Uses(), setting="boot_volume")
     keeps_boot_disk: bool | None = updates(None, effect=NONE, setting="boot_volume", shared=True)

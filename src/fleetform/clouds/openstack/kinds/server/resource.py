@@ -15,9 +15,18 @@ from fleetform.clouds.shared import machine_basics
 from fleetform.engine.observation import View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
-from fleetform.model.effects import NONE, if_dropped, stops_server
+from fleetform.model.effects import NONE, if_dropped
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Machine, Observed, State, noted, replaces, updates
+from fleetform.model.resource import (
+    Machine,
+    Observed,
+    State,
+    noted,
+    power_state_field,
+    replaces,
+    updates,
+    user_data_field,
+)
 from fleetform.spec.node import Node
 
 _BUSY = {"BUILD", "REBUILD", "RESIZE", "REVERT_RESIZE", "REBOOT", "HARD_REBOOT", "PASSWORD"}
@@ -27,7 +36,6 @@ _POWER = {"SHELVED": SHELVED, "MIGRATING": "active"}
 
 @dataclass(frozen=True, kw_only=True)
 class Server(Machine):
-    flavor: Lookup = updates(effect=stops_server, setting="flavor")
     image: Lookup | None = replaces(None, remembered="digest", setting="image")
     boot_volume: Address | None = replaces(None, remembered="text", setting="boot_volume")
     boot_device: Json = replaces({}, remembered="digest", setting="boot_volume")
@@ -40,7 +48,7 @@ class Server(Machine):
     )
     key_pair: Lookup | None = replaces(None, remembered="digest", setting="key_pair")
     server_group: Ref | None = replaces(None, remembered="text", setting="server_group")
-    user_data: str | None = replaces(None, remembered="digest", secret=True, setting="user_data")
+    user_data: str | None = user_data_field()
     config_drive: bool | None = replaces(None, remembered="text", setting="config_drive")
     personalities: dict[str, str] = replaces(
         {}, remembered="digest", secret=True, setting="personalities"
@@ -71,7 +79,7 @@ class Server(Machine):
         setting="admin_pass",
         terraform="admin_pass",
     )
-    power_state: str = updates("active", effect=stops_server, setting="power_state")
+    power_state: str = power_state_field("active")
     # These tell how to delete it, when the file no longer names it.
     force_delete: bool = noted(False, "force_delete")
     stop_first: bool = noted(False, "stop_before_destroy")
