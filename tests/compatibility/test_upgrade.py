@@ -10,8 +10,6 @@ from pathlib import Path
 import pytest
 
 import fleetform
-from fleetform.model.address import Address
-from fleetform.model.marks import Mark
 from fleetform.sandbox import Sandbox, Settings
 from tests.compatibility import foreign
 from tests.compatibility.versions import assert_keeps
@@ -289,18 +287,3 @@ def test_each_version_is_refused_while_the_other_holds_the_lease(release, curren
 
     status = current.json("status")
     assert (status["lease"], status["nodes"]["app-1"]["drift"]) == (None, [])
-
-
-@pytest.mark.parametrize("cloud", ["gcp"])
-def test_a_release_refuses_to_run_beside_a_lease_that_it_cannot_read(release, current, served):
-    served.settings.quotas = {"HEALTH_CHECKS": 0}
-    claim = Mark("shop", "", Address("", "lease"), {"until": "9999999999"})
-    with fleetform.Connection(fleetform.load(["fleet.yaml"]), sandbox=served.url) as connection:
-        connection.perform(lambda driver: driver.locks.add(claim))
-    served.settings.quotas = {}
-
-    [error] = release.json("apply", "--yes", status=1)["errors"]
-
-    assert error["summary"] == "Fleet shop was made by a newer fleetform"
-    current("unlock")
-    release(*APPLY)

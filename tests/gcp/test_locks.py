@@ -5,7 +5,7 @@ import pytest
 from fleetform import FleetError
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.model.address import Address
-from fleetform.model.marks import Mark
+from fleetform.model.marks import Mark, to_text
 from fleetform.sandbox.gcp.permissions import INSTANCE_ADMIN
 
 LEASE = Mark("demo", "", Address("", "lease"), {"token": "theirs", "until": "9999999999"})
@@ -69,3 +69,14 @@ def test_a_record_in_a_policy_is_renewed_in_place_and_never_comes_back(site, con
         assert len(await locks.fetch()) == 1
 
     on_locks(site, story)
+
+
+def test_a_record_that_an_earlier_release_left_in_a_policy_is_read(site):
+    first = Mark("demo", "", Address("", "server_group", "record"), format=2)
+
+    async def story(locks):
+        name = f"{locks._prefix}lease-0000-000000"
+        policy = {"name": name, "selfLink": f"projects/p/regions/r/resourcePolicies/{name}"}
+        return locks.among([], [policy | {"description": to_text(first, to_text(LEASE))}])
+
+    assert [record.mark for record in on_locks(site, story)] == [LEASE]

@@ -361,8 +361,7 @@ def test_an_application_credential_runs_a_fleet_at_a_full_quota(site_on, sent, m
         keystone.delete_project(tenant)
 
 
-def test_a_lease_in_nova_is_renewed_moves_to_neutron_and_yields_to_an_older_release(emulated):
-
+def test_a_lease_in_nova_is_renewed_and_stays_lost_once_removed(emulated):
     site, quotas = emulated.site, emulated.sandbox.settings.quotas
     emulated.node("vm")
 
@@ -382,16 +381,16 @@ def test_a_lease_in_nova_is_renewed_moves_to_neutron_and_yields_to_an_older_rele
         record = await begin()
         await locks.rewrite(record, mark("a", "2"))
         assert [each.mark for each in await locks.fetch()] == [mark("a", "2")]
-        del quotas["security_group"]
+        quotas.update(security_group=10, server_groups=2)
         for until in "3", "4":
             await locks.rewrite(record, mark("a", until))
-            assert site.resource_counts() == {"security_groups": 1}
+            assert site.resource_counts() == {"server_groups": 1}
             assert [each.mark for each in await locks.fetch()] == [mark("a", until)]
 
         record = await begin()
-        del quotas["security_group"]
+        await locks.remove(record)
         await locks.add(mark("b", "1"))
-        with pytest.raises(CloudError, match="another has its place"):
+        with pytest.raises(CloudError, match="the record is gone"):
             await locks.rewrite(record, mark("a", "2"))
 
     with site.connect() as connection:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from fleetform.clouds.gcp.client.compute import CONFLICT, DENIED, Client
 from fleetform.clouds.gcp.documents import id_path, link_of
-from fleetform.clouds.gcp.names import RECORD, region_of, slug
+from fleetform.clouds.gcp.names import region_of, slug
 from fleetform.clouds.shared import together
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.driver import LockStore
@@ -18,10 +18,6 @@ from fleetform.model.marks import Mark, from_text, to_text
 from fleetform.model.plan import LEASE, ROLL, Record
 from fleetform.model.values import digest
 from fleetform.spec.fleet import Fleet
-
-# Version 0.1 reads health checks alone. It finds a policy's mark of this format among the fleet's
-# resources, and so refuses to run beside the holder.
-_UNKNOWN_TO_OLD_VERSIONS = 2
 
 
 class Locks(LockStore):
@@ -45,7 +41,9 @@ class Locks(LockStore):
         texts = {doc["id"]: doc.get("description") for doc in health_checks}
         for doc in sorted(policies, key=link_of):
             if doc["name"].startswith(self._prefix):
-                texts[link_of(doc).rpartition("-")[0]] = from_text(doc.get("description"))[1]
+                # A record that 0.2.0 left has its mark after a RECORD mark.
+                text = doc.get("description")
+                texts[link_of(doc).rpartition("-")[0]] = from_text(text)[1] or text
         marks = ((id_, from_text(text)[0]) for id_, text in texts.items())
         return [
             Record(id_, mark)
@@ -117,10 +115,9 @@ class Locks(LockStore):
 
     async def _add_policy(self, id_: str, version: int, mark: Mark) -> None:
         collection, name = id_.rsplit("/", 1)
-        sign = Mark(mark.fleet, mark.id, RECORD, format=_UNKNOWN_TO_OLD_VERSIONS)
         body = {
             "name": f"{name}-{version:06}",
-            "description": to_text(sign, to_text(mark)),
+            "description": to_text(mark),
             "groupPlacementPolicy": {"availabilityDomainCount": 2},
         }
         try:

@@ -12,7 +12,7 @@ from fleetform.model.marks import TAG_PREFIX, Mark, from_tags, to_tags
 from fleetform.model.values import digest
 
 LABEL = "fleetform-"
-# In the mark of a placement policy that only holds a lease or a roll's record.
+# Release 0.2.0 put this mark first on a placement policy that holds a lease or a roll's record.
 RECORD = Address("", "server_group", "record")
 
 

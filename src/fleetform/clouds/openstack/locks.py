@@ -58,7 +58,7 @@ class Locks(LockStore):
         except CloudError as error:
             if error.code not in _NO_SECURITY_GROUP:
                 raise
-            await self._add_in_nova(mark, error)
+            await self._fall_back(mark, error)
 
     async def rewrite(self, record: Record, mark: Mark) -> None:
         if record.id.startswith(_IN_NOVA):
@@ -73,10 +73,13 @@ class Locks(LockStore):
         else:
             await self.client.neutron.delete(f"{_PATH}/{id_}", urgent=True)
 
-    async def _add_in_nova(self, mark: Mark, refusal: CloudError) -> None:
+    async def _add_in_nova(self, mark: Mark) -> None:
         body = {"server_group": {"name": marks.to_text(mark), "policies": ["affinity"]}}
+        await self.client.nova.post(SERVER_GROUPS.path, body, urgent=True)
+
+    async def _fall_back(self, mark: Mark, refusal: CloudError) -> None:
         try:
-            await self.client.nova.post(SERVER_GROUPS.path, body, urgent=True)
+            await self._add_in_nova(mark)
         except CloudError as error:
             if error.failure not in (Failure.FINAL, Failure.MISSING):
                 raise
@@ -87,32 +90,23 @@ class Locks(LockStore):
             ) from None
 
     async def _make_again(self, record: Record, mark: Mark) -> None:
-        """Nova cannot rename a group, so a successor with the same token takes its place.
-
-        Release 0.1.0 sees only security groups. So the successor is one as soon as that is
-        possible, and the lease is lost if another run has made its own first.
-        """
+        """Nova cannot rename a group, so a successor with the same token takes its place."""
         token = record.mark.notes.get("token")
-        present = [each for each in await self.fetch() if each.mark.address == mark.address]
-        own = [each for each in present if each.mark.notes.get("token") == token]
-        in_neutron = [each for each in present if not each.id.startswith(_IN_NOVA)]
-        if not own or any(each not in own for each in in_neutron):
-            raise CloudError("the record is gone, or another has its place", Failure.MISSING)
-        if in_neutron:
-            return await self.rewrite(in_neutron[0], mark)
+        present = (each for each in await self.fetch() if each.mark.address == mark.address)
+        if not (own := [each for each in present if each.mark.notes.get("token") == token]):
+            raise CloudError("the record is gone", Failure.MISSING)
         try:
-            await self.add(mark)
+            await self._add_in_nova(mark)
         except CloudError as error:
             if error.failure is not Failure.FINAL:
                 raise
             # There is room for just one. Another run may slip in between, so look afterwards.
             await self.remove(own.pop())
-            await self.add(mark)
+            await self._add_in_nova(mark)
             if any(e.mark.address == mark.address and e.mark != mark for e in await self.fetch()):
                 raise CloudError("another record has taken its place", Failure.MISSING) from None
         for each in own:
             await self.remove(each)
-        return None
 
 
 async def _if_open(listing: Awaitable[list[Json]]) -> list[Json]:
