@@ -19,7 +19,12 @@ FILTER_VALUES = 200
 _ARNS = 20  # In one request.
 # Given a page size, DescribeImages walks through every public image, page by empty page.
 UNPAGED = {"ec2:DescribeAddresses", "ec2:DescribeImages", "ec2:DescribeKeyPairs"}
-PAGE_SIZES = {"ec2:DescribeVolumes": 500, "ec2:DescribeInstanceTypes": 100}
+# EC2 refuses a larger page. The other listings take 1,000.
+PAGE_SIZES = {
+    "ec2:DescribeInstanceTypes": 100,
+    "ec2:DescribeRouteTables": 100,
+    "ec2:DescribeVolumes": 500,
+}
 # What a resource answers while it lets go of another, or changes state.
 BUSY = {
     "DependencyViolation",
