@@ -91,6 +91,7 @@ class Client:
         body = urlencode(wire["body"]).encode() if isinstance(wire["body"], dict) else wire["body"]
         headers = {key.lower(): value for key, value in wire["headers"].items()}
         headers["authorization"] = f"Credential=sandbox/1/{REGION}/{model.signing_name}/"
+        headers["user-agent"] = "fleetform"
         writes = not name.startswith(("describe", "get", "list"))
         if (reply := self._send(Request("POST", "/", headers, body), writes)) is None:
             raise ConnectionClosedError(endpoint_url=self.meta.endpoint_url)

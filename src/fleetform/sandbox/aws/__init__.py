@@ -9,7 +9,7 @@ import re
 import secrets
 import time
 from typing import Any
-from urllib.parse import parse_qs
+from urllib.parse import parse_qsl
 from xml.sax.saxutils import escape
 
 from fleetform.sandbox import Doc, HttpError, Request, Response, Settings, Store
@@ -17,6 +17,7 @@ from fleetform.sandbox import Doc, HttpError, Request, Response, Settings, Store
 from fleetform.sandbox.aws import quiet_import  # noqa: F401  # isort: skip
 from fleetform.sandbox.aws import limits, stock
 from fleetform.sandbox.aws.account import Account
+from fleetform.sandbox.aws.request_rules import check_request
 from fleetform.sandbox.aws.services import SERVICES, call
 from fleetform.sandbox.aws.variants import VARIANTS as VARIANTS
 from fleetform.sandbox.aws.variants import Gate
@@ -48,11 +49,16 @@ class App:
         if region not in Account.REGIONS:
             raise HttpError(401, f"There is no region {region}.", "AuthFailure")
         if service == "servicequotas":
+            action = request.headers.get("x-amz-target", "").rpartition(".")[2]
+            check_request(service, action, {k: str(v) for k, v in request.json().items()})
+            self._gate.admit(request, service, action)
             return limits.service_quota(self._account.settings, request)
         if service not in SERVICES:
             raise HttpError(400, f"The sandbox does not offer {service}.", "InvalidAction")
         form = request.body.decode(errors="replace") or request.target.partition("?")[2]
-        action = parse_qs(form).get("Action", [""])[0]
+        fields = dict(parse_qsl(form, keep_blank_values=True))
+        action = fields.get("Action", "")
+        check_request(service, action, fields)
         self._gate.admit(request, service, action)
         entry = {"service": service, "region": region, "action": action, "form": form}
         with self._account.mounted():

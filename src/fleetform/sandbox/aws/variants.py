@@ -66,7 +66,9 @@ class Gate:
         # Other keys stand for the account's administrator.
         if "Credential=sandbox/" not in request.headers.get("authorization", ""):
             return
-        if self._settings.variant == "least-privilege":
+        # fleetform itself never has more than the documented permissions.
+        is_fleetform = "fleetform" in request.headers.get("user-agent", "").split()
+        if is_fleetform or self._settings.variant == "least-privilege":
             self._authorise(service, action)
         if (seconds := self._settings.throttle_time) and action == "RunInstances":
             self._throttled_until = self._throttled_until or time.monotonic() + seconds
