@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.gcp import judge
 from tests.support import guard
 
 # Read before the environment is cleared. `lab/lab up` writes this file.
@@ -15,6 +16,7 @@ LAB_CLOUDS = (
 
 guard.isolate_environment()
 guard.install()
+judge.install()
 # A shell starts background jobs with SIGINT ignored, which our subprocesses would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -31,6 +33,13 @@ def stays_on_loopback():
     yield
     attempts, guard.attempts[:] = list(guard.attempts), []
     assert not attempts, f"the test tried to reach {attempts}"
+
+
+@pytest.fixture(autouse=True)
+def keeps_to_googles_api():
+    yield
+    faults, judge.faults[:] = list(judge.faults), []
+    assert not faults, faults
 
 
 @pytest.fixture(autouse=True)

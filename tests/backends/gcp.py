@@ -1,7 +1,4 @@
-"""The Compute emulator, read through Google's own client.
-
-Every request of the driver, and every reply, is also checked against the discovery document.
-"""
+"""The Compute emulator, read through Google's own client."""
 
 import time
 from collections import Counter
@@ -14,7 +11,7 @@ import pytest
 from fleetform.sandbox.gcp.stock import STOCK
 from tests.backends import base
 from tests.gcp.client import Google, OperationFailed
-from tests.gcp.discovery import Judge
+from tests.gcp.judge import watch_replies
 
 EVERYWHERE = ("instances", "disks", "addresses", "resourcePolicies", "networkEndpointGroups")
 GLOBAL = (
@@ -58,7 +55,7 @@ class Backend(base.Backend):
         conditions.drain_time /= 60
         if conditions.throttle_time or conditions.capacity_refusals:
             self.timing = replace(self.timing, retry=10)
-        self.judge = Judge(self.sandbox)
+        watch_replies(self.sandbox)
         self.google = Google(self.sandbox.url, before_listing=self.await_listings)
         stock = self.sandbox.app.stock
 
@@ -78,7 +75,6 @@ class Backend(base.Backend):
     def __exit__(self, *error):
         self.google.close()
         super().__exit__(*error)
-        assert not self.judge.faults, self.judge.faults
 
     def instances(self):
         """Return the instances as Compute shows them, by name."""

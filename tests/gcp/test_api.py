@@ -69,8 +69,21 @@ def test_a_404_that_is_not_computes_own_is_not_taken_for_a_deletion(site, monkey
 
 def test_a_refused_sign_in_is_a_clear_error(site):
     site.sandbox.inject(Fault("error", path="/token", status=400, times=None))
-    with pytest.raises(FleetError, match="cannot sign in to Google Cloud"):
+    with pytest.raises(FleetError, match=r"cannot sign in to Google Cloud: [^{]*gcloud auth"):
         site.plan()
+
+
+@pytest.mark.parametrize("status", [429, 500, 502, 503])
+def test_a_token_endpoint_that_stumbles_is_asked_again(site, status):
+    fault = site.sandbox.inject(Fault("error", path="/token", status=status, times=2))
+    assert site.plan().is_new and fault.fired == 2
+
+
+def test_a_token_endpoint_that_is_down_is_not_blamed_on_the_credentials(site):
+    site.sandbox.inject(Fault("error", path="/token", status=503, times=None))
+    with pytest.raises(FleetError, match="sign-in service answers HTTP 503") as raised:
+        site.plan()
+    assert "{" not in str(raised.value) and "gcloud auth" not in str(raised.value)
 
 
 def test_an_error_in_a_finished_operation_is_reported_and_the_next_apply_tries_again(site):

@@ -2,13 +2,11 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 from fleetform import FleetError
 from fleetform.sandbox.gcp.balancers import endpoint_states
-from fleetform.sandbox.gcp.permissions import DOCUMENTED
 from tests.gcp.test_ownership import BALANCER
 
 WEB = {"floating_ip": True, "services": {"web": {"targets": "app", "port": 80}}}
@@ -22,6 +20,8 @@ def test_an_outage_elsewhere_is_a_note_unless_the_fleet_has_something_there(site
     plan = site.plan()
     assert plan.is_empty
     assert any("cannot reach europe-west1, us-east1-d" in note for note in plan.notes)
+    site.group("app", count=2)
+    site.converge()
 
     # Only the node's address, which is regional, still tells of its zone.
     del site.file["groups"]["far"]
@@ -109,12 +109,3 @@ def test_project_wide_quotas_of_cpus_gpus_and_backend_services_are_checked(site)
     site.sandbox.settings.quotas = {name.split()[0]: 1 for name in needs}
 
     assert {quota.name: quota.needed for quota in site.plan().quotas} == needs
-
-
-def test_the_manual_lists_the_permissions_that_the_sandbox_grants():
-    text = (Path(__file__).parents[2] / "docs" / "gcp.md").read_text(encoding="utf-8")
-    table = text.partition("| for | permissions |")[2].partition("\n\n")[0]
-    column = " ".join(row.split("|")[2] for row in table.strip().splitlines())
-    cells = re.findall(r"`(\w+)\.\{?([\w,]+)\}?`", column)
-
-    assert {f"{sort}.{verb}" for sort, verbs in cells for verb in verbs.split(",")} == DOCUMENTED

@@ -163,7 +163,6 @@ def test_what_terraform_made_is_marked_and_unmarked_without_a_change(site, tmp_p
     (tofu.folder / "main.tf").write_text(CONFIGURATION)
     tofu.init()
     tofu.apply()
-    site.backend.judge.faults.clear()  # The provider's requests are not ours to judge.
     before = site.servers()["db"]
     links = {r["type"]: r["instances"][0]["attributes"]["id"] for r in tofu.state()["resources"]}
     site.defaults.update(

@@ -6,9 +6,12 @@ import pytest
 import requests
 from googleapiclient.errors import HttpError
 
+from fleetform.sandbox import HttpError as Refusal
 from fleetform.sandbox import Request, Sandbox, Settings
+from fleetform.sandbox.gcp.state import LINK
+from tests.gcp import judge
 from tests.gcp.client import Google, OperationFailed
-from tests.gcp.discovery import Judge, request_faults
+from tests.gcp.discovery import request_faults
 
 ZONE, REGION = "us-east1-b", "us-east1"
 IMAGE = "projects/debian-cloud/global/images/family/debian-12"
@@ -24,9 +27,8 @@ SSD = {
 @pytest.fixture
 def sandbox():
     with Sandbox("gcp", settings=Settings(boot_time=0, transition_time=0)) as sandbox:
-        sandbox.judge = Judge(sandbox)
+        judge.watch_replies(sandbox)
         yield sandbox
-        assert sandbox.judge.faults == []
 
 
 @pytest.fixture
@@ -80,6 +82,27 @@ def test_the_judge_notices_what_the_document_does_not_allow():
     assert "has no parameter" in faults("disks?force=true")
     assert "needs deviceName" in faults("instances/a/detachDisk")
     assert "is not a method" in faults("instances/a/reboot")
+    assert "needs name" in faults("disks", b"{}")
+    assert "1 to 63 characters" in faults("disks", b'{"name": "%s"}' % (b"a" * 64))
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "reason"),
+    [
+        ("networks.insert", {"body": {"name": "a", "mtu": 9000}}, "not from 1300 to 8896"),
+        ("firewalls.insert", {"body": {"name": "a", "priority": 65536}}, "not from 0 to 65535"),
+        ("firewalls.list", {"maxResults": 501}, "not from 0 to 500"),
+        ("healthChecks.insert", {"body": {"tcpHealthCheck": {"port": 0}}}, "not from 1 to 65535"),
+        ("backendServices.insert", {"body": {"timeoutSec": 0}}, "not from 1 to 2147483647"),
+        ("backendServices.insert", {"body": {"backends": [{"group": "a"}]}}, "partial URL"),
+    ],
+)
+def test_the_limits_that_the_document_states_in_words_are_enforced(
+    google, method, arguments, reason
+):
+    with refused(reason):
+        google.call(method, **arguments)
+    assert reason in judge.faults.pop()
 
 
 def test_an_instance_is_provisioning_until_its_operation_ends(sandbox, google):
@@ -135,9 +158,12 @@ def test_it_refuses_an_instance_that_compute_refuses(google, fields, reason):
 
 
 def test_it_refuses_a_bad_name(sandbox, google):
-    with refused("Must be a match of regex"):
+    with refused("does not match"):
         boot(google, "Web_1")
-    assert "does not match" in sandbox.judge.faults.pop()
+    assert "does not match" in judge.faults.pop()
+    # Outside the tests there is no judge.
+    with pytest.raises(Refusal, match="Must be a match of regex"):
+        sandbox.app.cloud.create(f"projects/sandbox/zones/{ZONE}", "instances", machine("Web_1"))
 
 
 def test_a_disk_with_the_boot_disks_name_is_attached_in_its_place(google):
@@ -265,7 +291,8 @@ def test_the_catalog_is_readable(google):
 def test_a_firewall_rule_without_a_source_admits_everyone(google):
     google.call("firewalls.insert", body={"name": "open", "allowed": [{"IPProtocol": "icmp"}]})
     assert google.call("firewalls.get", firewall="open")["sourceRanges"] == ["0.0.0.0/0"]
-    google.call("firewalls.patch", firewall="open", body={"sourceRanges": ["10.0.0.0/8"]})
+    narrower = {"name": "open", "sourceRanges": ["10.0.0.0/8"]}
+    google.call("firewalls.patch", firewall="open", body=narrower)
     rule = google.call("firewalls.get", firewall="open")
     assert (rule["sourceRanges"], rule["allowed"]) == (["10.0.0.0/8"], [{"IPProtocol": "icmp"}])
 
@@ -274,7 +301,7 @@ def test_a_proxy_balancer_is_a_chain_that_comes_apart_from_the_front(google):
     boot(google)
     group = {"zone": ZONE, "networkEndpointGroup": "ssh"}
     backend = {
-        "group": f"zones/{ZONE}/networkEndpointGroups/ssh",
+        "group": f"{LINK}projects/sandbox/zones/{ZONE}/networkEndpointGroups/ssh",
         "balancingMode": "CONNECTION",
         "maxConnectionsPerEndpoint": 10,
     }

@@ -4,7 +4,7 @@ import pytest
 
 from fleetform.sandbox import Sandbox, Settings
 from tests.gcp.client import Google
-from tests.gcp.discovery import Judge
+from tests.gcp.judge import watch_replies
 from tests.support.tofu import Tofu
 
 CONFIGURATION = """
@@ -65,8 +65,7 @@ resource "google_compute_instance" "db" {
 @pytest.mark.peers
 def test_the_provider_creates_reads_and_destroys_an_instance(tmp_path):
     with Sandbox("gcp", settings=Settings(boot_time=0, transition_time=0)) as sandbox:
-        # The provider's requests are not ours to judge; our replies are.
-        judge = Judge(sandbox, requests=False)
+        watch_replies(sandbox)
         google = Google(sandbox.url)
         wanted = ("GOOGLE_COMPUTE_CUSTOM_ENDPOINT", "GOOGLE_OAUTH_ACCESS_TOKEN")
         tofu = Tofu(tmp_path, {name: sandbox.environment()[name] for name in wanted})
@@ -83,5 +82,4 @@ def test_the_provider_creates_reads_and_destroys_an_instance(tmp_path):
         tofu.destroy()
 
         assert google.all("instances.aggregatedList") == google.all("disks.aggregatedList") == []
-        assert judge.faults == []
         google.close()

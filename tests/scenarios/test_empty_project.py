@@ -87,8 +87,6 @@ def assert_imports_unchanged(desk, *files):
     tofu.init()
     imports, others = planned(tofu)
     assert others == "" and len(imports) > 10
-    if desk.backend.cloud == "gcp":
-        desk.backend.judge.faults.clear()  # The provider's requests are not ours to judge.
 
 
 @contextmanager

@@ -32,6 +32,8 @@ def declare(site, group="db", volume="data", nic="first", balancer="front", **wa
         allow=[{"port": 22, "from": ["192.0.2.0/24", group]}],
         user_data_template=TEMPLATE % group,
     )
+    if backend.cloud == "gcp":  # There the instance's name is the host name, which must stay.
+        site.group(group, name="{{ fleet }}-db-{{ number }}")
     entries = {
         "services": {"web": {"port": 80, "target_port": 8080, "targets": [group]}},
         "per_node": {"ssh": {"first_port": 2200, "target_port": 22, "targets": [group]}},
@@ -60,12 +62,13 @@ def test_a_group_its_volume_nic_and_balancer_are_renamed_with_nothing_rebuilt(si
     declare(site, **NEW, **OLD)
     document = site.document()
     remade = {change["kind"] for change in document["changes"] if change["action"] != "update"}
-    # Google Cloud knows a rule by its content, and renames only a stopped instance.
-    assert remade <= ({"firewall", "member"} if site.backend.cloud == "gcp" else set())
+    # Google Cloud knows a rule by its content.
+    assert remade <= ({"firewall"} if site.backend.cloud == "gcp" else set())
     assert document["effect"] == ("interrupts" if site.backend.cloud == "gcp" else "none")
     site.converge(allow_destroy=False)
 
-    assert list(site.servers()) == ["pg-1"] and state(site) == before
+    assert list(site.servers()) == ["db-1" if site.backend.cloud == "gcp" else "pg-1"]
+    assert state(site) == before
     assert list(listed(site)) == ["pg-1/main/a"]
     declare(site, **NEW)
     if site.backend.cloud == "aws":

@@ -31,7 +31,7 @@ class Ran:
 class Desk:
     def __init__(self, site, monkeypatch, capsys):
         self.site, self.backend, self.folder = site, site.backend, site.path.parent
-        self._capsys, self.used_tofu = capsys, False
+        self._capsys = capsys
         monkeypatch.chdir(self.folder)
         if site.sandbox:
             monkeypatch.setenv("FLEETFORM_SANDBOX_URL", site.sandbox.url)
@@ -57,7 +57,6 @@ class Desk:
             env = self.site.sandbox.environment()
         else:
             env = {name: os.environ[name] for name in ("OS_CLIENT_CONFIG_FILE", "OS_CLOUD")}
-        self.used_tofu = True
         variables = {f"TF_VAR_{name}": value for name, value in variables.items()}
         return Tofu(self.folder / folder, env | OCTAVIA | variables)
 

@@ -1,5 +1,6 @@
 from fleetform.sandbox.gcp import operations
 from fleetform.sandbox.gcp.state import name_of, path_of
+from tests.gcp import judge
 from tests.simulation.clouds import base
 from tests.simulation.clouds.base import BUSY, OFF, UP, Server, Sight
 from tests.support.direct.gcp import connect, request_for
@@ -23,6 +24,7 @@ class Cloud(base.Cloud):
     def __init__(self, machine):
         super().__init__(machine)
         self._discards_ssds = False
+        judge.install()
         connect(self.sandbox, machine.replace, self._send)
 
     def _send(self, request, writes):
@@ -39,6 +41,7 @@ class Cloud(base.Cloud):
         return next(iter(self.sandbox.store.find(collection, f"id {id_}")), None)
 
     def catch_up(self):
+        assert not judge.faults, judge.faults.pop()
         operations.finish_due(self.sandbox.app.cloud)
         return self.sandbox.store._db.total_changes, self._discards_ssds
 

@@ -10,6 +10,7 @@ from tests.support.direct import encoded, http_response
 def connect(_, replace, send):
     def carry(method, url, params, json, **_):
         request = request_for(method, url.partition(ROOT)[2], json, params)
+        request.headers |= {name.lower(): value for name, value in http.headers.items()}
         writes = method != "GET" and not url.endswith(("/listNetworkEndpoints", "/getHealth"))
         return http_response(send(request, writes))
 

@@ -12,6 +12,8 @@ from fleetform.model.marks import TAG_PREFIX, Mark, from_tags, to_tags
 from fleetform.model.values import digest
 
 LABEL = "fleetform-"
+# How Compute begins a link, whichever endpoint gave it.
+LINK = "https://www.googleapis.com/compute/v1/"
 # Release 0.2.0 put this mark first on a placement policy that holds a lease or a roll's record.
 RECORD = Address("", "server_group", "record")
 

@@ -10,7 +10,9 @@ from fleetform.clouds.gcp.health_ports import closed_health_ports
 from fleetform.clouds.gcp.kinds.private_ip import PrivateIp
 from fleetform.clouds.gcp.kinds.server.resource import Server
 from fleetform.clouds.gcp.names import path_of
+from fleetform.clouds.gcp.notes import notes
 from fleetform.clouds.gcp.relations import ip_in_use
+from fleetform.clouds.gcp.snapshot_rates import too_frequent
 from fleetform.clouds.subnet_room import too_few_addresses
 from fleetform.engine.calls import CloudError
 from fleetform.engine.plan.plan import Plan
@@ -24,7 +26,8 @@ RESERVED_ADDRESSES = 4  # In every subnet.
 async def preflight(client: Client, plan: Plan) -> tuple[list[Problem], list[str]]:
     crowded = too_few_addresses(plan, _new_addresses(plan), partial(_free_addresses, plan))
     unrouted, warnings = await _routes(client, plan)
-    return [*crowded, *unrouted, *closed_health_ports(plan)], warnings
+    problems = [*crowded, *unrouted, *closed_health_ports(plan), *too_frequent(plan)]
+    return problems, [*warnings, *notes(plan)]
 
 
 def _new_addresses(plan: Plan) -> Iterator[tuple[Lookup, str]]:

@@ -6,6 +6,9 @@ from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.client.compute import Client
 from fleetform.engine.calls import CloudError
 
+# What resources that all clouds share call their quotas.
+_SHARED_NAMES = {"SNAPSHOTS": "snapshots"}
+
 
 async def free_quota(
     client: Client, catalog: Catalog, names: Collection[str]
@@ -19,7 +22,9 @@ async def free_quota(
             raise
         warnings.append("Project-wide quotas were not checked: compute.projects.get is denied.")
     free = {
-        quota["metric"] + where: int(quota["limit"] - quota["usage"])
+        _SHARED_NAMES.get(quota["metric"], quota["metric"]) + where: int(
+            quota["limit"] - quota["usage"]
+        )
         for where, scope in scopes
         for quota in scope.get("quotas", [])
         if 0 <= quota["limit"] < 1e9

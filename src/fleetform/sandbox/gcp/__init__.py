@@ -63,10 +63,13 @@ class App:
             raise HttpError(401, "Request had invalid authentication credentials.")
 
     def render_error(self, request: Request, error: HttpError) -> Response:
+        if request.path == "/token" and error.status < 500:  # OAuth has a format of its own.
+            body = {"error": "invalid_grant", "error_description": error.message}
+            return Response(error.status, body)
         reason = error.kind or REASONS.get(error.status, "badRequest")
         detail = {"message": error.message, "domain": "global", "reason": reason}
-        body = {"code": error.status, "message": error.message, "errors": [detail]}
-        return Response(error.status, {"error": body})
+        whole = {"code": error.status, "message": error.message, "errors": [detail]}
+        return Response(error.status, {"error": whole})
 
     def stock(self, fleet: Any) -> None:
         stock.for_fleet(self.cloud, fleet)

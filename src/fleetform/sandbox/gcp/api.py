@@ -13,9 +13,11 @@ from fleetform.sandbox.gcp import (
     listing,
     networks,
     operations,
+    snapshots,
 )
 from fleetform.sandbox.gcp.operations import Outcome
 from fleetform.sandbox.gcp.rules import (
+    check_description,
     check_fingerprint,
     check_labels,
     in_use,
@@ -27,7 +29,7 @@ from fleetform.sandbox.gcp.state import Action, Compute, name_of, path_of
 
 KINDS = {
     name: kind
-    for module in (operations, catalog, networks, disks, instances, balancers)
+    for module in (operations, catalog, networks, disks, snapshots, instances, balancers)
     for name, kind in module.KINDS.items()
 }
 PATH = re.compile(
@@ -52,7 +54,7 @@ def answer(cloud: Compute, request: Request, path: str) -> Doc:
     if parts and (kind := KINDS.get(collection := parts["collection"])):
         if parts["scope"] == "aggregated" and request.method == "GET" and not parts["name"]:
             everywhere = listing.stored(cloud, request, collection, parts["project"])
-            return listing.by_scope(cloud, everywhere, collection)
+            return listing.by_scope(cloud, request, everywhere, collection)
         if parts["scope"].partition("/")[0] in kind.scopes:
             scope = f"{parts['project']}/{parts['scope']}"
             catalog.check_scope(cloud, scope)
@@ -143,6 +145,7 @@ def _body(request: Request) -> Doc:
 
 def _insert(cloud: Compute, scope: str, collection: str, body: Doc) -> Outcome:
     doc = cloud.create(scope, collection, body)
+    snapshots.check_rate(cloud, doc)
     outcome = Outcome(doc, gains={"_busy": None})
     if states := KINDS[collection].states:
         doc["status"], outcome.gains["status"] = states[:2]
@@ -151,6 +154,8 @@ def _insert(cloud: Compute, scope: str, collection: str, body: Doc) -> Outcome:
         outcome.seconds = cloud.settings.boot_time
         outcome.failure = instances.shortage(cloud, doc, booting=True)
         outcome.removed = outcome.failure is not None
+    elif collection == "snapshots":
+        outcome.seconds = 2 * cloud.settings.transition_time + cloud.conditions.upload_time
     return outcome
 
 
@@ -186,6 +191,7 @@ def _set_labels(cloud: Compute, doc: Doc, request: Request) -> None:
 def _patch(cloud: Compute, doc: Doc, request: Request) -> None:
     """PATCH merges, and PUT starts afresh."""
     body = _body(request)
+    check_description(body)
     if "fingerprint" in doc:
         check_fingerprint("The", body.get("fingerprint"), doc["fingerprint"])
     fixed = {"kind", "id", "name", "creationTimestamp", "selfLink", "network", "_usage"}

@@ -55,6 +55,7 @@ PROJECT_QUOTAS = (
     "NETWORKS",
     "SUBNETWORKS",
     "ROUTERS",
+    "SNAPSHOTS",
     "STATIC_ADDRESSES",
     "HEALTH_CHECKS",
     "BACKEND_SERVICES",
@@ -174,7 +175,7 @@ def in_zone(source: Doc, field: str, link: str, collection: str) -> str:
     return name_of(link)
 
 
-def _prepare_image(cloud: Compute, doc: Doc) -> None:
+def prepare_image(cloud: Compute, doc: Doc) -> None:
     if link := doc.get("sourceDisk"):
         disk = cloud.refer(doc, "resource.sourceDisk", link, "disks")
         doc |= {"sourceDisk": disk["selfLink"], "sourceDiskId": disk["id"]}
@@ -183,12 +184,11 @@ def _prepare_image(cloud: Compute, doc: Doc) -> None:
 
 
 KINDS = {
-    name: Kind(
-        singular=name.removesuffix("s"),
+    "images": Kind(
+        singular="image",
         scopes=("global",),
-        prepare=_prepare_image,
-        states=(first, "READY", "DELETING"),
+        prepare=prepare_image,
+        states=("PENDING", "READY", "DELETING"),
         labelled=True,
     )
-    for name, first in (("images", "PENDING"), ("snapshots", "CREATING"))
 }

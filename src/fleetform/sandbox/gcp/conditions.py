@@ -11,6 +11,8 @@ class Conditions:
     # How long a new endpoint is unhealthy, and a detached one drains.
     health_time: float = 0.0
     drain_time: float = 0.0
+    # How much longer a snapshot takes to upload.
+    upload_time: float = 0.0
     # How often each instance is refused for lack of capacity before it runs.
     capacity_refusals: int = 0
     # Machine types for which there is never room.

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
-from fleetform.sandbox import Doc, Request
+from fleetform.sandbox import Doc, HttpError, Request
 from fleetform.sandbox.gcp.rules import invalid
 from fleetform.sandbox.gcp.state import Compute, path_of, scope_of
 
+# The API version from which an aggregated list does not fail for one unreachable scope.
+PARTIAL_LISTS_SINCE = "2026-09-01"
 TERM = re.compile(r"""\s*([\w.-]+)\s*(:\*|!=|=|\seq\s|\sne\s)\s*(?:"(.*)"|'(.*)'|(\S*))\s*""")
 
 
@@ -78,9 +80,12 @@ def stored(cloud: Compute, request: Request, collection: str, within: str) -> Do
     return page(cloud, request, rest)
 
 
-def by_scope(cloud: Compute, reply: Doc, collection: str) -> Doc:
+def by_scope(cloud: Compute, request: Request, reply: Doc, collection: str) -> Doc:
     """Turns a page into a page of an aggregated list."""
     down = [doc["scope"] for doc in cloud.store.scan("outages")]
+    is_recent = request.headers.get("x-goog-api-version", "") >= PARTIAL_LISTS_SINCE
+    if down and not (is_recent or request.arg("returnPartialSuccess") == "true"):
+        raise HttpError(503, f"The service is unavailable in {down[0]}.", "backendError")
     scopes: Doc = {}
     for doc in reply.get("items", []):
         if (scope := scope_of(doc["selfLink"]).split("/", 2)[2]) not in down:

@@ -1,4 +1,6 @@
-"""IAM, as far as the permission of each method. Those on what it refers to are not checked."""
+"""IAM, as far as the permissions of each method, and those on what its request refers to."""
+
+from collections.abc import Iterator
 
 from fleetform.sandbox import HttpError, Request
 from fleetform.sandbox.gcp.state import Compute
@@ -57,15 +59,82 @@ _METHODS = {
     **dict.fromkeys(("getHealth", "listNetworkEndpoints", "wait"), "get"),
     "serialPort": "getSerialPortOutput",
 }
+_SCOPED = {
+    **{(f"{at}s", "operations"): f"{at}Operations" for at in ("zone", "region")},
+    **{(at, "operations"): "globalOperations" for at in ("global", "aggregated")},
+    ("global", "addresses"): "globalAddresses",
+    ("global", "forwardingRules"): "globalForwardingRules",
+    ("regions", "backendServices"): "regionBackendServices",
+}
+# What a field asks for, at any depth of a request that writes.
+_FIELDS = {
+    "accessConfigs": "subnetworks.useExternalIp",
+    "backendService": "regionBackendServices.use",
+    "group": "networkEndpointGroups.use",
+    "healthChecks": "healthChecks.useReadOnly",
+    "instance": "instances.use",
+    "natIP": "addresses.use",
+    "networkIP": "addresses.useInternal",
+    "resourcePolicies": "resourcePolicies.use",
+    "service": "backendServices.use",
+    "source": "disks.use",
+    "sourceDisk": "disks.createSnapshot",
+    "sourceImage": "images.useReadOnly",
+    "sourceSnapshot": "snapshots.useReadOnly",
+    "subnetwork": "subnetworks.use",
+    "target": "targetTcpProxies.use",
+}
+# The same, where that depends on the method.
+_FIELDS_OF = {
+    "instances.create": {
+        "diskName": "disks.create",
+        "labels": "instances.setLabels",
+        "metadata": "instances.setMetadata",
+        "serviceAccounts": "instances.setServiceAccount",
+        "tags": "instances.setTags",
+    },
+    **{f"{sort}.create": {"labels": f"{sort}.setLabels"} for sort in ("disks", "snapshots")},
+    **{
+        f"{sort}.create": {"network": "networks.updatePolicy"}
+        for sort in ("firewalls", "routers", "subnetworks")
+    },
+    "networkEndpointGroups.create": {"network": "networks.use"},
+    "globalForwardingRules.create": {"IPAddress": "globalAddresses.use"},
+    "forwardingRules.create": {"IPAddress": "addresses.useInternal"},
+}
 
 
 def check(cloud: Compute, request: Request, path: str) -> None:
     granted = cloud.conditions.permissions
-    if granted is not None and (needed := _needed(cloud, request, path)) not in granted:
-        raise HttpError(403, f"Required 'compute.{needed}' permission for '{path}'", "forbidden")
+    if granted is not None and (lacking := needed(cloud, request, path) - granted):
+        message = f"Required 'compute.{min(lacking)}' permission for '{path}'"
+        raise HttpError(403, message, "forbidden")
 
 
-def _needed(cloud: Compute, request: Request, path: str) -> str:
+def needed(cloud: Compute, request: Request, path: str) -> set[str]:
+    own = _of_method(cloud, request, path)
+    if own == "addresses.list":  # An aggregated list has the global ones too.
+        return {own, "globalAddresses.list"}
+    # The whole of an instance is sent back to change a part of it.
+    if not request.body or own.endswith((".get", ".setLabels")) or own == "instances.update":
+        return {own}
+    fields = _FIELDS | _FIELDS_OF.get(own, {})
+    return {own, *(fields[key] for key in _keys(request.json()) if key in fields)}
+
+
+def _keys(value: object) -> Iterator[str]:
+    """Yield the fields that are set, but not the user's own label keys."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _keys(item)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if item:
+                yield key
+                yield from _keys(None if key == "labels" else item)
+
+
+def _of_method(cloud: Compute, request: Request, path: str) -> str:
     words = path.split("/")[2:]
     if len(words) < 2:
         return f"{words[0]}.list" if words else "projects.get"
@@ -78,11 +147,8 @@ def _needed(cloud: Compute, request: Request, path: str) -> str:
         verb = _METHODS.get(rest[1], rest[1])
     elif verb == "get" and not rest:
         verb = "list"
+    sort = _SCOPED.get((scope, sort), sort)
     if sort == "addresses" and verb in ("create", "delete"):
         address = request.json() if verb == "create" else cloud.get(path)
         verb += "Internal" if not address or address.get("addressType") == "INTERNAL" else ""
-    if sort == "operations":
-        sort = {"zones": "zone", "regions": "region"}.get(scope, "global") + "Operations"
-    elif scope == "global" and sort in ("addresses", "forwardingRules"):
-        sort = f"global{sort[0].upper()}{sort[1:]}"
     return f"{sort}.{verb}"

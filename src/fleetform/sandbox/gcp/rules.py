@@ -48,6 +48,11 @@ def check_name(field: str, name: Any) -> None:
         raise invalid(field, name, f"Must be a match of regex '{NAME}'")
 
 
+def check_description(body: Doc) -> None:
+    if (length := len(body.get("description") or "")) > 2048:
+        raise invalid("resource.description", length, "Must be at most 2048 characters.")
+
+
 def check_unique(field: str, values: Iterable[Any]) -> None:
     seen = set()
     for value in values:

@@ -13,6 +13,7 @@ from fleetform.sandbox import Doc, HttpError, Request, Settings, Store
 from fleetform.sandbox.gcp.conditions import Conditions
 from fleetform.sandbox.gcp.rules import (
     OperationError,
+    check_description,
     check_labels,
     check_name,
     invalid,
@@ -146,6 +147,7 @@ class Compute:
         """Checks and saves a resource that is ready at once."""
         kind = self.kinds[collection]
         check_name("resource.name", body.get("name"))
+        check_description(body)
         path = f"{scope}/{collection}/{body['name']}"
         if self.get(path):
             raise HttpError(409, f"The resource '{path}' already exists", "alreadyExists")

@@ -17,7 +17,8 @@ DENIED, CONFLICT, STALE = 403, 409, 412
 # Our request ids start with this, which tells the operations of a killed run from other people's.
 OURS = "f1ee7f04"
 # An operation that ends with one of these did nothing, and may succeed later.
-BUSY = ("RESOURCE_NOT_READY", "RESOURCE_OPERATION_RATE_EXCEEDED", "RATE_LIMIT_EXCEEDED")
+TOO_OFTEN = "RESOURCE_OPERATION_RATE_EXCEEDED"
+BUSY = ("RESOURCE_NOT_READY", TOO_OFTEN, "RATE_LIMIT_EXCEEDED")
 NO_CAPACITY = ("ZONE_RESOURCE_POOL_EXHAUSTED", "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS")
 # Up to this many things are cheaper to read one by one than to list.
 FEW = 8
@@ -99,14 +100,17 @@ class Client:
             in_time = spent < timing.retry or (code in BUSY and attempt < timing.attempts)
             if code not in (*BUSY, *NO_CAPACITY) or not in_time:
                 status = operation.get("httpErrorStatusCode", 0)
-                fix = (
-                    f"It was asked {attempt} times in {spent:.0f} s. Try later, or another flavor."
+                asked = f"It was asked {attempt} times in {spent:.0f} s."
+                fixes = dict.fromkeys(NO_CAPACITY, f"{asked} Try later, or another flavor.")
+                fixes[TOO_OFTEN] = (
+                    f"{asked} Try later: of one disk's snapshots, and of one snapshot's disks in "
+                    "a zone, Google makes six an hour."
                 )
                 raise CloudError(
                     "; ".join(f"{e.get('message', '')} ({e.get('code')})" for e in errors),
                     Failure.MISSING if status == 404 else Failure.FINAL,
                     code=status,
-                    fix=fix if code in NO_CAPACITY else "",
+                    fix=fixes.get(code, ""),
                 )
             log.debug("%s %s: %s; trying again", method, path, code)
             await asyncio.sleep(timing.pause(attempt))

@@ -18,6 +18,8 @@ from fleetform.spec.fleet import Fleet
 ENDPOINT = "https://compute.googleapis.com/compute/v1/"
 ENDPOINT_SETTING = "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE"
 SCOPES = ["https://www.googleapis.com/auth/compute"]
+# Without a version from 2026-09-01 on, one unreachable zone fails every aggregated list.
+API_VERSION = "2026-11-01"
 SIGN_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
 # Reasons that say more than their HTTP status does.
 REASONS = {
@@ -46,11 +48,13 @@ class Session:
         self._endpoint, self._timeout = endpoint.rstrip("/") + "/", timing.request
         self._credentials, self._signing_in = credentials, threading.Lock()
         self._tokens = requests.Session()
+        self._tokens.hooks["response"].append(_check_token_reply)
         self._token_request = Request(self._tokens)
         self._http = AuthorizedSession(credentials, auth_request=self._token_request)  # type: ignore[no-untyped-call]
         self._http.trust_env = self._tokens.trust_env = not sandbox
         # Google compresses replies only for a user agent that says gzip.
         self._http.headers["User-Agent"] = "fleetform (gzip)"
+        self._http.headers["X-Goog-Api-Version"] = API_VERSION
         pool = requests.adapters.HTTPAdapter(pool_maxsize=timing.parallelism + 4)
         self._http.mount(self._endpoint, pool)
 
@@ -94,6 +98,13 @@ class Session:
             fix = f"Check the network, HTTPS_PROXY and {ENDPOINT_SETTING}."
             raise CloudError(message, Failure.UNSURE, fix=fix) from None
         return _read(reply, f"{method} {path}")
+
+
+def _check_token_reply(reply: requests.Response, **_: object) -> None:
+    """For most types of credentials, google-auth takes a passing failure for a refusal."""
+    if failure_of(reply.status_code) in (Failure.UNSURE, Failure.THROTTLED, Failure.REFUSED):
+        message = f"Google Cloud's sign-in service answers HTTP {reply.status_code}"
+        raise CloudError(message, Failure.REFUSED, fix="Try again later.")
 
 
 def _refuse_untrusted(error: Exception) -> None:

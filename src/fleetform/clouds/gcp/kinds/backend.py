@@ -7,7 +7,7 @@ from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.data_sources import Job, mapping
 from fleetform.clouds.gcp.kinds.base import ComputeKind
 from fleetform.clouds.gcp.kinds.load_balancer import SCHEME
-from fleetform.clouds.gcp.names import path_of
+from fleetform.clouds.gcp.names import LINK, path_of
 from fleetform.clouds.gcp.relations import path_to, ref_to
 from fleetform.clouds.terraform import Attr, Blocks, Body
 from fleetform.engine.kind import Update
@@ -80,7 +80,7 @@ class Backends(ComputeKind[Backend]):
             **({} if delay is None else {"connectionDraining": {"drainingTimeoutSec": delay}}),
             "protocol": "TCP",
             "loadBalancingScheme": SCHEME,
-            "backends": [{"group": path, **CAPACITY} for path in groups],
+            "backends": [{"group": LINK + path, **CAPACITY} for path in groups],  # No partial link.
             "healthChecks": [path_to(self.run, desired.health_check)]
             if desired.health_check
             else [],
@@ -98,7 +98,7 @@ class Backends(ComputeKind[Backend]):
 
         def body(doc: Doc) -> Doc:
             wanted = self.body(update.desired)
-            backends = {each["group"]: each for each in wanted["backends"]} | {
+            backends = {path_of(each["group"]): each for each in wanted["backends"]} | {
                 path_of(each["group"]): each
                 for each in doc.get("backends", [])
                 if ref_to(self.run, each["group"]) not in dropped

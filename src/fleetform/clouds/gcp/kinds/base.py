@@ -124,7 +124,7 @@ class ComputeKind(GoogleKind[R]):
         place = f"{self.client.project}/{self.scope(desired)}/{self.collection.partition('/')[2]}"
         path, pending = f"{place}/{body['name']}", {}
         try:
-            await self.client.write("POST", place, self.marked(body, mark))
+            await self.insert(place, self.marked(body, mark))
         except CloudError as error:
             if error.code != CONFLICT:
                 raise
@@ -138,6 +138,9 @@ class ComputeKind(GoogleKind[R]):
             "delete it or adopt it"
         )
 
+    async def insert(self, place: str, body: Doc) -> None:
+        await self.client.write("POST", place, body)
+
     async def delete(self, found: Observed[R]) -> None:
         if operation := found.raw.get(PENDING):
             await self.client.ended(operation)
@@ -150,7 +153,8 @@ class ComputeKind(GoogleKind[R]):
     async def write_mark(self, found: Observed[R], mark: Mark | None) -> None:
         def body(doc: Doc) -> Doc:
             text = to_text(mark, from_text(doc.get("description"))[1])
-            return {"description": text} | {key: doc[key] for key in ("fingerprint",) if key in doc}
+            required = {key: doc[key] for key in ("name", "fingerprint") if key in doc}
+            return {"description": text} | required
 
         await self.client.edit(self.path(found.raw), "", body, "PATCH")
 

@@ -101,4 +101,6 @@ class Firewalls(ComputeKind[Firewall]):
         }
 
     async def change(self, update: Update[Firewall]) -> None:
-        await self.client.write("PATCH", self.path(update.found.raw), self.body(update.desired))
+        doc = update.found.raw
+        body = {"name": doc["name"], **self.body(update.desired)}
+        await self.client.write("PATCH", self.path(doc), body)

@@ -19,6 +19,7 @@ from fleetform.model.address import Address
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Problem
 from fleetform.model.reference import Reference
+from fleetform.model.renames import WAS
 from fleetform.model.resource import Observed
 
 _ARCHITECTURES = ("ARM64", "X86_64")
@@ -44,6 +45,7 @@ class Checks:
     def problems(self) -> Iterator[Problem]:
         yield from self._devices()
         if self.staying:
+            yield from self._host_name(self.staying)
             yield from self._staying_boot_disk()
             yield from taken_devices(self.change, self.node)
         else:
@@ -119,6 +121,22 @@ class Checks:
         if (type_ := wanted or (kept and kept.resource.type_name)) in refused_disks(self.flavor):
             fix = f"Set the boot disk's type to {default_disk(self.flavor)}."
             yield self._misfit(f"It takes no {type_} disk.", fix, "boot_volume", "type")
+
+    def _host_name(self, found: Observed[Any]) -> Iterator[Problem]:
+        """Peers may know a node by its host name, so that changes only when `name` alone asks."""
+        if "name" not in self.changed or WAS not in found.mark.notes:
+            return
+        old = template = found.resource.name
+        if self.node.number is not None and old.endswith(f"-{self.node.number}"):
+            template = old.rpartition("-")[0] + "-{{ number }}"
+        yield Problem(
+            f"`was` would change the host name of {self.node.key}",
+            f"On Google Cloud the instance {old} would restart as {self.server.name}, and its "
+            "old name would stop resolving.",
+            f'To keep it, add name: "{template}". To change it, remove that line in a later '
+            "apply. Nothing was changed.",
+            self.locate("name"),
+        )
 
     def _staying_boot_disk(self) -> Iterator[Problem]:
         assert self.staying
