@@ -294,6 +294,7 @@ def test_allow_makes_rules_that_reach_only_the_nodes_that_ask(site):
     site.converge()
     [rule] = site.backend.google.all("firewalls.list")
     opened = {"sourceRanges": ["0.0.0.0/0"], "sourceTags": ["jump"], "targetTags": []}
+    opened["name"] = rule["name"]
     site.backend.google.call("firewalls.patch", firewall=rule["name"], body=opened)
     site.converge()
     assert reach() == [(["icmp"], ["192.0.2.0/24"], ["demo-db-1"])]

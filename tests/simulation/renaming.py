@@ -15,7 +15,7 @@ def renamed_file(file):
     file = renamed(file)
     file["groups"]["pg"]["was"] = "db"
     if file["cloud"] == "gcp":  # There `was` may not change an instance's name.
-        file["defaults"].setdefault("name", "{{ fleet }}-{{ node }}")
+        file.setdefault("defaults", {}).setdefault("name", "{{ fleet }}-{{ node }}")
         kept = "{{ fleet }}-{{ node | replace('pg', 'db') }}"
         return json.loads(json.dumps(file).replace("{{ fleet }}-{{ node }}", kept))
     return file
