@@ -235,8 +235,8 @@ def test_an_expression_or_null_keeps_the_modules_default_away(run):
 
 
 def test_a_file_stays_a_file(run, tmp_path):
-    done = run(f'a = {{{SERVER}, user_data = file("${{path.module}}/boot.sh")}}')
     (tmp_path / "boot.sh").write_text("#!/bin/sh\n")
+    done = run(f'a = {{{SERVER}, user_data = file("${{path.module}}/boot.sh")}}')
 
     assert (done.nodes["a"].user_data, done.notes) == ("#!/bin/sh\n", [])
 
@@ -332,7 +332,7 @@ def test_a_file_saved_on_windows_gives_the_same_fleet(tmp_path, name, encoding):
 
 def test_damaged_files_give_no_traceback(tmp_path):
     chance = random.Random(1)
-    samples = [path.read_text() for path in sorted(INPUTS.iterdir())]
+    samples = [path.read_text() for path in sorted(INPUTS.rglob("*.*"))]
     pieces = [*'{}[]"=,\n\\$#\0\u2028', "${", "<<E\n", "null", "-1", "[]", "{}", "var.x"]
     for _ in range(60):
         text = chance.choice(samples)

@@ -2,9 +2,11 @@
 
     document, literals       files and folders -> blocks and literal values
     module, expressions      blocks -> their instances, as far as the files decide them
+    links                    which resource a value refers to, and which arguments were read
     finding                  -> the servers: from `resources`, or the `shapes` and `roles` of values
     placing                  keys -> targets, by `spellings` or by the `instance_module`'s inputs
     nodes                    targets -> named machines and groups, with their `settings`
+    targets, files           their firewall rules and balancers, and the paths of their files
     checking                 the written file -> what `validate` would say of it
 
 Whatever a step leaves out goes into the `notes`, where `risks` says how much it matters.
@@ -15,9 +17,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fleetform.clouds import PROVIDERS
 from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.terraform import fleet_file
-from fleetform.terraform.convert import checking, finding, spellings
+from fleetform.terraform.convert import checking, finding, spellings, targets
 from fleetform.terraform.convert.document import read
 from fleetform.terraform.convert.module import Module, Project
 from fleetform.terraform.convert.nodes import Builder, identifier
@@ -53,7 +56,8 @@ def convert(
     """Return the fleet file for files and folders. Raises FleetError if there can be none."""
     paths, notes = [sources] if isinstance(sources, Path) else sources, Notes()
     document = read(paths, notes)
-    project = Project(paths[0] if paths[0].is_dir() else paths[0].parent)
+    first = Path(document.blocks[0].at.file) if document.blocks else paths[0]
+    project = Project(first if first.is_dir() else first.parent)
     try:
         found = finding.find(Module(document, document.assigned, project), notes)
     except RecursionError:
@@ -65,18 +69,26 @@ def convert(
         problem = Problem("No servers found", cause, fix, document.at)
         raise FleetError(*notes.of(Level.DOUBT), problem)
     cloud = _cloud(found, cloud, document.at)
-    builder = Builder(cloud, notes, Secrets(found.values, notes))
+    builder = Builder(cloud, notes, Secrets(found.values, notes), project.folder)
     for entry in found.entries:
         builder.add(entry)
     builder.leave_out(found.unused)
+    targets.write_allow(builder.placed, PROVIDERS[cloud].settings.takes_protocol_numbers, notes)
+    if cloud == "gcp" and builder.placed:  # To the provider, its region is only a default.
+        builder.head.pop("region", None)
+    balancers = targets.load_balancers(found.balancers, builder.placed)
     own_name = identifier(str(builder.head.pop("fleet", "")), cloud)
-    head = {"fleet": name or own_name or _name_after(paths[0], cloud), "cloud": cloud}
+    head: dict[str, object] = {
+        "fleet": name or own_name or _name_after(paths[0], cloud),
+        "cloud": cloud,
+    }
+    head |= builder.head | {"networks": found.networks or None}
     doubts, todo, noise = map(notes.of, Level)
     headline = _headline(builder.servers, bool(doubts))
     comments = [checking.wrapped(headline), *map(checking.comment, [*doubts, *todo])]
     comments += [checking.wrapped(notes.noise_line())] if noise else []
     text, faults = checking.annotate(
-        fleet_file.write(head | builder.head, builder.machines, {}, {(): comments}, builder.groups)
+        fleet_file.write(head, builder.machines, balancers, {(): comments}, builder.groups)
     )
     return Conversion(
         text, dict(builder.servers), headline, doubts, todo + faults, noise, notes.noise_line()

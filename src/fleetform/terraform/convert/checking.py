@@ -48,17 +48,21 @@ def annotate(text: str) -> tuple[str, list[Problem]]:
 
 def _problems(text: str) -> list[Problem]:
     try:
-        load_edited([OUTPUT], {}, {Path(OUTPUT): _without_references(text)})
+        load_edited([OUTPUT], {}, {Path(OUTPUT): _without_secrets(text)})
     except FleetError as error:
         noted = [summary for summary, _ in GAPS.values()]
         return [problem for problem in error.problems if problem.summary not in noted]
     return []
 
 
-def _without_references(text: str) -> str:
-    """Put text in the place of each {file:} and {env:}: they are for later, maybe elsewhere."""
+def _without_secrets(text: str) -> str:
+    """Put text in the place of each {env:}, which is for later, and maybe for elsewhere."""
+
+    def stand_in(found: re.Match[str]) -> str:
+        if not found["reference"]:
+            return found[0]
+        return 'user_data: "#!/bin/sh"' if found["user_data"] else "ssh-ed25519 key"
+
     quoted = r'"(?:[^"\\\n]|\\.)*"?'
-    pattern = (
-        rf"{quoted}|(?<!metadata: )(?<!labels: )(\{{(?:file|env): (?:{quoted}|[^,{{}}\n]*)\}})"
-    )
-    return re.sub(pattern, lambda found: "ssh-ed25519 key" if found[1] else found[0], text)
+    reference = rf"(?<!metadata: )(?<!labels: )(?P<reference>\{{env: (?:{quoted}|[^,{{}}\n]*)\}})"
+    return re.sub(rf"{quoted}|(?P<user_data>user_data: )?{reference}", stand_in, text)

@@ -2,24 +2,28 @@
 
 import math
 import operator
+import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from lark import Token
 
 from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.spec.limits import MAX_DEPTH
+from fleetform.spec.source import read_text
 from fleetform.spec.tree import Item
-from fleetform.terraform.convert import items
+from fleetform.terraform.convert import items, links, templates, variables
 from fleetform.terraform.convert.functions import FUNCTIONS, LONGEST_TEXT
 from fleetform.terraform.convert.items import Field, InvalidError, UnknownError, made
-from fleetform.terraform.convert.literals import Reader, Syntax, parts
+from fleetform.terraform.convert.literals import Reader, Syntax, heredoc, parts
 
 MAX_STEPS = 1_000_000
 """Expressions worked out and values handed on, in one conversion."""
 _LARGEST_VALUE = 200_000
 _CHARACTERS_PER_STEP = 100
+_STEPS_TO_PARSE = 20
 
 _ARITHMETIC: dict[str, Callable[[float, float], Any]] = {
     "+": operator.add,
@@ -45,6 +49,8 @@ class Work:
     """Counts the work of one conversion, since a few lines of HCL can ask for any amount."""
 
     steps: int = 0
+    referred: list[links.Resource] = field(default_factory=list)
+    """The resources that the expressions now being worked out have referred to."""
     _shapes: dict[int, tuple[int, int, Item]] = field(default_factory=dict)
 
     def spend(self, steps: int, at: Location) -> None:
@@ -73,14 +79,36 @@ class Evaluator(Reader):
     """Reads a file's values with its expressions worked out."""
 
     def __init__(
-        self, reader: Reader, resolve: Resolve, work: Work, bound: Mapping[str, Item] = {}
+        self,
+        reader: Reader,
+        resolve: Resolve,
+        work: Work,
+        folder: Path,
+        bound: Mapping[str, Item] = {},
     ) -> None:
         self.text, self.file, self.body = reader.text, reader.file, reader.body
-        self.resolve, self.work, self.bound = resolve, work, bound
+        self.resolve, self.work, self.folder, self.bound = resolve, work, folder, bound
 
-    def binding(self, names: Mapping[str, Item]) -> "Evaluator":
+    def binding(self, names: Mapping[str, Item], reader: Reader | None = None) -> "Evaluator":
         """Return an evaluator that also knows these names, such as `each`."""
-        return Evaluator(self, self.resolve, self.work, {**self.bound, **names})
+        bound = {**self.bound, **names}
+        return Evaluator(reader or self, self.resolve, self.work, self.folder, bound)
+
+    def rendered(self, template: Item, names: Item) -> Item:
+        """Return a template's text. A file with nothing to fill in stays a file."""
+        if template.origin == "file":
+            path = self.folder / os.path.expanduser(template.text or "")
+            try:
+                text = read_text(path, LONGEST_TEXT)
+            except FleetError:
+                raise UnknownError from None
+            if "${" not in text and "%{" not in text:
+                return template
+        else:
+            text = items.text(template)
+        given = {} if names.value is None else items.mapping(names)
+        guarded = {name: variables.guarded(name, each) for name, each in given.items()}
+        return self.binding(guarded)._filled_in(text, template.at)
 
     def arguments(self, body: Syntax, skip: tuple[str, ...] = ()) -> Item:
         """Return a block's arguments as a map. Nested blocks, dynamic or not, come as lists."""
@@ -121,11 +149,20 @@ class Evaluator(Reader):
         self.work.spend(1, at)
         if tree.data == "expr_term" or depth > MAX_DEPTH:
             return super().value(tree, depth)
+        start = len(self.work.referred)
         try:
             item = made(self._compute(tree, depth), at)
         except UnknownError as error:
-            style = items.ERROR if isinstance(error, InvalidError) else ""
-            return replace(self.expression(tree), style=style)
+            sources = tuple(dict.fromkeys(self.work.referred[start:]))
+            self.work.referred[start:] = sources
+            return links.Derived(
+                self.expression(tree).value,
+                at,
+                style=items.ERROR if isinstance(error, InvalidError) else "",
+                origin=items.EXPRESSION,
+                sources=sources,
+                pieces=error.pieces,
+            )
         size, height = self.work.shape(item)
         too_large = size > _LARGEST_VALUE or height > 2 * MAX_DEPTH
         return items.unknown(at) if too_large else item
@@ -139,6 +176,8 @@ class Evaluator(Reader):
                 return self._reference(tree)
             case "string" if any(parts(part) for part in inner):
                 return self._interpolated(inner)
+            case "heredoc_template" | "heredoc_template_trim":
+                return self._filled_in(heredoc(self.source(tree)), self.at(tree))
             case "conditional":
                 return self.value(inner[1 if items.truth(self.value(inner[0])) else 2])
             case "unary_op":
@@ -176,13 +215,14 @@ class Evaluator(Reader):
         return self._follow(start, steps[used - 1 :])
 
     def _follow(self, item: Item, steps: list[Syntax]) -> Item:
+        self.work.referred += links.sources(item)
         for position, step in enumerate(steps):
             if step.data in ("attr_splat", "full_splat"):
                 held = item.items if isinstance(items.known(item).value, list) else [item]
                 rest = steps[position + 1 :]
                 # After `.*`, an index picks from the list of results.
                 end = sum(step.data == "full_splat" or each.data == "get_attr" for each in rest)
-                results = Item([self._follow(each, rest[:end]) for each in held], item.at)
+                results = Item([self._attempt(each, rest[:end]) for each in held], item.at)
                 return self._follow(results, rest[end:])
             if step.data == "braces_index":
                 key = items.text(self.value(parts(step)[0]))
@@ -195,11 +235,22 @@ class Evaluator(Reader):
             if found is None:  # A resource has more attributes than its arguments.
                 raise UnknownError if item.style == "resource" else InvalidError
             item = found
-        if item.origin == items.EXPRESSION and not item.text:
+            self.work.referred += links.sources(item)
+        is_traceable = isinstance(item, links.Derived) and item.pieces
+        if item.origin == items.EXPRESSION and not item.text and not is_traceable:
             items.known(item)
         return item
 
-    def _interpolated(self, pieces: list[Syntax]) -> Item | str:
+    def _attempt(self, item: Item, steps: list[Syntax]) -> Item:
+        """Follow one entry of a splat. What only the cloud knows of it still leads to it."""
+        try:
+            return self._follow(item, steps)
+        except UnknownError:
+            if not links.linked(item):
+                raise
+            return links.Derived("", item.at, origin=items.EXPRESSION, sources=links.sources(item))
+
+    def _interpolated(self, pieces: list[Syntax]) -> Item:
         found = []
         for piece in pieces:
             if not parts(piece):
@@ -208,18 +259,38 @@ class Evaluator(Reader):
                 found.append(self.value(parts(parts(piece)[0])[0]))
             else:
                 raise UnknownError
-        if len(found) == 1:
-            return found[0]
-        length = sum(len(items.text(each)) for each in found)
+        return found[0] if len(found) == 1 else self._joined(found, found[0].at)
+
+    def _filled_in(self, template: str, at: Location) -> Item:
+        found = []
+        self.work.spend(len(template) // _CHARACTERS_PER_STEP, at)
+        for piece in templates.split(template):
+            if isinstance(piece, Reader):
+                self.work.spend(_STEPS_TO_PARSE, at)
+                found.append(
+                    self.binding({}, piece).argument(piece.body, "value") or made(None, at)
+                )
+            else:
+                found.append(made(piece, at))
+        return self._joined(found, at)
+
+    def _joined(self, pieces: list[Item], at: Location) -> Item:
+        if any(each.origin for each in pieces):
+            raise UnknownError(*pieces)
+        length = sum(len(items.text(each)) for each in pieces)
         if length > LONGEST_TEXT:
             raise UnknownError
-        self.work.spend(length // _CHARACTERS_PER_STEP, found[0].at)
-        return "".join(map(items.text, found))
+        self.work.spend(length // _CHARACTERS_PER_STEP, at)
+        return made("".join(map(items.text, pieces)), at)
 
     def _call(self, inner: list[Syntax]) -> Any:
-        if len(inner) != 2 or (function := FUNCTIONS.get(self.source(inner[0]))) is None:
+        if len(inner) != 2:
             raise UnknownError
         arguments = [self.value(each) for each in parts(inner[1])]
+        if self.source(inner[0]) == "templatefile" and len(arguments) == 2:
+            return self.rendered(FUNCTIONS["file"](arguments[0]), arguments[1])
+        if (function := FUNCTIONS.get(self.source(inner[0]))) is None:
+            raise UnknownError
         if _has_ellipsis(inner[1]):
             arguments[-1:] = items.entries(arguments[-1])
         if self.source(inner[0]) not in ("element", "length", "lookup", "try"):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from fleetform.model.problems import Location
 from fleetform.spec.tree import Item
@@ -11,6 +12,9 @@ from fleetform.terraform.convert.document import Block
 from fleetform.terraform.convert.items import Field, fields_of, map_of, unknown
 from fleetform.terraform.convert.module import Instance, Module
 from fleetform.terraform.convert.notes import ADOPT, Notes
+from fleetform.terraform.convert.resources.balancers import Balancer
+from fleetform.terraform.convert.resources.graph import SERVERS, Graph
+from fleetform.terraform.convert.resources.server import Server
 from fleetform.terraform.convert.shapes import Entry, Scope
 from fleetform.terraform.convert.spellings import node_target
 
@@ -43,33 +47,37 @@ class Findings:
     """Values that no entry inherits."""
     clouds: set[str] = field(default_factory=set)
     """The clouds that providers, resources and modules name."""
+    networks: dict[str, Any] = field(default_factory=dict)
+    balancers: list[Balancer] = field(default_factory=list)
 
 
 @dataclass
 class _Server:
     block: Block
     address: Address
-    arguments: Item
-    is_counted: bool
+    read: Server
 
 
 def find(root: Module, notes: Notes) -> Findings:
-    walk = _Walk(notes)
-    provided = walk.providers(root)
+    walk = _Walk(notes, Graph(notes))
     walk.visit(root, ())
+    provided, provider = walk.providers()
     scope, values = Scope(provided, None), root.values()
-    made = [*(walk.entry(server, scope) for server in walk.servers)]
-    made += [entry for call in walk.calls for entry in call.entries(scope, notes)]
-    found = Findings(made, [*values.values(), *provided, *walk.arguments], [], walk.clouds)
+    called = [entry for call in walk.calls for entry in call.entries(scope, notes)]
+    found = Findings([], [*values.values(), *provided, *walk.arguments], [], walk.clouds)
     listed = shapes.find([*values.values(), *provided], root.document.at)
-    if not any(entry.is_counted for entry in made) and (listed or not made):
-        found.entries = [] if walk.makes_none and not made else listed
+    counted = [*(s.read.resource.is_counted for s in walk.servers), *(e.is_counted for e in called)]
+    if not any(counted) and (listed or not counted):
+        found.entries = [] if walk.makes_none and not counted else listed
         for block in [*(server.block for server in walk.servers), *walk.uncounted_calls]:
             cause = "convert cannot work out how many it makes, so it counted the values instead."
             notes.doubt(f"{_title(block)} is not read", cause, _GIVE_VALUES, block.at)
     else:
+        servers = [each.read for each in walk.servers]
+        found.networks, found.balancers = resources.read(servers, walk.graph, provider)
+        found.entries = [*(walk.entry(server, scope) for server in walk.servers), *called]
         found.unused = [each for name, each in values.items() if name not in root.used]
-        notes.counts_are_exact = all(entry.is_exact for entry in made)
+        notes.counts_are_exact = all(entry.is_exact for entry in found.entries)
         for block in walk.uncounted_calls:
             cause = "convert cannot work out how often it repeats, and counted it once at most."
             notes.doubt(f"{_title(block)} is not counted", cause, _GIVE_VALUES, block.at)
@@ -87,7 +95,7 @@ def find(root: Module, notes: Notes) -> Findings:
         if f"var.{block.name}" not in values:
             summary, name = f"var.{block.name} has no value", block.name
             notes.left_out(name, unknown(block.at), summary, "It has no default.", block.at)
-    walk.report_unread()
+    walk.graph.report()
     return found
 
 
@@ -125,7 +133,7 @@ class _Call:
             cause = "Its source is not at hand, and its arguments list no servers."
             notes.doubt(f"{_title(self.block)} is not read", cause, ADOPT, at)
         elif not found:
-            notes.noise(_title(self.block), f"{_title(self.block)} is not read", "", at)
+            notes.unread_resource(_title(self.block), at)
         elif not self.is_instance_module and _rests_on_defaults(found, source, at):
             cause = "Its source is not at hand, and its arguments give no count."
             notes.doubt(f"{_title(self.block)} is taken for one server", cause, "Check it.", at)
@@ -138,6 +146,7 @@ class _Walk:
     """Goes through a module and those that it calls."""
 
     notes: Notes
+    graph: Graph
     servers: list[_Server] = field(default_factory=list)
     calls: list[_Call] = field(default_factory=list)
     uncounted_calls: list[Block] = field(default_factory=list)
@@ -146,48 +155,58 @@ class _Walk:
     """Whether a server resource or a call repeats zero times."""
     clouds: set[str] = field(default_factory=set)
     arguments: list[Field] = field(default_factory=list)
-    attachments: resources.Attachments = field(default_factory=resources.Attachments)
-    others: list[tuple[Block, list[Instance] | None]] = field(default_factory=list)
+    _providers: dict[Block, Item] = field(default_factory=dict)
 
-    def providers(self, root: Module) -> list[Field]:
+    def providers(self) -> tuple[list[Field], dict[str, Item]]:
+        """Return where the servers' provider works, and all of its arguments."""
+        if clouds := {SERVERS[server.read.resource.kind] for server in self.servers}:
+            self.clouds = clouds
+        blocks = [b for b in self._providers if _clouds_in(b.name) & self.clouds]
+        blocks.sort(key=lambda block: "alias" in self._providers[block].map)
         found = []
-        for block in root.blocks("provider"):
-            self.clouds |= _clouds_in(block.name)
-            for given in fields_of(root.arguments(block)) if block.name in _PROVIDERS else ():
+        arguments: dict[str, Item] = {}
+        for block in (block for block in blocks if block.name in _PROVIDERS):
+            if block is not next(other for other in blocks if other.name == block.name):
+                self.notes.unread_resource(f"a second provider {block.name}", block.at)
+                continue
+            arguments |= self._providers[block].map
+            for given in fields_of(self._providers[block]):
                 if key := _PROVIDERS[block.name].get(given.name):
                     found.append(given._replace(name=key))
-                else:
+                elif not (self.servers and given.name in ("default_tags", "default_labels")):
                     name = f"the provider's {given.name}"
                     self.notes.noise(name, f"Cannot place {name}", "", given.at)
-        return found
+        return found, arguments
 
     def visit(self, module: Module, address: Address) -> None:
         for block in module.document.blocks:
-            if block.kind in ("resource", "data") and block.labels:
+            if block.kind in ("resource", "data", "provider") and block.labels:
                 self.clouds |= _clouds_in(block.labels[0])
-            if block.kind == "resource" and len(block.labels) == 2:
+            is_port = block.labels[:1] == ("openstack_networking_port_v2",)
+            # A floating IP may lead to its server through a data source that finds the port.
+            if (block.kind == "resource" or is_port) and len(block.labels) == 2:
                 self._resource(module, block, address)
             elif block.kind == "module":
                 self._call(module, block, address)
-            elif block.kind not in ("terraform", "locals", "variable", "provider"):
+            elif block.kind == "provider":
+                self._providers.setdefault(block, module.arguments(block))
+            elif block.kind not in ("terraform", "locals", "variable"):
                 name = f"{block.kind} blocks"
                 self.notes.noise(name, f"{name} are not read", "", block.at)
 
     def _resource(self, module: Module, block: Block, address: Address) -> None:
         kind, name = block.labels
-        instances = module.instances(block) if _matters(kind) else None
-        if kind in resources.SERVERS and block.body.children:
-            self.has_server_resources = True
-            self.makes_none |= instances == []
-            for key, arguments in _or_once(instances, module, block):
+        instances = module.instances(block)
+        is_server = kind in SERVERS and bool(block.body.children)
+        self.has_server_resources |= is_server
+        self.makes_none |= is_server and instances == []
+        for key, arguments in _or_once(instances, module, block):
+            resource = module.project.resource(block, arguments, instances is not None)
+            self.graph.add(resource)
+            self.arguments.append(Field(name, arguments, block.at))
+            if is_server:
                 here = (*address, (name, key))
-                self.servers.append(_Server(block, here, arguments, instances is not None))
-                self.arguments.append(Field(name, arguments, block.at))
-            return
-        self.others.append((block, instances))
-        if kind in resources.DISK_ATTACHMENTS or kind in resources.ADDRESS_ATTACHMENTS:
-            for _, arguments in instances or ():
-                self.attachments.add(kind, arguments)
+                self.servers.append(_Server(block, here, Server(resource, _names(here)[1])))
 
     def _call(self, module: Module, block: Block, address: Address) -> None:
         once = module.arguments(block)
@@ -209,36 +228,19 @@ class _Walk:
             if local and (child := module.child(block, arguments)):
                 self.visit(child, here)
             else:
+                self.graph.calls.append((_title(block), arguments))
                 self.calls.append(_Call(block, here, arguments, instances is not None))
         if instances is None and before != (len(self.servers), len(self.calls)):
             self.uncounted_calls.append(block)
 
     def entry(self, server: _Server, scope: Scope) -> Entry:
         at, (label, group, index) = server.block.at, _names(server.address)
-        fields = self.attachments.fields(server.arguments, at)
-        if server.block.labels[0] == "aws_spot_instance_request":
-            fields.append(Field("spot", Item("true", at), at))
-        if not server.is_counted:
+        fields, is_counted = server.read.fields(), server.read.resource.is_counted
+        if not is_counted:
             fields.append(Field("count", unknown(at), at))
             label, group, index = group or label, None, None
         entry = Entry(label, "node", 1, fields, at, scope, group=group, index=index)
-        return replace(entry, is_exact=True, is_counted=server.is_counted)
-
-    def report_unread(self) -> None:
-        for block, instances in self.others:
-            kind, title = block.labels[0], _title(block)
-            if instances is not None and all(a in self.attachments.placed for _, a in instances):
-                continue
-            if resources.DISKS.fullmatch(kind) or kind in resources.DISK_ATTACHMENTS:
-                cause = "It names a disk, and convert cannot tell which server has it."
-                self.notes.doubt(f"{title} is not placed", cause, "Add it to volumes.", block.at)
-            elif risks.may_make_servers(kind) and kind not in resources.SERVERS:
-                cause = "It may make servers, and convert does not know its type."
-                self.notes.doubt(f"{title} is not read", cause, "Add them by hand.", block.at)
-            elif risks.is_infrastructure(kind):
-                self.notes.unread_resource(kind, block.at)
-            else:
-                self.notes.noise(kind, f"{kind} is not read", "", block.at)
+        return replace(entry, is_exact=True, is_counted=is_counted, server=server.read)
 
 
 def _rests_on_defaults(found: list[Entry], source: str, at: Location) -> bool:
@@ -246,11 +248,6 @@ def _rests_on_defaults(found: list[Entry], source: str, at: Location) -> bool:
     if source.startswith(".") or _ONE_SERVER_MODULE.search(source) or found[0].at != at:
         return False
     return not any(node_target(each.name, each.item) == "@count" for each in found[0].fields)
-
-
-def _matters(kind: str) -> bool:
-    """Whether it pays to work out what a resource of this type makes."""
-    return risks.is_infrastructure(kind) or risks.may_make_servers(kind)
 
 
 def _or_once(instances: list[Instance] | None, module: Module, block: Block) -> Sequence[Instance]:

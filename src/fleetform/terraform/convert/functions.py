@@ -1,6 +1,7 @@
 """The Terraform functions that fleet definitions commonly use. Any other gives an unknown value."""
 
 import ipaddress
+import math
 import posixpath
 import re
 from collections.abc import Callable, Iterator
@@ -25,6 +26,7 @@ from fleetform.terraform.convert.items import (
     plain,
     text,
 )
+from fleetform.terraform.convert.links import BASE64, Derived, linked
 
 LONGEST_TEXT = 256 * 1024
 
@@ -64,7 +66,11 @@ def _flatten(item: Item) -> Iterator[Item]:
 
 
 def _distinct(item: Item) -> list[Item]:
-    return list({repr(plain(each)): each for each in entries(item)}.values())
+    return list({_identity(each): each for each in entries(item)}.values())
+
+
+def _identity(item: Item) -> object:
+    return linked(item) if item.origin and linked(item) else repr(plain(item))
 
 
 def _toset(item: Item) -> Item:
@@ -113,41 +119,82 @@ def _length(item: Item) -> int:
     return len(value)
 
 
+def _file(path: Item) -> Item:
+    return Item(posixpath.normpath(text(path)), path.at, origin="file")
+
+
+def _encoded(item: Item) -> Item:
+    """Only user data is given so, and a fleet file takes that as it was before."""
+    return Derived("", item.at, style=BASE64, origin=EXPRESSION, pieces=(item,))
+
+
+def _subnet(network: Item, bits: Item, position: Item) -> str:
+    whole = ipaddress.ip_network(text(network), strict=False)
+    length = whole.prefixlen + int(number(bits))
+    if not whole.prefixlen <= length <= whole.max_prefixlen:
+        raise InvalidError
+    return f"{whole[int(number(position)) << (whole.max_prefixlen - length)]}/{length}"
+
+
+def _trimmed(item: Item) -> Item | str:
+    return item if item.origin == "file" else text(item).strip()
+
+
+def _substring(item: Item, start: Item, length: Item) -> str:
+    rest = text(item)[int(number(start)) :]
+    return rest if number(length) < 0 else rest[: int(number(length))]
+
+
 def _same(item: Item) -> Item:
     return item
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abspath": _same,
+    "base64encode": _encoded,
     "can": _can,
+    "ceil": lambda item: math.ceil(number(item)),
+    "chomp": lambda item: item if item.origin == "file" else text(item).rstrip("\r\n"),
     "cidrhost": lambda net, n: str(ipaddress.ip_network(text(net), strict=False)[int(number(n))]),
+    "cidrsubnet": _subnet,
     "coalesce": _coalesce,
     "coalescelist": _coalesce,
-    "compact": lambda item: [each for each in entries(item) if known(each).value],
+    "compact": lambda item: [each for each in entries(item) if linked(each) or known(each).value],
     "concat": lambda *lists: [each for item in lists for each in entries(item)],
     "contains": lambda item, wanted: plain(wanted) in map(plain, entries(item)),
     "distinct": _distinct,
     "element": lambda item, index: entries(item)[int(number(index)) % len(entries(item))],
-    "file": lambda path: Item(posixpath.normpath(text(path)), path.at, origin="file"),
+    "file": _file,
+    "filebase64": lambda path: _encoded(_file(path)),
     "flatten": _flatten,
+    "floor": lambda item: math.floor(number(item)),
     "format": _format,
+    "index": lambda item, wanted: [*map(plain, entries(item))].index(plain(wanted)),
     "join": _join,
     "keys": lambda item: [made(key, item.keys[key].at) for key in sorted(mapping(item))],
     "length": _length,
+    "list": lambda *given: given,
     "lookup": _lookup,
     "lower": lambda item: text(item).lower(),
+    "map": lambda *given: dict(zip(map(text, given[::2]), given[1::2], strict=True)),
     "max": lambda *numbers: max(map(number, numbers)),
     "merge": _merge,
     "min": lambda *numbers: min(map(number, numbers)),
+    "one": lambda item: next(iter(entries(item)), None),
     "pathexpand": _same,
     "range": _range,
     "replace": _replace,
+    "slice": lambda item, start, end: entries(item)[int(number(start)) : int(number(end))],
+    "sort": lambda item: sorted(entries(item), key=text),
     "split": lambda separator, item: text(item).split(text(separator)),
+    "substr": _substring,
     "sum": lambda item: sum(map(number, entries(item))),
     "tolist": lambda item: item if item.origin else replace(item, style=""),
     "tomap": _same,
     "tonumber": number,
     "toset": _toset,
     "tostring": text,
+    "trimspace": _trimmed,
     "try": _try,
     "upper": lambda item: text(item).upper(),
     "values": lambda item: [value for _, value in pairs(item)],

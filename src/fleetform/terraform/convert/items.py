@@ -22,6 +22,11 @@ class Field(NamedTuple):
 class UnknownError(Exception):
     """A value cannot be worked out from the files."""
 
+    def __init__(self, *pieces: Item) -> None:
+        super().__init__()
+        self.pieces = pieces
+        """For a text, the parts that it would be made of."""
+
 
 class InvalidError(UnknownError):
     """Terraform could not work it out either, as when a key is missing."""

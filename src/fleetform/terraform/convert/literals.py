@@ -81,7 +81,7 @@ class Reader:
             case "string" if not any(parts(part) for part in inner):
                 return self.string(self.source(tree)[1:-1], at, quoted=True)
             case "heredoc_template" | "heredoc_template_trim":
-                return self.string(_heredoc(self.source(tree)), at, quoted=False)
+                return self.string(heredoc(self.source(tree)), at, quoted=False)
             case "function_call" if len(inner) == 2 and len(parts(inner[1])) == 1:
                 argument = parts(inner[1])[0]
                 if self.source(inner[0]) in _CASTS:
@@ -170,7 +170,7 @@ def _unclosed(at: Location) -> Problem:
     return Problem("Unclosed quote", cause, "Close it, or use <<EOT.", at)
 
 
-def _heredoc(source: str) -> str:
+def heredoc(source: str) -> str:
     opening, *rows = source.split("\n")[:-2]
     if opening.startswith("<<-"):
         indent = min((len(row) - len(row.lstrip()) for row in rows if row.strip()), default=0)

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,23 +15,15 @@ from fleetform.terraform.convert import items, variables
 from fleetform.terraform.convert.document import Block, Document, add_file, files_in
 from fleetform.terraform.convert.expressions import Evaluator, Work
 from fleetform.terraform.convert.items import EXPRESSION, Field, UnknownError, fields_of, made
+from fleetform.terraform.convert.links import Link, Resource, as_map, literal
 from fleetform.terraform.convert.literals import parts
 
 # Terraform's own arguments, which say nothing of what is made.
-_META = ("count", "for_each", "depends_on", "lifecycle", "timeouts", "provisioner", "connection")
-_NAMED = re.compile(
-    r"openstack_\w+_(network|subnet|image|flavor|keypair|secgroup)_v2"
-    r"|google_compute_(sub)?network"
-)
-"""A fleet file takes their names in place of their ids."""
+_META = ("count", "for_each", "depends_on", "timeouts", "connection")
+_READ_APART = ("lifecycle", "provisioner")
+_IDS = ("id", "self_link", "arn", "allocation_id")
+_NAMES = ("name", "key_name", "address")
 _DEEPEST_CALL = 8
-
-
-@dataclass(eq=False)
-class ResourceId(Item):
-    """An id that only the cloud will know. It leads to the resource's arguments."""
-
-    arguments: Item | None = None
 
 
 class Instance(NamedTuple):
@@ -48,6 +41,15 @@ class Project:
     folder: Path
     work: Work = field(default_factory=Work)
     documents: dict[Path, Document] = field(default_factory=dict)
+    resources: dict[Item, Resource] = field(default_factory=dict)
+
+    def resource(self, block: Block, arguments: Item, is_counted: bool = True) -> Resource:
+        """Return the one resource that has these arguments."""
+        if arguments not in self.resources:
+            kind, label = block.labels
+            is_data = block.kind == "data"
+            self.resources[arguments] = Resource(arguments, kind, label, is_data, is_counted)
+        return self.resources[arguments]
 
 
 class Module:
@@ -72,7 +74,7 @@ class Module:
         return [block for block in self.document.blocks if block.kind == kind]
 
     def evaluator(self, block: Block) -> Evaluator:
-        return Evaluator(block.reader, self._resolve, self.project.work)
+        return Evaluator(block.reader, self._resolve, self.project.work, self.project.folder)
 
     def values(self) -> dict[str, Field]:
         """Return the variables that have a value and the literal locals, by their references."""
@@ -102,7 +104,11 @@ class Module:
         return self._instances[block]
 
     def arguments(self, block: Block, bound: Mapping[str, Item] = {}) -> Item:
-        return self.evaluator(block).binding(bound).arguments(block.body, _META)
+        evaluator = self.evaluator(block).binding(bound)
+        given = fields_of(evaluator.arguments(block.body, (*_META, *_READ_APART)))
+        if block.kind == "resource":
+            given += _read_apart(block, evaluator)
+        return items.map_of(given, block.at)
 
     def child(self, call: Block, arguments: Item) -> "Module | None":
         """Return the module that a call makes, if its source is a folder that is there."""
@@ -168,7 +174,7 @@ class Module:
             return made(path, self.document.at)
         kind = () if first in ("data", "module") else ("resource",)
         if block := self._blocks.get((*kind, first, name, *rest)):
-            return self._gathered(block, self._outputs if first == "module" else _attributes)
+            return self._gathered(block, self._outputs if first == "module" else self._attributes)
         return None
 
     def _gathered(self, block: Block, read: Callable[[Block, Item], Item]) -> Item | None:
@@ -180,9 +186,30 @@ class Module:
             return made(values, block.at)
         return values.get(None) or made(values.values(), block.at)
 
+    def _attributes(self, block: Block, arguments: Item) -> Item:
+        resource = self.project.resource(block, arguments)
+        values: dict[str, Item] = dict.fromkeys((*_IDS, *_NAMES), resource.link())
+        values |= {key: each for key, each in arguments.map.items() if each.value is not None}
+        for key in _NAMES:
+            if given := arguments.map.get(key):
+                is_known = given.text and given.origin != EXPRESSION
+                named = Link(given.value, given.at, style=given.style, origin=given.origin)
+                values[key] = replace(named, resource=resource) if is_known else resource.link()
+        if block.labels[0] == "template_file":
+            template = arguments.get("template")
+            with suppress(UnknownError):
+                evaluator = self.evaluator(block)
+                values["rendered"] = evaluator.rendered(template, as_map(arguments.get("vars")))
+        if block.labels[0].endswith("cloudinit_config") and len(arguments.get("part").items) == 1:
+            content = arguments.get("part").items[0].get("content")
+            if content.origin == "file" or literal(content).startswith("#"):
+                values["rendered"] = content
+        found = made(values, block.at)
+        return Link(found.value, block.at, found.keys, style="resource", resource=resource)
+
     def _outputs(self, call: Block, arguments: Item) -> Item:
         if not (child := self.child(call, arguments)):
-            return items.unknown(call.at)
+            return _published_outputs(arguments) or items.unknown(call.at)
         outputs = {
             block.name: child.evaluator(block).argument(block.body, "value")
             for block in child.blocks("output")
@@ -199,11 +226,31 @@ class Module:
                 )
 
 
-def _attributes(block: Block, arguments: Item) -> Item:
-    identity: Item = ResourceId(block.name, block.at, origin=EXPRESSION, arguments=arguments)
-    if _NAMED.fullmatch(block.labels[0]) and arguments.get("name").text:
-        identity = arguments.get("name")
-    computed = dict.fromkeys(("id", "self_link", "address"), identity)
-    found = made(computed | arguments.map, block.at)
-    found.style = "resource"
-    return found
+def _published_outputs(call: Item) -> Item | None:
+    """Return the names of the subnets that the usual module for a VPC makes."""
+    name, zones = literal(call.get("name")), [literal(each) for each in call.get("azs").items]
+    is_usual = call.get("source").text == "terraform-aws-modules/vpc/aws"
+    if not (is_usual and name and zones and all(zones)):
+        return None
+    outputs = {
+        f"{sort}_subnets": [f"{name}-{sort}-{zones[n % len(zones)]}" for n in range(len(ranges))]
+        for sort in ("public", "private")
+        if isinstance(ranges := call.get(f"{sort}_subnets").value, list)
+        and not any(key.startswith(f"{sort}_subnet_") and "tags" not in key for key in call.map)
+    }
+    return replace(made(outputs, call.at), style="resource")
+
+
+def _read_apart(block: Block, evaluator: Evaluator) -> Iterator[Field]:
+    """Yield `provisioner` and `lifecycle`, whose contents are no ordinary expressions."""
+    for entry in (entry for entry in parts(block.body) if entry.data == "block"):
+        name, at = evaluator.source(parts(entry)[0]), evaluator.at(entry)
+        if name == "provisioner":
+            yield Field(name, items.unknown(at), at)
+        elif name == "lifecycle":
+            body = parts(entry)[-1]
+            given = evaluator.arguments(body, ("ignore_changes",)).map
+            if (ignored := evaluator.attribute(body, "ignore_changes")) is not None:
+                names = re.findall(r"[\w*][^\s,]*", evaluator.source(ignored).strip("[]"))
+                given["ignore_changes"] = made([each.strip('"') for each in names], at)
+            yield Field(name, made([given], at), at)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from fleetform.model.problems import FleetError, Location, Problem
@@ -11,11 +12,13 @@ from fleetform.spec.limits import MAX_NODES
 from fleetform.terraform.convert import instance_module, networks
 from fleetform.terraform.convert.items import Field
 from fleetform.terraform.convert.notes import Notes
-from fleetform.terraform.convert.placing import UNKNOWN, Flat, Placer
+from fleetform.terraform.convert.placing import UNKNOWN, Flat, Keys, Placer
+from fleetform.terraform.convert.resources.server import Server
 from fleetform.terraform.convert.secrets import Secrets
 from fleetform.terraform.convert.settings import finish
 from fleetform.terraform.convert.shapes import Entry, Scope
 from fleetform.terraform.convert.spellings import node_target
+from fleetform.terraform.convert.targets import Placed
 from fleetform.terraform.fleet_file import DraftNode, Template, escaped
 
 MAX_CHARACTERS = 8 * 1024 * 1024
@@ -31,11 +34,14 @@ class Builder:
     cloud: str
     notes: Notes
     secrets: Secrets
+    folder: Path
+    """Where Terraform's paths start."""
     head: Flat = field(default_factory=dict)
     machines: list[DraftNode] = field(default_factory=list)
     groups: dict[str, Flat] = field(default_factory=dict)
     servers: Counter[str] = field(default_factory=Counter)
     """How many each group has. A node outside any group stands under its own name."""
+    placed: dict[Server, Placed] = field(default_factory=dict)
     _first_numbers: dict[str, int] = field(default_factory=dict)
     _scopes: dict[Scope, Flat] = field(default_factory=dict)
     _taken: set[str] = field(default_factory=set)
@@ -46,7 +52,8 @@ class Builder:
 
     def add(self, entry: Entry) -> None:
         outer = self._shared(entry.outer)
-        own = self._place(entry.fields, entry.is_instance_call)
+        form = Keys.MODULE if entry.is_instance_call else Keys.USER
+        own = self._place(entry.fields, Keys.SETTINGS if entry.server else form)
         if entry.is_instance_call:
             own = instance_module.complete(own, entry.at, self.notes)
             own["@hostname"] = own.pop("name", None)
@@ -75,7 +82,7 @@ class Builder:
         for each in values:
             key = node_target(each.name, each.item)[1:]
             if key in _HEAD and key not in self.head and not each.item.origin:
-                self._place([each], in_module=False)
+                self._place([each])
             else:
                 summary, cause = f"Cannot place {each.name}", "No server that was read uses it."
                 self.notes.left_out(each.name, each.item, summary, cause, each.at)
@@ -85,7 +92,7 @@ class Builder:
         if scope is None:
             return {}
         if scope not in self._scopes:
-            own = self._place(scope.fields, in_module=False)
+            own = self._place(scope.fields)
             if scope.outer is None and "fleet" not in self.head and _word(own.get("@name")):
                 self.head["fleet"] = own.pop("@name")
             for key in ("@name", "@count"):
@@ -96,8 +103,8 @@ class Builder:
             self._scopes[scope] = _over(self._shared(scope.outer), own)
         return self._scopes[scope]
 
-    def _place(self, fields: Sequence[Field], in_module: bool) -> Flat:
-        flat = Placer(self.cloud, self.notes, self.secrets, in_module).place(fields)
+    def _place(self, fields: Sequence[Field], form: Keys = Keys.USER) -> Flat:
+        flat = Placer(self.cloud, self.notes, self.secrets, form).place(fields)
         for key in _HEAD:
             value = flat.pop(f"@{key}", None)
             if value not in (None, UNKNOWN) and self.head.setdefault(key, value) != value:
@@ -119,7 +126,7 @@ class Builder:
         flat["name"] = hostname or name or (label if named else None)
         group = self._role(role, entry.at) if role not in ("", label) else None
         self._count(group or key, 1, entry.at)
-        self.machines.append(DraftNode(key, self._settings(flat, entry), group))
+        self.machines.append(DraftNode(key, self._settings(flat, entry, group or key), group))
 
     def _add_numbered(self, entry: Entry, flat: Flat, index: int) -> None:
         """Add one of the servers that a resource makes with count."""
@@ -130,7 +137,7 @@ class Builder:
         number = index + self._first_numbers.setdefault(group, 0 if counts_from_zero else 1)
         key = self._claim(f"{group}-{number}", entry.at)
         self._count(group, 1, entry.at)
-        self.machines.append(DraftNode(key, self._settings(flat, entry), group, number))
+        self.machines.append(DraftNode(key, self._settings(flat, entry, group), group, number))
 
     def _role(self, role: str, at: Location) -> str:
         if role not in self._roles:
@@ -166,22 +173,26 @@ class Builder:
         dealt = networks.per_node_columns(flat, count, entry.at, self.notes)
         if not dealt:
             layout = {"count": count, "first_number": None if first else 0, "zones": zones or None}
-            self.groups[group] = layout | self._settings(flat, entry)
+            self.groups[group] = settings = self._settings(flat, entry, group)
+            settings |= layout
             return
         if len(zones) > count:
             self.notes.unplaced("every zone", "The group has fewer nodes than zones.", entry.at)
         for index in range(count):
             turns = dealt | ({"zone": zones} if zones else {})
             own = {key: values[index % len(values)] for key, values in turns.items()}
-            settings = self._settings(flat | own, entry)
+            settings = self._settings(flat | own, entry, group)
             self.machines.append(DraftNode(f"{group}-{index + 1}", settings, group, index + 1))
 
-    def _settings(self, flat: Flat, entry: Entry) -> Flat:
+    def _settings(self, flat: Flat, entry: Entry, target: str) -> Flat:
         self._characters += len(repr(flat))
         if self._characters > MAX_CHARACTERS:
             cause = f"Together, the nodes' settings may take {MAX_CHARACTERS // 2**20} MiB."
             raise FleetError(Problem("The file holds too much", cause, "Split it.", entry.at))
-        return finish(flat, self.cloud, entry.at, self.notes)
+        settings = finish(flat, self.cloud, entry.at, self.notes, self.folder)
+        if entry.server:
+            self.placed[entry.server] = Placed(target, settings)
+        return settings
 
     def _count(self, group: str, more: int, at: Location) -> None:
         self._check_room(more, at)

@@ -1,5 +1,6 @@
 """What the user must know about a conversion, sorted by how much it matters."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -28,6 +29,9 @@ class Notes:
     _places: dict[tuple[Level, Problem], set[Location]] = field(default_factory=dict)
     _noise: dict[str, None] = field(default_factory=dict)
     _resources: dict[str, Location] = field(default_factory=dict)
+    _provisioners: dict[str, Location] = field(default_factory=dict)
+    _labels: dict[str, Location] = field(default_factory=dict)
+    _arguments: dict[tuple[str, Location], dict[str, None]] = field(default_factory=dict)
 
     def add(
         self, summary: str, cause: str, fix: str, at: Location, level: Level = Level.TODO
@@ -55,22 +59,48 @@ class Notes:
         else:
             self.noise(key, summary, cause, at)
 
-    def unread_resource(self, kind: str, at: Location) -> None:
-        self._resources.setdefault(kind, at)
+    def unread_resource(self, title: str, at: Location) -> None:
+        self._resources.setdefault(title, at)
+
+    def unread_provisioner(self, title: str, at: Location) -> None:
+        self._provisioners.setdefault(title, at)
+
+    def unread_label(self, title: str, at: Location) -> None:
+        self._labels.setdefault(title, at)
+
+    def unread_argument(self, title: str, path: str, at: Location) -> None:
+        self._arguments.setdefault((title, at), {})[path] = None
 
     def of(self, level: Level) -> list[Problem]:
         found = [_placed(note, ats) for (each, note), ats in self._places.items() if each is level]
-        if level is Level.TODO and self._resources:
-            cause = f"These types are left out: {', '.join(map(_shown, sorted(self._resources)))}."
-            fix = "Add what the fleet needs of them, or make it before you apply."
-            at = min(self._resources.values())
-            found.append(Problem("resource blocks are not read", cause, fix, at))
+        if level is Level.TODO:
+            found += self._unread()
         return sorted(found, key=lambda note: note.at or Location(""))
+
+    def _unread(self) -> Iterator[Problem]:
+        for (title, at), paths in self._arguments.items():
+            cause = f"fleetform has no such setting, or convert cannot work it out: {_list(paths)}."
+            yield Problem(f"Arguments of {_shown(title)} are left out", cause, "", at)
+        if self._resources:
+            cause = f"These are left out: {_list(self._resources)}."
+            fix = "Keep in Terraform what the fleet needs of them, and check what they refer to."
+            yield Problem("resource blocks are not read", cause, fix, min(self._resources.values()))
+        if self._provisioners:
+            cause = f"They are in {_list(self._provisioners)}."
+            fix = "Move their steps into user_data, or run them after `fleetform apply`."
+            yield Problem("Provisioners are left out", cause, fix, min(self._provisioners.values()))
+        if self._labels:
+            cause = f"The fleet names and describes these in its own way: {_list(self._labels)}."
+            yield Problem("Names and tags are left out", cause, "", min(self._labels.values()))
 
     def noise_line(self) -> str:
         if not self._noise:
             return ""
         return f"Also left out, naming no server or disk: {', '.join(self._noise)}."
+
+
+def _list(names: Iterable[str]) -> str:
+    return ", ".join(map(_shown, sorted(names)))
 
 
 def _placed(note: Problem, places: set[Location]) -> Problem:

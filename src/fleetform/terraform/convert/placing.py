@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import Any, get_args, get_origin
 
 from fleetform.clouds import PROVIDERS
@@ -11,6 +12,7 @@ from fleetform.spec.settings.base import Model, natural
 from fleetform.spec.tree import Item
 from fleetform.terraform.convert import instance_module, risks, spellings
 from fleetform.terraform.convert.items import EXPRESSION, Field, fields_of
+from fleetform.terraform.convert.links import linked, literal
 from fleetform.terraform.convert.notes import ADOPT, Notes
 from fleetform.terraform.convert.secrets import Secrets
 from fleetform.terraform.fleet_file import Reference
@@ -24,14 +26,28 @@ UNKNOWN = Reference(EXPRESSION, "")
 _MAY_BE_EMPTY = ("value", "content")
 _LISTS = re.compile(r"@(zones|nic\..*|tags)")
 _DISK_CONTENT = re.compile("size|gb|count|source|snapshot|image|disk|volume")
+_NOT_SETTINGS = {"name": "@hostname", "region": "@region", "project": "@project"}
+_NOT_SETTINGS |= {"count": "@count"}
+_TAKES_NAMES = re.compile(r"(@nic\.)?(network|subnet)|security_groups|image|flavor|key_pair")
 _MAPS = ("@tags", "@labels")
 _ONLY_ON = {"@project": "openstack gcp", "@profile": "openstack aws", "@startup_script": "gcp"}
 _ONLY_ON |= {"@pool": "openstack", "@nic.mac": "openstack"}
 
 
+class Keys(Enum):
+    """Whose words the keys are."""
+
+    USER = auto()
+    MODULE = auto()
+    """The instance module's inputs."""
+    SETTINGS = auto()
+    """The fleet file's own, as read from a resource."""
+
+
 class Placer:
-    def __init__(self, cloud: str, notes: Notes, secrets: Secrets, in_module: bool) -> None:
-        self.cloud, self.notes, self.secrets, self.in_module = cloud, notes, secrets, in_module
+    def __init__(self, cloud: str, notes: Notes, secrets: Secrets, form: Keys) -> None:
+        self.cloud, self.notes, self.secrets = cloud, notes, secrets
+        self.in_module, self.is_spelled = form is Keys.MODULE, form is Keys.SETTINGS
         self.model = PROVIDERS[cloud].settings
 
     def place(self, fields: Sequence[Field], scope: str = "") -> Flat:
@@ -81,6 +97,8 @@ class Placer:
         candidates = list(spellings.targets(scope, each.name))
         if not scope and (spelled := spellings.node_target(each.name, each.item)):
             candidates = [spelled]
+        if self.is_spelled:
+            candidates = [each.name if scope else _NOT_SETTINGS.get(each.name, each.name)]
         for target in candidates:
             if target.startswith("@") and self.cloud in _ONLY_ON.get(target, self.cloud):
                 return target
@@ -168,6 +186,8 @@ class Placer:
         self.notes.unplaced(name, cause, item.at, item)
 
     def _data(self, name: str, item: Item, key: str) -> Any:
+        if (resource := linked(item)) and _TAKES_NAMES.fullmatch(key) and literal(resource.name):
+            item = resource.name
         if item.origin == EXPRESSION:
             self._expression(name, item, in_disk=key in ("size", "id"))
             return UNKNOWN

@@ -1,10 +1,11 @@
 """From a node's targets to its settings, with a note for each gap."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 from fleetform.model.problems import Location
-from fleetform.terraform.convert import networks
+from fleetform.terraform.convert import files, networks
 from fleetform.terraform.convert.notes import Notes
 from fleetform.terraform.convert.placing import UNKNOWN, Flat
 from fleetform.terraform.fleet_file import Reference
@@ -19,7 +20,7 @@ GAPS = {
 _INSTEAD = {"image": ("snapshot", "source_volume", "backup"), "nics": ("network_mode",)}
 
 
-def finish(given: Flat, cloud: str, at: Location, notes: Notes) -> Flat:
+def finish(given: Flat, cloud: str, at: Location, notes: Notes, folder: Path) -> Flat:
     flat = dict(given)
     if isinstance(boot := flat.get("boot_volume"), dict) and "@image" in boot:
         flat["boot_volume"] = {key: value for key, value in boot.items() if key != "@image"}
@@ -35,7 +36,7 @@ def finish(given: Flat, cloud: str, at: Location, notes: Notes) -> Flat:
     for target, value in sorted(flat.items(), key=lambda pair: "." in pair[0]):
         outer, _, inner = target.partition(".")
         _merge(settings, outer, {inner: value} if inner else value)
-    known: Flat = _known(settings)
+    known: Flat = _known(files.located(settings, folder, at, notes))
     if isinstance(public := known.get("floating_ip"), dict) and list(public) == ["network"]:
         known["floating_ip"] = public["network"]
     boot = known["boot_volume"] if isinstance(known.get("boot_volume"), dict) else {}
@@ -94,7 +95,9 @@ def _known(value: Any) -> Any:
     if isinstance(value, dict):
         inner = {key: _known(item) for key, item in value.items()}
         return {
-            key: item for key, item in inner.items() if item not in (None, []) or value[key] == []
+            key: item
+            for key, item in inner.items()
+            if item not in (None, [], {}) or value[key] in ([], {})
         }
     if isinstance(value, list):
         return [item for item in map(_known, value) if item is not None]

@@ -8,6 +8,7 @@ from fleetform.model.problems import Location
 from fleetform.spec.tree import Item
 from fleetform.terraform.convert import roles
 from fleetform.terraform.convert.items import Field, fields_of, made
+from fleetform.terraform.convert.resources.server import Server
 from fleetform.terraform.convert.spellings import (
     is_role,
     names_machines,
@@ -54,6 +55,8 @@ class Entry:
     """False if the files do not say how often its block repeats."""
     is_assumed: bool = False
     """Whether a role that has no count was taken for one server."""
+    server: Server | None = None
+    """What was read of its resource, whose fields are in the fleet file's own spelling."""
 
 
 def find(values: Sequence[Field], at: Location, outer: Scope | None = None) -> list[Entry]:
