@@ -148,11 +148,11 @@ def test_without_that_note_the_file_and_the_environment_tell(monkeypatch):
     assert rotated.redact(SECRET) == "(hidden)"
 
 
-def test_an_empty_variable_is_named_in_the_plan_and_in_errors(monkeypatch):
+def test_an_empty_variable_is_named_in_errors(monkeypatch):
     assert plan(fleet_with()).notes == ()
     monkeypatch.setenv("PW", "")
 
-    [note] = plan(fleet_with(user_data={"env": "PW"})).notes
-    assert "PW is set but empty" in note
-    with pytest.raises(FleetError, match="PW is set but empty"):
-        fleet_with(image={"env": "PW"})
+    with pytest.raises(FleetError, match="PW is empty"):
+        fleet_with(user_data={"env": "PW"})
+    with pytest.raises(FleetError, match="PW is empty"):
+        fleet_with(image={"env": "PW", "optional": True})

@@ -101,7 +101,7 @@ def _build(
         load_balancers=_named(root, "load_balancers", dialect.balancer, report),
         networks=_named(root, "networks", dialect.network, report),
         secrets=report.secrets,
-        notes=_empty_variables(report),
+        notes=(),
         source=root,
         members=roster.members,
         idle_sources=frozenset(roster.idle_sources),
@@ -115,7 +115,7 @@ def _build(
     _check_balancers(fleet, nodes, report)
     check_networks(fleet, nodes, report)
     check_rollouts(fleet, nodes, report)
-    notes = (*fleet.notes, *_misnamed_ignores(nodes))
+    notes = tuple(_misnamed_ignores(nodes))
     return replace(fleet, notes=notes, renames=read_renames(fleet, nodes, report))
 
 
@@ -133,15 +133,6 @@ def _misnamed_ignores(nodes: Mapping[str, Node]) -> Iterator[str]:
                 f"{some_of(keys, 5)}: ignore_changes names {named}, but the file gives {given}. "
                 f"Name {given} to hold back its edits."
             )
-
-
-def _empty_variables(report: Report) -> tuple[str, ...]:
-    first = {name: at for at, name in sorted(report.empty.items(), reverse=True)}
-    return tuple(
-        f"The environment variable {name} is set but empty, as a missing CI secret is. "
-        f"The file reads it at {at}."
-        for name, at in sorted(first.items())
-    )
 
 
 def _vars(root: Item, overrides: Mapping[str, str], report: Report) -> dict[str, Any]:

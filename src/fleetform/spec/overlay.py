@@ -27,6 +27,7 @@ _NAMED_ENTRIES = (
     "allow",
     "networks",
 )
+_REFERENCES = {"file": {"file"}, "env": {"env", "optional"}}
 _FILE_BODIES = ("user_data", "user_data_template", "content")
 
 
@@ -106,9 +107,9 @@ def _mark_references(item: Item, setting: str = "", free: bool = False) -> Item:
         return replace(item, value=[_mark_references(entry) for entry in item.value])
     if not item.map:
         return item
-    (kind, target), *others = item.map.items()
-    if not free and not others and kind in ("file", "env") and target.text is not None:
-        return replace(item, origin=kind)
+    for kind, keys in _REFERENCES.items():
+        if not free and item.map.keys() <= keys and item.get(kind).text is not None:
+            return replace(item, origin=kind)
     children = {}
     for key, child in item.map.items():
         if setting in _FREE_MAPS or setting in _NAMED_ENTRIES:
@@ -120,8 +121,10 @@ def _mark_references(item: Item, setting: str = "", free: bool = False) -> Item:
 
 
 def _resolve(item: Item, key: str, report: Report, read: Callable[[Path], str]) -> Item:
-    if item.origin:
-        item = replace(item, value=_fetch(item, key, report, read))
+    if item.origin == "env":
+        item = replace(item, value=_read_variable(item, report))
+    elif item.origin:
+        item = replace(item, value=_read_file(item, key, report, read))
     elif isinstance(item.value, list):
         item = replace(item, value=[_resolve(entry, key, report, read) for entry in item.value])
     elif item.map:
@@ -131,25 +134,39 @@ def _resolve(item: Item, key: str, report: Report, read: Callable[[Path], str]) 
     return item
 
 
-def _fetch(item: Item, key: str, report: Report, read: Callable[[Path], str]) -> str:
-    target = item.get(item.origin).text or ""
-    if item.origin == "env":
-        value = os.environ.get(target)
-        if value is not None and value.encode(errors="replace").decode() == value:
-            if not value.strip():
-                report.empty[item.at] = target
-            return value
-        state = "not set" if value is None else "not UTF-8 text"
-        cause = "The file reads this value from the environment."
-        report.add(f"{target} is {state}", cause, f"Run: export {target}=VALUE", item.at)
+def _read_variable(item: Item, report: Report) -> str:
+    name, optional = item.get("env").text or "", item.get("optional")
+    is_optional = False if optional.value is None else switch(optional.text)
+    value = os.environ.get(name, "" if is_optional else None)
+    cause, fix = "The file reads this value from the environment.", f"Run: export {name}=VALUE"
+    if is_optional is None:
+        report.add("Invalid optional", "It is a switch.", "Write true or false.", optional.at)
+    elif value is None:
+        report.add(f"{name} is not set", cause, fix, item.at)
+    elif value.encode(errors="replace").decode() != value:
+        report.add(f"{name} is not UTF-8 text", cause, fix, item.at)
+    elif value.strip():
+        return value
+    elif is_optional:
+        report.empty[item.at] = name
+        return value
     else:
-        read = read_user_data if key.startswith("user_data") else read
-        try:
-            text = read(Path(item.at.file).parent / os.path.expanduser(target.replace("\0", "")))
-        except FleetError as error:
-            problem = error.problems[0]
-            report.add(f"{problem.summary}: {target}", problem.cause, problem.fix, item.at)
-        else:  # An editor ends the file with a line break, which is no part of a password.
-            return text if key in _FILE_BODIES else text.rstrip("\n")
+        cause = "A CI system gives an empty value for a secret that it does not have."
+        fix = f"Give it a value. If it may be empty, write {{env: {name}, optional: true}}."
+        report.add(f"{name} is empty", cause, fix, item.at)
     report.unreadable.add(item.at)
     return ""
+
+
+def _read_file(item: Item, key: str, report: Report, read: Callable[[Path], str]) -> str:
+    target = item.get("file").text or ""
+    read = read_user_data if key.startswith("user_data") else read
+    try:
+        text = read(Path(item.at.file).parent / os.path.expanduser(target.replace("\0", "")))
+    except FleetError as error:
+        problem = error.problems[0]
+        report.add(f"{problem.summary}: {target}", problem.cause, problem.fix, item.at)
+        report.unreadable.add(item.at)
+        return ""
+    # An editor ends the file with a line break, which is no part of a password.
+    return text if key in _FILE_BODIES else text.rstrip("\n")

@@ -41,7 +41,7 @@ class Report:
         self.problems: list[Problem] = []
         self.secrets = Secrets() if secrets is None else secrets
         self.empty: dict[Location, str] = {}
-        """Where the file reads an environment variable that is set but empty, and its name."""
+        """Where the file reads an optional environment variable that is empty, and its name."""
         self.unreadable: set[Location] = set()
         """Values that are already reported, and about which nothing more can be said."""
         self.template_budget = Budget()
@@ -53,7 +53,7 @@ class Report:
         if key not in self._seen and at not in self.unreadable:
             self._seen.add(key)
             if at in self.empty:
-                cause = f"{cause} {self.empty[at]} is set but empty."
+                cause = f"{cause} {self.empty[at]} is empty."
             self.problems.append(Problem(summary, cause, fix, at))
 
     def add_within(self, problem: Problem, within: Item, once: Hashable = None) -> None:

@@ -35,10 +35,10 @@ _SHARED = {
         "properties": {
             "file": {"type": "string", "description": "A path, relative to the fleet file."},
             "env": {"type": "string", "description": "The name of an environment variable."},
+            "optional": {"type": "boolean", "description": "The variable may be empty or unset."},
         },
         "additionalProperties": False,
-        "minProperties": 1,
-        "maxProperties": 1,
+        "oneOf": [{"required": ["env"]}, {"required": ["file"], "maxProperties": 1}],
     },
     "text": {"anyOf": [{"type": ["string", "number", "boolean"]}, _REFERENCE]},
 }

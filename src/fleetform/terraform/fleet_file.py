@@ -388,7 +388,7 @@ def _suits_block(text: str) -> bool:
 
 
 def _guarded(value: Settings, key: str | int) -> Settings:
-    """Keep a map whose only key is env or file from being read as a reference."""
-    if list(value) in (["env"], ["file"]) and key not in _FREE_MAPS:
-        return value if _entries(*value.values()) else {**value, "_": None}
+    """Keep a map with the keys of a reference from being read as one."""
+    if set(value) in ({"env"}, {"env", "optional"}, {"file"}) and key not in _FREE_MAPS:
+        return value if _entries(value.get("env", value.get("file"))) else {**value, "_": None}
     return value
