@@ -116,7 +116,7 @@ def adopt(
         if adoption.marks and not yes:
             ask(f"Mark these as fleet {fleet.name}?")
         # The file comes first: it has the id that the marks will bear.
-        if text is not None and not write_new(path, text):
+        if text is not None and not write_new(path, text, 0o600):
             raise FleetError(Problem(f"{path} has appeared meanwhile", fix="Run adopt again."))
         if removed_file:
             replace_file(removed_file, removed.text(adoption.taken))
@@ -165,7 +165,7 @@ def _recover(options: Options, head: dict[str, Any], yes: bool, lock_timeout: fl
         _, marks = connection.perform(recovery.stale_marks)
         if marks and not yes:
             ask(f"Write it, and update the marks of {counted(len(marks), 'resource')}?")
-        if not write_new(path, text):
+        if not write_new(path, text, 0o600):
             raise FleetError(Problem(f"{path} has appeared meanwhile", fix="Run adopt again."))
         if marks:
             connection.perform(recovery.refresh_marks, lock_timeout, remark)

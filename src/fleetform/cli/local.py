@@ -56,6 +56,7 @@ def start(cloud: str, data: Path, settings: "Settings | None" = None, port: int 
         if not data.exists():
             data.mkdir(parents=True, exist_ok=True)
             (data / ".gitignore").write_text("*\n")
+        data.chmod(0o700)  # Guests' disks, consoles and config drives may hold secrets too.
     except OSError as error:
         fix = f"Run from a folder that you can write to, or set {DIR_VARIABLE}."
         raise FleetError(Problem(f"Cannot make {data}", f"{error.strerror}.", fix)) from None

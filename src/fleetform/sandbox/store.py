@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,15 @@ class StoreError(Exception):
     """The data folder cannot be used. The message says why, and what to do."""
 
 
+def _keep_private(folder: Path) -> None:
+    """User data and metadata may hold secrets. SQLite gives new journals the database's mode."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / FILE_NAME).touch(0o600)
+    for path in folder.glob(f"{FILE_NAME}*"):
+        with suppress(FileNotFoundError):  # Another process has closed the journal.
+            path.chmod(0o600)
+
+
 class Store:
     """Use it inside `transaction()`; the sandbox opens one round each request.
 
@@ -42,7 +51,7 @@ class Store:
         place = str(folder / FILE_NAME) if folder else ":memory:"
         try:
             if folder:
-                folder.mkdir(parents=True, exist_ok=True)
+                _keep_private(folder)
             self._db = sqlite3.connect(
                 place, timeout=60, isolation_level=None, check_same_thread=False
             )

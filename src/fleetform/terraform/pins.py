@@ -67,10 +67,12 @@ def write(folder: Path, files: Mapping[str, str], pins: Pins, force: bool) -> No
 
 
 def replace_file(path: Path, text: str) -> None:
-    """Write all of the text or none of it."""
+    """Write all of the text or none of it, for its owner alone: user data may hold secrets."""
     draft = path.with_name(f".{path.name}.new")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        draft.unlink(missing_ok=True)
+        draft.touch(0o600, exist_ok=False)
         draft.write_text(text, encoding="utf-8")
         os.replace(draft, path)
     except OSError as error:
