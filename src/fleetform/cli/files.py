@@ -1,8 +1,10 @@
 """Commands that work on the fleet file, and need no cloud."""
 
 import json
+import os
 import re
 import secrets
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -99,11 +101,13 @@ def validate(options: Options, as_json: AsJson = False) -> None:
     Examples:
       fleetform validate
     """
+    from fleetform.spec.slips import slips
     from fleetform.spec.user_data_checks import cloud_config_mistakes
 
     fleet = options.load()
     nodes = list(fleet.nodes())
-    if problems := cloud_config_mistakes(fleet, fleet.nodes(), nodes):
+    problems = [problem for node in fleet.nodes().values() for problem in slips(node)]
+    if problems := [*problems, *cloud_config_mistakes(fleet, fleet.nodes(), nodes)]:
         raise FleetError(*problems)
     if as_json:
         head = {"format_version": 1, "fleet": fleet.name, "cloud": fleet.cloud}
@@ -187,9 +191,9 @@ def _name_after(path: Path) -> str:
     return name if name[:1].isalpha() else "demo"
 
 
-def write_new(path: Path, text: str) -> bool:
+def write_new(path: Path, text: str, mode: int = 0o666) -> bool:
     try:
-        with path.open("x", encoding="utf-8") as file:
+        with open(path, "x", encoding="utf-8", opener=partial(os.open, mode=mode)) as file:
             file.write(text)
     except FileExistsError:
         return False

@@ -11,11 +11,12 @@ from fleetform.engine.listing import Doc
 from fleetform.engine.observation import View
 from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import Mark
-from fleetform.model.plan import Change
+from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Location, Problem, suggest
 from fleetform.model.resource import Observed, State
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
+from fleetform.spec.slips import slips
 
 T = TypeVar("T")
 # A read by id is taken to cost as much as this many items of a list.
@@ -142,6 +143,11 @@ def taken_devices(
                     "Detach that, or give the volume another `device`. Nothing was changed.",
                     node.locate("volumes"),
                 )
+
+
+def slips_in_new_server(change: Change, view: View[Any]) -> Iterable[Problem]:
+    """Only a change that builds a server is refused, so that a running fleet stays manageable."""
+    return () if change.action is Action.UPDATE else slips(view.nodes[change.address.node])
 
 
 def copied(address: Address, names: Iterable[str], marks: str) -> Problem:

@@ -343,6 +343,8 @@ class NodeSettings(Model):
     """Refuse to delete or replace the node until an apply of its own clears this."""
     ignore_changes: Many[Word] = ()
     """Settings whose changes leave an existing node as it is."""
+    verbatim: Many[Literal["user_data", "image", "other"]] = ()
+    """What is meant as typed, although it looks like a slip. `other` is every other setting."""
     generation: Annotated[int, Field(ge=0)] = 0
     """Raise this number to replace the node."""
     was: Identifier | None = None
@@ -360,6 +362,7 @@ class NodeSettings(Model):
             "ignore_changes",
             "nic_defaults",
             "protect",
+            "verbatim",
             "was",
         }
         for index, name in enumerate(self.ignore_changes):

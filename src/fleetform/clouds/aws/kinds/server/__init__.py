@@ -25,7 +25,7 @@ from fleetform.clouds.aws.kinds.server.power import resize, start, start_resized
 from fleetform.clouds.aws.kinds.volume import UNMOUNTED, Volumes
 from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.aws.tags import split
-from fleetform.clouds.shared import copied, kept_twin, together
+from fleetform.clouds.shared import copied, kept_twin, slips_in_new_server, together
 from fleetform.engine.calls import ignore_missing
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
@@ -106,7 +106,8 @@ class Servers(Ec2Kind[Instance]):
 
     @classmethod
     def check(cls, change: Change, seen: AwsObservation) -> Iterator[Problem]:
-        return launch_problems(change, seen)
+        yield from slips_in_new_server(change, seen)
+        yield from launch_problems(change, seen)
 
     @classmethod
     def check_removal(cls, change: Change, seen: AwsObservation) -> Iterator[Problem]:

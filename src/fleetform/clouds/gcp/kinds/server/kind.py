@@ -15,6 +15,7 @@ from fleetform.clouds.gcp.kinds.server.terraform import MAPPING
 from fleetform.clouds.gcp.kinds.volume import Volumes
 from fleetform.clouds.gcp.names import path_of
 from fleetform.clouds.gcp.relations import path_to
+from fleetform.clouds.shared import slips_in_new_server
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc
@@ -62,6 +63,7 @@ class Servers(ComputeKind[Server]):
     @classmethod
     def check(cls, change: Change, seen: Observation[Catalog]) -> Iterator[Problem]:
         if isinstance(change.desired, Server):
+            yield from slips_in_new_server(change, seen)
             yield from Checks(change.desired, change, seen).problems()
 
     async def write_mark(self, found: Observed[Server], mark: Mark | None) -> None:

@@ -19,6 +19,7 @@ from fleetform.clouds.openstack.kinds.server import boot, checks, power
 from fleetform.clouds.openstack.kinds.server.export import SERVER_MAPPING
 from fleetform.clouds.openstack.kinds.server.resource import Server, parse_server
 from fleetform.clouds.openstack.settings import settings_of
+from fleetform.clouds.shared import slips_in_new_server
 from fleetform.engine.calls import ignore_missing
 from fleetform.engine.kind import Update
 from fleetform.engine.observation import Observation, View
@@ -48,6 +49,7 @@ class Servers(OpenStackKind[Server]):
     @classmethod
     def check(cls, change: Change, view: Observation[Catalog]) -> Iterator[Problem]:
         assert isinstance(change.desired, Server)
+        yield from slips_in_new_server(change, view)
         yield from checks.unsupported(view, change.desired)
         yield from checks.too_much_metadata(view, change.desired, change)
         if change.action is Action.UPDATE:
