@@ -36,7 +36,8 @@ class Backend(base.Backend):
     flavors = ("n1-standard-2", "n1-standard-4")
     images = ("debian-cloud/debian-12", "ubuntu-os-cloud/ubuntu-2204-lts")
     zones = ("us-east1-b", "us-east1-c")
-    defaults: ClassVar[dict] = {"zone": zones[0]}
+    # Nothing boots here, so tests may use `mount` on Debian, which has no cloud-init.
+    defaults: ClassVar[dict] = {"zone": zones[0], "verbatim": ["image"]}
     nics = ({"network": "front"}, {"network": "back"})
     floating_ip = gateway = True
     server_group = "spread"

@@ -26,3 +26,15 @@ def test_a_mount_over_a_system_folder_stops_only_the_building_of_servers(sandbox
         site.plan(replace=["app-1"])
     site.destroy()
     assert site.resource_counts() == {}
+
+
+def test_a_mount_on_googles_debian_is_refused(site_on):
+    site = site_on("gcp")
+    del site.defaults["verbatim"]
+    site.group("app", count=1, volumes={"data": {"size": 10, "mount": "/srv/data"}})
+
+    with pytest.raises(FleetError, match="mount needs cloud-init"):
+        site.plan()
+
+    site.group("app", image="ubuntu-os-cloud/ubuntu-2204-lts")
+    site.converge()
