@@ -303,7 +303,7 @@ def test_marks_come_off_and_go_on_again_with_no_rebuild(site):
     gateway(site)
     site.apply()
     before = octavia.forwards(), octavia.balancer().id
-    marks = {found.id: found.mark for found in site.plan().found.values()}
+    marks = {found.id: found.mark for found in site.plan().live.values()}
 
     release(site)
     assert "fleetform" not in octavia.everything()

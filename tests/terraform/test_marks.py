@@ -40,7 +40,7 @@ def handed_over(desk):
     """Release the site's fleet, and return a state that holds all of it."""
     site, forms = desk.site, PROVIDERS[desk.backend.cloud].terraform.mappings
     site.converge()
-    found, blocks = site.plan().found, {}
+    found, blocks = site.plan().live, {}
     for address, each in found.items():
         values = {"id": each.id}
         if site.backend.cloud == "gcp":

@@ -6,8 +6,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from fleetform.cli import terminal
 from fleetform.cli.common import Options, connected
 from fleetform.cli.starter import SCHEMA_FILE
@@ -15,7 +13,8 @@ from fleetform.clouds import PROVIDERS
 from fleetform.clouds.survey import OWN_NETWORK, Survey, Wishes
 from fleetform.loading import load_edited
 from fleetform.model.problems import FleetError, Location, Problem
-from fleetform.spec.settings.base import ValidationError, cidr
+from fleetform.spec import writer
+from fleetform.spec.settings.base import KeyPath, ValidationError, cidr
 from fleetform.spec.source import read_text
 
 _KEYS = ("id_ed25519.pub", "id_ecdsa.pub", "id_rsa.pub")
@@ -74,27 +73,17 @@ def _user() -> str:
 
 
 def _text(head: dict[str, Any], survey: Survey, ranges: list[str], key: str) -> str:
-    sections = [f"# yaml-language-server: $schema={SCHEMA_FILE}\n{_lines(head, 0)}"]
-    if survey.network:
-        network = {name: value for name, value in survey.network.items() if value}
-        sections.append(f"networks:\n{_lines({OWN_NETWORK: network}, 1)}")
     login = {"count": 1, "floating_ip": survey.floating_ip, "allow": [{"port": 22, "from": ranges}]}
     workers = {"count": 2, "allow": [{"port": 22, "from": "login"}]}
-    sections += [
-        f"defaults:\n{_lines(survey.defaults, 1)}"
-        f"  ssh_keys:\n{_lines({_user(): key}, 2)}"
-        "  rollout:\n"
-        "    ready: {cloud_init: true}  # A roll moves on only once a node has booted well.\n",
-        f"groups:\n  login:\n{_lines(login, 2)}  worker:\n{_lines(workers, 2)}",
-    ]
-    return "\n".join(sections)
-
-
-def _lines(settings: dict[str, Any], depth: int) -> str:
-    """Return a line for each setting that has a value."""
-    flow = (
-        yaml.safe_dump({name: value}, default_flow_style=True, sort_keys=False, width=10**6)
-        for name, value in settings.items()
-        if value is not None
-    )
-    return "".join(f"{'  ' * depth}{each.strip()[1:-1]}\n" for each in flow)
+    network = {name: value for name, value in (survey.network or {}).items() if value}
+    defaults = {"ssh_keys": {_user(): key}, "rollout": {"ready": {"cloud_init": True}}}
+    sections = {
+        "networks": {OWN_NETWORK: network} if survey.network else None,
+        "defaults": {**survey.defaults, **defaults},
+        "groups": {"login": login, "worker": workers},
+    }
+    comments: dict[KeyPath, list[str]] = {
+        (): [f"yaml-language-server: $schema={SCHEMA_FILE}"],
+        ("defaults", "rollout", "ready"): ["A roll moves on only once a node has booted well."],
+    }
+    return writer.dump(head | sections, comments)

@@ -31,8 +31,9 @@ from fleetform.model.marks import Mark
 from fleetform.model.plan import Intent
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Resource, rules
+from fleetform.spec import writer
 from fleetform.spec.fleet import Fleet
-from fleetform.terraform import draft, fleet_file
+from fleetform.terraform import draft
 from fleetform.terraform.matching import match_parts, match_servers
 from fleetform.terraform.state import address_of
 
@@ -76,7 +77,7 @@ def new_file(state: TerraformState, path: Path, given: Mapping[str, Any], connec
         **bridge.head(entries),
     }
     head |= {key: value for key, value in given.items() if value}
-    empty = load_edited([path], {}, {path: fleet_file.write(head, [])})
+    empty = load_edited([path], {}, {path: writer.write(head, [])})
 
     async def work(driver: AnyDriver) -> str:
         seen = await observe(driver, any_id=True)
@@ -93,7 +94,7 @@ def new_file(state: TerraformState, path: Path, given: Mapping[str, Any], connec
         head["id"] = next((m.id or None for m in marks if m and m.fleet == name), head["id"])
         comments = [*draft.omissions(discovery.servers, machines)]
         quiet = [replace(machine, comments=()) for machine in machines.values()]
-        return fleet_file.write(head, quiet, balancers.settings, {(): comments})
+        return writer.write(head, quiet, balancers.settings, {(): comments})
 
     with connect(empty) as connection:
         return connection.perform(work)

@@ -10,7 +10,7 @@ from fleetform.model.address import natural
 from fleetform.model.problems import some_of
 from fleetform.spec.node import Node
 from fleetform.spec.secrets import redactor
-from fleetform.terraform.fleet_file import DraftNode
+from fleetform.spec.writer import DraftNode
 from fleetform.terraform.state import address_of
 
 _NUMBERED = re.compile(r"(.*?[^ _./-])[ _./-]+(0|[1-9][0-9]{0,8})")

@@ -21,9 +21,10 @@ from fleetform.model.events import EventHandler
 from fleetform.model.plan import Action, Intent
 from fleetform.model.problems import FleetError, Problem, some_of
 from fleetform.model.resource import Observed, parts
-from fleetform.terraform import draft, fleet_file
+from fleetform.spec import writer
+from fleetform.spec.writer import DraftNode
+from fleetform.terraform import draft
 from fleetform.terraform.adopt import Connect
-from fleetform.terraform.fleet_file import DraftNode
 from fleetform.topology.networks import covering
 
 _USER_DATA = ("user_data", "user_data_template", "ssh_keys")
@@ -40,7 +41,7 @@ class Draft:
     notes: list[str]
 
     def text(self) -> str:
-        return fleet_file.write(self.head, self.nodes, self.balancers, {(): self.notes})
+        return writer.write(self.head, self.nodes, self.balancers, {(): self.notes})
 
 
 def recovered_file(head: Mapping[str, Any], path: Path, connect: Connect) -> str:
@@ -50,8 +51,8 @@ def recovered_file(head: Mapping[str, Any], path: Path, connect: Connect) -> str
         with connect(load_edited([path], {}, {path: text})) as connection:
             return connection.perform(operation)
 
-    named = {"fleet": head["fleet"], "id": perform(fleet_file.write(head, []), _id)} | dict(head)
-    drafted: Draft = perform(fleet_file.write(named, []), lambda driver: _draft(driver, named))
+    named = {"fleet": head["fleet"], "id": perform(writer.write(head, []), _id)} | dict(head)
+    drafted: Draft = perform(writer.write(named, []), lambda driver: _draft(driver, named))
     return _holding_back(drafted, perform(drafted.text(), _differing)).text()
 
 

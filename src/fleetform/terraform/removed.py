@@ -8,7 +8,7 @@ from pathlib import Path
 from fleetform.clouds.terraform import StateEntry
 from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.spec.source import read_text
-from fleetform.terraform.fleet_file import comment_lines
+from fleetform.spec.writer import comment_lines
 from fleetform.terraform.hcl import Block, Raw, document
 from fleetform.terraform.state import address_of
 

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from fleetform.clouds import PROVIDERS
 from fleetform.model.problems import FleetError, Location, Problem
-from fleetform.terraform import fleet_file
+from fleetform.spec import writer
 from fleetform.terraform.convert import checking, finding, spellings, targets
 from fleetform.terraform.convert.document import read
 from fleetform.terraform.convert.module import Module, Project
@@ -88,7 +88,7 @@ def convert(
     comments = [checking.wrapped(headline), *map(checking.comment, [*doubts, *todo])]
     comments += [checking.wrapped(notes.noise_line())] if noise else []
     text, faults = checking.annotate(
-        fleet_file.write(head, builder.machines, balancers, {(): comments}, builder.groups)
+        writer.write(head, builder.machines, balancers, {(): comments}, builder.groups)
     )
     return Conversion(
         text, dict(builder.servers), headline, doubts, todo + faults, noise, notes.noise_line()

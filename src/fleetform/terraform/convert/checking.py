@@ -8,8 +8,8 @@ from pathlib import Path
 
 from fleetform.loading import load_edited
 from fleetform.model.problems import FleetError, Location, Problem
+from fleetform.spec.writer import comment_lines
 from fleetform.terraform.convert.settings import GAPS
-from fleetform.terraform.fleet_file import comment_lines
 
 OUTPUT = "output"
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from fleetform.model.problems import Location
+from fleetform.spec.writer import Reference
 from fleetform.terraform.convert.notes import Notes
-from fleetform.terraform.fleet_file import Reference
 
 
 def located(value: Any, folder: Path, at: Location, notes: Notes) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.spec.limits import MAX_NODES
+from fleetform.spec.writer import DraftNode, Template, escaped
 from fleetform.terraform.convert import instance_module, networks
 from fleetform.terraform.convert.items import Field
 from fleetform.terraform.convert.notes import Notes
@@ -19,7 +20,6 @@ from fleetform.terraform.convert.settings import finish
 from fleetform.terraform.convert.shapes import Entry, Scope
 from fleetform.terraform.convert.spellings import node_target
 from fleetform.terraform.convert.targets import Placed
-from fleetform.terraform.fleet_file import DraftNode, Template, escaped
 
 MAX_CHARACTERS = 8 * 1024 * 1024
 """Of all nodes' settings together, with what they share counted for each."""

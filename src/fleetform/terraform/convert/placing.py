@@ -10,12 +10,12 @@ from fleetform.model.problems import suggest
 from fleetform.spec import keys
 from fleetform.spec.settings.base import Model, natural
 from fleetform.spec.tree import Item
+from fleetform.spec.writer import Reference
 from fleetform.terraform.convert import instance_module, risks, spellings
 from fleetform.terraform.convert.items import EXPRESSION, Field, fields_of
 from fleetform.terraform.convert.links import linked, literal
 from fleetform.terraform.convert.notes import ADOPT, Notes
 from fleetform.terraform.convert.secrets import Secrets
-from fleetform.terraform.fleet_file import Reference
 
 Flat = dict[str, Any]
 """Values by target, such as "boot_volume.size"."""

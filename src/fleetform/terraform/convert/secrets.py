@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 
 from fleetform.spec.tree import Item
+from fleetform.spec.writer import Reference
 from fleetform.terraform.convert.items import Field, fields_of
 from fleetform.terraform.convert.notes import Notes
 from fleetform.terraform.convert.spellings import normal
-from fleetform.terraform.fleet_file import Reference
 
 _SECRET_KEY = re.compile(r"(^|_)(pass|passwd|password|secret|token|api_key|private_key)$")
 _FREE_TEXT = ("user_data", "content", "@startup_script")

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from fleetform.model.problems import Location
+from fleetform.spec.writer import Reference
 from fleetform.terraform.convert import files, networks
 from fleetform.terraform.convert.notes import Notes
 from fleetform.terraform.convert.placing import UNKNOWN, Flat
-from fleetform.terraform.fleet_file import Reference
 
 GAPS = {
     "flavor": ("Missing flavor", "Add flavor: NAME."),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fleetform.clouds.openstack.settings import Settings
 from fleetform.loading import load_edited
-from fleetform.terraform.fleet_file import DraftNode, Reference, Template, write
+from fleetform.spec.writer import DraftNode, Reference, Template, write
 
 HEAD = {"fleet": "shop", "cloud": "openstack"}
 BASE = {"flavor": "small", "image": "jammy", "nics": [{"network": "lan"}]}

@@ -100,10 +100,10 @@ def write(
         "defaults": _beyond({"name": _DEFAULT_NAME}, defaults),
         "groups": body,
         "nodes": {key: _beyond(inherited, settings) for key, settings in lone.items()},
-        "load_balancers": _plain(load_balancers),
+        "load_balancers": load_balancers,
     }
     kept = {k: v for k, v in sections.items() if v or (k == "nodes" and not body)}
-    return _document(_plain(head) | kept, notes)
+    return dump({**head, **kept}, notes)
 
 
 def comment_lines(text: str, indent: str = "") -> list[str]:
@@ -302,12 +302,14 @@ class _Representer(RoundTripRepresenter):
 _Representer.add_representer(type(None), SafeRepresenter.represent_none)
 
 
-def _document(document: Settings, comments: Mapping[KeyPath, Sequence[str]]) -> str:
+def dump(document: Settings, comments: Mapping[KeyPath, Sequence[str]]) -> str:
+    """Return the text of a file whose layout the caller has chosen. None is left out."""
+    document = _plain(document)
     placed: dict[KeyPath, dict[str, None]] = defaultdict(dict)
     for path, texts in comments.items():
         value, depth = document, 0
         while depth < len(path) and isinstance(value, dict) and path[depth] in value:
-            value, depth = value[path[depth]], depth + 1  # type: ignore[index]
+            value, depth = value[path[depth]], depth + 1
         placed[path[:depth]].update(dict.fromkeys(texts))
     opened = {path[:end] for path, texts in placed.items() if texts for end in range(len(path))}
 
