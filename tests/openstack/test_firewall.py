@@ -1,3 +1,6 @@
+import pytest
+
+
 def ingress(project, name):
     group = project.sdk.network.find_security_group(project.named(name))
     return {
@@ -88,3 +91,50 @@ def test_rules_that_no_port_could_carry_are_refused(emulated):
     del nic["allowed_address_pairs"]
     emulated.site.converge()
     assert emulated.port(f"vm-{network.name}").is_port_security_enabled is False
+
+
+def test_protocols_go_by_number_and_a_colleagues_rule_by_name_is_the_same_rule(project):
+    rules = [{"protocol": 4, "from": "10.0.0.0/8"}, {"protocol": 44, "from": "vm"}]
+    node = project.node("vm", allow=rules)
+    project.site.converge()
+    neutron = project.sdk.network
+    members = neutron.find_security_group(project.named("vm-members")).id
+    held = {("4", None, None, "10.0.0.0/8"), ("44", None, None, members)}
+    assert ingress(project, "vm") == held
+
+    neutron.create_security_group_rule(
+        security_group_id=neutron.find_security_group(project.named("vm")).id,
+        direction="ingress",
+        protocol="vrrp",
+        remote_ip_prefix="10.0.0.0/8",
+    )
+    node["allow"].append({"protocol": 112, "from": ["10.0.0.0/8", "192.0.2.0/24"]})
+    project.site.converge()
+    vrrp = {("vrrp", None, None, "10.0.0.0/8"), ("112", None, None, "192.0.2.0/24")}
+    assert ingress(project, "vm") == held | vrrp
+
+    node["allow"] = [{"protocol": 44, "from": "10.0.0.0/8"}]
+    assert list(project.refusal()) == ["Protocol 44 needs an IPv6 source"]
+
+
+@pytest.mark.live_long
+def test_the_plan_names_what_others_have_tied_to_a_group_that_goes(project):
+    site, neutron = project.site, project.sdk.network
+    project.node("vm", allow=[{"port": 22, "from": "192.0.2.0/24"}])
+    site.converge()
+    ours, theirs = (
+        neutron.find_security_group(project.named("vm")),
+        project.make_security_group("x"),
+    )
+    network = neutron.find_network("private")
+    port = neutron.create_port(network_id=network.id, security_group_ids=[ours.id])
+    try:
+        problem = project.refusal(destroy=True)["vm/security_group cannot be deleted"]
+    finally:
+        neutron.delete_port(port)
+    assert port.id in problem.cause
+
+    rule = {"direction": "ingress", "remote_group_id": ours.id}
+    neutron.create_security_group_rule(security_group_id=theirs.id, **rule)
+    assert f"a rule of security group {theirs.name}" in str(site.document(destroy=True)["notes"])
+    site.destroy()

@@ -194,6 +194,7 @@ OPENSTACK = {
     "scheduler_hints.additional_properties": [{"a": "1"}],
     "hypervisor_hostname": ["host-1"],
     "zone_hints": ["nova", "nova:host-1"],
+    "allow.*.protocol": ["tcp", "udp", "icmp", "all", 112],
     "vendor_options": [{"detach_ports_before_destroy": True}],
     "networks.*": [{"cidr": "10.20.0.0/22", "gateway": "floating"}],
     "networks.*.gateway": ["floating", "outside"],

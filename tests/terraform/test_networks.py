@@ -38,3 +38,32 @@ def test_terraform_imports_a_network_and_adopt_takes_it_back(desk_on, cloud):
     assert (site.servers(), backend.own_networks(site.name)) == (servers, networks)
     site.destroy()
     assert not site.resource_counts() and not backend.own_networks(site.name)
+
+
+def test_terraform_imports_openstacks_tags_mtu_and_protocol_numbers(desk_on):
+    desk = desk_on("openstack")
+    site = desk.site
+    site.file["default_tags"] = {"team": "data"}
+    site.file["networks"] = {
+        "front": {"cidr": "10.20.0.0/24", "gateway": "floating", "mtu": 1400},
+        "back": {"cidr": "10.21.0.0/24"},
+    }
+    vrrp = [{"protocol": 112, "from": ["app", "10.20.0.0/24"]}]
+    site.group("app", count=1, nics=[{"network": "front"}], floating_ip="floating", allow=vrrp)
+    site.group("db", count=1, nics=[{"network": "back"}], volumes={"data": {"size": 1}})
+    site.converge()
+
+    desk.export()
+    text = " ".join(desk.exported().split())
+    tofu = desk.tofu()
+    tofu.init()
+    assert planned(tofu)[1] == ""
+    for written in "team=data", "mtu = 1400", '"112"', "no_gateway = true", "config_drive = true":
+        assert written in text
+    tofu.run("apply", "tofu.plan")
+    desk.run("release", "--yes")
+    desk.export("--offline")
+    assert planned(tofu) == (set(), "")
+
+    desk.run("adopt", "out/terraform.tfstate", "--yes")
+    assert site.changes() == {}

@@ -174,6 +174,9 @@ class Export(Choices, Generic[CatalogT]):
 
     view: View[CatalogT]
     desired: Mapping[Address, Any]
+    # Release 0.2.0 or earlier first wrote the folder. Terraform may run what that described, and
+    # would change or replace it for a newer default.
+    keeps_early_defaults: bool = False
 
     def pin(self, address: Address, name: str, read: Callable[[Any], Any], asked: Any = "") -> Any:
         """Return what the cloud chose, as read from the Observed or else from the last export.

@@ -53,7 +53,7 @@ def export(connection: Connection, folder: Path, force: bool = False) -> Exporte
             "The cloud differs from the file. Terraform will not see what an import cannot read, "
             "nor delete what the file has dropped: run `fleetform apply` first, and export again."
         )
-    job = Export(pins.chosen, {}, plan.seen, plan.desired)
+    job = Export(pins.chosen, {}, plan.seen, plan.desired, pins.early_defaults)
     exported = _write(job, folder, pins, force, online=True)
     return replace(exported, notes=notes + exported.notes)
 
@@ -68,7 +68,9 @@ def export_offline(fleet: Fleet, folder: Path, force: bool = False) -> Exported:
     if problems := [each.problem for v in values for each in unresolved(v) if each.problem]:
         raise FleetError(*problems)
     # What the observation was given is nothing to import.
-    job = Export(choices.earlier, choices.pins, replace(seen, live={}), desired)
+    job = Export(
+        choices.earlier, choices.pins, replace(seen, live={}), desired, pins.early_defaults
+    )
     return _write(job, folder, pins, force, online=False)
 
 

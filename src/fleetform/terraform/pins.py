@@ -27,13 +27,14 @@ class Pins(BaseModel):
     imports: dict[str, str] = {}
     ignored: dict[str, list[str]] = {}
     released_keys: bool = True  # The first release wrote no such pin. See Guest.released_keys.
+    early_defaults: bool = True  # Nor did the second write this. See Export.keeps_early_defaults.
     files: dict[str, str] = {}  # Digests, which tell our text from the user's.
 
 
 def read(folder: Path, fleet: Fleet) -> Pins:
     path = folder / FILE
     if not path.exists():
-        return Pins(fleet=fleet.name, cloud=fleet.cloud, released_keys=False)
+        return Pins(fleet=fleet.name, cloud=fleet.cloud, released_keys=False, early_defaults=False)
     try:
         pins = Pins.model_validate_json(read_text(path, _LIMIT))
     except ValidationError:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fleetform.clouds.openstack import catalog, outputs, quotas
 from fleetform.clouds.openstack.balancer_access import shut_out
 from fleetform.clouds.openstack.build.balancers import build_balancers
+from fleetform.clouds.openstack.build.default_tags import with_default_tags
 from fleetform.clouds.openstack.build.networks import build_networks, check_routes
 from fleetform.clouds.openstack.build.nodes import build_nodes
 from fleetform.clouds.openstack.catalog import Catalog
@@ -92,10 +93,11 @@ class OpenStack(Driver[Client, Catalog]):
         of_nodes = build_nodes(seen)
         resources = [*build_networks(seen), *of_nodes, *build_balancers(seen, of_nodes)]
         check_routes(seen, resources)
-        return resources
+        return with_default_tags(resources, seen.fleet.default_tags)
 
     async def preflight(self, plan: Plan) -> tuple[list[Problem], list[str]]:
-        return [*unknown_addresses(plan), *crowded_subnets(plan)], []
+        problems = [*unknown_addresses(plan), *crowded_subnets(plan)]
+        return problems, []
 
     async def console_log(self, server: Observed[Resource]) -> str:
         path = f"/servers/{server.id}/action"

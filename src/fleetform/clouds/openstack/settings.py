@@ -29,6 +29,9 @@ from fleetform.spec.settings.base import (
 from fleetform.spec.settings.network import RoutedNetwork
 
 DEFAULT_ROOT_SIZE = 20
+# Neutron refuses these protocols in a rule for IPv4.
+IPV6_PROTOCOLS = ("41", "43", "44", "59", "60")
+_MOST_DEFAULT_TAGS = 16
 _METADATA_KEY = re.compile(r"[A-Za-z0-9_:. -]*")
 _NO_REPLICA = (
     "OpenStack has dropped it: Cinder ignores it before API 3.53 and rejects it after.",
@@ -221,6 +224,7 @@ class Settings(common.NodeSettings):
     """A node on OpenStack."""
 
     cloud_title = "OpenStack"
+    takes_protocol_numbers = True
     user_data_limit = 65535 // 4 * 3  # Nova counts after base64.
     refused: ClassVar = {"source_replica": _NO_REPLICA}
 
@@ -271,6 +275,19 @@ class Settings(common.NodeSettings):
     """Shut the server down before deleting it."""
     vendor_options: VendorOptions = Field(default_factory=VendorOptions)
     """Allowances for clouds that behave in their own way."""
+
+    @classmethod
+    def default_tags_problems(cls, tags: dict[str, str]) -> Iterator[Problem]:
+        """Each is a key of Nova's and Cinder's metadata, and a tag KEY=VALUE elsewhere."""
+        if len(tags) > _MOST_DEFAULT_TAGS:
+            cause = f"Owner marks list them, and have room for {_MOST_DEFAULT_TAGS}."
+            yield Problem("Too many default_tags", cause, "Use fewer.", path=("default_tags",))
+        yield from _key_problems("default_tags", tags)
+        for key, value in tags.items():
+            if not key.strip() or len(f"{key}={value}") > 255 or not value.isprintable():
+                cause = "Neutron takes KEY=VALUE as one line of up to 255 characters."
+                summary = "An entry of default_tags does not fit"
+                yield Problem(summary, cause, "Shorten it.", path=("default_tags", key))
 
     def references(self) -> Iterator[Reference]:
         yield Reference("flavor", self.flavor)
@@ -329,6 +346,14 @@ class Settings(common.NodeSettings):
             cause = "They go on the fleet's own ports, and network_mode: auto makes none."
             fix = "Name the network under nics, or clear them with security_groups: null."
             yield Problem("security_groups have no NIC", cause, fix, path=("security_groups",))
+        for index, rule in enumerate(self.allow):
+            if rule.protocol in IPV6_PROTOCOLS and any(":" not in cidr for cidr in rule.cidrs):
+                summary, fix = (
+                    f"Protocol {rule.protocol} needs an IPv6 source",
+                    "Remove the others.",
+                )
+                cause = "Neutron takes it for a part of IPv6."
+                yield Problem(summary, cause, fix, path=("allow", index, "from"))
         if self.allow and not any(nic.takes_security_groups for nic in self.nics):
             cause = "The rules go on NICs that have port security, an address and security groups."
             fix = "Add such a NIC, or clear the rules with allow: null."
@@ -337,12 +362,7 @@ class Settings(common.NodeSettings):
     def rendered_problems(self) -> Iterator[Problem]:
         yield from super().rendered_problems()
         yield from common.length_problems("metadata", self.metadata, 255, 255)
-        for key in self.metadata:
-            if not _METADATA_KEY.fullmatch(key) or key.startswith(TAG_PREFIX):
-                cause = f"Nova takes letters, digits and '-_:. ', and {TAG_PREFIX} is for marks."
-                yield Problem(
-                    f"Invalid metadata key {key}", cause, "Rename it.", path=("metadata", key)
-                )
+        yield from _key_problems("metadata", self.metadata)
         if len(self.tags) > 50:
             yield Problem(
                 "Too many tags", "Nova takes 50.", "Use metadata for some.", path=("tags",)
@@ -408,6 +428,15 @@ class LoadBalancer(balancer.LoadBalancer):
 
 class Network(RoutedNetwork):
     """A Neutron network that the fleet makes and deletes, with its subnet and its router."""
+
+    mtus = range(68, 65536)  # Neutron refuses more than the cloud's own links carry.
+
+
+def _key_problems(setting: str, keys: Iterable[str]) -> Iterator[Problem]:
+    for key in keys:
+        if not _METADATA_KEY.fullmatch(key) or key.startswith(TAG_PREFIX):
+            cause = f"Nova takes letters, digits and '-_:. ', and {TAG_PREFIX} is for marks."
+            yield Problem(f"Invalid {setting} key {key}", cause, "Rename it.", path=(setting, key))
 
 
 def _public(

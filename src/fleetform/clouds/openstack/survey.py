@@ -1,12 +1,14 @@
 """Chooses a flavor, an image and a network from what the project can see."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from ipaddress import ip_address, ip_network
 from typing import Any
 
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
-from fleetform.clouds.openstack.endpoints import NETWORKS
+from fleetform.clouds.openstack.endpoints import NETWORKS, SUBNETS
 from fleetform.clouds.openstack.routes import UNSEEN, read_routes
 from fleetform.clouds.survey import OWN_NETWORK, Survey, Wishes
 from fleetform.engine.calls import CloudError
@@ -15,11 +17,12 @@ from fleetform.model.address import natural
 # Systems whose cloud images run cloud-init, the most wanted first.
 _SYSTEMS = ("ubuntu", "debian", "rocky", "alma", "centos", "fedora", "suse")
 _SPECIAL = re.compile(r"arm|aarch|gpu|nvidia|bare.?metal|amphora|kube|coreos|rescue|test")
+_CIDR = "10.20.0.0/24"
 _ENOUGH_RAM, _ENOUGH_DISK = 1024, 10
 
 
 async def survey(client: Client, wishes: Wishes) -> Survey:
-    await client.open()
+    target = await client.open()
     await client.glance.open()
     images = await client.glance.list("/images", "images", limit=1000)
     flavors = await client.nova.list("/flavors/detail", "flavors")
@@ -34,8 +37,18 @@ async def survey(client: Client, wishes: Wishes) -> Survey:
         notes.append(f"Check that {defaults['image']} runs cloud-init, which installs your key.")
     if not external:
         notes.append("No floating IP can be had, so SSH must reach the nodes' own addresses.")
+    network: Json | None = None
+    if not borrowed:
+        dns = choose_dns(await SUBNETS.query(client)) if external else []
+        network = {"cidr": _CIDR, "gateway": external, "dns": dns}
+        if external and not dns:
+            notes.append(
+                "No subnet shows which name servers this cloud uses. If the nodes resolve no "
+                f"names, add dns under networks.{OWN_NETWORK}."
+            )
     return Survey(
-        network=None if borrowed else {"cidr": "10.20.0.0/24", "gateway": external},
+        head={"project": target.project, "region": target.region or None},
+        network=network,
         defaults=defaults | {"zone": wishes.zone, "nics": [{"network": borrowed or OWN_NETWORK}]},
         floating_ip=external,
         notes=tuple(notes),
@@ -73,6 +86,22 @@ def choose_flavor(flavors: Sequence[Json], image: Json) -> Json:
     return min(usable, key=rank)
 
 
+def choose_dns(subnets: Sequence[Json]) -> list[str]:
+    """Return the name servers that most subnets hand out. Neutron forwards no query by default.
+
+    A server inside a private subnet is of no use, since a new network has no route there.
+    """
+    private = [ip_network(raw["cidr"], False) for raw in subnets if not raw.get("router:external")]
+    private.append(ip_network(_CIDR))
+
+    def is_reachable(server: str) -> bool:
+        return ":" not in server and not any(ip_address(server) in each for each in private)
+
+    lists = (tuple(filter(is_reachable, raw["dns_nameservers"])) for raw in subnets)
+    counts = Counter(sorted(filter(None, lists)))
+    return list(counts.most_common(1)[0][0]) if counts else []
+
+
 async def _place(client: Client, wishes: Wishes) -> tuple[str | None, str | None]:
     """Return the network to use, or None for one of the fleet's own; and the external network."""
     networks = await NETWORKS.query(client)
@@ -90,8 +119,10 @@ async def _place(client: Client, wishes: Wishes) -> tuple[str | None, str | None
                 return _name(network, networks), _name(way_out, networks)
     if external and "router" in await client.extensions():
         return None, _name(external[0], networks)
-    shared = (each for each in free if each["shared"] or each["project_id"] == client.project_id)
-    return next((_name(each, networks) for each in shared), None), None
+    usable = [each for each in free if each["shared"] or each["project_id"] == client.project_id]
+    # On an external network, every node would have a public address.
+    usable.sort(key=lambda each: bool(each.get("router:external")))
+    return next((_name(each, networks) for each in usable), None), None
 
 
 def _described(image: Json) -> str:

@@ -98,10 +98,15 @@ class OpenStackBridge(Bridge[Client, Catalog]):
             listing.add(FLOATING_IPS, [doc])
 
     def provider_version(self, export: Export[Catalog]) -> str:
-        """Before 1.48, the provider cannot read a server whose flavor has been deleted."""
+        """Before 1.48, the provider cannot read a server whose flavor has been deleted.
+
+        Before 2.1, it has no tags for pools and their members.
+        """
         read = partial(has_retired_flavor, export.view.catalog)
         servers = (Address(node, "server") for node in export.view.nodes)
         retired = [each for each in servers if export.pin(each, "retired_flavor", read)]
+        if export.view.fleet.default_tags and export.view.fleet.load_balancers:
+            return ">= 2.1"
         return ">= 1.48" if retired else self.version
 
     def provider_settings(self, export: Export[Catalog]) -> Body:

@@ -23,8 +23,15 @@ def build_networks(view: Observation[Catalog]) -> Iterator[Resource]:
         assert isinstance(wanted, RoutedNetwork)
         network, subnet = network_address(key), Address("", "subnet", key)
         name = f"{view.fleet.name}-{key}"
-        yield Network(address=network, name=name, cidr=wanted.cidr)
-        yield Subnet(address=subnet, name=name, network=network, cidr=wanted.cidr, dns=wanted.dns)
+        yield Network(address=network, name=name, cidr=wanted.cidr, mtu=wanted.mtu)
+        yield Subnet(
+            address=subnet,
+            name=name,
+            network=network,
+            cidr=wanted.cidr,
+            dns=wanted.dns,
+            has_router=bool(wanted.gateway),
+        )
         if wanted.gateway:
             gateway = external_network(view, wanted.gateway, view.fleet, "networks", key, "gateway")
             address = Address("", "router", key)

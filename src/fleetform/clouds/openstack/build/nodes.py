@@ -84,7 +84,7 @@ def _node(
             yield build_data_volume(view, node, key)
     if floating := build_floating_ip(view, node, ports):
         yield floating
-    yield build_server(view, node, placement.address if placement else None, borrowers)
+    yield build_server(view, node, ports, placement.address if placement else None, borrowers)
 
 
 def _pinned_first(view: View[Catalog], resources: list[Resource]) -> list[Resource]:

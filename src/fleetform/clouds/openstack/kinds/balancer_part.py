@@ -71,6 +71,10 @@ class BalancerPart(OpenStackKind[P]):
     def body(self, desired: P, mark: Mark) -> Json:
         """Return a new part as Octavia takes it, without its links to other parts."""
 
+    def request(self, desired: P, mark: Mark) -> Json:
+        """Return `body`, with the part's tags and without what is unset."""
+        return given(self.body(desired, mark) | {"tags": sorted(desired.tags) or None})
+
     def links(self, desired: P) -> Json:
         """Return what ties a part to the others, when it is made by a request of its own."""
         return {"loadbalancer_id": self.run.id_of(balancer_address(desired.address))}
@@ -94,7 +98,7 @@ class BalancerPart(OpenStackKind[P]):
     async def create(self, desired: P, mark: Mark) -> str | Observed[P]:
         if made := await self.run.get(SentParts).take(desired.address):
             return made
-        body = {self.endpoint.singular: given(self.body(desired, mark) | self.links(desired))}
+        body = {self.endpoint.singular: self.request(desired, mark) | self.links(desired)}
         balancer = self.run.id_of(balancer_address(desired.address))
         send = partial(self.client.octavia.write, "POST", self.path, body)
         reply = await self.run.get(Turns).write(balancer, send)
@@ -102,7 +106,10 @@ class BalancerPart(OpenStackKind[P]):
 
     async def update(self, update: Update[P]) -> None:
         """The mark travels with the change, as every write is slow."""
-        await self.put(update.found.id, self.marked(update.found, update.mark) | self.edits(update))
+        body = self.marked(update.found, update.mark) | self.edits(update)
+        if tags := update.diffs.get("tags"):
+            body["tags"] = sorted(tags.new)
+        await self.put(update.found.id, body)
 
     async def put(self, id_: str, body: Json) -> None:
         await self._write(id_, "PUT", {self.endpoint.singular: body})

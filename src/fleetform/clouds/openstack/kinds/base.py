@@ -11,7 +11,7 @@ from fleetform.clouds.openstack.data_sources import is_id
 from fleetform.clouds.openstack.endpoints import Endpoint
 from fleetform.clouds.shared import are_few
 from fleetform.clouds.terraform import TerraformMapping
-from fleetform.engine.kind import Kind, R
+from fleetform.engine.kind import Kind, R, Update
 from fleetform.engine.observation import Observation, View
 from fleetform.engine.poller import Poller
 from fleetform.engine.run import Run
@@ -89,6 +89,9 @@ class OpenStackKind(Kind[R, Client, Catalog]):
     def check(cls, change: Change, view: Observation[Catalog]) -> Iterator[Problem]:
         desired, found = change.desired, change.found
         assert desired
+        if view.fleet.default_tags and cls.endpoint.service_name == "neutron":
+            at = view.fleet.locate("default_tags")
+            yield from view.catalog.lacking("standard-attr-tag", "default_tags", at)
         mark = view.owner.mark(desired)
         if found and not change.removes:
             mark = view.owner.interim_mark(desired, found)
@@ -127,6 +130,13 @@ class OpenStackKind(Kind[R, Client, Catalog]):
     async def put(self, id_: str, body: Json) -> None:
         await self.service.put(f"{self.path}/{id_}", {self.endpoint.singular: body})
 
+    async def change_tags(self, update: Update[R]) -> None:
+        """Neutron takes no tags with a new resource, nor with other changes."""
+        if tags := update.diffs.get("tags"):
+            # One by one they would go in the path, where a slash cannot.
+            path = f"{self.path}/{update.found.id}/tags"
+            await self.service.put(path, {"tags": sorted(tags.new)})
+
     async def delete(self, found: Observed[R]) -> None:
         await self.service.delete(f"{self.path}/{found.id}")
 
@@ -152,6 +162,10 @@ def node_docs(view: View[Catalog], kind: str, node: str) -> list[tuple[Address, 
 def given(body: Mapping[str, Any]) -> Json:
     """Return a request body without what is unset."""
     return {key: value for key, value in body.items() if value is not None}
+
+
+def tags_of(raw: Json) -> frozenset[str]:
+    return frozenset(raw.get("tags") or ())
 
 
 def hints(model: Any) -> Json:

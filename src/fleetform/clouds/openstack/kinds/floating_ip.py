@@ -8,7 +8,7 @@ from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.data_sources import id_of, is_id, marked_in
 from fleetform.clouds.openstack.endpoints import FLOATING_IPS
-from fleetform.clouds.openstack.kinds.base import OpenStackKind, given, ref_to
+from fleetform.clouds.openstack.kinds.base import OpenStackKind, given, ref_to, tags_of
 from fleetform.clouds.openstack.kinds.loans import (
     Associations,
     external_network,
@@ -16,6 +16,7 @@ from fleetform.clouds.openstack.kinds.loans import (
     was_allocated,
 )
 from fleetform.clouds.openstack.kinds.port.resource import Port
+from fleetform.clouds.openstack.kinds.tags import Tagged, with_tags
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.shared import basics
 from fleetform.clouds.terraform import Attr, Body, Data, Export, TerraformMapping
@@ -33,7 +34,7 @@ from fleetform.spec.node import Node
 
 
 @dataclass(frozen=True, kw_only=True)
-class FloatingIp(PublicAddress):
+class FloatingIp(PublicAddress, Tagged):
     setting: ClassVar[str] = "floating_ip"
 
     network: Lookup | None = replaces(setting="floating_ip")
@@ -131,11 +132,13 @@ def _arguments(export: Export[Catalog], floating: FloatingIp) -> Body:
 
 class FloatingIps(OpenStackKind[FloatingIp]):
     name, resource, endpoint = "floating_ip", FloatingIp, FLOATING_IPS
-    terraform = TerraformMapping(
-        "openstack_networking_floatingip_v2",
-        arguments=_arguments,
-        unread_on_import=("subnet_id", "subnet_ids"),
-        ignored_after_import=marked_in("description"),
+    terraform = with_tags(
+        TerraformMapping(
+            "openstack_networking_floatingip_v2",
+            arguments=_arguments,
+            unread_on_import=("subnet_id", "subnet_ids"),
+            ignored_after_import=marked_in("description"),
+        )
     )
 
     @classmethod
@@ -149,6 +152,7 @@ class FloatingIps(OpenStackKind[FloatingIp]):
             dns_name=raw.get("dns_name") or None,
             dns_domain=raw.get("dns_domain") or None,
             held="held" in mark.notes,
+            tags=tags_of(raw),
         )
         return Observed(
             resource=resource,
@@ -213,6 +217,7 @@ class FloatingIps(OpenStackKind[FloatingIp]):
             await self.put(id_, {"description": text, **_association(update.found.raw)})
         if desired.port and update.diffs.keys() & {"port", "fixed_ip"}:
             await self.run.get(Associations).point(id_, *self._destination(desired))
+        await self.change_tags(update)
 
     async def detach(self, found: Observed[FloatingIp]) -> None:
         await self.put(found.id, {"port_id": None})

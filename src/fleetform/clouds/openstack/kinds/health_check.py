@@ -7,7 +7,7 @@ from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.data_sources import marked_in
 from fleetform.clouds.openstack.endpoints import HEALTH_CHECKS
 from fleetform.clouds.openstack.kinds.balancer_part import BalancerPart
-from fleetform.clouds.openstack.kinds.base import ref_to
+from fleetform.clouds.openstack.kinds.base import ref_to, tags_of
 from fleetform.clouds.openstack.kinds.octavia import Named, observed, pool_of
 from fleetform.clouds.terraform import Body, Export, TerraformMapping
 from fleetform.engine.kind import Update
@@ -60,6 +60,7 @@ class HealthChecks(BalancerPart[HealthCheck]):
             pool=ref_to(view, pool_of(raw)),
             protocol=raw["type"],
             path=raw.get("url_path"),
+            tags=tags_of(raw),
         )
         return observed(check, raw, mark, container=pool_of(raw))
 

@@ -10,8 +10,9 @@ from fleetform.clouds.openstack.data_sources import kept_name, marked_in
 from fleetform.clouds.openstack.endpoints import LISTENERS
 from fleetform.clouds.openstack.kinds import port_reservation
 from fleetform.clouds.openstack.kinds.balancer_part import BalancerPart
-from fleetform.clouds.openstack.kinds.base import ref_to
+from fleetform.clouds.openstack.kinds.base import ref_to, tags_of
 from fleetform.clouds.openstack.kinds.octavia import Named, balancer_of, observed
+from fleetform.clouds.openstack.kinds.tags import with_tags
 from fleetform.clouds.terraform import Body, Export, Pinned, TerraformMapping
 from fleetform.engine.kind import Update
 from fleetform.engine.observation import View
@@ -65,10 +66,12 @@ def _arguments(export: Export[Catalog], listener: Listener) -> Body:
 
 class Listeners(BalancerPart[Listener]):
     name, resource, endpoint = "listener", Listener, LISTENERS
-    terraform = TerraformMapping(
-        "openstack_lb_listener_v2",
-        arguments=_arguments,
-        ignored_after_import=marked_in("description"),
+    terraform = with_tags(
+        TerraformMapping(
+            "openstack_lb_listener_v2",
+            arguments=_arguments,
+            ignored_after_import=marked_in("description"),
+        )
     )
 
     @classmethod
@@ -84,6 +87,7 @@ class Listeners(BalancerPart[Listener]):
             pool=ref_to(view, pool) if pool else None,
             allow=frozenset(raw.get("allowed_cidrs") or ()),
             idle_timeout=idle // 1000,
+            tags=tags_of(raw),
         )
         return observed(listener, raw, mark, container=balancer)
 

@@ -21,7 +21,7 @@ from fleetform.clouds.openstack.data_sources import (
 from fleetform.clouds.openstack.endpoints import LISTENERS, LOAD_BALANCERS, POOLS
 from fleetform.clouds.openstack.kinds import port_reservation
 from fleetform.clouds.openstack.kinds.balancer_part import BalancerPart, SentParts
-from fleetform.clouds.openstack.kinds.base import OpenStackKind, given
+from fleetform.clouds.openstack.kinds.base import OpenStackKind, given, tags_of
 from fleetform.clouds.openstack.kinds.health_check import HealthCheck, HealthChecks
 from fleetform.clouds.openstack.kinds.listener import Listener, Listeners
 from fleetform.clouds.openstack.kinds.loans import Associations, lent_to
@@ -37,6 +37,7 @@ from fleetform.clouds.openstack.kinds.octavia import (
     state_of,
 )
 from fleetform.clouds.openstack.kinds.pool import Pools
+from fleetform.clouds.openstack.kinds.tags import with_tags
 from fleetform.clouds.shared import together
 from fleetform.clouds.terraform import Attr, Body, Export, TerraformMapping
 from fleetform.engine.calls import CloudError
@@ -96,11 +97,13 @@ def _arguments(export: Export[Catalog], balancer: Balancer) -> Body:
 
 class LoadBalancers(OpenStackKind[Balancer]):
     name, resource, endpoint = "load_balancer", Balancer, LOAD_BALANCERS
-    terraform = TerraformMapping(
-        "openstack_lb_loadbalancer_v2",
-        arguments=_arguments,
-        ignored_after_import=marked_in("description"),
-        companions=lambda export, each: loans(export, each, Attr(each.address, "vip_port_id")),
+    terraform = with_tags(
+        TerraformMapping(
+            "openstack_lb_loadbalancer_v2",
+            arguments=_arguments,
+            ignored_after_import=marked_in("description"),
+            companions=lambda export, each: loans(export, each, Attr(each.address, "vip_port_id")),
+        )
     )
 
     @classmethod
@@ -114,6 +117,7 @@ class LoadBalancers(OpenStackKind[Balancer]):
             provider=raw.get("provider"),
             flavor=catalog.balancer_flavors.by_id(id_) if (id_ := raw.get("flavor_id")) else None,
             borrowed_ips=lent_to(view, port),
+            tags=tags_of(raw),
         )
         return observed(balancer, raw, mark, attached=bool(port) and port in catalog.public_ports)
 
@@ -142,6 +146,7 @@ class LoadBalancers(OpenStackKind[Balancer]):
             "vip_subnet_id": desired.subnet and desired.subnet.id,
             "provider": desired.provider,
             "flavor_id": desired.flavor and desired.flavor.id,
+            "tags": sorted(desired.tags) or None,
             "listeners": self._listeners(desired),
         }
         # A balancer that is made again where it was keeps its address.
@@ -168,6 +173,8 @@ class LoadBalancers(OpenStackKind[Balancer]):
         return str(reply["loadbalancer"]["id"])
 
     async def change(self, update: Update[Balancer]) -> None:
+        if tags := update.diffs.get("tags"):
+            await self.put(update.found.id, {"tags": sorted(tags.new)})
         if diff := update.diffs.get("borrowed_ips"):
             port, held = update.found.raw["vip_port_id"], update.found.resource.borrowed_ips
             wanted = update.desired.borrowed_ips
@@ -225,8 +232,8 @@ class LoadBalancers(OpenStackKind[Balancer]):
         run = self.run
         parts = [p for p in balancer.parts if not isinstance(p, Member) or self._can_join(p)]
         bodies = {
-            part.address: given(
-                run.get(_PART_KINDS[part.address.kind]).body(part, run.owner.mark(part))
+            part.address: run.get(_PART_KINDS[part.address.kind]).request(
+                part, run.owner.mark(part)
             )
             for part in parts
         }

@@ -24,6 +24,7 @@ from fleetform.clouds.openstack.kinds.octavia import (
     state_of,
     status_tree,
 )
+from fleetform.clouds.openstack.kinds.tags import with_tags
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.shared import are_few, together
 from fleetform.clouds.terraform import Body, Export, TerraformMapping
@@ -58,6 +59,8 @@ class Member(Named):
     health_port: int | None = updates(
         None, effect=NONE, remembered="text", terraform="monitor_port"
     )
+    # Nor does it show tags, so a member's tags are written as a whole.
+    tags: frozenset[str] = updates(frozenset(), effect=NONE, remembered="digest")
     wanted: FixedIps | None = None  # The addresses that the file asks for on its NIC.
 
     def claims(self) -> tuple[str, ...]:
@@ -163,11 +166,13 @@ def _arguments(export: Export[Catalog], member: Member) -> Body:
 
 class Members(BalancerPart[Member]):
     name, resource, endpoint = "member", Member, MEMBERS
-    terraform = TerraformMapping(
-        "openstack_lb_member_v2",
-        arguments=_arguments,
-        ignored_after_import=marked_in("name"),
-        import_id=lambda export, found: f"{found.raw['pool_id']}/{found.id}",
+    terraform = with_tags(
+        TerraformMapping(
+            "openstack_lb_member_v2",
+            arguments=_arguments,
+            ignored_after_import=marked_in("name"),
+            import_id=lambda export, found: f"{found.raw['pool_id']}/{found.id}",
+        )
     )
 
     @classmethod
@@ -229,7 +234,7 @@ class Members(BalancerPart[Member]):
         return {"monitor_port": update.desired.health_port} if changed else {}
 
     async def create(self, desired: Member, mark: Mark) -> Observed[Member]:
-        pool, body = self.run.id_of(desired.pool), given(self.body(desired, mark))
+        pool, body = self.run.id_of(desired.pool), self.request(desired, mark)
         if made := await self.run.get(SentParts).take(desired.address):
             if self.listed[made]["address"] == body["address"]:
                 return self.read([self.listed[made]])[0]

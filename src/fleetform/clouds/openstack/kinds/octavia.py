@@ -19,6 +19,7 @@ from fleetform.clouds.openstack.endpoints import (
     POOLS,
 )
 from fleetform.clouds.openstack.kinds.base import Documents
+from fleetform.clouds.openstack.kinds.tags import Tagged
 from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import R
 from fleetform.engine.listing import Listing, MutableListing
@@ -37,7 +38,7 @@ _STATES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Named(BalancerResource):
+class Named(BalancerResource, Tagged):
     # Given at creation and never compared, so that an adopted balancer keeps its names.
     name: str = ""
 

@@ -7,8 +7,9 @@ from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.data_sources import kept_name, marked_in
 from fleetform.clouds.openstack.endpoints import POOLS
 from fleetform.clouds.openstack.kinds.balancer_part import BalancerPart
-from fleetform.clouds.openstack.kinds.base import ref_to
+from fleetform.clouds.openstack.kinds.base import ref_to, tags_of
 from fleetform.clouds.openstack.kinds.octavia import Named, balancer_of, observed
+from fleetform.clouds.openstack.kinds.tags import with_tags
 from fleetform.clouds.terraform import Attr, Body, Export, TerraformMapping
 from fleetform.engine.observation import View
 from fleetform.model import marks
@@ -40,8 +41,12 @@ def _arguments(export: Export[Catalog], pool: Pool) -> Body:
 
 class Pools(BalancerPart[Pool]):
     name, resource, endpoint = "pool", Pool, POOLS
-    terraform = TerraformMapping(
-        "openstack_lb_pool_v2", arguments=_arguments, ignored_after_import=marked_in("description")
+    terraform = with_tags(
+        TerraformMapping(
+            "openstack_lb_pool_v2",
+            arguments=_arguments,
+            ignored_after_import=marked_in("description"),
+        )
     )
 
     @classmethod
@@ -52,6 +57,7 @@ class Pools(BalancerPart[Pool]):
             name=raw["name"],
             balancer=ref_to(view, balancer),
             protocol=raw["protocol"],
+            tags=tags_of(raw),
         )
         return observed(
             pool, raw, mark, container=balancer, attached=bool(raw["listeners"] or raw["members"])

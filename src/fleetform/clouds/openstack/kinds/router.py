@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.data_sources import id_of, kept_name, marked_in
-from fleetform.clouds.openstack.endpoints import PORTS, ROUTERS
-from fleetform.clouds.openstack.kinds.base import OpenStackKind
-from fleetform.clouds.openstack.kinds.network import observed, others_on
+from fleetform.clouds.openstack.endpoints import PORTS, ROUTERS, SUBNETS
+from fleetform.clouds.openstack.kinds.base import OpenStackKind, tags_of
+from fleetform.clouds.openstack.kinds.network import gateway_address, observed, others_on
+from fleetform.clouds.openstack.kinds.tags import Tagged, with_tags
 from fleetform.clouds.openstack.routes import INTERFACES, gateway_of
 from fleetform.clouds.terraform import Attr, Body, Export, ExportedResource, TerraformMapping
 from fleetform.engine.calls import CloudError, ignore_missing
@@ -23,10 +24,11 @@ from fleetform.model.network import NetworkPart, network_address
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Problem, some_of
 from fleetform.model.resource import Observed, replaces, updates
+from fleetform.spec.settings.network import RoutedNetwork
 
 
 @dataclass(frozen=True, kw_only=True)
-class Router(NetworkPart):
+class Router(NetworkPart, Tagged):
     name: str
     network: Address = replaces()  # It goes with it, as its interface holds the subnet.
     gateway: Lookup | None = updates(effect=if_dropped)
@@ -79,11 +81,13 @@ def _interface(export: Export[Catalog], router: Router) -> Iterator[ExportedReso
 
 class Routers(OpenStackKind[Router]):
     name, resource, endpoint = "router", Router, ROUTERS
-    terraform = TerraformMapping(
-        "openstack_networking_router_v2",
-        arguments=_arguments,
-        ignored_after_import=marked_in("description"),
-        companions=_interface,
+    terraform = with_tags(
+        TerraformMapping(
+            "openstack_networking_router_v2",
+            arguments=_arguments,
+            ignored_after_import=marked_in("description"),
+            companions=_interface,
+        )
     )
 
     @classmethod
@@ -95,6 +99,7 @@ class Routers(OpenStackKind[Router]):
             network=network_address(mark.address.key),
             gateway=view.catalog.networks.by_id(gateway) if gateway else None,
             subnet=mark.address._replace(kind="subnet") if own else None,
+            tags=tags_of(raw),
         )
         return observed(router, raw, mark, view, own.get("network_id", ""), attached=bool(own))
 
@@ -133,7 +138,12 @@ class Routers(OpenStackKind[Router]):
         desired, id_ = update.desired, update.found.id
         if "gateway" in update.diffs:
             await self.put(id_, self._gateway(desired))
+        await self.change_tags(update)
         if desired.subnet and "subnet" in update.diffs:
+            subnet = self.run.live[desired.subnet]
+            if not subnet.raw["gateway_ip"]:
+                address = {"gateway_ip": gateway_address(subnet.raw["cidr"])}
+                await self.docs.amend(SUBNETS, subnet.id, address)
             # Not safe to repeat: after a lost reply, the engine looks before it asks again.
             path, body = f"{self.path}/{id_}", {"subnet_id": self.run.id_of(desired.subnet)}
             await self.service.put(f"{path}/add_router_interface", body, repeatable=False)
@@ -142,7 +152,16 @@ class Routers(OpenStackKind[Router]):
         for raw in await self.fetch([found.id]):
             if port := _own_interface(self.run.listing, raw, found.address):
                 await self._unplug(found.id, port)
+        await self._withdraw_route(found.address._replace(kind="subnet"))
         await super().delete(found)
+
+    async def _withdraw_route(self, address: Address) -> None:
+        """Have a subnet that stays with no router stop announcing one."""
+        wanted, subnet = self.run.fleet.networks.get(address.key), self.run.live.get(address)
+        has_no_router = isinstance(wanted, RoutedNetwork) and not wanted.gateway
+        stays = subnet is not None and subnet.id not in self.run.deletions
+        if subnet and stays and has_no_router and subnet.raw["gateway_ip"]:
+            await self.docs.amend(SUBNETS, subnet.id, {"gateway_ip": None})
 
     async def _unplug(self, id_: str, port: Json) -> None:
         network = port["network_id"]

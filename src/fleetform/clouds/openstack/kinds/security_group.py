@@ -13,21 +13,31 @@ from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.data_sources import findable_id
 from fleetform.clouds.openstack.endpoints import SECURITY_GROUPS
-from fleetform.clouds.openstack.kinds.base import OpenStackKind, given
+from fleetform.clouds.openstack.kinds.base import OpenStackKind, given, tags_of
+from fleetform.clouds.openstack.kinds.tags import Tagged, with_tags
+from fleetform.clouds.openstack.settings import IPV6_PROTOCOLS
 from fleetform.clouds.shared import failed, rule_text
 from fleetform.clouds.terraform import Attr, Export, ExportedResource, TerraformMapping
 from fleetform.engine.kind import Update
-from fleetform.engine.observation import View
+from fleetform.engine.observation import Observation, View
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.effects import INTERRUPTS, NONE, if_dropped
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Observed, Resource, updates
+from fleetform.model.plan import Change
+from fleetform.model.problems import Problem, some_of
+from fleetform.model.resource import Observed, updates
 from fleetform.spec.node import Node
 
 _OUR_RULE = "fleetform"
 _ANYWHERE = {"IPv4": "0.0.0.0/0", "IPv6": "::/0"}
-_PROTOCOLS = {None: "all", "ipv6-icmp": "icmp", "icmpv6": "icmp", "6": "tcp", "17": "udp"}
+# Neutron keeps a protocol as it was spelled, and takes two spellings for the same rule.
+_PROTOCOLS: dict[str | None, str] = {None: "all", "6": "tcp", "17": "udp", "1": "icmp"}
+_PROTOCOLS |= dict.fromkeys(("58", "ipv6-icmp", "icmpv6"), "icmp")
+_PROTOCOLS |= {"igmp": "2", "ipip": "4", "egp": "8", "dccp": "33", "rsvp": "46", "gre": "47"}
+_PROTOCOLS |= {"esp": "50", "ah": "51", "ospf": "89", "vrrp": "112", "pgm": "113", "sctp": "132"}
+_PROTOCOLS |= {"udplite": "136", "ipv6-encap": "41", "ipv6-route": "43", "ipv6-frag": "44"}
+_PROTOCOLS |= {"ipv6-nonxt": "59", "ipv6-opts": "60"}
 
 
 class Ingress(NamedTuple):
@@ -38,7 +48,7 @@ class Ingress(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SecurityGroup(Resource):
+class SecurityGroup(Tagged):
     removal, paced = INTERRUPTS, False
     setting: ClassVar[str] = "allow"
 
@@ -82,11 +92,12 @@ def wanted_rules(view: View[Catalog], node: Node) -> Iterator[Ingress]:
         ports = _ports(*rule.port) if rule.port else ""
         for cidr in rule.cidrs:
             yield Ingress(rule.protocol, ports, cidr, "IPv6" if ":" in cidr else "IPv4")
+        families = ["IPv6"] if rule.protocol in IPV6_PROTOCOLS else list(_ANYWHERE)
         for name in rule.names:
             source: Ref = members_address(name)
             if not view.fleet.has(name):
                 source = find_group(view, name, node, "allow", index, "from")
-            yield from (Ingress(rule.protocol, ports, source, family) for family in _ANYWHERE)
+            yield from (Ingress(rule.protocol, ports, source, family) for family in families)
 
 
 def held_rules(view: View[Catalog], raw: Json, *, ours: bool) -> dict[Ingress, str]:
@@ -138,11 +149,13 @@ def _exported_rules(export: Export[Catalog], group: SecurityGroup) -> Iterator[E
 
 class SecurityGroups(OpenStackKind[SecurityGroup]):
     name, resource, endpoint = "security_group", SecurityGroup, SECURITY_GROUPS
-    terraform = TerraformMapping(
-        "openstack_networking_secgroup_v2",
-        arguments=lambda export, group: {"delete_default_rules": group.egress is False or None},
-        unread_on_import=("delete_default_rules",),
-        companions=_exported_rules,
+    terraform = with_tags(
+        TerraformMapping(
+            "openstack_networking_secgroup_v2",
+            arguments=lambda export, group: {"delete_default_rules": group.egress is False or None},
+            unread_on_import=("delete_default_rules",),
+            companions=_exported_rules,
+        )
     )
 
     @classmethod
@@ -152,6 +165,7 @@ class SecurityGroups(OpenStackKind[SecurityGroup]):
             name=raw["name"],
             rules=frozenset(held_rules(view, raw, ours=True)),
             egress=bool(_given_rules(raw, mark, view.catalog)),
+            tags=tags_of(raw),
         )
         return Observed(
             resource=group,
@@ -159,12 +173,20 @@ class SecurityGroups(OpenStackKind[SecurityGroup]):
             mark=mark,
             created=raw.get("created_at", ""),
             attached=raw["id"] in view.catalog.groups_in_use,
-            additions=tuple(
-                f"the rule {rule_text(*rule[:3])} ({id_})"
-                for rule, id_ in held_rules(view, raw, ours=False).items()
-            ),
+            additions=tuple(_additions(view, raw)),
             raw=raw,
         )
+
+    @classmethod
+    def check_removal(cls, change: Change, view: Observation[Catalog]) -> Iterator[Problem]:
+        """Neutron would refuse this only at the end, when the fleet's own nodes have gone."""
+        assert change.found
+        id_, listing = change.found.id, view.listing
+        ports = [p["id"] for p in listing.theirs("port") if id_ in (p.get("security_groups") or ())]
+        if ports:
+            cause = f"Ports that are not this fleet's are in it: {some_of(ports, 3)}."
+            fix = "Take them out of that security group first. Nothing was changed."
+            yield Problem(f"{change.address} cannot be deleted", cause, fix)
 
     async def create(self, desired: SecurityGroup, mark: Mark) -> Observed[SecurityGroup]:
         return await self.post({"name": desired.name, "description": marks.to_text(mark)})
@@ -173,6 +195,7 @@ class SecurityGroups(OpenStackKind[SecurityGroup]):
         desired, found = update.desired, update.found
         if "name" in update.diffs:
             await self.put(found.id, {"name": desired.name})
+        await self.change_tags(update)
         held = held_rules(self.run, found.raw, ours=True)
         unwanted = (
             _given_rules(found.raw, found.mark, self.run.catalog)
@@ -191,6 +214,16 @@ class SecurityGroups(OpenStackKind[SecurityGroup]):
             unwanted += [id_ for rule, id_ in held.items() if rule not in desired.rules]
         for id_ in unwanted:
             await self.service.delete(f"/security-group-rules/{id_}")
+
+
+def _additions(view: View[Catalog], raw: Json) -> Iterator[str]:
+    """Yield others' rules in a group, and others' rules that name it. Both go with the group."""
+    for rule, id_ in held_rules(view, raw, ours=False).items():
+        yield f"the rule {rule_text(*rule[:3])} ({id_})"
+    for group in view.listing.theirs("security_group"):
+        for naming in group["security_group_rules"]:
+            if naming["remote_group_id"] == raw["id"]:
+                yield f"a rule of security group {group['name']} that names it ({naming['id']})"
 
 
 def _ports(low: int | None, high: int | None) -> str:

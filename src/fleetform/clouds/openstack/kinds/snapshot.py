@@ -3,7 +3,7 @@
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.endpoints import SNAPSHOTS
-from fleetform.clouds.openstack.kinds.base import OpenStackKind
+from fleetform.clouds.openstack.kinds.base import OpenStackKind, given
 from fleetform.clouds.snapshots import NOT_EXPORTED, readable_name
 from fleetform.engine.calls import CloudError
 from fleetform.engine.observation import View
@@ -39,12 +39,15 @@ class Snapshots(OpenStackKind[VolumeSnapshot]):
 
     async def create(self, desired: VolumeSnapshot, mark: Mark) -> Observed[VolumeSnapshot]:
         return await self.post(
-            {
-                "volume_id": desired.source,
-                "name": readable_name(self.run.fleet.name, desired.address),
-                "description": marks.to_text(mark),
-                "force": True,  # The volume may be attached.
-            }
+            given(
+                {
+                    "volume_id": desired.source,
+                    "name": readable_name(self.run.fleet.name, desired.address),
+                    "description": marks.to_text(mark),
+                    "force": True,  # The volume may be attached.
+                    "metadata": dict(self.run.fleet.default_tags) or None,
+                }
+            )
         )
 
     async def delete(self, found: Observed[VolumeSnapshot]) -> None:

@@ -23,7 +23,7 @@ EXTENSIONS = (
     *("net-mtu", "pagination", "port-security", "port-security-groups-filtering", "project-id"),
     *("qos", "qos-fip", "quota_details", "quotas", "revision-if-match", "router", "security-group"),
     *("standard-attr-description", "standard-attr-revisions", "standard-attr-tag"),
-    *("standard-attr-timestamp", "stateful-security-group", "tag-creation"),
+    *("standard-attr-timestamp", "stateful-security-group", "tag-creation", "net-mtu-writable"),
 )
 
 

@@ -123,7 +123,11 @@ class Subnets(Resource):
         if block.version != doc["ip_version"] or block.num_addresses < 4:
             raise HttpError(400, f"{block} is not a usable IPv{doc['ip_version']} range.")
         doc.setdefault("gateway_ip", str(block[1]))
-        doc.setdefault("allocation_pools", [{"start": str(block[2]), "end": str(block[-2])}])
+        gateway = doc["gateway_ip"] and ip_address(doc["gateway_ip"])
+        first = block[2] if gateway == block[1] else block[1]
+        doc.setdefault("allocation_pools", [{"start": str(first), "end": str(block[-2])}])
+        if old and gateway != (old["gateway_ip"] and ip_address(old["gateway_ip"])):
+            _check_new_gateway(cloud, doc)
         for pool in doc["allocation_pools"]:
             start, end = ip_address(pool["start"]), ip_address(pool["end"])
             if start not in block or end not in block or int(start) > int(end):
@@ -143,6 +147,21 @@ class Subnets(Resource):
             raise HttpError(409, f"Subnet {doc['id']} still has ports in use.", "SubnetInUse")
         network = cloud.need("network", doc["network_id"])
         NETWORKS.touch(cloud, network, subnets=[id for id in network["subnets"] if id != doc["id"]])
+
+
+def _check_new_gateway(cloud: Cloud, subnet: Doc) -> None:
+    ports = cloud.store.find("port", f"network_id={subnet['network_id']}")
+    for port in (port for port in ports if port["device_owner"] == INTERFACE):
+        if port["fixed_ips"][0]["subnet_id"] == subnet["id"]:
+            message = f"Current gateway ip already in use by port {port['id']}. Unable to update."
+            raise HttpError(409, message, "GatewayIpInUse")
+    for pool in subnet["allocation_pools"] if subnet["gateway_ip"] else ():
+        start, gateway, end = (
+            int(ip_address(ip)) for ip in (pool["start"], subnet["gateway_ip"], pool["end"])
+        )
+        if start <= gateway <= end:
+            message = f"Gateway ip {subnet['gateway_ip']} conflicts with an allocation pool."
+            raise HttpError(409, message, "GatewayConflictWithAllocationPools")
 
 
 def subnets_of(cloud: Cloud, network: Doc) -> list[Doc]:

@@ -73,6 +73,8 @@ def add_interface(cloud: Cloud, call: Call, id: str) -> Response:
     body = checked(call.request.json(), {"subnet_id": UUID}, ["subnet_id"])
     subnet = cloud.need("subnet", body["subnet_id"])
     check_owner(subnet, "add_router_interface")
+    if not subnet["gateway_ip"]:
+        raise HttpError(400, "Subnet for router interface must have a gateway IP.", "BadRequest")
     if any(port["device_id"] == id for port in cloud.store.find("port", f"subnet={subnet['id']}")):
         raise HttpError(400, f"Router already has a port on subnet {subnet['id']}.", "BadRequest")
     owner = {"device_id": id, "device_owner": INTERFACE, "port_security_enabled": False}

@@ -20,6 +20,9 @@ from fleetform.sandbox.openstack.rules import (
 PROTOCOLS = {"icmp": "1", "igmp": "2", "ipip": "4", "tcp": "6", "udp": "17", "dccp": "33"}
 PROTOCOLS |= {"gre": "47", "esp": "50", "ah": "51", "ipv6-icmp": "58", "icmpv6": "58"}
 PROTOCOLS |= {"ospf": "89", "vrrp": "112", "sctp": "132", "udplite": "136"}
+PROTOCOLS |= {"ipv6-encap": "41", "ipv6-route": "43", "ipv6-frag": "44", "ipv6-nonxt": "59"}
+PROTOCOLS |= {"ipv6-opts": "60", "egp": "8", "rsvp": "46", "pgm": "113"}
+IPV6_ONLY = ("41", "43", "44", "58", "59", "60")
 WITH_PORTS = ("6", "17", "33", "132", "136")
 ICMP = ("1", "58")
 
@@ -111,6 +114,9 @@ class GroupRules(Resource):
         if doc["protocol"] is not None:
             doc["protocol"] = str(doc["protocol"]).lower()
         self._check_ports(doc)
+        if _number(doc) in IPV6_ONLY and doc["ethertype"] == "IPv4":
+            message = f"Invalid ethertype IPv4 for protocol {doc['protocol']}."
+            raise HttpError(400, message, "SecurityGroupEthertypeConflictWithProtocol")
         if doc["remote_ip_prefix"]:
             block = ip_network(doc["remote_ip_prefix"], strict=False)
             if doc["remote_group_id"] or doc["ethertype"] != f"IPv{block.version}":

@@ -110,9 +110,7 @@ class Ports(OpenStackKind[Port]):
             await self._readdress(desired, desired.ips, found, body)
         elif body:
             await self.put(found.id, body)
-        if tags := diffs.get("tags"):
-            # One by one they would go in the path, where a slash cannot.
-            await self.service.put(f"/ports/{found.id}/tags", {"tags": sorted(tags.new)})
+        await self.change_tags(update)
         if "borrowed_ips" in diffs or "borrowed_to" in diffs:
             held = found.resource.borrowed_ips
             kept = diffs["borrowed_ips"].new if "borrowed_ips" in diffs else held

@@ -1,6 +1,7 @@
 """A port, as the file wants it and as Neutron shows it."""
 
 from dataclasses import dataclass
+from ipaddress import ip_address, ip_network
 from typing import Any, ClassVar, NamedTuple
 
 from fleetform.clouds import passthrough
@@ -101,6 +102,20 @@ class Port(Resource):
 
     def usage(self) -> dict[str, int]:
         return {"ports": 1}
+
+
+def subnets_of(catalog: Catalog, port: Port) -> list[Json]:
+    """Return the subnets from which a port's first address may come."""
+    known = catalog.subnets_of.get(port.network.id)
+    if not (known and port.ips and port.ips.entries):
+        return []
+    subnet, ip = port.ips.entries[0]
+    return [
+        raw
+        for id_, raw in known.raw.items()
+        if (not subnet or subnet.id == id_)
+        and (not ip or ip_address(ip) in ip_network(raw["cidr"], strict=False))
+    ]
 
 
 def address_claims(network: Lookup, ips: list[str], mac: str | None) -> tuple[str, ...]:

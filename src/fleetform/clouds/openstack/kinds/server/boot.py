@@ -56,7 +56,7 @@ def boot_request(run: Run[Client, Catalog], server: Server, mark: Mark) -> tuple
         "metadata": server.metadata | marks.to_tags(mark),
         "tags": sorted(server.tags) if server.tags and version >= _TAGS_AT_BOOT else None,
         "user_data": _base64(packed(user_data, Settings.user_data_limit)) if user_data else None,
-        "config_drive": server.config_drive,
+        "config_drive": server.drive,
         "adminPass": server.admin_pass,
         "personality": files or None,
         **passthrough.to_request(server),

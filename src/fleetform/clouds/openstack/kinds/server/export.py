@@ -45,7 +45,7 @@ def _server(export: Export[Catalog], server: Server) -> Body:
         "image_id": image or image_id(export, node, server.image),
         "key_pair": settings.key_pair,
         "user_data": UserData(node),
-        "config_drive": server.config_drive,
+        "config_drive": _config_drive(export, server),
         "tags": with_others(export, server, "tags"),
         "power_state": None if server.running else server.power_state,
         "network": Blocks(
@@ -65,6 +65,13 @@ def _server(export: Export[Catalog], server: Server) -> Body:
         "personality": Blocks({"file": k, "content": v} for k, v in server.personalities.items()),
         "vendor_options": block(**settings.vendor_options.model_dump(exclude_defaults=True)),
     }
+
+
+def _config_drive(export: Export[Catalog], server: Server) -> bool | None:
+    """With no cloud, a borrowed subnet shows nothing, so the last export's choice is kept."""
+    if export.keeps_early_defaults or server.config_drive is not None:
+        return server.config_drive
+    return export.pin(server.address, "drive", lambda _: server.drive, server.nics) or server.drive
 
 
 def _built_from(found: Observed[Server]) -> str | None:

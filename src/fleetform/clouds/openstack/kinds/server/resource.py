@@ -1,7 +1,7 @@
 """A server, as the file wants it and as Nova shows it."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fleetform.clouds import passthrough
@@ -9,6 +9,7 @@ from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.kinds.attachments import SHELVED, attached_volumes
 from fleetform.clouds.openstack.kinds.base import given, hints, node_docs, ref_to
+from fleetform.clouds.openstack.kinds.port.resource import Port, subnets_of
 from fleetform.clouds.openstack.kinds.server_group import joined_by
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.shared import machine_basics
@@ -28,6 +29,7 @@ from fleetform.model.resource import (
     user_data_field,
 )
 from fleetform.spec.node import Node
+from fleetform.spec.settings.network import RoutedNetwork
 
 _BUSY = {"BUILD", "REBUILD", "RESIZE", "REVERT_RESIZE", "REBOOT", "HARD_REBOOT", "PASSWORD"}
 # Only administrators may offload a shelved server, so the cloud does that in its own time.
@@ -90,8 +92,15 @@ class Server(Machine):
     # By id, the nodes to which the file gives each borrowed volume.
     borrowers: Mapping[str, Collection[str]] = field(default_factory=dict, repr=False)
     confirms_resize: bool = True
+    # Whether a new server gets a config drive unasked, as it may not reach the metadata service.
+    is_isolated: bool = False
     # What must outlast a server that exists, attached yet or not.
     holds: frozenset[Address] = frozenset()
+
+    @property
+    def drive(self) -> bool | None:
+        """The `config_drive` that a new server is made with."""
+        return True if self.config_drive is None and self.is_isolated else self.config_drive
 
     def loss(self) -> str:
         return "" if self.boot_volume else "its root disk"
@@ -104,7 +113,11 @@ class Server(Machine):
 
 
 def build_server(
-    view: View[Catalog], node: Node, group: Ref | None, borrowers: Mapping[str, Collection[str]]
+    view: View[Catalog],
+    node: Node,
+    ports: Sequence[Port],
+    group: Ref | None,
+    borrowers: Mapping[str, Collection[str]],
 ) -> Server:
     catalog, settings = view.catalog, settings_of(node)
     boot = settings.boot_volume
@@ -123,6 +136,7 @@ def build_server(
     ):
         fields["ignored"] |= {"image"}  # It has only moved between the server and its volume.
     nics = tuple(Address(node.key, "port", nic.key) for nic in settings.nics)
+    boot_ports = [port for port, nic in zip(ports, settings.nics, strict=True) if not nic.hotplug]
     devices = volume_refs(view, node)
     device = ("device_type", "disk_bus", "guest_format")
     return Server(
@@ -131,9 +145,7 @@ def build_server(
         image=catalog.image_of(node) if settings.image and not boot else None,
         boot_volume=Address(node.key, "boot_volume") if boot else None,
         boot_device=given({name: getattr(boot, name) for name in device}) if boot else {},
-        boot_ports=frozenset(
-            Address(node.key, "port", n.key) for n in settings.nics if not n.hotplug
-        ),
+        boot_ports=frozenset(port.address for port in boot_ports),
         ports=frozenset(nics),
         dns_names={
             Address(node.key, "port", n.key): n.dns_name.lower()
@@ -165,10 +177,27 @@ def build_server(
         nics=nics,
         devices=devices,
         borrowers=borrowers,
+        is_isolated=settings.network_mode != "auto" and not _reaches_metadata(view, boot_ports),
         confirms_resize=not settings.vendor_options.ignore_resize_confirmation,
         **passthrough.from_settings(Server, settings),
         **fields,
     )
+
+
+def _reaches_metadata(view: View[Catalog], boot_ports: Sequence[Port]) -> bool:
+    """cloud-init asks by way of the first NIC. By default that takes DHCP and a router."""
+    if not boot_ports:
+        return False
+    network, ips = boot_ports[0].network, boot_ports[0].ips
+    if network.problem:
+        return True
+    if not (ips and ips.entries):
+        return False
+    if network.own:
+        wanted = view.fleet.networks.get(network.own.key)
+        return isinstance(wanted, RoutedNetwork) and bool(wanted.gateway)
+    subnets = subnets_of(view.catalog, boot_ports[0])
+    return any(raw.get("enable_dhcp", True) and raw.get("gateway_ip", True) for raw in subnets)
 
 
 def _scheduling(wanted: Json) -> Json:

@@ -102,8 +102,8 @@ class Volumes(OpenStackKind[Volume]):
             await self.put(id_, body)
         if metadata := diffs.get("metadata"):
             path = f"/volumes/{id_}/metadata"
-            if desired.metadata:
-                await self.service.post(path, {"metadata": desired.metadata}, repeatable=True)
+            if changed := {k: v for k, v in desired.metadata.items() if metadata.old.get(k) != v}:
+                await self.service.post(path, {"metadata": changed}, repeatable=True)
             for key in metadata.old.keys() - metadata.new.keys():
                 await self.service.delete(f"{path}/{quote(key, safe='')}")
         if "unbootable" in diffs:
