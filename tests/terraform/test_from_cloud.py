@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.terraform.fleets import rich
 from tests.terraform.test_marks import CLOUDS, shape, small
 
 pytestmark = pytest.mark.direct
@@ -74,3 +75,41 @@ def test_unmarked_servers_are_taken_over_by_name_with_all_that_they_have(desk_on
     desk.run("plan", "-f", "found.yaml", "--detailed-exitcode")
     desk.run("destroy", "-f", "found.yaml", "--yes", "--delete-data")
     assert list(site.servers()) == ["other"]
+
+
+def recover(desk):
+    where = [f"--{key}={value}" for key, value in desk.backend.head.items()]
+    where += ["--cloud", desk.backend.cloud, "--name=demo"]
+    desk.run("adopt", "--from-cloud", *where, "--yes", "-f", "found.yaml")
+    return (desk.folder / "found.yaml").read_text()
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_a_rich_fleet_is_recovered(desk_on, cloud):
+    desk = desk_on(cloud)
+    rich(desk.site)
+    desk.site.converge()
+
+    recover(desk)
+
+    desk.run("plan", "-f", "found.yaml", "--detailed-exitcode")
+
+
+@pytest.mark.parametrize("cloud", ["aws", "gcp"])
+def test_an_entry_without_targets_is_named_and_the_rest_of_its_balancer_recovered(desk_on, cloud):
+    desk = desk_on(cloud)
+    site = desk.site
+    site.group("app", count=1)
+    site.group("idle", count=0)
+    services = {name: {"targets": [name], "port": n} for n, name in enumerate(("app", "idle"), 80)}
+    services["app"] |= {"allow": ["192.0.2.0/24"], "idle_timeout": "90s"} if cloud == "aws" else {}
+    site.file["load_balancers"] = {"front": desk.backend.balancer | {"services": services}}
+    site.converge()
+
+    text = recover(desk)
+
+    changes = json.loads(desk.run("plan", "--json", "-f", "found.yaml").out)["changes"]
+    deleted = [each["address"] for each in changes if each["action"] == "delete"]
+    assert "entry front/idle could not be recovered" in text
+    assert deleted and all(address.endswith("front/idle") for address in deleted)
+    assert ("192.0.2.0/24" in text and "idle_timeout: 90" in text) == (cloud == "aws")

@@ -12,8 +12,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from fleetform import FleetError
+from fleetform.adoption import adopt, from_state
 from fleetform.clouds import PROVIDERS
-from fleetform.terraform import adopt, release, state
+from fleetform.terraform import release, state
 from tests.support.crash import crashing
 from tests.terraform.fleets import rich, with_balancer
 
@@ -155,7 +156,7 @@ def test_a_killed_adopt_leaves_nothing_for_apply_to_harm_and_a_rerun_finishes(de
     if cloud == "openstack":
         with_balancer(site)
         del site.file["load_balancers"]["gate"]["services"]
-    held = state.read(handed_over(desk))
+    held = from_state.select(state.read(handed_over(desk)), cloud)
     before = shape(site)
 
     def adopting():
@@ -353,7 +354,10 @@ def test_a_plan_loads_nothing_of_the_bridge(desk_on):
 
     assert "fleetform.clouds.openstack.driver" in loaded
     # The kinds hold their own mappings, and so load the words for them from clouds/terraform.py.
-    assert re.findall(r"fleetform\.(?:clouds\.\w+\.)?(?:terraform|discovery)\S*", loaded) == []
+    assert (
+        re.findall(r"fleetform\.(?:clouds\.\w+\.)?(?:terraform|discovery|adoption)\S*", loaded)
+        == []
+    )
 
 
 def test_a_rebuild_says_that_it_lacks_the_user_data_that_adopt_could_not_copy(desk_on):

@@ -1,6 +1,5 @@
 """`adopt`."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,7 +18,8 @@ from fleetform.render.words import counted
 
 if TYPE_CHECKING:
     from fleetform import Connection, Fleet, Plan
-    from fleetform.terraform.adopt import Adoption
+    from fleetform.adoption.adopt import Adoption
+    from fleetform.adoption.draft import Draft
 
 
 def adopt(
@@ -68,11 +68,12 @@ def adopt(
       fleetform adopt --from-cloud --cloud openstack --name shop
       fleetform adopt --from-cloud --cloud aws --name shop --match 'web-*'
     """
+    from fleetform.adoption import adopt as adopting
+    from fleetform.adoption import from_state
+    from fleetform.adoption.from_cloud import matching
     from fleetform.loading import load_edited
     from fleetform.spec.secrets import redactor
-    from fleetform.terraform import adopt as adopting
     from fleetform.terraform import removed, state
-    from fleetform.terraform.from_cloud import matching
     from fleetform.terraform.pins import replace_file
 
     if (
@@ -83,45 +84,57 @@ def adopt(
         fix = "Give a state file, or else --from-cloud, with or without --match."
         raise FleetError(Problem("adopt needs a state file or --from-cloud", fix=fix))
     path, *overlays = options.paths
-    held, text = state.read(state_file) if state_file else None, None
+    held, drafted, selection = state.read(state_file) if state_file else None, None, None
     if held and state_file:
         terminal.hide(redactor(held.secrets))
         removed_file = removed_file or path.with_name("removed.tf")
         removed.check_place(removed_file, state_file, *options.paths)
-    head = {"fleet": name, "cloud": cloud, "profile": profile, "region": region, "project": project}
+    head: dict[str, Any] = {
+        "fleet": name,
+        "cloud": cloud,
+        "profile": profile,
+        "region": region,
+        "project": project,
+    }
     if overlays or path.exists():
         fleet = _agreeing(options, head, recovering=from_cloud and not match)
         if held:
-            adopting.cloud_of(held, fleet.cloud)
+            selection = from_state.select(held, from_state.cloud_of(held, fleet.cloud))
     else:
         if not (held or cloud):
             raise FleetError(Problem("Which cloud?", "There is no fleet file.", "Add --cloud."))
         head |= {
             "fleet": fleet_name(name, path),
-            "cloud": adopting.cloud_of(held, cloud) if held else cloud,
+            "cloud": from_state.cloud_of(held, cloud) if held else cloud,
         }
         if from_cloud and not match:
             return _recover(options, head, yes, lock_timeout or 0)
-        if not held:
+        head = {key: value for key, value in head.items() if value}
+        if held:
+            selection = from_state.select(held, head["cloud"])
+            head |= {
+                k: v for k, v in from_state.head_of(held, head["cloud"]).items() if k not in head
+            }
+        else:
             with connected(options, empty_fleet(head)) as connection:
-                held = connection.perform(matching, match or "")
-        text = adopting.new_file(held, path, head, partial(connected, options))
-        _show_file(path, text)
-        fleet = load_edited([path], options.vars, {path: text})
+                selection = connection.perform(matching, match or "")
+        drafted = adopting.new_file(selection, path, head, partial(connected, options))
+        fleet = load_edited([path], options.vars, {path: drafted.text()})
 
     with connected(options, fleet) as connection:
-        held = held or connection.perform(matching, match or "")
-        adoption = adopting.prepare(connection, held)
-        _show(connection, adoption if state_file else replace(adoption, taken={}))
+        selection = selection or connection.perform(matching, match or "")
+        adoption = adopting.prepare(connection, selection)
+        taken = from_state.taken(held, fleet.cloud, adoption.parts) if held else {}
+        text = _show_file(path, drafted, fleet) if drafted else None
+        _show(connection, adoption, [state.address_of(e) for e, ours in taken.items() if not ours])
         if adoption.marks and not yes:
             ask(f"Mark these as fleet {fleet.name}?")
-        # The file comes first: it has the id that the marks will bear.
-        if text is not None and not write_new(path, text, 0o600):
-            raise FleetError(Problem(f"{path} has appeared meanwhile", fix="Run adopt again."))
+        if text:  # The file comes first: it has the id that the marks will bear.
+            _write_file(path, text)
         if removed_file:
-            replace_file(removed_file, removed.text(adoption.taken))
+            replace_file(removed_file, removed.text(taken))
         if adoption.marks or adoption.plan.seen.records:
-            adopting.carry_out(connection, held, adoption, lock_timeout or 0, remark)
+            adopting.carry_out(connection, selection, adoption, lock_timeout or 0, remark)
     written = " and ".join(str(each) for each in (text and path, removed_file) if each)
     marked = f"Marked {counted(len(adoption.marks), 'resource')}."
     terminal.say(f"{marked} Wrote {written}." if written else marked, "bold")
@@ -131,7 +144,7 @@ def adopt(
             f"{removed_file} beside it, and apply that. Until then, Terraform would take the marks "
             "off again."
         )
-        if split := removed.by_hand(adoption.taken):
+        if split := removed.by_hand(taken):
             terminal.say(
                 f"For {counted(len(split), 'instance')}, run the commands in {removed_file}."
             )
@@ -154,38 +167,44 @@ def _agreeing(options: Options, head: dict[str, Any], recovering: bool) -> "Flee
 
 
 def _recover(options: Options, head: dict[str, Any], yes: bool, lock_timeout: float) -> None:
+    from fleetform.adoption import recovery
     from fleetform.loading import load_edited
-    from fleetform.terraform import recovery
 
     path = options.paths[0]
     empty_fleet(head)  # Refuses a bad option before anything else is said.
-    text = recovery.recovered_file(head, path, partial(connected, options))
-    _show_file(path, text)
-    with connected(options, load_edited([path], options.vars, {path: text})) as connection:
+    drafted = recovery.recovered_file(head, path, partial(connected, options))
+    fleet = load_edited([path], options.vars, {path: drafted.text()})
+    with connected(options, fleet) as connection:
         _, marks = connection.perform(recovery.stale_marks)
+        text = _show_file(path, drafted, fleet)
         if marks and not yes:
             ask(f"Write it, and update the marks of {counted(len(marks), 'resource')}?")
-        if not write_new(path, text, 0o600):
-            raise FleetError(Problem(f"{path} has appeared meanwhile", fix="Run adopt again."))
+        _write_file(path, text)
         if marks:
             connection.perform(recovery.refresh_marks, lock_timeout, remark)
         terminal.say(f"Wrote {path}. Its first lines name what could not be recovered.", "bold")
         _show_next(connection, connection.plan())
 
 
-def _show_file(path: Path, text: str) -> None:
+def _show_file(path: Path, drafted: "Draft", fleet: "Fleet") -> str:
+    """Return the file's text. Once observed, `fleet` knows the secrets that its marks note."""
+    text = drafted.text(fleet.secrets)
     terminal.say(f"{path} will be:", "bold", stderr=True)
     terminal.show(indented(text), stderr=True)
+    return text
 
 
-def _show(connection: "Connection", adoption: "Adoption") -> None:
-    from fleetform.terraform.state import address_of
+def _write_file(path: Path, text: str) -> None:
+    if not write_new(path, text, 0o600):
+        raise FleetError(Problem(f"{path} has appeared meanwhile", fix="Run adopt again."))
 
+
+def _show(connection: "Connection", adoption: "Adoption", left: list[str]) -> None:
     plan = adoption.plan
     show_heading(f"Adopt into fleet {plan.fleet}", plan.seen.target)
     terminal.say("These will be marked:" if adoption.marks else "Everything is marked already.")
     show_resources(found for found, _ in adoption.marks)
-    if left := [address_of(entry) for entry, ours in adoption.taken.items() if not ours]:
+    if left:
         terminal.say("Left to Terraform:")
         terminal.show(indented("\n".join(left)))
     show_notes(adoption.notes)

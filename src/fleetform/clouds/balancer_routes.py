@@ -6,7 +6,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Generic, TypeVar
 
-from fleetform.clouds.terraform import Body, DiscoveredServer, StateEntry, unique, word
+from fleetform.clouds.discovery import (
+    Candidate,
+    DiscoveredServer,
+    Selection,
+    unique,
+)
+from fleetform.clouds.terraform import Body
 from fleetform.model.marks import Mark
 from fleetform.spec.fleet import Fleet
 
@@ -14,7 +20,7 @@ _NAMES = {22: "ssh", 80: "http", 443: "https", 3389: "rdp"}
 
 
 class UnfitError(Exception):
-    """Says why a fleet file cannot describe a balancer. One is adopted whole, or not at all."""
+    """Says why a fleet file cannot describe a balancer. Adoption takes all of it or none."""
 
     def note(self, balancer: str) -> str:
         return f"Balancer {balancer} is not adopted: {self}. It will not follow a rebuilt node."
@@ -28,14 +34,28 @@ class Route:
     nodes: Collection[str]
     settings: Body  # Those that the routes of one `per_node` entry share.
     health: Body | None
-    entry: StateEntry
     mark: Mark | None  # The listener's.
-    is_plain: bool = True  # Whether the cloud could make it as a node's own port.
+    # Whether the listener is one of a series, and the cloud could make it as a node's own port.
+    repeats: bool
 
     @property
-    def may_be_per_node(self) -> bool:
-        repeats = any(key is not None for _, key in (*self.entry.modules, ("", self.entry.index)))
-        return repeats and self.is_plain and len(self.nodes) == 1 and not self.health
+    def per_node_entry(self) -> str:
+        """Return what the routes of one `per_node` entry have in common. A service has none."""
+        if self.mark:
+            return self.mark.address.key if self.mark.address.node else ""
+        is_own_port = self.repeats and len(self.nodes) == 1 and not self.health
+        return repr(self.settings) if is_own_port else ""
+
+
+def in_series(selection: Selection, listener: Candidate, where: str) -> bool:
+    """Without a state, any listener may be a node's own port."""
+    if selection.from_state and not selection.get(listener).name:
+        raise UnfitError(f"{where} is not in the state")
+    return not selection.from_state or bool(selection.get(listener).indexes)
+
+
+def health_of(path: str, port: int) -> Body | None:
+    return {"http": path, "port": port or None} if path else {"tcp": port} if port else None
 
 
 R = TypeVar("R", bound=Route)
@@ -54,33 +74,31 @@ class Entry(Generic[R]):
 
 
 def balancer_name(
-    fleet: Fleet, wanted: str, mark: Mark | None, taken: Collection[str], is_alone: bool
+    fleet: Fleet, selection: Selection, own: Candidate, taken: Collection[str], is_alone: bool
 ) -> str:
-    """Use the name in its mark, or else that of the file's only balancer, if both are alone."""
-    if mark:
-        return mark.address.key
-    if is_alone and len(fleet.load_balancers) == 1:
+    """Use the mark's name. If the cloud and the file each have one balancer, use the file's."""
+    if is_alone and len(fleet.load_balancers) == 1 and not own.mark:
         return next(iter(fleet.load_balancers))
-    return unique(word(wanted), taken)
+    return unique(selection.name(own, own.key).partition("/")[0], taken)
 
 
 def entries(
     fleet: Fleet, name: str, routes: Collection[R], nodes: Mapping[str, DiscoveredServer]
 ) -> list[Entry[R]]:
     """Listeners that repeat with one node behind each are `per_node`; the rest are services."""
-    if not routes:
+    if not (routes := [route for route in routes if route.nodes]):
         raise UnfitError("it has no listeners")
     alike: dict[str, list[R]] = defaultdict(list)
     services: list[R] = []
     for route in sorted(routes, key=lambda route: route.port):
-        (alike[repr(route.settings)] if route.may_be_per_node else services).append(route)
+        (alike[route.per_node_entry] if route.per_node_entry else services).append(route)
     ranges = []
     for each in alike.values():
         if len({node for route in each for node in route.nodes}) < len(each):
             services += each
         else:
             ranges.append(each)
-    if any(earlier[-1].port > later[0].port for earlier, later in pairwise(ranges)):
+    if any(a[-1].port > b[0].port and not a[0].mark for a, b in pairwise(ranges)):
         raise UnfitError("its ranges of ports overlap")
     found: list[Entry[R]] = []
     for section, each in [
@@ -89,7 +107,7 @@ def entries(
     ]:
         first, own = each[0], {"first_port": each[0].port}
         more: Body = {"port": first.port, "health": first.health} if section == "services" else own
-        targets = _targets({node for route in each for node in route.nodes}, nodes, first.port)
+        targets = _targets({node for route in each for node in route.nodes}, nodes, first)
         settings = {"targets": targets, **more, **first.settings}
         if settings["target_port"] == more.get("port"):
             del settings["target_port"]
@@ -99,7 +117,7 @@ def entries(
 
 
 def _label(fleet: Fleet, name: str, section: str, route: Route, taken: Collection[str]) -> str:
-    """Use the entry's name in its mark, or in the file if that has one like it."""
+    """Use the name in the listener's mark, or that of the file's entry for the same port."""
     if route.mark:
         return route.mark.address.key.rpartition("/")[2]
     setting = "port" if section == "services" else "target_port"
@@ -111,9 +129,10 @@ def _label(fleet: Fleet, name: str, section: str, route: Route, taken: Collectio
     return unique(_NAMES.get(port, f"port-{port}"), taken)
 
 
-def _targets(keys: set[str], nodes: Mapping[str, DiscoveredServer], port: int) -> list[str]:
+def _targets(keys: set[str], nodes: Mapping[str, DiscoveredServer], first: Route) -> list[str]:
     names = {key: server.group or key for key, server in nodes.items()}
     targets = list(dict.fromkeys(name for key, name in names.items() if key in keys))
-    if any(name in targets and key not in keys for key, name in names.items()):
-        raise UnfitError(f"port {port} and its like serve only a part of a group")
+    # In a stopped roll, the fleet's own pool lacks the nodes that are down.
+    if not first.mark and any(name in targets and key not in keys for key, name in names.items()):
+        raise UnfitError(f"port {first.port} and its like serve only a part of a group")
     return targets

@@ -9,6 +9,7 @@ from fleetform.model.problems import FleetError, Problem
 from fleetform.spec.dialect import Dialect
 
 if TYPE_CHECKING:
+    from fleetform.clouds.discovery import Finder
     from fleetform.clouds.survey import Survey, Wishes
     from fleetform.clouds.terraform import Bridge
     from fleetform.engine.driver import Driver
@@ -28,9 +29,14 @@ class Provider(Dialect):
         return driver
 
     @property
-    def terraform(self) -> "Bridge[Any, Any]":
-        bridge: Bridge[Any, Any] = self._module("terraform").BRIDGE
+    def terraform(self) -> "Bridge[Any]":
+        bridge: Bridge[Any] = self._module("terraform").BRIDGE
         return bridge
+
+    @property
+    def finder(self) -> "Finder[Any, Any]":
+        finder: Finder[Any, Any] = self._module("discovery").FINDER
+        return finder
 
     @property
     def survey(self) -> "Callable[[Any, Wishes], Coroutine[Any, Any, Survey]]":

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from fleetform.engine.listing import Doc
 from fleetform.engine.observation import View
 from fleetform.model.address import Address, Lookup
-from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Location, Problem, suggest
 from fleetform.model.resource import Observed, State
@@ -84,22 +83,20 @@ def held_groups(view: View[Any], node: Node, index: int, nic: Address) -> frozen
     return frozenset(group for group in added if isinstance(group, Lookup))
 
 
-def rule_text(protocol: str, ports: str, source: object) -> str:
-    """Spell out a firewall rule. A source of ours is the group that holds a group's members."""
+def source_name(source: object) -> str:
+    """Return a rule's source as the file has it. An Address is the group of a group's members."""
     if isinstance(source, Address):
-        source = re.sub(r"^members/|/members$|@.*", "", source.key)
-    return " ".join(filter(None, (protocol, ports, f"from {source}")))
+        return re.sub(r"^members/|/members$|@.*", "", source.key)
+    return str(source)
+
+
+def rule_text(protocol: str, ports: str, source: object) -> str:
+    return " ".join(filter(None, (protocol, ports, f"from {source_name(source)}")))
 
 
 def failed(text: str, summary: str, cause: str, fix: str, at: Location) -> Lookup:
     """Return a name that cannot be resolved. Only a plan that would write it is refused."""
     return Lookup("", text, Problem(summary, cause, fix, at))
-
-
-def own_keys(view: View[Any], mark: Mark | None, name: str, items: Iterable[str]) -> dict[str, str]:
-    """Return which keys or tags of a server are its file's: all, unless its mark lists some."""
-    found = view.live.get(mark.address) if mark else None
-    return dict.fromkeys(view.owner.own_items(found, name) if found else items, "")
 
 
 def kept_twin(view: View[Any], change: Change) -> Observed[Any] | None:

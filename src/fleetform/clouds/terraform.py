@@ -1,18 +1,14 @@
-"""How a cloud describes its kinds to `export`, and what it gives `adopt`."""
+"""How a cloud describes its kinds to `export`, and how its provider keeps them in a state."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, ClassVar, Generic
 
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.listing import MutableListing
 from fleetform.engine.observation import CatalogT, View
-from fleetform.engine.run import ClientT
 from fleetform.model.address import Address, referent
-from fleetform.model.marks import Mark
 from fleetform.model.reference import Reference
 from fleetform.model.resource import Resource, rules
 from fleetform.model.values import digest
@@ -197,97 +193,7 @@ class Export(Choices, Generic[CatalogT]):
         return self.view.nodes[resource.address.node]
 
 
-# What `adopt` reads, and what a cloud makes of it.
-
-
-@dataclass(frozen=True)
-class StateEntry:
-    """One instance of a managed resource in a Terraform state."""
-
-    modules: tuple[tuple[str, str | int | None], ...]  # Each call's name and index.
-    type: str
-    name: str
-    index: str | int | None
-    values: Mapping[str, Any] = field(repr=False, compare=False)
-
-    @property
-    def id(self) -> str:
-        return str(self.values.get("id") or "")
-
-
-# Says of a server, given its name and its mark, whether it is meant.
-Chosen = Callable[[str, Mark | None], bool]
-
-
-def entry_of(mapping: TerraformMapping, name: str, id_: str, **values: Any) -> StateEntry:
-    return StateEntry((), mapping.type, name, None, {"id": id_, **values})
-
-
-@dataclass(frozen=True)
-class TerraformState:
-    entries: tuple[StateEntry, ...]
-    secrets: frozenset[str] = field(repr=False)
-
-    def of(self, type_: str) -> dict[str, StateEntry]:
-        """Return the entries of one type, by id."""
-        return self._by_type.get(type_, {})
-
-    @cached_property
-    def _by_type(self) -> dict[str, dict[str, StateEntry]]:
-        entries: dict[str, dict[str, StateEntry]] = {}
-        for entry in self.entries:
-            entries.setdefault(entry.type, {})[entry.id] = entry
-        return entries
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """Something in the cloud that could bear a mark."""
-
-    kind: str
-    key: str  # As the drafted file has it.
-    id: str
-    mark: Mark | None  # The one that it bears now.
-    # Values of the kind's fields: those that a desired resource must match, and that it may.
-    needs: Mapping[str, Any] = field(default_factory=dict)
-    hints: Mapping[str, Any] = field(default_factory=dict)
-    state_id: str = ""  # If Terraform knows it by another.
-
-
-@dataclass
-class DiscoveredServer:
-    """A server of the state, as the cloud shows it."""
-
-    entry: StateEntry
-    own: Candidate
-    settings: Body  # In the fleet file's spelling.
-    group: str | None = None
-    parts: list[Candidate] = field(default_factory=list)
-    withheld: list[str] = field(default_factory=list)  # Settings that may hold secrets.
-    unspoken: list[str] = field(default_factory=list)  # Arguments that the file has no word for.
-
-
-@dataclass
-class Discovery:
-    servers: list[DiscoveredServer]
-    notes: list[str] = field(default_factory=list)
-
-
-@dataclass
-class DiscoveredBalancers:
-    """The balancers of a state: their settings, and their parts under the drafted addresses."""
-
-    settings: Body = field(default_factory=dict)
-    parts: list[tuple[Address, Candidate]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    def __or__(self, other: "DiscoveredBalancers") -> "DiscoveredBalancers":
-        return DiscoveredBalancers(
-            self.settings | other.settings, self.parts + other.parts, self.notes + other.notes
-        )
-
-
-class Bridge(ABC, Generic[ClientT, CatalogT]):
+class Bridge(ABC, Generic[CatalogT]):
     """What one cloud's module `terraform` offers, as BRIDGE."""
 
     provider: ClassVar[str]
@@ -338,53 +244,5 @@ class Bridge(ABC, Generic[ClientT, CatalogT]):
     def listener_port(self, listener: Address) -> Any: ...
 
     @abstractmethod
-    def head(self, servers: list[StateEntry]) -> Body:
-        """Return the region and project that a state's servers are in, as far as it tells."""
-
-    @abstractmethod
-    async def discover(
-        self, client: ClientT, view: View[CatalogT], state: TerraformState
-    ) -> Discovery:
-        """Read the state's servers from the cloud. Skip those that are gone."""
-
-    async def networks(
-        self, client: ClientT, view: View[CatalogT], state: TerraformState
-    ) -> dict[Address, Candidate]:
-        """Find in the state the networks that the file declares, and their parts."""
-        return {}
-
-    @abstractmethod
-    def namesake(self, view: View[CatalogT], desired: Resource) -> Candidate | None:
-        """Find a firewall by the name that this fleet would give it, as an export leaves one."""
-
-    @abstractmethod
-    async def as_state(
-        self, client: ClientT, view: View[CatalogT], chosen: Chosen
-    ) -> list[StateEntry]:
-        """Return what a Terraform state of the chosen servers would hold, for `adopt --from-cloud`.
-
-        A server's entry has its name in the cloud. A part of a marked server is in it only if it is
-        marked too, and then has its key for a name.
-        """
-
-    @abstractmethod
-    async def load_balancers(
-        self,
-        client: ClientT,
-        view: View[CatalogT],
-        state: TerraformState,
-        nodes: Mapping[str, DiscoveredServer],
-    ) -> DiscoveredBalancers:
-        """Read the balancers that lead to these nodes, under the names that the file has."""
-
-
-def word(text: str) -> str:
-    """Return the nearest name that a fleet file takes."""
-    return re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("-")[:50] or "unnamed"
-
-
-def unique(wanted: str, taken: Iterable[str]) -> str:
-    """Return the word, numbered if it is taken."""
-    used = set(taken)
-    numbered = (f"{wanted}-{number}" for number in range(2, len(used) + 3))
-    return next(word for word in (wanted, *numbered) if word not in used)
+    def head(self, server: Mapping[str, Any]) -> Body:
+        """Return a server's region and project, as far as its values in a state tell them."""

@@ -1,1 +1,1 @@
-"""The bridge to Terraform: `convert` and `adopt` lead in, and `export` leads back out."""
+"""The bridge to Terraform: `convert` and the reading of a state lead in, and `export` out."""

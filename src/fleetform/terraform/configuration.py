@@ -23,7 +23,7 @@ class Configuration:
 
     def __init__(
         self,
-        bridge: Bridge[Any, Any],
+        bridge: Bridge[Any],
         export: Export[Any],
         items: list[ExportedResource],
         pins: Pins,

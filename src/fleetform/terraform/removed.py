@@ -5,12 +5,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleetform.clouds.terraform import StateEntry
 from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.spec.source import read_text
 from fleetform.spec.writer import comment_lines
 from fleetform.terraform.hcl import Block, Raw, document
-from fleetform.terraform.state import address_of
+from fleetform.terraform.state import StateEntry, address_of
 
 _FIRST_LINE = (
     "# fleetform runs these now. Delete their resource blocks, add this file, and apply.\n"

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fleetform.clouds.terraform import StateEntry, TerraformState
 from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.spec.source import read_text
 
@@ -17,6 +17,28 @@ _CALL = re.compile(r'module\.([^.\[]+)(?:\[([0-9]+|"(?:[^"\\]|\\.)*")\])?')
 _SECRET_NAME = re.compile(
     r"admin_pass|.*(password|secret|token|private_key|private_key_pem)|bcrypt_hash"
 )
+
+
+@dataclass(frozen=True)
+class StateEntry:
+    """One instance of a managed resource in a Terraform state."""
+
+    modules: tuple[tuple[str, str | int | None], ...]  # Each call's name and index.
+    type: str
+    name: str
+    index: str | int | None
+    values: Mapping[str, Any] = field(repr=False, compare=False)
+
+    @property
+    def id(self) -> str:
+        return str(self.values.get("id") or "")
+
+
+@dataclass(frozen=True)
+class TerraformState:
+    entries: tuple[StateEntry, ...]
+    secrets: frozenset[str] = field(repr=False)
+
 
 Read = Iterator[tuple[StateEntry | None, list[Any]]]  # An entry, if managed, and what is sensitive.
 

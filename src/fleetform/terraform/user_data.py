@@ -31,7 +31,7 @@ def _id_forms(id_: Attr) -> tuple[Any, ...]:
 
 class UserDatas:
     def __init__(
-        self, bridge: Bridge[Any, Any], export: Export[Any], online: bool, released_keys: bool
+        self, bridge: Bridge[Any], export: Export[Any], online: bool, released_keys: bool
     ) -> None:
         self._bridge, self._export, self._online = bridge, export, online
         self._released_keys = released_keys

@@ -3,40 +3,26 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from fleetform.clouds.aws import catalog, discovery, own_networks
-from fleetform.clouds.aws.as_state import as_state, balancers
-from fleetform.clouds.aws.balancer_discovery import discover_balancers
-from fleetform.clouds.aws.catalog import AwsView, Catalog
-from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws import catalog, own_networks
+from fleetform.clouds.aws.catalog import Catalog
 from fleetform.clouds.aws.data_sources import AwsExport, private_ip
 from fleetform.clouds.aws.driver import AwsDriver
 from fleetform.clouds.aws.kinds import KINDS
-from fleetform.clouds.aws.kinds.security_group import SecurityGroup
-from fleetform.clouds.aws.network_discovery import discover_networks
-from fleetform.clouds.aws.tags import cloud_name, split
 from fleetform.clouds.terraform import (
     Attr,
     Body,
     Bridge,
-    Candidate,
     Choices,
-    Chosen,
-    DiscoveredBalancers,
-    DiscoveredServer,
-    Discovery,
-    StateEntry,
-    TerraformState,
     block,
 )
 from fleetform.engine.observation import View
 from fleetform.model.address import Address
 from fleetform.model.marks import TAG_PREFIX
 from fleetform.model.reference import Reference
-from fleetform.model.resource import Resource
 from fleetform.spec.node import Node
 
 
-class AwsBridge(Bridge[Client, Catalog]):
+class AwsBridge(Bridge[Catalog]):
     provider, source, version = "aws", "hashicorp/aws", "~> 6.10"
     driver = AwsDriver
     mappings: ClassVar = {kind.name: kind.terraform for kind in KINDS}
@@ -79,37 +65,9 @@ class AwsBridge(Bridge[Client, Catalog]):
     def listener_port(self, listener: Address) -> Any:
         return Attr(listener, "port")
 
-    def head(self, servers: list[StateEntry]) -> Body:
-        arn = str(servers[0].values.get("arn")).split(":")
-        return {"region": servers[0].values.get("region") or (arn[3] if arn[3:] else None)}
-
-    async def load_balancers(
-        self,
-        client: Client,
-        view: AwsView,
-        state: TerraformState,
-        nodes: Mapping[str, DiscoveredServer],
-    ) -> DiscoveredBalancers:
-        return balancers(view, nodes) | await discover_balancers(client, view, state, nodes)
-
-    def namesake(self, view: AwsView, desired: Resource) -> Candidate | None:
-        name = cloud_name(view, desired.address)
-        groups = view.listing.docs("security_group") if isinstance(desired, SecurityGroup) else {}
-        same = (doc for doc in groups.values() if doc["GroupName"] == name)
-        return next(
-            (Candidate("security_group", "", d["GroupId"], split(d)[0]) for d in same), None
-        )
-
-    async def as_state(self, client: Client, view: AwsView, chosen: Chosen) -> list[StateEntry]:
-        return await as_state(client, view, chosen)
-
-    async def networks(
-        self, client: Client, view: AwsView, state: TerraformState
-    ) -> dict[Address, Candidate]:
-        return await discover_networks(client, view, state)
-
-    async def discover(self, client: Client, view: AwsView, state: TerraformState) -> Discovery:
-        return await discovery.discover(client, view, state)
+    def head(self, server: Mapping[str, Any]) -> Body:
+        arn = str(server.get("arn")).split(":")
+        return {"region": server.get("region") or (arn[3] if arn[3:] else None)}
 
 
 BRIDGE = AwsBridge()

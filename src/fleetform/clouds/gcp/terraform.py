@@ -4,41 +4,28 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from fleetform.clouds.gcp import data_sources, own_networks
-from fleetform.clouds.gcp.as_state import as_state, balancers, leading_to
-from fleetform.clouds.gcp.balancer_discovery import discover_balancers
 from fleetform.clouds.gcp.catalog import Catalog, offline_catalog
-from fleetform.clouds.gcp.client.compute import Client
 from fleetform.clouds.gcp.data_sources import Job
-from fleetform.clouds.gcp.discovery import candidate, discover, discover_networks
 from fleetform.clouds.gcp.driver import GoogleDriver
 from fleetform.clouds.gcp.kinds import KINDS
-from fleetform.clouds.gcp.kinds.firewall import Firewall, Firewalls
-from fleetform.clouds.gcp.names import name_for, region_of
+from fleetform.clouds.gcp.names import region_of
 from fleetform.clouds.terraform import (
     Attr,
     Body,
     Bridge,
-    Candidate,
     Choices,
-    Chosen,
     Code,
-    DiscoveredBalancers,
-    DiscoveredServer,
-    Discovery,
-    StateEntry,
-    TerraformState,
 )
 from fleetform.engine.listing import MutableListing
 from fleetform.engine.observation import View
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark, to_text
 from fleetform.model.reference import Reference
-from fleetform.model.resource import Resource
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
 
 
-class GoogleBridge(Bridge[Client, Catalog]):
+class GoogleBridge(Bridge[Catalog]):
     provider, source, version = "google", "hashicorp/google", "~> 7.0"
     driver = GoogleDriver
     mappings: ClassVar = {kind.name: kind.terraform for kind in KINDS}
@@ -94,40 +81,8 @@ class GoogleBridge(Bridge[Client, Catalog]):
     def listener_port(self, listener: Address) -> Any:
         return Code('tonumber(split("-", {})[0])', Attr(listener, "port_range"))
 
-    def head(self, servers: list[StateEntry]) -> Body:
-        return {"project": servers[0].values.get("project") or None}
-
-    async def load_balancers(
-        self,
-        client: Client,
-        view: View[Catalog],
-        state: TerraformState,
-        nodes: Mapping[str, DiscoveredServer],
-    ) -> DiscoveredBalancers:
-        return balancers(view, nodes) | await discover_balancers(client, view, state, nodes)
-
-    async def networks(
-        self, client: Client, view: View[Catalog], state: TerraformState
-    ) -> dict[Address, Candidate]:
-        return dict(discover_networks(view, state))
-
-    def namesake(self, view: View[Catalog], desired: Resource) -> Candidate | None:
-        name = name_for(view.owner, desired.address)
-        rules = view.listing.docs("firewall") if isinstance(desired, Firewall) else {}
-        same = (doc for doc in rules.values() if doc["name"] == name)
-        return next((candidate(Firewalls, "", doc) for doc in same), None)
-
-    async def as_state(
-        self, client: Client, view: View[Catalog], chosen: Chosen
-    ) -> list[StateEntry]:
-        entries = list(as_state(view, chosen))
-        servers = [each for each in entries if each.type == self.mappings["server"].type]
-        return entries + await leading_to(client, view, servers)
-
-    async def discover(
-        self, client: Client, view: View[Catalog], state: TerraformState
-    ) -> Discovery:
-        return discover(view, state)
+    def head(self, server: Mapping[str, Any]) -> Body:
+        return {"project": server.get("project") or None}
 
 
 BRIDGE = GoogleBridge()

@@ -5,32 +5,19 @@ from functools import partial
 from typing import Any, ClassVar
 
 from fleetform.clouds.openstack.catalog import Catalog, offline_catalog, with_own_networks
-from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.data_sources import first_ip, is_id, project_check
-from fleetform.clouds.openstack.discovery.as_state import as_state, leading_to
-from fleetform.clouds.openstack.discovery.balancers import discover_balancers
-from fleetform.clouds.openstack.discovery.networks import discover_networks
-from fleetform.clouds.openstack.discovery.servers import candidate, discover_servers
 from fleetform.clouds.openstack.driver import OpenStack
-from fleetform.clouds.openstack.endpoints import FLOATING_IPS, SECURITY_GROUPS
+from fleetform.clouds.openstack.endpoints import FLOATING_IPS
 from fleetform.clouds.openstack.kinds import KINDS
-from fleetform.clouds.openstack.kinds.security_group import SecurityGroup
 from fleetform.clouds.openstack.kinds.server.export import has_retired_flavor
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.terraform import (
     Attr,
     Body,
     Bridge,
-    Candidate,
     Choices,
-    Chosen,
     Data,
-    DiscoveredBalancers,
-    DiscoveredServer,
-    Discovery,
     Export,
-    StateEntry,
-    TerraformState,
 )
 from fleetform.engine.listing import MutableListing
 from fleetform.engine.observation import View
@@ -39,12 +26,11 @@ from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.reference import Reference
-from fleetform.model.resource import Resource
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
 
 
-class OpenStackBridge(Bridge[Client, Catalog]):
+class OpenStackBridge(Bridge[Catalog]):
     provider, source, version = "openstack", "terraform-provider-openstack/openstack", ">= 1.31"
     driver = OpenStack
     mappings: ClassVar = {kind.name: kind.terraform for kind in KINDS}
@@ -133,45 +119,13 @@ class OpenStackBridge(Bridge[Client, Catalog]):
     def listener_port(self, listener: Address) -> Any:
         return Attr(listener, "protocol_port")
 
-    def head(self, servers: list[StateEntry]) -> Body:
-        return {"region": servers[0].values.get("region") or None}
+    def head(self, server: Mapping[str, Any]) -> Body:
+        return {"region": server.get("region") or None}
 
     def private_ips(self, export: Export[Catalog], node: Node) -> list[Any]:
         nics = sorted(settings_of(node).nics, key=lambda nic: nic.hotplug)
         ports = (export.desired[Address(node.key, "port", nic.key)] for nic in nics)
         return [first_ip(export, port.address) for port in ports if port.ips and port.ips.entries]
-
-    async def as_state(
-        self, client: Client, view: View[Catalog], chosen: Chosen
-    ) -> list[StateEntry]:
-        entries = list(as_state(view, chosen))
-        return entries + await leading_to(client, view, entries)
-
-    async def discover(
-        self, client: Client, view: View[Catalog], state: TerraformState
-    ) -> Discovery:
-        return await discover_servers(client, view, state)
-
-    async def networks(
-        self, client: Client, view: View[Catalog], state: TerraformState
-    ) -> dict[Address, Candidate]:
-        return dict(discover_networks(view, state))
-
-    def namesake(self, view: View[Catalog], desired: Resource) -> Candidate | None:
-        if not isinstance(desired, SecurityGroup):
-            return None
-        groups = view.listing.docs("security_group").values()
-        same = [raw for raw in groups if raw["name"] == desired.name]
-        return candidate(SECURITY_GROUPS, "", same[0]) if len(same) == 1 else None
-
-    async def load_balancers(
-        self,
-        client: Client,
-        view: View[Catalog],
-        state: TerraformState,
-        nodes: Mapping[str, DiscoveredServer],
-    ) -> DiscoveredBalancers:
-        return await discover_balancers(client, view, state, nodes)
 
 
 BRIDGE = OpenStackBridge()

@@ -1,34 +1,40 @@
-"""A state's balancers as `load_balancers`. One is adopted whole, or left to Terraform."""
+"""Octavia's balancers as `load_balancers`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fleetform.clouds.balancer_routes import Entry, Route, UnfitError, balancer_name, entries
+from fleetform.clouds.balancer_routes import (
+    Entry,
+    Route,
+    UnfitError,
+    balancer_name,
+    entries,
+    in_series,
+)
+from fleetform.clouds.discovery import (
+    Candidate,
+    DiscoveredBalancers,
+    DiscoveredServer,
+    Selection,
+)
 from fleetform.clouds.openstack.catalog import Catalog, DocumentIndex, list_balancer_flavors
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.discovery.servers import candidate, name_in
-from fleetform.clouds.openstack.endpoints import LOAD_BALANCERS, MEMBERS
+from fleetform.clouds.openstack.endpoints import FLOATING_IPS, LOAD_BALANCERS, MEMBERS
 from fleetform.clouds.openstack.kinds import KINDS
-from fleetform.clouds.openstack.kinds.floating_ip import FloatingIps
-from fleetform.clouds.openstack.kinds.listener import SESSION_SECONDS, Listeners
-from fleetform.clouds.openstack.kinds.load_balancer import LoadBalancers
-from fleetform.clouds.openstack.kinds.member import Members, list_members
+from fleetform.clouds.openstack.kinds.listener import SESSION_SECONDS
+from fleetform.clouds.openstack.kinds.member import list_members
 from fleetform.clouds.openstack.kinds.octavia import balancer_of
 from fleetform.clouds.openstack.listing import list_parts
-from fleetform.clouds.terraform import (
-    Body,
-    DiscoveredBalancers,
-    DiscoveredServer,
-    TerraformState,
-)
+from fleetform.clouds.terraform import Body
 from fleetform.engine.observation import View
 from fleetform.model.address import Address
 
 _ENDPOINTS = {kind.name: kind.endpoint for kind in KINDS}
 _USUAL_IDLE = 50
-_USUAL_PROVIDERS = ("amphora", "octavia")  # Two names of one.
+_USUAL_PROVIDERS = ("amphora", "octavia")  # Two names of the same provider.
 
 
 @dataclass(kw_only=True)
@@ -42,25 +48,34 @@ class _Route(Route):
 async def discover_balancers(
     client: Client,
     view: View[Catalog],
-    state: TerraformState,
+    selection: Selection,
     nodes: Mapping[str, DiscoveredServer],
 ) -> DiscoveredBalancers:
     found, listing = DiscoveredBalancers(), view.listing.copy()
-    listed = state.of(LoadBalancers.terraform.type)
-    if not (present := [id_ for id_ in listed if id_ in listing.docs("load_balancer")]):
+    listed, docs = selection.of("load_balancer"), listing.docs("load_balancer")
+    if not (present := [id_ for id_ in docs if id_ in listed or not selection.from_state]):
         return found
     await list_parts(client, listing)
     pools = [raw for raw in listing.docs("pool").values() if balancer_of(listing, raw) in present]
-    listing.add(MEMBERS, await list_members(client, listing, pools))
+    listing.add(MEMBERS, members := await list_members(client, listing, pools))
+    holders = {
+        ip: (key, port)
+        for key, server in nodes.items()
+        for port in reversed(server.parts)
+        if port.kind == "port"
+        for _, ip in port.hints["ips"].entries
+    }
+    leading = {balancer_of(listing, raw) for raw in members if raw["address"] in holders}
+    present = [id_ for id_ in present if id_ in listed or id_ in leading]
     flavors = DocumentIndex("balancer flavor", await list_balancer_flavors(client))
     catalog = replace(view.catalog, balancer_flavors=flavors)
     view = View(fleet=view.fleet, nodes=view.nodes, listing=listing, catalog=catalog)
     for id_ in present:
-        raw = listing.docs("load_balancer")[id_]
-        mark, is_alone = LOAD_BALANCERS.mark_of(raw), len(present) == 1
-        name = balancer_name(view.fleet, listed[id_].name, mark, found.settings, is_alone)
+        raw = docs[id_]
+        own = candidate(LOAD_BALANCERS, raw["name"], raw)
+        name = balancer_name(view.fleet, selection, own, found.settings, len(present) == 1)
         try:
-            reading = _Balancer(view, state, nodes, raw, name)
+            reading = _Balancer(view, selection, nodes, holders, raw, name)
         except UnfitError as reason:
             found.notes.append(reason.note(raw["name"] or id_))
             continue
@@ -78,19 +93,14 @@ class _Balancer:
     def __init__(
         self,
         view: View[Catalog],
-        state: TerraformState,
+        selection: Selection,
         nodes: Mapping[str, DiscoveredServer],
+        holders: Mapping[str, tuple[str, Candidate]],  # By address, the node and its port.
         raw: Json,
         name: str,
     ) -> None:
-        self.view, self.state, self.nodes, self.raw, self.name = view, state, nodes, raw, name
-        self._holders = {
-            ip: (key, each)
-            for key, server in nodes.items()
-            for each in reversed(server.parts)
-            if each.kind == "port"
-            for _, ip in each.hints["ips"].entries
-        }
+        self.view, self.selection, self._holders = view, selection, holders
+        self.raw, self.name = raw, name
         self.parts = [self._part("", "load_balancer", name, raw)]
         subnets = view.catalog.subnets_of[raw["vip_network_id"]]
         self.settings: Body = {
@@ -114,7 +124,7 @@ class _Balancer:
     def _floating_ip(self) -> Any:
         for raw in self.view.listing.docs("floating_ip").values():
             if raw["port_id"] == self.raw["vip_port_id"]:
-                if raw["id"] not in self.state.of(FloatingIps.terraform.type):
+                if not self.selection.takes(candidate(FLOATING_IPS, "", raw), self.parts[0][1]):
                     return {"address": raw["floating_ip_address"]}
                 self.parts.append(self._part("", "floating_ip", self.name, raw))
                 return name_in(self.view.catalog.networks, raw["floating_network_id"])
@@ -122,10 +132,9 @@ class _Balancer:
 
     def _route(self, listener: Json) -> _Route:
         listing, where = self.view.listing, f"port {listener['protocol_port']}"
-        entry = self.state.of(Listeners.terraform.type).get(listener["id"])
-        pool = listing.docs("pool").get(listener["default_pool_id"])
-        if not entry or not pool:
-            raise UnfitError(f"{where} {'has no pool' if entry else 'is not in the state'}")
+        repeats = in_series(self.selection, candidate(_ENDPOINTS["listener"], "", listener), where)
+        if not (pool := listing.docs("pool").get(listener["default_pool_id"])):
+            raise UnfitError(f"{where} has no pool")
         protocol = listener["protocol"]
         if protocol not in ("TCP", "UDP", "HTTP") or pool["protocol"] != protocol:
             raise UnfitError(f"{where} is not plain TCP, UDP or HTTP")
@@ -152,9 +161,8 @@ class _Balancer:
             nodes=members.keys(),
             settings=settings,
             health=monitor and self._health(monitor, raws[0]),
-            entry=entry,
             mark=listing.marks("listener").get(listener["id"]),
-            is_plain=protocol != "HTTP",
+            repeats=repeats and protocol != "HTTP",
             listener=listener,
             pool=pool,
             monitor=monitor,
@@ -162,9 +170,9 @@ class _Balancer:
         )
 
     def _health(self, monitor: Json, member: Json) -> Body:
-        entry = self.state.of(Members.terraform.type).get(member["id"])
+        recorded = self.selection.get(candidate(MEMBERS, "", member)).recorded
         check = {"http": monitor["url_path"]} if monitor["type"] == "HTTP" else {"tcp": True}
-        return check | {"port": (entry and entry.values.get("monitor_port")) or None}
+        return check | {"port": recorded.get("monitor_port") or member.get("monitor_port") or None}
 
     def _add(self, entry: Entry[_Route]) -> None:
         first, key = entry.routes[0], f"{self.name}/{entry.label}"

@@ -1,24 +1,26 @@
-"""Finds in a Terraform state the networks that the file declares, with subnets and routers."""
+"""Finds the selected networks that the file declares, with subnets and routers."""
 
-from collections.abc import Iterator
-
+from fleetform.clouds.discovery import (
+    Candidate,
+    Selection,
+)
 from fleetform.clouds.openstack.catalog import Catalog
+from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.kinds.network import Networks, Subnets
 from fleetform.clouds.openstack.kinds.router import Routers
-from fleetform.clouds.terraform import Candidate, TerraformState
 from fleetform.engine.observation import View
 from fleetform.model.address import Address
 
 
-def discover_networks(
-    view: View[Catalog], state: TerraformState
-) -> Iterator[tuple[Address, Candidate]]:
+async def discover_networks(
+    client: Client, view: View[Catalog], selection: Selection
+) -> dict[Address, Candidate]:
     """A network is known by its name, NAME or FLEET-NAME, and by the range of its one subnet."""
     networks, subnets, routers = (
-        [raw for id_, raw in view.listing.docs(kind.name).items() if id_ in state.of(type_)]
+        [raw for id_, raw in view.listing.docs(kind.name).items() if id_ in selection.of(kind.name)]
         for kind in (Networks, Subnets, Routers)
-        for type_ in [kind.terraform.type]
     )
+    found = {}
     for key, wanted in view.fleet.networks.items():
         pairs = [
             (network, subnet)
@@ -39,4 +41,5 @@ def discover_networks(
         for kind, raws in (Networks, [network]), (Subnets, [subnet]), (Routers, serving[:1]):
             for raw in raws:
                 part = Candidate(kind.name, key, raw["id"], kind.mark_of(raw))
-                yield Address("", kind.name, key), part
+                found[Address("", kind.name, key)] = part
+    return found

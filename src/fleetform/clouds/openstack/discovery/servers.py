@@ -1,9 +1,18 @@
-"""A state's servers as settings and parts. The state says which they are; the cloud says what."""
+"""The selected servers as settings and parts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from fleetform.clouds import passthrough
+from fleetform.clouds.discovery import (
+    Candidate,
+    DiscoveredServer,
+    Discovery,
+    Selected,
+    Selection,
+    unique,
+)
 from fleetform.clouds.openstack.catalog import Catalog, DocumentIndex
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
@@ -17,34 +26,22 @@ from fleetform.clouds.openstack.endpoints import (
 )
 from fleetform.clouds.openstack.kinds.addressing import held_ips
 from fleetform.clouds.openstack.kinds.attachments import attached_volumes
-from fleetform.clouds.openstack.kinds.floating_ip import FloatingIps
-from fleetform.clouds.openstack.kinds.port.kind import Ports
 from fleetform.clouds.openstack.kinds.port.resource import Port
-from fleetform.clouds.openstack.kinds.server.kind import Servers
 from fleetform.clouds.openstack.kinds.server.resource import Server
-from fleetform.clouds.openstack.kinds.volume.kind import Volumes
 from fleetform.clouds.openstack.kinds.volume.resource import Volume
 from fleetform.clouds.shared import Index
-from fleetform.clouds.terraform import (
-    Body,
-    Candidate,
-    DiscoveredServer,
-    Discovery,
-    StateEntry,
-    TerraformState,
-    unique,
-    word,
-)
+from fleetform.clouds.terraform import Body
 from fleetform.engine.observation import View
 from fleetform.model import marks
 from fleetform.model.address import Lookup
+from fleetform.model.values import digest
 
 _POWER = ("shutoff", "paused", "shelved_offloaded")
 _SECRET = {"user_data": "user_data", "admin_pass": "admin_pass", "personality": "personalities"}
 
 
 def name_in(index: Index, id_: str) -> str:
-    """Return the name, if it means this one thing alone, and else the id."""
+    """Return the resource's name if no other resource has it, and else the id."""
     name = str(index.by_id(id_))
     return name if index.is_unique(name) else id_
 
@@ -57,22 +54,18 @@ def own_text(raw: Json) -> str | None:
     return marks.from_text(raw.get("description"))[1] or None
 
 
-async def discover_servers(client: Client, view: View[Catalog], state: TerraformState) -> Discovery:
+async def discover_servers(client: Client, view: View[Catalog], selection: Selection) -> Discovery:
     images = DocumentIndex("image", await client.glance.list("/images", "images"))
-    reader, listed = _Reader(view, state, images), view.listing.docs("server")
-    entries = state.of(Servers.terraform.type)
-    servers = [reader.server(entry) for id_, entry in entries.items() if id_ in listed]
+    reader, docs = _Reader(view, selection, images), view.listing.docs("server")
+    selected = selection.of("server").items()
+    servers = [reader.server(each, docs[id_]) for id_, each in selected if id_ in docs]
     return Discovery(servers, reader.notes)
 
 
 class _Reader:
-    def __init__(self, view: View[Catalog], state: TerraformState, images: DocumentIndex) -> None:
-        self.listing, self.catalog, self.state, self.images = (
-            view.listing,
-            view.catalog,
-            state,
-            images,
-        )
+    def __init__(self, view: View[Catalog], selection: Selection, images: DocumentIndex) -> None:
+        self.view, self.listing, self.catalog = view, view.listing, view.catalog
+        self.selection, self.images = selection, images
         self.notes: list[str] = []
         self._groups = {
             member: id_
@@ -85,16 +78,19 @@ class _Reader:
         ):
             self._ports.setdefault(raw["device_id"], []).append(raw)
         self._floating = {raw["port_id"]: raw for raw in view.listing.docs("floating_ip").values()}
-        self._port_entries = state.of(Ports.terraform.type)
-        self._volume_entries = state.of(Volumes.terraform.type)
-        plugs = state.of("openstack_compute_interface_attach_v2").values()
-        self._plugged = [entry.values.get("port_id") for entry in plugs]
+        plugs = selection.of("openstack_compute_interface_attach_v2").values()
+        self._plugged = [plug.recorded.get("port_id") for plug in plugs]
 
-    def server(self, entry: StateEntry) -> DiscoveredServer:
-        raw, given = self.listing.docs("server")[entry.id], entry.values
+    def server(self, selected: Selected, raw: Json) -> DiscoveredServer:
+        own, given, selection = candidate(SERVERS, "", raw), selected.recorded, self.selection
+        notes = own.mark.notes if own.mark else {}
+        asked = given if selection.from_state else notes if own.mark else raw
+        metadata = marks.from_tags(raw["metadata"])[1]
+        keys = selection.own(self.view, own, "metadata", metadata, given.get("metadata"))
+        tags = selection.own(self.view, own, "tags", raw.get("tags") or (), given.get("tags"))
         flavor = raw["flavor"].get("original_name") or raw["flavor"]["id"]
         hints = _set(_first(given, "scheduler_hints"))
-        if group := self._groups.get(entry.id):
+        if group := self._groups.get(own.id):
             named = not marks.from_text(self.listing.docs("server_group")[group]["name"])[0]
             hints["group"] = name_in(self.catalog.server_groups, group) if named else group
         zone_hints = given.get("availability_zone_hints") or None
@@ -107,49 +103,69 @@ class _Reader:
             "zone": None if zone_hints else raw.get("OS-EXT-AZ:availability_zone") or None,
             "zone_hints": zone_hints,
             "key_pair": raw.get("key_name"),
-            "config_drive": bool(given.get("config_drive")) or None,
+            "config_drive": bool(asked.get("config_drive")) or None,
             "power_state": raw["status"].lower() if raw["status"].lower() in _POWER else None,
-            # Keys that the state does not list are other software's.
-            "metadata": {
-                key: text
-                for key, text in marks.from_tags(raw["metadata"])[1].items()
-                if key in (given.get("metadata") or {})
-            }
-            or None,
-            "tags": sorted(set(raw.get("tags") or ()) & set(given.get("tags") or ())) or None,
+            "metadata": {key: metadata[key] for key in keys} or None,
+            "tags": tags or None,
             "scheduler_hints": hints or None,
-            "force_delete": given.get("force_delete") or None,
-            "stop_before_destroy": given.get("stop_before_destroy") or None,
+            "force_delete": bool(asked.get("force_delete")) or None,
+            "stop_before_destroy": given.get("stop_before_destroy")
+            or "stop_first" in notes
+            or None,
             "vendor_options": _set(_first(given, "vendor_options")) or None,
             **passthrough.to_settings(Server, raw),
         }
-        server = DiscoveredServer(entry, candidate(SERVERS, "", raw), settings)
-        server.withheld = [setting for name, setting in _SECRET.items() if given.get(name)]
+        server = DiscoveredServer(selected, own, settings)
+        server.withheld = [ours for its, ours in _SECRET.items() if given.get(its) or ours in notes]
+        if not (selection.from_state or own.mark):  # Nova shows it to administrators only.
+            server.withheld.append("user_data")
         self._nics(server)
         self._volumes(server, raw)
-        if server.own.mark and "home" not in server.own.mark.notes:
+        if own.mark and "home" not in notes:
             settings["zone"] = None  # Its fleet left the zone to Nova.
         return server
 
-    def _nics(self, server: DiscoveredServer) -> None:
-        networks = server.entry.values.get("network") or ()
+    def _ports_in_state(self, server: DiscoveredServer) -> list[tuple[Json, bool]]:
+        """Return the server's ports in order, and whether each was plugged in after boot."""
+        networks = server.selected.recorded.get("network") or ()
         at_boot = [each.get("port") or each.get("mac") for each in networks]
-        nics: list[Body] = []
-        keys: list[str] = []
         ranked = []
-        for raw in self._ports.get(server.entry.id, ()):
+        for raw in self._ports.get(server.own.id, ()):
             names = (raw["id"], raw["mac_address"])
             if raw["id"] in self._plugged:
-                ranked.append((1, self._plugged.index(raw["id"]), raw))
+                ranked.append((True, self._plugged.index(raw["id"]), raw))
             elif places := [index for index, name in enumerate(at_boot) if name in names]:
-                ranked.append((0, places[0], raw))
-            elif raw["id"] in self._port_entries:
-                ranked.append((1, len(self._plugged), raw))
+                ranked.append((False, places[0], raw))
+            elif raw["id"] in self.selection.of("port"):
+                ranked.append((True, len(self._plugged), raw))
             else:
                 self.notes.append(f"Port {raw['id']} is not in the state, and is left alone.")
-        for hot, _, raw in sorted(ranked, key=lambda row: row[:2]):
-            nic: Body = self._nic(raw) | {"hotplug": bool(hot) or None}
-            keys.append(key := unique(nic["network"], keys))
+        return [(raw, hot) for hot, _, raw in sorted(ranked, key=lambda row: row[:2])]
+
+    def _ports_in_cloud(self, server: DiscoveredServer) -> list[tuple[Json, bool]]:
+        """Nova lists addresses in the order of interfaces. A mark has a digest of those at boot."""
+        own, ips = server.own, self.listing.docs("server")[server.own.id]["addresses"].values()
+        macs = [ip.get("OS-EXT-IPS-MAC:mac_addr") for each in ips for ip in each]
+        ports = sorted(
+            (p for p in self._ports.get(own.id, ()) if not own.mark or PORTS.mark_of(p)),
+            key=lambda port: [*macs, port["mac_address"]].index(port["mac_address"]),
+        )
+        addresses = [self.listing.address(port["id"]) for port in ports]
+        salt, noted = self.view.owner.salt, own.mark and own.mark.notes.get("boot_ports")
+        counts = (
+            n for n in range(1, len(ports)) if digest(frozenset(addresses[:n]), salt) == noted
+        )
+        at_boot = next(counts, len(ports))
+        return [(port, index >= at_boot) for index, port in enumerate(ports)]
+
+    def _nics(self, server: DiscoveredServer) -> None:
+        nics: list[Body] = []
+        keys: list[str] = []
+        read = self._ports_in_state if self.selection.from_state else self._ports_in_cloud
+        for raw, hot in read(server):
+            nic: Body = self._nic(raw) | {"hotplug": hot or None}
+            mark = PORTS.mark_of(raw)
+            keys.append(key := mark.address.key if mark else unique(nic["network"], keys))
             nics.append({"key": key if key != nic["network"] else None} | nic)
             needs = {"network": Lookup(raw["network_id"])}
             hints = {"ips": held_ips(raw), "mac": raw["mac_address"], "name": raw["name"]}
@@ -158,11 +174,14 @@ class _Reader:
                 self._floating_ip(server, floating, key if len(keys) > 1 else None)
         server.settings["nics"] = nics or None
         if all(nic["hotplug"] for nic in nics):
-            server.settings["network_mode"] = server.entry.values.get("network_mode") or "none"
+            server.settings["network_mode"] = server.selected.recorded.get("network_mode") or "none"
 
     def _nic(self, raw: Json) -> Body:
-        catalog, entry = self.catalog, self._port_entries.get(raw["id"])
-        given = entry.values if entry else {}
+        catalog, given = self.catalog, self.selection.get(candidate(PORTS, "", raw)).recorded
+        if not self.selection.from_state:
+            options = raw.get("extra_dhcp_opts") or ()
+            named = [{"name": each["opt_name"], "value": each["opt_value"]} for each in options]
+            given = raw | {"extra_dhcp_option": named}
         subnets = catalog.subnets_of.get(raw["network_id"]) or DocumentIndex("subnet", ())
         several = len(subnets.raw) > 1
         ips = [
@@ -187,7 +206,7 @@ class _Reader:
             **(ips[0] if len(ips) == 1 else {"fixed_ips": ips or None}),
             "no_fixed_ip": not ips or None,
             **passthrough.to_settings(Port, raw, "nics"),
-            # The state cannot tell a chosen MAC from one that Neutron gave, except by its prefix.
+            # Only its prefix tells a chosen MAC from a MAC that Neutron gave.
             "mac": None
             if raw["mac_address"].startswith("fa:16:3e:") and not _is_typed(raw)
             else raw["mac_address"],
@@ -211,8 +230,8 @@ class _Reader:
 
     def _floating_ip(self, server: DiscoveredServer, raw: Json, nic: str | None) -> None:
         wanted: Body = {"address": raw["floating_ip_address"]}
-        if raw["id"] in self.state.of(FloatingIps.terraform.type):
-            server.parts.append(candidate(FLOATING_IPS, "", raw))
+        if self.selection.takes(part := candidate(FLOATING_IPS, "", raw), server.own):
+            server.parts.append(part)
             network = name_in(self.catalog.networks, raw["floating_network_id"])
             wanted = {"network": network, "description": own_text(raw)}
             wanted |= {name: raw.get(name) for name in ("dns_name", "dns_domain")}
@@ -222,7 +241,8 @@ class _Reader:
     def _volumes(self, server: DiscoveredServer, raw: Json) -> None:
         volumes: Body = {}
         for index, (disk, goes_with_server) in enumerate(self._disks(server, raw)):
-            entry = self._volume_entries.get(disk["id"])
+            hints = {"size": disk["size"], "name": disk["name"]}
+            part = candidate(VOLUMES, "", disk, hints=hints)
             given = {
                 "size": disk["size"],
                 "type": disk.get("volume_type")
@@ -234,28 +254,28 @@ class _Reader:
                 "description": own_text(disk),
                 **passthrough.to_settings(Volume, disk, "volumes"),
             }
-            hints = {"size": disk["size"], "name": disk["name"]}
             if index == 0 and not raw["image"]:
-                device = _set(_first(server.entry.values, "block_device"))
+                device = _set(_first(server.selected.recorded, "block_device"))
                 given |= {
                     name: device.get(name) for name in ("device_type", "disk_bus", "guest_format")
                 }
                 given["delete_on_termination"] = None if goes_with_server else False
-                server.settings["boot_volume"] = given | self._source(server, disk, entry)
+                server.settings["boot_volume"] = given | self._source(server, disk, part)
                 server.parts.append(candidate(BOOT_VOLUMES, "", disk))
                 continue
-            stem = (disk["name"] or "").removeprefix(raw["name"])
-            key = unique(word(entry.name if entry else stem or "data"), volumes)
-            # One that Nova made for the server is in no resource of the state.
-            volumes[key] = given if entry or goes_with_server else {"id": disk["id"]}
-            if entry or goes_with_server:
-                server.parts.append(candidate(VOLUMES, key, disk, hints=hints))
+            stem = (disk["name"] or "").removeprefix(raw["name"]).strip("-_") or "data"
+            key = unique(self.selection.name(part, stem), volumes)
+            volumes[key] = {"id": disk["id"]}
+            # A volume that Nova made for the server is no resource of the state.
+            if goes_with_server or self.selection.takes(part, server.own):
+                volumes[key] = given
+                server.parts.append(replace(part, key=key))
         server.settings["volumes"] = volumes or None
 
     def _disks(self, server: DiscoveredServer, raw: Json) -> Iterator[tuple[Json, bool]]:
         """Yield the volumes, the one to boot from first, and whether each dies with the server."""
         known, attached = self.listing.docs("volume"), attached_volumes(raw)
-        devices = server.entry.values.get("block_device") or ()
+        devices = server.selected.recorded.get("block_device") or ()
         first = [each.get("uuid") for each in devices if not each.get("boot_index")]
 
         def place(id_: str) -> tuple[bool, str]:
@@ -265,12 +285,12 @@ class _Reader:
         for id_ in sorted(attached.keys() & known.keys(), key=place):
             yield known[id_], bool(attached[id_].get("delete_on_termination"))
 
-    def _source(self, server: DiscoveredServer, disk: Json, entry: StateEntry | None) -> Body:
+    def _source(self, server: DiscoveredServer, disk: Json, part: Candidate) -> Body:
         for setting, name in (("snapshot", "snapshot_id"), ("source_volume", "source_volid")):
             if disk.get(name):
                 return {setting: disk[name]}
-        if entry and entry.values.get("backup_id"):
-            return {"backup": entry.values["backup_id"]}
+        if backup := self.selection.get(part).recorded.get("backup_id"):
+            return {"backup": backup}
         if image := (disk.get("volume_image_metadata") or {}).get("image_id"):
             server.settings["image"] = name_in(self.images, image)
         else:

@@ -2,12 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fleetform.adoption import draft
+from fleetform.adoption.adopt import Connect
+from fleetform.adoption.draft import Draft
 from fleetform.clouds import PROVIDERS
-from fleetform.clouds.terraform import Body, DiscoveredServer, TerraformState
+from fleetform.clouds.discovery import (
+    DiscoveredServer,
+    Selected,
+    Selection,
+)
+from fleetform.clouds.shared import source_name
+from fleetform.clouds.terraform import Body
 from fleetform.engine import planning
 from fleetform.engine.apply.marking import Marks, write_marks
 from fleetform.engine.driver import AnyDriver
@@ -23,29 +32,14 @@ from fleetform.model.problems import FleetError, Problem, some_of
 from fleetform.model.resource import Observed, parts
 from fleetform.spec import writer
 from fleetform.spec.writer import DraftNode
-from fleetform.terraform import draft
-from fleetform.terraform.adopt import Connect
 from fleetform.topology.networks import covering
 
 _USER_DATA = ("user_data", "user_data_template", "ssh_keys")
-# Where Google's balancers connect from. Such a rule comes from a balancer, not from `allow`.
-_BALANCERS = ("35.191.0.0/16", "130.211.0.0/22")
 _NEVER = "No cloud keeps `rollout`, `vars` or templates, so those could not be recovered."
 
 
-@dataclass(frozen=True)
-class Draft:
-    head: Body
-    nodes: list[DraftNode]
-    balancers: Body
-    notes: list[str]
-
-    def text(self) -> str:
-        return writer.write(self.head, self.nodes, self.balancers, {(): self.notes})
-
-
-def recovered_file(head: Mapping[str, Any], path: Path, connect: Connect) -> str:
-    """Return the text of a file for the fleet that `head` names."""
+def recovered_file(head: Mapping[str, Any], path: Path, connect: Connect) -> Draft:
+    """Draft a file for the fleet that `head` names."""
 
     def perform(text: str, operation: Any) -> Any:
         with connect(load_edited([path], {}, {path: text})) as connection:
@@ -53,7 +47,7 @@ def recovered_file(head: Mapping[str, Any], path: Path, connect: Connect) -> str
 
     named = {"fleet": head["fleet"], "id": perform(writer.write(head, []), _id)} | dict(head)
     drafted: Draft = perform(writer.write(named, []), lambda driver: _draft(driver, named))
-    return _holding_back(drafted, perform(drafted.text(), _differing)).text()
+    return _holding_back(drafted, perform(drafted.text(), _differing))
 
 
 async def _id(driver: AnyDriver) -> str | None:
@@ -72,30 +66,29 @@ async def _id(driver: AnyDriver) -> str | None:
 
 
 async def _draft(driver: AnyDriver, head: Body) -> Draft:
-    seen, bridge = await observe(driver), PROVIDERS[driver.fleet.cloud].terraform
-    entries = await bridge.as_state(
-        driver.client,
-        seen,
-        lambda _, mark: bool(
-            mark and mark.fleet == seen.fleet.name and not is_surge(mark.address.node)
-        ),
-    )
-    state = TerraformState(tuple(entries), frozenset())
-    servers = (await bridge.discover(driver.client, seen, state)).servers
-    drafted, networks = draft.machines(servers, state), _networks(seen)
+    seen, finder = await observe(driver), PROVIDERS[driver.fleet.cloud].finder
+    own = (f for a, f in seen.live.items() if a.kind == "server" and not is_surge(a.node))
+    selection = Selection({"server": {found.id: Selected(found.address.node) for found in own}})
+    servers = (await finder.servers(driver.client, seen, selection)).servers
+    drafted, networks = draft.nodes_of(servers, selection), _networks(seen)
     nodes = {each.own.id: _node(seen, each, drafted[each.own.id], networks) for each in servers}
-    placed = {nodes[s.own.id].key: replace(s, group=nodes[s.own.id].group) for s in servers}
-    balancers = await bridge.load_balancers(driver.client, seen, state, placed)
+    balancers = await finder.balancers(driver.client, seen, selection, draft.placed(servers, nodes))
+    # Somebody else's balancer may lead to the nodes too.
+    listeners = {address.key for address in seen.live if address.kind == "listener"}
+    names = {key.partition("/")[0] for key in listeners}
+    balancers.settings = {name: each for name, each in balancers.settings.items() if name in names}
     for name, settings in balancers.settings.items():
         found = seen.live.get(Address("", "load_balancer", name))
         settings["protect"] = bool(found and "protect" in found.mark.notes) or None
         _use_own_network(seen, settings, networks)
     notes = [_NEVER, *balancers.notes, *_omissions(nodes.values())]
-    listeners = {a.key.partition("/")[0] for a in seen.live if a.kind == "listener"}
-    for name in sorted(listeners - balancers.settings.keys()):
-        notes.append(f"Balancer {name} could not be recovered. Add it, or apply will delete it.")
-    quiet = [replace(node, comments=()) for node in nodes.values()]
-    return Draft(head | {"networks": networks or None}, quiet, balancers.settings, notes)
+    for key in sorted(listeners - {address.key for address, _ in balancers.parts}):
+        notes.append(
+            f"Balancer entry {key} could not be recovered. Add it, or apply will delete it."
+        )
+    return Draft(
+        head | {"networks": networks or None}, [*nodes.values()], balancers.settings, notes
+    )
 
 
 def _omissions(nodes: Any) -> Iterator[str]:
@@ -113,7 +106,7 @@ def _node(
 ) -> DraftNode:
     assert server.own.mark
     found: Observed[Any] = seen.live[server.own.mark.address]
-    key, notes, settings = found.address.node, found.mark.notes, dict(drafted.settings)
+    notes, settings = found.mark.notes, dict(drafted.settings)
     nics = [
         part.mark.address for part in server.parts if part.mark and part.kind in ("port", "nic")
     ]
@@ -141,36 +134,24 @@ def _node(
         "protect": "protect" in notes or None,
         "generation": int(notes.get("generation", 0)) or None,
     }
-    group = notes.get("group")
-    number = key.removeprefix(f"{group}-")
-    return replace(
-        drafted,
-        key=key,
-        settings=settings,
-        group=group,
-        number=int(number) if number.isdecimal() else None,
-    )
+    return replace(drafted, settings=settings)
 
 
 def _allow(seen: Observation[Any], used: set[Address]) -> Iterator[Body]:
+    finder = PROVIDERS[seen.fleet.cloud].finder
     for address in sorted(used & seen.live.keys()):
-        found, sources = seen.live[address], defaultdict(list)
-        theirs = frozenset(item for _, item in seen.owner.additions(found))
-        ours = (
-            replace(found.resource, rules=found.resource.rules - theirs)
-            if theirs and hasattr(found.resource, "rules")
-            else found.resource
-        )
-        for rule in sorted(ours.firewall_rules()):
-            what, _, source = rule.partition(" from ")
-            if source not in _BALANCERS and not source.startswith("balancer/"):
-                sources[what].append(source)
-        for what, names in sources.items():
-            protocol, _, ports = what.partition(" ")
+        found, sources = seen.live[address], defaultdict(set)
+        theirs = {item for _, item in seen.owner.additions(found)}
+        for protocol, ports, source in set(finder.allowed(found.resource)) - theirs:
             protocol = "icmp" if protocol in ("icmpv6", "58") else protocol
+            sources[protocol, ports].add(source_name(source))
+        for (protocol, ports), names in sorted(sources.items()):
             ports = ports or ("1-65535" if protocol in ("tcp", "udp") else "")
-            port = int(ports) if ports.isdecimal() else ports or None
-            yield {"port": port, "protocol": None if protocol == "tcp" else protocol, "from": names}
+            yield {
+                "port": int(ports) if ports.isdecimal() else ports or None,
+                "protocol": None if protocol == "tcp" else protocol,
+                "from": sorted(names),
+            }
 
 
 def _is_inside(group: object) -> bool:

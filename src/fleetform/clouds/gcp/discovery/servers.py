@@ -1,12 +1,22 @@
-"""A state's instances as settings and parts. The state says which they are; Compute says what."""
+"""The selected instances as settings and parts, and the networks that the fleet once made."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fleetform.clouds import passthrough
+from fleetform.clouds.discovery import (
+    Candidate,
+    DiscoveredServer,
+    Discovery,
+    Selected,
+    Selection,
+    unique,
+)
 from fleetform.clouds.gcp.catalog import Catalog
+from fleetform.clouds.gcp.client.compute import Client
 from fleetform.clouds.gcp.data_sources import short
 from fleetform.clouds.gcp.documents import boot_disk, data_disks, link_of
 from fleetform.clouds.gcp.kinds.base import GoogleKind
@@ -22,16 +32,7 @@ from fleetform.clouds.gcp.names import name_of, path_of
 from fleetform.clouds.gcp.relations import disk_at
 from fleetform.clouds.gcp.series import series_of
 from fleetform.clouds.gcp.settings import TUNABLE
-from fleetform.clouds.terraform import (
-    Body,
-    Candidate,
-    DiscoveredServer,
-    Discovery,
-    StateEntry,
-    TerraformState,
-    unique,
-    word,
-)
+from fleetform.clouds.terraform import Body
 from fleetform.engine.listing import Doc
 from fleetform.engine.observation import View
 from fleetform.model.address import Address, Lookup
@@ -46,28 +47,27 @@ _USUAL = {"ip_forward": False, "deletion_protection": False, "shielded": USUAL_S
 _KEY_LINE = re.compile(r"([A-Za-z0-9_.-]{1,63}):((?:ssh|ecdsa|sk)-\S+\s+\S.*)")
 
 
-def discover(view: View[Catalog], state: TerraformState) -> Discovery:
-    docs, reader = view.listing.docs("server"), _Reader(view, state)
-    # By number, since an instance of the same name may have taken its place.
-    entries = {
-        str(e.values.get("instance_id")): e for e in state.of(Servers.terraform.type).values()
-    }
-    servers = [reader.server(entry, docs[id_]) for id_, entry in entries.items() if id_ in docs]
-    return Discovery(servers)
+async def discover_servers(client: Client, view: View[Catalog], selection: Selection) -> Discovery:
+    docs, reader = view.listing.docs("server"), _Reader(view, selection)
+    # A state's id is the instance's name, which another instance may have taken since.
+    listed = selection.of("server").items()
+    selected = {str(each.recorded.get("instance_id", id_)): each for id_, each in listed}
+    return Discovery([reader.server(s, docs[id_]) for id_, s in selected.items() if id_ in docs])
 
 
-def discover_networks(
-    view: View[Catalog], state: TerraformState
-) -> Iterator[tuple[Address, Candidate]]:
-    """Yield the networks and private addresses that this fleet made, as their descriptions say."""
-    owner = view.owner
+async def discover_networks(
+    client: Client, view: View[Catalog], selection: Selection
+) -> dict[Address, Candidate]:
+    """Return the networks and private addresses that this fleet made, as their descriptions say."""
+    owner, found = view.owner, {}
     kinds: tuple[type[GoogleKind[Any]], ...] = (Networks, Subnets, Routers, PrivateIps)
     for kind in kinds:
-        held = state.of(kind.terraform.type)
+        held = selection.of(kind.name)
         for doc in view.listing.docs(kind.name).values():
             mark = kind.mark_of(doc) or from_text(doc.get("description"))[0]
             if mark and (mark.fleet, mark.id) == (owner.fleet, owner.id) and link_of(doc) in held:
-                yield mark.address, candidate(kind, "", doc)
+                found[mark.address] = candidate(kind, "", doc)
+    return found
 
 
 def candidate(kind: type[GoogleKind[Any]], key: str, doc: Doc, **traits: Any) -> Candidate:
@@ -75,19 +75,21 @@ def candidate(kind: type[GoogleKind[Any]], key: str, doc: Doc, **traits: Any) ->
 
 
 class _Reader:
-    def __init__(self, view: View[Catalog], state: TerraformState) -> None:
-        self.view, self.state = view, state
+    def __init__(self, view: View[Catalog], selection: Selection) -> None:
+        self.view, self.selection = view, selection
         subnets = view.catalog.subnets
         self._choices = Counter((path_of(d["network"]), name_of(d["region"])) for d in subnets)
         self._reserved = {d.get("address"): d for d in view.listing.docs("floating_ip").values()}
 
-    def server(self, entry: StateEntry, doc: Doc) -> DiscoveredServer:
-        seen, given = Servers.resource_of(doc, Address("", "server"), self.view), entry.values
+    def server(self, selected: Selected, doc: Doc) -> DiscoveredServer:
+        seen, given = Servers.resource_of(doc, Address("", "server"), self.view), selected.recorded
         listed, account = given.get("metadata") or {}, seen.service_account
+        own = partial(self.selection.own, self.view, instance := candidate(Servers, "", doc))
         keys = defaultdict(list)
-        for line in sorted(seen.ssh_keys):
-            if (match := _KEY_LINE.fullmatch(line)) and line in listed.get(SSH_KEYS, ""):
+        for line in own("ssh_keys", seen.ssh_keys, listed.get(SSH_KEYS)):
+            if match := _KEY_LINE.fullmatch(line):
                 keys[match[1]].append(match[2])
+        labels = {key: seen.labels[key] for key in own("labels", seen.labels, given.get("labels"))}
         image = seen.image.id.split("/") if seen.image else ["", "unknown", "unknown"]
         gpus = seen.gpus if series_of(seen.flavor.id) == "n1" else None
         passed = passthrough.to_settings(Servers.resource, doc)
@@ -99,12 +101,11 @@ class _Reader:
             "boot_volume": {"size": seen.boot_size, "type": seen.boot_type and seen.boot_type.id},
             "local_ssds": seen.local_ssds or None,
             "nics": [self._nic(nic) for nic in doc["networkInterfaces"]],
-            "tags": sorted(seen.tags & set(given.get("tags") or ())) or None,
-            "labels": {k: v for k, v in seen.labels.items() if k in (given.get("labels") or ())}
+            "tags": own("tags", seen.tags, given.get("tags")) or None,
+            "labels": labels or None,
+            "metadata": {k: seen.metadata[k] for k in own("metadata", seen.metadata, listed)}
             or None,
-            "metadata": {key: text for key, text in seen.metadata.items() if key in listed} or None,
-            "ssh_keys": {user: own[0] if len(own) == 1 else own for user, own in keys.items()}
-            or None,
+            "ssh_keys": {user: k[0] if len(k) == 1 else k for user, k in keys.items()} or None,
             "service_account": account
             and {"email": account.email, "scopes": sorted(account.scopes)},
             "spot": seen.spot or None,
@@ -112,8 +113,8 @@ class _Reader:
             "gpus": {"type": gpus.type.id, "count": gpus.cards} if gpus else None,
             **{name: value for name, value in passed.items() if value != _USUAL.get(name)},
         }
-        server = DiscoveredServer(entry, candidate(Servers, "", doc), settings)
-        if USER_DATA in listed:
+        server = DiscoveredServer(selected, instance, settings)
+        if any(item["key"] == USER_DATA for item in doc["metadata"].get("items", ())):
             server.withheld.append("user_data")
         if given.get("metadata_startup_script"):
             server.withheld.append("metadata.startup-script")
@@ -122,9 +123,10 @@ class _Reader:
         self._addresses(server, doc, seen.floating_ip)
         self._volumes(server, doc)
         boot = disk_at(self.view, boot_disk(doc).get("source", ""))
-        if seen.keeps_boot_disk and boot and link_of(boot) in self.state.of(Volumes.terraform.type):
+        kept = candidate(BootVolumes, "", boot) if seen.keeps_boot_disk and boot else None
+        if kept and self.selection.takes(kept, instance):
             server.settings["boot_volume"]["delete_on_termination"] = False
-            server.parts.append(candidate(BootVolumes, "", boot))
+            server.parts.append(kept)
         return server
 
     def _nic(self, nic: Doc) -> Body:
@@ -142,8 +144,8 @@ class _Reader:
         wanted: Body = {"nic": index or None}
         if not (held := self._reserved.get(ip)):
             wanted = wanted | {"ephemeral": True} if index else "ephemeral"  # type: ignore[assignment]
-        elif link_of(held) in self.state.of(FloatingIps.terraform.type):
-            server.parts.append(candidate(FloatingIps, "", held))
+        elif self.selection.takes(part := candidate(FloatingIps, "", held), server.own):
+            server.parts.append(part)
         else:
             wanted["address"] = ip
         server.settings["floating_ip"] = True if wanted == {"nic": None} else wanted
@@ -155,20 +157,20 @@ class _Reader:
             disk = disk_at(self.view, path)
             if "zone" not in disk or len(disk.get("users", ())) != 1:
                 continue
-            entry = self.state.of(Volumes.terraform.type).get(path)
-            key = unique(word(entry.name if entry else device), volumes)
+            recorded = self.selection.get(part := candidate(Volumes, "", disk)).recorded
+            key = unique(self.selection.name(part, device), volumes)
             volumes[key] = {"id": name_of(path), "device": device}
-            if entry:
+            if self.selection.takes(part, server.own):
                 size, type_ = int(disk["sizeGb"]), name_of(disk["type"])
                 more = passthrough.to_settings(Volumes.resource, disk, "volumes")
                 volumes[key] = {"size": size, "type": type_, "device": device, **more}
                 asked = {"iops": "provisioned_iops", "throughput": "provisioned_throughput"}
                 seen = Volumes.resource_of(disk, Address("", ""), self.view)
                 for name, argument in asked.items():
-                    if entry.values.get(argument) and type_ in TUNABLE[name]:
+                    if recorded.get(argument) and type_ in TUNABLE[name]:
                         volumes[key][name] = getattr(seen, name)
-                if seen.snapshot and entry.values.get("snapshot"):
+                if seen.snapshot and recorded.get("snapshot"):
                     volumes[key]["snapshot"] = short(self.view.catalog, seen.snapshot.id)
                 hints = {"size": size, "type": Lookup(type_)}
-                server.parts.append(candidate(Volumes, key, disk, hints=hints))
+                server.parts.append(replace(part, key=key, hints=hints))
         server.settings["volumes"] = volumes or None

@@ -1,14 +1,27 @@
-"""A state's global proxy Network Load Balancers as `load_balancers`."""
+"""Global proxy Network Load Balancers as `load_balancers`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from fleetform.clouds.balancer_routes import Route, UnfitError, balancer_name, entries
+from fleetform.clouds.balancer_routes import (
+    Route,
+    UnfitError,
+    balancer_name,
+    entries,
+    health_of,
+    in_series,
+)
+from fleetform.clouds.discovery import (
+    Candidate,
+    DiscoveredBalancers,
+    DiscoveredServer,
+    Selection,
+)
 from fleetform.clouds.gcp.build.balancers import IDLE_SECONDS
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.client.compute import Client
-from fleetform.clouds.gcp.discovery import candidate
+from fleetform.clouds.gcp.discovery.servers import candidate
 from fleetform.clouds.gcp.documents import link_of
 from fleetform.clouds.gcp.inheritance import group_address
 from fleetform.clouds.gcp.kinds.backend import Backends
@@ -18,14 +31,7 @@ from fleetform.clouds.gcp.kinds.listener import Listeners
 from fleetform.clouds.gcp.kinds.load_balancer import SCHEME, Balancers
 from fleetform.clouds.gcp.kinds.proxy import Proxies
 from fleetform.clouds.gcp.names import name_of, path_of
-from fleetform.clouds.marked_balancers import health_of
-from fleetform.clouds.terraform import (
-    Body,
-    Candidate,
-    DiscoveredBalancers,
-    DiscoveredServer,
-    TerraformState,
-)
+from fleetform.clouds.terraform import Body
 from fleetform.engine.listing import Doc
 from fleetform.engine.observation import View
 from fleetform.model.address import Address
@@ -43,27 +49,23 @@ class _Route(Route):
 async def discover_balancers(
     client: Client,
     view: View[Catalog],
-    state: TerraformState,
+    selection: Selection,
     nodes: Mapping[str, DiscoveredServer],
 ) -> DiscoveredBalancers:
-    found, reader = DiscoveredBalancers(), _Reader(client, view, state, nodes)
+    found, reader = DiscoveredBalancers(), _Reader(client, view, selection, nodes)
+    leading = set() if selection.from_state else await reader.leading_here()
     rules = defaultdict(list)
     for doc in view.listing.docs("listener").values():
-        if link_of(doc) in state.of(Listeners.terraform.type):
+        if link_of(doc) in selection.of("listener") or doc["IPAddress"] in leading:
             rules[doc["IPAddress"]].append(doc)
     for ip, own in rules.items():
         try:
             await reader.add(found, ip, own, is_alone=len(rules) == 1)
         except UnfitError as reason:
             found.notes.append(reason.note(own[0]["name"]))
-    for entry in state.of("google_compute_forwarding_rule").values():
-        found.notes.append(UnfitError("it is regional").note(name_of(entry.id)))
+    for id_ in selection.of("google_compute_forwarding_rule"):
+        found.notes.append(UnfitError("it is regional").note(name_of(id_)))
     return found
-
-
-async def endpoints_of(client: Client, group: Doc) -> list[Doc]:
-    items = await client.pages(f"{link_of(group)}/listNetworkEndpoints", {})
-    return [item["networkEndpoint"] for item in items]
 
 
 class _Reader:
@@ -71,10 +73,10 @@ class _Reader:
         self,
         client: Client,
         view: View[Catalog],
-        state: TerraformState,
+        selection: Selection,
         nodes: Mapping[str, DiscoveredServer],
     ) -> None:
-        self.client, self.view, self.state, self.nodes = client, view, state, nodes
+        self.client, self.view, self.selection, self.nodes = client, view, selection, nodes
         docs = view.listing.docs
         kinds = (Proxies, Backends, HealthChecks, EndpointGroups)
         self._docs = {link_of(doc): doc for kind in kinds for doc in docs(kind.name).values()}
@@ -88,6 +90,29 @@ class _Reader:
             self._users.update(path_of(each["group"]) for each in doc.get("backends", ()))
             self._users.update(map(path_of, doc.get("healthChecks", ())))
 
+    async def leading_here(self) -> set[str]:
+        """Return the addresses that forward to any of the nodes."""
+        docs, groups = self.view.listing.docs, set[str]()
+        for group in (each for each in docs("endpoint_group").values() if "zone" in each):
+            if any(node for node, _ in await self._endpoints(group)):
+                groups.add(group["selfLink"])
+        services = {
+            doc["selfLink"]
+            for doc in docs("backend").values()
+            if any(each["group"] in groups for each in doc.get("backends", ()))
+        }
+        proxies = {d["selfLink"] for d in docs("proxy").values() if d.get("service") in services}
+        return {d["IPAddress"] for d in docs("listener").values() if d.get("target") in proxies}
+
+    async def _endpoints(self, group: Doc) -> list[tuple[str, int | None]]:
+        """Return each endpoint's port, and its node if the endpoint is a node's first NIC."""
+        items = await self.client.pages(f"{link_of(group)}/listNetworkEndpoints", {})
+        ends = (item["networkEndpoint"] for item in items)
+        places = (
+            ((name_of(e.get("instance", "")), e.get("ipAddress")), e.get("port")) for e in ends
+        )
+        return [(self._holders.get(place, ""), port) for place, port in places]
+
     async def add(
         self, found: DiscoveredBalancers, ip: str, rules: list[Doc], is_alone: bool
     ) -> None:
@@ -95,18 +120,17 @@ class _Reader:
         addresses = self.view.listing.docs("load_balancer").values()
         if not (held := next((doc for doc in addresses if doc.get("address") == ip), None)):
             raise UnfitError("its address is not reserved")
-        own, mark = (
-            self.state.of(Balancers.terraform.type).get(link_of(held)),
-            Balancers.mark_of(held),
-        )
-        wanted = (own or routes[0].entry).name
-        name = balancer_name(self.view.fleet, wanted, mark, found.settings, is_alone)
-        settings: Body = {"floating_ip": True if own else {"address": ip}}
-        parts = [(Address("", "load_balancer", name), candidate(Balancers, name, held))] * bool(own)
+        first = candidate(Listeners, rules[0]["name"], rules[0])
+        address = candidate(Balancers, held["name"], held)
+        is_own = self.selection.takes(address, first)
+        named = address if is_own else first
+        name = balancer_name(self.view.fleet, self.selection, named, found.settings, is_alone)
+        settings: Body = {"floating_ip": True if is_own else {"address": ip}}
+        parts = [(Address("", "load_balancer", name), address)] * is_own
         for entry in entries(self.view.fleet, name, routes, self.nodes):
             settings.setdefault(entry.section, {})[entry.label] = entry.settings
             key, check = f"{name}/{entry.label}", entry.routes[0].check
-            # One that serves anything else stays as it is, and the entry gets a new one.
+            # A check that serves other balancers too is left, and the entry gets a new check.
             if self._users[link_of(check)] == sum(each.check is check for each in entry.routes):
                 parts.append(
                     (Address("", "health_check", key), candidate(HealthChecks, key, check))
@@ -123,7 +147,7 @@ class _Reader:
         for group in route.groups:
             address = group_address(self.view.listing, backend, group)
             fixed[address] = candidate(EndpointGroups, backend.key, group)
-        # These cannot be marked. Their backend service will speak for them.
+        # Proxies and groups cannot be marked, so they are known by their backend service.
         for address, part in fixed.items():
             yield address, replace(part, mark=self.view.owner.bare_mark(address))
 
@@ -151,12 +175,15 @@ class _Reader:
         ]
         nodes, ports = [], {group.get("defaultPort") for group in groups}
         for group in groups:
-            for each in await endpoints_of(self.client, group):
-                holder = name_of(each.get("instance", "")), each.get("ipAddress")
-                nodes.append(self._holders.get(holder, ""))
-                ports.add(each.get("port"))
+            for node, target_port in await self._endpoints(group):
+                nodes.append(node)
+                ports.add(target_port)
         places = {(group["zone"], group.get("subnetwork")) for group in groups}
-        if not (nodes and all(nodes) and all(ports)) or len(ports) > 1 or len(places) < len(groups):
+        own, is_even = (
+            candidate(Listeners, "", rule),
+            len(ports) <= 1 and len(places) == len(groups),
+        )
+        if not ((nodes or own.mark) and all(nodes) and all(ports) and is_even):
             raise UnfitError(
                 f"the endpoints of {where} are not one port on this fleet's first NICs"
             )
@@ -166,12 +193,12 @@ class _Reader:
             port=port,
             nodes=nodes,
             settings={
-                "target_port": ports.pop(),
+                "target_port": next(iter(ports), None),
                 "idle_timeout": None if idle == IDLE_SECONDS else f"{idle}s",
             },
             health=health_of(seen.path, seen.port),
-            entry=self.state.of(Listeners.terraform.type)[link_of(rule)],
-            mark=Listeners.mark_of(rule),
+            mark=own.mark,
+            repeats=in_series(self.selection, own, where),
             rule=rule,
             proxy=proxy,
             backend=backend,

@@ -1,10 +1,13 @@
-"""Which of the things in a state is which resource of the file."""
+"""Pairs discovered servers and their parts with the resources of the file."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from fleetform.clouds.terraform import Candidate, DiscoveredServer
+from fleetform.clouds.discovery import (
+    Candidate,
+    DiscoveredServer,
+)
 from fleetform.model.address import Address
 from fleetform.model.resource import Resource
 from fleetform.spec.fleet import Fleet
@@ -13,7 +16,7 @@ from fleetform.spec.fleet import Fleet
 def match_servers(
     fleet: Fleet, servers: list[DiscoveredServer], drafted: Mapping[str, str]
 ) -> dict[str, DiscoveredServer]:
-    """Return servers by node: by their marks, then their names, then their place in the state."""
+    """Return servers by node: by their marks, then their names, then their drafted keys."""
     names = {node.name: key for key, node in fleet.nodes().items()}
     matched: dict[str, DiscoveredServer] = {}
     taken: set[str] = set()

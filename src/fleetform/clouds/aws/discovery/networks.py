@@ -1,23 +1,25 @@
-"""Finds in a Terraform state the VPCs that the file declares, with their subnets and gateways."""
+"""Finds the selected VPCs that the file declares, with their subnets and gateways."""
 
 from fleetform.clouds.aws.catalog import AwsView
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.kinds.gateway import Gateways
 from fleetform.clouds.aws.kinds.network import Subnets, Vpcs
 from fleetform.clouds.aws.tags import split, tags_of
-from fleetform.clouds.terraform import Candidate, TerraformState
+from fleetform.clouds.discovery import (
+    Candidate,
+    Selection,
+)
 from fleetform.model.address import Address
 
 
 async def discover_networks(
-    client: Client, view: AwsView, state: TerraformState
+    client: Client, view: AwsView, selection: Selection
 ) -> dict[Address, Candidate]:
     """A VPC is known by its name, NAME or FLEET-NAME, and its range. It has one subnet a zone."""
     if not view.fleet.networks:
         return {}
     vpcs, subnets, gateways = [
-        await kind.by_id(client, state.of(kind.terraform.type))
-        for kind in (Vpcs, Subnets, Gateways)
+        await kind.by_id(client, selection.of(kind.name)) for kind in (Vpcs, Subnets, Gateways)
     ]
     found = {}
     for key, wanted in view.fleet.networks.items():
