@@ -1,6 +1,9 @@
 """Credentials and endpoints. Every server here is the test's own, on loopback."""
 
+import os
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -97,3 +100,27 @@ def test_a_private_ca_gets_advice_that_works(site, plan, monkeypatch, tmp_path):
             plan()
         monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "ca.pem"))
         assert plan().is_new
+
+
+def test_a_role_that_needs_an_mfa_code_says_so_where_nobody_can_type_one(site, tmp_path):
+    site.group("app", count=1)
+    site.file["profile"] = "admin"
+    site.load()
+    (tmp_path / "config").write_text(
+        "[profile me]\naws_access_key_id = a\naws_secret_access_key = b\n"
+        "[profile admin]\nsource_profile = me\nrole_arn = arn:aws:iam::123456789012:role/admin\n"
+        "mfa_serial = arn:aws:iam::123456789012:mfa/me\n"
+    )
+    ended = subprocess.run(
+        [sys.executable, "-m", "fleetform", "plan"],
+        cwd=tmp_path,
+        env=os.environ | site.sandbox.environment() | {"AWS_CONFIG_FILE": str(tmp_path / "config")},
+        stdin=subprocess.DEVNULL,
+        start_new_session=True,  # It has no terminal then.
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert ended.returncode == 1
+    assert "needs an MFA code" in ended.stderr and "export-credentials" in ended.stderr
+    assert "Interrupted" not in ended.stderr

@@ -53,7 +53,7 @@ def test_waiting_for_a_few_new_nodes_does_not_list_the_fleet_again(site, monkeyp
 
     later = list(dropwhile(lambda body: b"Action=CreateNetworkInterface" not in body, bodies))
     for action, selector in (
-        (b"Action=DescribeInstances&", b"instance-id"),
+        (b"Action=DescribeInstances&", b"InstanceId"),
         (b"Action=DescribeTargetGroups&", b"TargetGroupArns"),
     ):
         assert {selector in body for body in later if action in body} == {True}

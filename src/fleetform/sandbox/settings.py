@@ -15,6 +15,11 @@ class Settings:
     # How long requests stay throttled once that begins, and a balancer takes to trust a new target.
     throttle_time: float = 0.0
     health_time: float = 0.0
+    # AWS: how long a snapshot is pending, and a guest takes to go down for a reboot.
+    copy_time: float = 0.0
+    shutdown_time: float = 0.0
+    # AWS: the zones whose instances cannot be described.
+    disrupted_zones: set[str] = field(default_factory=set)
     token_lifetime: float = 3600.0
     shuffle_interfaces: bool = False
     nova_microversion: str = "2.100"

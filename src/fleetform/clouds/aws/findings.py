@@ -16,6 +16,8 @@ from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.aws.tags import split, tags_of
 from fleetform.clouds.networks import own_or
 from fleetform.clouds.shared import together
+from fleetform.engine.calls import CloudError, Failure, log
+from fleetform.engine.listing import Doc
 from fleetform.engine.observation import Findings
 from fleetform.model.address import Lookup, natural
 from fleetform.model.plan import Target
@@ -80,6 +82,17 @@ def _erasures(view: AwsView) -> Iterator[str]:
         yield f"Stopping or resizing erases the instance store of {names}."
 
 
+async def _namesakes(client: Client, names: set[str]) -> list[Doc]:
+    """While a zone is disrupted, no search works. A shared Name tag must not hold up a repair."""
+    try:
+        return await Servers.where(client, "tag:Name", names)
+    except CloudError as error:
+        if error.failure is not Failure.UNSURE:
+            raise
+        log.warning("Other instances' names were not checked (%s).", error)
+        return []
+
+
 async def _clashes(client: Client, view: AwsView) -> dict[str, str]:
     """Ask only about the names and addresses that we do not have yet."""
     listing, nodes = view.listing, view.nodes.values()
@@ -89,7 +102,7 @@ async def _clashes(client: Client, view: AwsView) -> dict[str, str]:
     ips -= {doc["PrivateIpAddress"] for doc, _ in listing.ours("nic")}
     listed = await together(
         {
-            "servers": Servers.where(client, "tag:Name", names),
+            "servers": _namesakes(client, names),
             "nics": Nics.where(client, "addresses.private-ip-address", ips),
         }
     )

@@ -1,5 +1,7 @@
 """Lists the fleet in bulk, and checks that EC2's eventually consistent listings agree."""
 
+from collections import defaultdict
+
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.client.errors import DENIED
 from fleetform.clouds.aws.kinds import KINDS
@@ -27,9 +29,8 @@ async def list_all(client: Client, fleet: Fleet, listing: MutableListing) -> lis
     """Fill the listing, and return the region's key pairs."""
     # By itself first, so that bad credentials or a bad endpoint are reported once, and plainly.
     await client.identity()
-    jobs = {
-        kind.name: kind.describe(client, listing) for kind in (Servers, Nics, Volumes, Placements)
-    }
+    jobs = {kind.name: kind.describe(client, listing) for kind in (Nics, Volumes, Placements)}
+    jobs[Servers.name] = _servers(client, listing)
     jobs[Snapshots.name] = Snapshots.if_permitted(client, listing)
     # The file may name any of these, so all are listed.
     jobs |= {
@@ -69,21 +70,36 @@ async def _vpcs(client: Client, fleet: Fleet, listing: Listing) -> list[Doc]:
         return []
 
 
+async def _servers(client: Client, listing: Listing) -> list[Doc]:
+    """A disruption of any zone fails this listing. The fleet's interfaces then name its servers."""
+    try:
+        return await Servers.describe(client, listing)
+    except CloudError as error:
+        if error.failure is not Failure.UNSURE or not await Nics.describe(client, listing):
+            raise
+        return []
+
+
 async def _unlisted(client: Client, listed: Listings) -> list[Doc]:
     """An instance is absent only if the fleet's interfaces and volumes agree."""
-    ids = {instance_of(doc) for doc in listed["nic"]}
-    ids.update(id_ for doc in listed["volume"] for id_ in holders(doc))
-    ids -= {"", *(doc["InstanceId"] for doc in listed["server"])}
-    if not ids:
-        return []
-    try:
-        reply = await client.read("ec2:DescribeInstances", InstanceIds=sorted(ids))
-    except CloudError as error:
-        if error.failure is not Failure.MISSING:
-            raise
-        message = f"EC2 shows parts of the fleet on an instance that it does not show yet ({error})"
-        raise CloudError(message, fix="Try again in a minute.") from None
-    return [doc for reservation in reply["Reservations"] for doc in reservation["Instances"]]
+    zones = {instance_of(doc): doc["AvailabilityZone"] for doc in listed["nic"]}
+    zones |= {id_: doc["AvailabilityZone"] for doc in listed["volume"] for id_ in holders(doc)}
+    by_zone = defaultdict(list)
+    for id_ in sorted(zones.keys() - {"", *(doc["InstanceId"] for doc in listed["server"])}):
+        by_zone[zones[id_]].append(id_)
+    docs = []
+    for zone, ids in by_zone.items():
+        try:
+            docs += await Servers.named(client, ids)
+        except CloudError as error:
+            if error.failure is Failure.UNSURE:
+                message = f"EC2 does not describe the fleet's instances in {zone} ({error})"
+                raise CloudError(message, fix="Try again once that zone is back.") from None
+            if error.failure is not Failure.MISSING:
+                raise
+            message = "EC2 shows parts of the fleet on an instance that it does not show yet"
+            raise CloudError(f"{message} ({error})", fix="Try again in a minute.") from None
+    return docs
 
 
 async def _add_unlisted_parts(client: Client, listing: Listing, listed: Listings) -> None:

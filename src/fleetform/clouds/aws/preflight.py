@@ -7,6 +7,7 @@ from ipaddress import ip_network
 from typing import Any, cast
 
 from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.group_users import groups_in_use
 from fleetform.clouds.aws.kinds.floating_ip import ElasticIp
 from fleetform.clouds.aws.kinds.gateway import is_private
 from fleetform.clouds.aws.kinds.load_balancer import Balancer
@@ -15,6 +16,7 @@ from fleetform.clouds.aws.kinds.nic import Nic
 from fleetform.clouds.aws.kinds.security_group import SecurityGroup
 from fleetform.clouds.aws.kinds.server.checks import is_resize, read_flag
 from fleetform.clouds.aws.kinds.server.instance import Instance, profile_name
+from fleetform.clouds.aws.kinds.snapshot import Snapshots
 from fleetform.clouds.shared import together
 from fleetform.clouds.subnet_room import too_few_addresses
 from fleetform.engine.calls import CloudError
@@ -22,8 +24,9 @@ from fleetform.engine.kind import R
 from fleetform.engine.plan.plan import Plan
 from fleetform.model.address import Address, Lookup
 from fleetform.model.plan import Action
-from fleetform.model.problems import Problem
+from fleetform.model.problems import Problem, some_of
 from fleetform.model.resource import Resource, State
+from fleetform.model.snapshots import VolumeSnapshot, volume_of
 
 # With cross-zone forwarding. A node counts once for each pool that it is in.
 MOST_TARGETS = 500
@@ -36,6 +39,8 @@ GROUPS_PER_NIC = 5, "L-2AFB9258"
 async def preflight(client: Client, plan: Plan) -> tuple[list[Problem], list[str]]:
     checks = {
         "Protection against stops and termination": _protections,
+        "Whether others use the security groups that go": groups_in_use,
+        "Whether the volumes can take another snapshot": _pending_snapshots,
         "Whether the zones offer the instance types": _offerings,
         "Whether public addresses have a route": _routes,
         "Whether the instance profiles exist": _profiles,
@@ -80,6 +85,25 @@ async def _protections(client: Client, plan: Plan) -> list[Problem]:
             problems.append(
                 Problem(f"{change.address} has EC2's {word} protection", cause, f"{fix}.")
             )
+    return problems
+
+
+async def _pending_snapshots(client: Client, plan: Plan) -> list[Problem]:
+    """EC2 copies five snapshots of a volume at a time, or one of a hard disk. That takes hours."""
+    volumes = {
+        found.id: found
+        for each in _written(plan, VolumeSnapshot, "source")
+        if (found := plan.live.get(volume_of(each.address)))
+    }
+    listed, problems = await Snapshots.where(client, "volume-id", volumes), []
+    for id_, found in volumes.items():
+        pending = [
+            d["SnapshotId"] for d in listed if (d["VolumeId"], d["State"]) == (id_, "pending")
+        ]
+        if len(pending) >= (1 if found.raw["VolumeType"] in ("sc1", "st1") else 5):
+            cause = f"EC2 is still copying {some_of(sorted(pending), 5)}."
+            fix = "Run this again once that is completed. Nothing was changed."
+            problems.append(Problem(f"{found.address} cannot take another snapshot", cause, fix))
     return problems
 
 

@@ -107,6 +107,9 @@ class DataVolume(Volume, common.DataVolume):
 
     snapshot: Word | None = None
     """The id of a snapshot to make it from. `size` is then by default the snapshot's."""
+    initialization_rate: Annotated[int, Field(ge=100, le=300)] | None = None
+    """How fast EBS fills it from a snapshot, as in `restore`: 100 to 300 MiB/s, which AWS charges
+    for. By default each block is fetched when it is first read."""
 
     @property
     def has_source(self) -> bool:

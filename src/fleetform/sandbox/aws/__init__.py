@@ -85,6 +85,8 @@ class App:
             "seed": secrets.randbits(64),
             "boot_time": settings.boot_time,
             "transition_time": settings.transition_time,
+            "copy_time": settings.copy_time,
+            "shutdown_time": settings.shutdown_time,
             "failing_boots": sorted(settings.failing_boots),
             "ignored_resizes": sorted(settings.ignored_resizes),
             "quotas": settings.quotas,

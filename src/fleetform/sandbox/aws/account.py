@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -43,6 +44,7 @@ class Region(EC2Backend):
         self.registered: dict[tuple[str, str], float] = {}  # When each target was.
         self.refused: set[str] = set()  # What has been refused once, and is granted next time.
         self.last_host: dict[str, int] = {}  # By subnet.
+        self.reboots: Counter[str] = Counter()  # By instance.
         self.born: dict[str, float] = {}
         self.stocked_vpcs: set[str] = set()
         self.now = 0.0

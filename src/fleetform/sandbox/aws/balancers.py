@@ -11,6 +11,7 @@ from fleetform.sandbox.aws.layer import Layer, refusal
 
 PAGING = "PageSize", "Marker", "NextMarker"
 LISTENERS = 50
+DELAY, USUAL_DELAY = "deregistration_delay.timeout_seconds", 300
 
 
 class Balancers(Layer):
@@ -76,6 +77,16 @@ class Balancers(Layer):
         limits.check(self.account, "target groups", len(self.elb.target_groups) + 1)
         return self.moto("create_target_group")
 
+    def modify_target_group_attributes(self) -> Any:
+        """moto refuses the longest delay, which AWS allows."""
+        longest = {"Key": DELAY, "Value": "3600"}
+        if longest not in self.params.get("Attributes", []):
+            return self.moto("modify_target_group_attributes")
+        self.params["Attributes"].remove(longest)
+        result = self.moto("modify_target_group_attributes")
+        self.elb.target_groups[self.params["TargetGroupArn"]].attributes[DELAY] = longest["Value"]
+        return result
+
     def create_listener(self) -> Any:
         [balancer] = self.elb.describe_load_balancers([self.params.get("LoadBalancerArn")], [])
         if any(each.port == self.params.get("Port") for each in balancer.listeners.values()):
@@ -120,7 +131,9 @@ class Balancers(Layer):
                 del group.targets[target[1]]
 
         draining |= targets
-        self.account.later("transition_time", drained)
+        # A rehearsal has no time for the real delay, so the usual one stands for one transition.
+        delay = int(group.attributes.get(DELAY, USUAL_DELAY)) / USUAL_DELAY
+        self.account.later(self.account.write["transition_time"] * max(1, delay), drained)
         return EmptyResult()
 
     def _targets(self) -> set[tuple[str, str]]:

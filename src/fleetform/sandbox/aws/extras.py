@@ -1,4 +1,4 @@
-"""Volumes, subnets, key pairs, placement groups and tags."""
+"""Subnets, images, key pairs, placement groups and tags."""
 
 from copy import copy
 from types import SimpleNamespace
@@ -9,59 +9,9 @@ from moto.moto_api._internal import mock_random
 
 from fleetform.sandbox.aws import limits
 from fleetform.sandbox.aws.instances import GONE
-from fleetform.sandbox.aws.interfaces import Interfaces, check_settled
+from fleetform.sandbox.aws.interfaces import Interfaces
 from fleetform.sandbox.aws.layer import refusal
 from fleetform.sandbox.aws.stock import Image
-
-
-class Volumes(Interfaces):
-    def create_volume(self) -> Any:
-        if not self.ec2.get_zone_by_name(zone := self.params.get("AvailabilityZone")):
-            raise refusal("InvalidZone.NotFound", f"The zone '{zone}' does not exist.")
-
-        def create() -> Any:
-            # moto has not heard of the adaptive types, which behave as their namesakes.
-            if (type_ := self.params.get("VolumeType")) not in ("gp3a", "io2a"):
-                return self.moto("create_volume")
-            self.params["VolumeType"] = type_.removesuffix("a")
-            result = self.moto("create_volume")
-            result.result.volume_type = type_
-            return result
-
-        return self.once(create)
-
-    def attach_volume(self) -> Any:
-        volume = self.ec2.get_volume(self.params.get("VolumeId"))
-        instance = self.ec2.get_instance(self.params.get("InstanceId"))
-        check_settled(instance, "IncorrectState")
-        if volume.attachment:
-            raise refusal("VolumeInUse", f"{volume.id} is already attached to an instance")
-        if volume.availability_zone != instance.availability_zone:
-            message = f"The volume '{volume.id}' is not in the same zone as '{instance.id}'"
-            raise refusal("InvalidVolume.ZoneMismatch", message)
-        if (device := self.params.get("Device")) in instance.block_device_mapping:
-            raise refusal("InvalidParameterValue", f"Attachment point {device} is already in use")
-        result = self.moto("attach_volume")
-        self.stamp(volume.attachment, instance.block_device_mapping[device])
-        return result
-
-    def detach_volume(self) -> Any:
-        volume = self.ec2.get_volume(self.params.get("VolumeId"))
-        if not volume.attachment:
-            raise refusal("IncorrectState", f"Volume '{volume.id}' is in the 'available' state.")
-        self.params.setdefault("InstanceId", volume.attachment.instance.id)
-        return self.moto("detach_volume")
-
-    def modify_volume(self) -> Any:
-        volume = self.ec2.get_volume(self.params.get("VolumeId"))
-        if self.params.get("Size", volume.size) < volume.size:
-            raise refusal("InvalidParameterValue", "New size cannot be smaller than existing size")
-        return self.moto("modify_volume")
-
-    def describe_volumes(self) -> Any:
-        if self.params.get("VolumeIds"):
-            return self.moto("describe_volumes")
-        return self.listing("Volumes", self.ec2.volumes, "volume-id")
 
 
 class Extras(Interfaces):

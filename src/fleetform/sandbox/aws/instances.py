@@ -2,6 +2,7 @@
 
 from copy import copy
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from moto.core.responses import ActionResult, EmptyResult
@@ -12,6 +13,7 @@ from moto.ec2.utils import filter_reservations, random_public_ip
 from moto.elbv2.models import elbv2_backends
 from moto.iam.models import iam_backends
 
+from fleetform.sandbox import HttpError
 from fleetform.sandbox.aws import limits
 from fleetform.sandbox.aws.account import ID
 from fleetform.sandbox.aws.interfaces import Interfaces, check_attachable
@@ -331,13 +333,23 @@ class Instances(Interfaces):
 
         return self._transition("TerminatingInstances", (*CODES, "terminated"), terminate)
 
+    def reboot_instances(self) -> ActionResult:
+        """The request is only queued. Nothing but the console shows when the guest has obeyed."""
+        for id_ in self.params.get("InstanceIds", []):
+            self.ec2.get_instance(id_)
+            delay = self.account.write.get("shutdown_time", 0)
+            self.account.later(delay, partial(self.ec2.reboots.update, [id_]))
+        return EmptyResult()
+
     def get_console_output(self) -> ActionResult:
         instance = self.ec2.get_instance(self.params.get("InstanceId"))
         hypervisor = INSTANCE_TYPES[instance.instance_type].get("Hypervisor")
         if self.params.get("Latest") and hypervisor == "xen":
             message = "Retrieving the latest console output is not supported for this instance."
             raise refusal("UnsupportedOperation", message)
-        output = Base64EncodedString.from_raw_string(CONSOLE_LOG)
+        reboots = range(1, self.ec2.reboots[instance.id] + 1)
+        later = (f"[{number}.0] reboot: Restarting system\n{CONSOLE_LOG}" for number in reboots)
+        output = Base64EncodedString.from_raw_string("".join((CONSOLE_LOG, *later)))
         reply = {"InstanceId": instance.id, "Timestamp": datetime.now(UTC)}
         return ActionResult(reply | ({} if instance.state == "pending" else {"Output": output}))
 
@@ -374,8 +386,11 @@ class Instances(Interfaces):
         return result
 
     def describe_instances(self) -> ActionResult:
-        ec2, filters = self.ec2, self.filters()
-        if ids := self.params.get("InstanceIds"):
+        ec2, filters, ids = self.ec2, self.filters(), self.params.get("InstanceIds")
+        down = self.account.settings.disrupted_zones
+        if down and (not ids or down & {ec2.get_instance(id_).availability_zone for id_ in ids}):
+            raise HttpError(503, "The service is unavailable. Please try again shortly.")
+        if ids:
             found = ec2.get_reservations_by_instance_ids(ids, filters)
             return ActionResult({"Reservations": found})
         wanted, tokens = set(filters.pop("instance-id", ())), filters.pop("client-token", ())

@@ -197,9 +197,8 @@ class Interfaces(Layer):
         others = [g for groups in ec2.groups.values() for g in groups.values() if g.id != id_]
         users = [group.id for eni in ec2.enis.values() for group in eni._group_set]
         users += [group for balancer in balancers for group in balancer.security_groups]
-        users += [
-            (rule.source_group or {}).get("GroupId") for g in others for rule in g.ingress_rules
-        ]
+        rules = [rule for group in others for rule in (*group.ingress_rules, *group.egress_rules)]
+        users += [(rule.source_group or {}).get("GroupId") for rule in rules]
         if id_ and id_ in users:
             raise refusal("DependencyViolation", f"resource {id_} has a dependent object")
         return self.moto("delete_security_group")

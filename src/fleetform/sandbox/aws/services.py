@@ -16,12 +16,13 @@ from moto.iam.responses import IamResponse
 from moto.sts.responses import TokenResponse
 from werkzeug.exceptions import HTTPException
 
-from fleetform.sandbox import Doc, Response
+from fleetform.sandbox import Doc, HttpError, Response
 from fleetform.sandbox.aws.account import Account
 from fleetform.sandbox.aws.balancers import Balancers
-from fleetform.sandbox.aws.extras import Extras, Volumes
+from fleetform.sandbox.aws.extras import Extras
 from fleetform.sandbox.aws.instances import Instances
 from fleetform.sandbox.aws.layer import Layer, refusal
+from fleetform.sandbox.aws.volumes import Volumes
 from fleetform.sandbox.aws.wording import Ec2Wording
 
 log = logging.getLogger(__name__)
@@ -75,6 +76,8 @@ def call(account: Account, entry: Doc) -> Callable[[], Response]:
         result = ActionResult(refusal("InvalidAction", message.strip()))
     except ServiceException as error:
         result = ActionResult(error)
+    except HttpError:  # Only reads raise it, and they are not in the journal.
+        raise
     except HTTPException as error:
         reply = Response(error.code or 400, str(error.description).encode())
         return lambda: reply

@@ -89,6 +89,7 @@ class NodeBuilder:
                     )
                     if volume.snapshot
                     else None,
+                    initialization_rate=volume.initialization_rate,
                     tags=settings.metadata,
                     **passthrough.from_settings(Volume, volume, "volumes"),
                     **self.basics,

@@ -25,14 +25,16 @@ PAGE_SIZES = {
     "ec2:DescribeRouteTables": 100,
     "ec2:DescribeVolumes": 500,
 }
-# What a resource answers while it lets go of another, or changes state.
+# What a resource answers while it lets go of another, changes state, or is being copied.
 BUSY = {
+    "ConcurrentSnapshotLimitExceeded",
     "DependencyViolation",
     "IncorrectInstanceState",
     "IncorrectState",
     "InvalidNetworkInterface.InUse",
     "InvalidPlacementGroup.InUse",
     "ResourceInUse",
+    "SnapshotCreationPerVolumeRateExceeded",
     "VolumeInUse",
 }
 NO_CAPACITY = "InsufficientInstanceCapacity"
@@ -80,13 +82,18 @@ class Client:
             [each for doc in docs for each in doc["Instances"]] if key == "Reservations" else docs
         )
 
-    async def where(self, action: str, key: str, name: str, values: Iterable[str]) -> list[Doc]:
+    async def where(
+        self, action: str, key: str, name: str, values: Iterable[str], **params: Any
+    ) -> list[Doc]:
         """List what has one of `values`. Unlike an id parameter, a filter lets some be missing."""
         # In a filter, * and \ are special; ? matches either.
         wanted = sorted({value.replace("*", "?").replace("\\", "?") for value in values})
         starts = range(0, len(wanted), FILTER_VALUES)
         chunks = ([{"Name": name, "Values": wanted[i : i + FILTER_VALUES]}] for i in starts)
-        jobs = {str(i): self.pages(action, key, Filters=chunk) for i, chunk in enumerate(chunks)}
+        jobs = {
+            str(i): self.pages(action, key, Filters=chunk, **params)
+            for i, chunk in enumerate(chunks)
+        }
         return [doc for docs in (await together(jobs)).values() for doc in docs]
 
     async def by_arn(self, action: str, key: str, name: str, arns: Iterable[str]) -> list[Doc]:
@@ -120,7 +127,7 @@ class Client:
     async def _patiently(
         self, action: str, params: Doc, *, repeatable: bool, lags: bool, done: tuple[str, ...] = ()
     ) -> Doc:
-        """Wait out what passes: a new id that is unknown, a freed one still busy, no capacity."""
+        """Repeat a write while EC2 lacks capacity, misses a new id, or finds a resource busy."""
         timing, began, attempt = self.calls.timing, time.monotonic(), 0
         while True:
             try:
@@ -146,7 +153,7 @@ class Client:
         def send() -> Doc:
             try:
                 reply: Doc = getattr(self.session.client(service), xform_name(name))(**given)
-            except (BotoCoreError, ClientError, ResponseParserError, ValueError) as error:
+            except (BotoCoreError, ClientError, ResponseParserError, ValueError, EOFError) as error:
                 raise translated(error, name) from None
             return reply
 

@@ -33,6 +33,13 @@ def translated(error: Exception, action: str) -> CloudError:
     if isinstance(error, boto.ClientError):
         return _refusal(error.response, action)
     text = str(error).rstrip(".")
+    # botocore prompts for the code, once, and meets the end of the input if there is no terminal.
+    if isinstance(error, EOFError | boto.RefreshWithMFAUnsupportedError):
+        fix = (
+            'Run `eval "$(aws configure export-credentials --profile NAME --format env)"` in a '
+            "terminal, and then fleetform with no profile."
+        )
+        return CloudError("the profile's role needs an MFA code, and none was given", fix=fix)
     if isinstance(error, boto.NoRegionError):
         return CloudError(
             "no AWS region is set", fix="Add `region` to the file, or set AWS_REGION."

@@ -9,7 +9,7 @@ from fleetform.clouds.aws.catalog import AwsView
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.data_sources import AwsExport, private_ip
 from fleetform.clouds.aws.kinds.base import AwsKind
-from fleetform.clouds.aws.kinds.pool import pool_guard, takes_instances
+from fleetform.clouds.aws.kinds.pool import USUAL_DELAY, pool_guard, takes_instances
 from fleetform.clouds.aws.kinds.security_group import Permit, vpc_of_group
 from fleetform.clouds.aws.kinds.server.instance import interfaces
 from fleetform.clouds.shared import together
@@ -121,7 +121,11 @@ class Members(AwsKind[Member]):
         arn, ip, port = found.id.split()
         action, targets = "elb:DeregisterTargets", [{"Id": ip, "Port": int(port)}]
         await self.client.remove(action, "InvalidTarget", TargetGroupArn=arn, Targets=targets)
-        await self.gone(found.id)
+        # A target shows as draining for the whole delay, even with no connection left.
+        pool = self.run.live.get(found.resource.pool)
+        delay = int((pool and pool.resource.deregistration_delay) or USUAL_DELAY)
+        seconds = delay + self.timing.wait
+        await self._poller.wait(found.id, lambda now: now is None, "drain", seconds)
 
     async def wait_healthy(self, found: Observed[Member], seconds: float) -> None:
         """A new target gets no traffic until it has passed its checks, which takes minutes."""

@@ -1,6 +1,6 @@
 """The fleet's own VPCs, and their subnets."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,19 +37,20 @@ class Subnet(NetworkPart):
     cidr: str = replaces(terraform="cidr_block")
 
 
-def others_on(listing: Listing, interfaces: Collection[Doc]) -> str:
-    """Say which of these interfaces are other people's. A balancer's bear its name, and no mark."""
-    balancers = {f"ELB {arn.partition('/')[2]}" for arn in listing.marks("load_balancer")}
-    theirs = [
-        doc["NetworkInterfaceId"]
+def foreign_interfaces(listing: Listing, interfaces: Iterable[Doc]) -> list[Doc]:
+    """Return other people's interfaces. Those of the fleet's balancers bear a name, and no mark."""
+    ours = {f"ELB {arn.partition('/')[2]}" for arn in listing.marks("load_balancer")}
+    return [
+        doc
         for doc in interfaces
-        if not listing.our_mark(Nics, doc) and doc.get("Description") not in balancers
+        if not listing.our_mark(Nics, doc) and doc.get("Description") not in ours
     ]
-    return used_by_others("interfaces", theirs)
 
 
 def others_in(listing: Listing, vpc: str) -> str:
-    return others_on(listing, listing.docs("network").get(vpc, {}).get("Interfaces", ()))
+    interfaces = listing.docs("network").get(vpc, {}).get("Interfaces", ())
+    theirs = [doc["NetworkInterfaceId"] for doc in foreign_interfaces(listing, interfaces)]
+    return used_by_others("interfaces", theirs)
 
 
 def _state(doc: Doc) -> dict[str, Any]:

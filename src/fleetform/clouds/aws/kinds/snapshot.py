@@ -27,10 +27,7 @@ class Snapshots(Ec2Kind[VolumeSnapshot]):
     @classmethod
     async def where(cls, client: Client, name: str, values: Iterable[str]) -> list[Doc]:
         """Without an owner, EC2 goes through every public snapshot."""
-        if not (wanted := sorted(values)):
-            return []
-        filters = [{"Name": name, "Values": wanted}]
-        return await client.pages(cls.action, cls.key, OwnerIds=["self"], Filters=filters)
+        return await client.where(cls.action, cls.key, name, values, OwnerIds=["self"])
 
     @classmethod
     async def if_permitted(cls, client: Client, listing: Listing) -> list[Doc]:
@@ -70,6 +67,19 @@ class Snapshots(Ec2Kind[VolumeSnapshot]):
             TagSpecifications=specification("snapshot", mark, tags),
         )
         return str(reply["SnapshotId"])
+
+    async def settled(self, id_: str) -> Observed[VolumeSnapshot]:
+        """A large volume's first copy takes hours, so the timeout begins anew with each percent."""
+        found = await self.wait(id_, lambda _: True, "be listed")
+        while found.state is State.BUSY:
+            found = await self._advanced(id_, found.raw.get("Progress", ""))
+        return found
+
+    async def _advanced(self, id_: str, progress: str) -> Observed[VolumeSnapshot]:
+        def has_moved(found: Observed[VolumeSnapshot]) -> bool:
+            return found.state is not State.BUSY or found.raw.get("Progress", "") != progress
+
+        return await self.wait(id_, has_moved, f"be copied beyond {progress or '0%'}")
 
     async def delete(self, found: Observed[VolumeSnapshot]) -> None:
         await self.client.remove("ec2:DeleteSnapshot", SnapshotId=found.id)

@@ -57,6 +57,7 @@ class Volume(Disk):
         None, setting="volumes.kms_key", api="KmsKeyId", terraform="kms_key_id"
     )
     snapshot: Lookup | None = replaces(None, remembered="text", setting="volumes.snapshot")
+    initialization_rate: int | None = None
     tags: Mapping[str, str] = field(default_factory=dict)  # The node's metadata, to start with.
 
 
@@ -79,7 +80,15 @@ def _arguments(export: AwsExport, volume: Volume) -> Body:
         "availability_zone": node.zone or zone or subnet_id(export, subnet, "availability_zone"),
         "tags": part_tags(export, volume, usual),
         "snapshot_id": volume.snapshot and volume.snapshot.name,
+        "volume_initialization_rate": volume.snapshot and volume.initialization_rate,
     }
+
+
+def _differs(export: AwsExport, found: Observed[Volume]) -> Iterator[str]:
+    yield from foreign_tags(export, found)
+    wanted = export.desired[found.address]
+    if found.raw.get("VolumeInitializationRate") or wanted.initialization_rate:
+        yield "volume_initialization_rate"  # It mattered only while the volume was made.
 
 
 class Volumes(Ec2Kind[Volume]):
@@ -87,7 +96,7 @@ class Volumes(Ec2Kind[Volume]):
     action, key = "ec2:DescribeVolumes", "Volumes"
     id_key, id_filter = "VolumeId", "volume-id"
     terraform = TerraformMapping(
-        "aws_ebs_volume", arguments=_arguments, ignored_after_import=foreign_tags
+        "aws_ebs_volume", arguments=_arguments, ignored_after_import=_differs
     )
 
     @classmethod
@@ -132,6 +141,7 @@ class Volumes(Ec2Kind[Volume]):
             desired.address,
             AvailabilityZone=desired.zone,
             SnapshotId=source and source.id,
+            VolumeInitializationRate=source and desired.initialization_rate,
             Encrypted=desired.encrypted,
             TagSpecifications=specification("volume", mark, {"Name": name, **desired.tags}),
             **passthrough.to_request(desired),

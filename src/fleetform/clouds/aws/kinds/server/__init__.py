@@ -7,7 +7,7 @@ from itertools import count
 
 from fleetform.clouds import passthrough
 from fleetform.clouds.aws.catalog import AwsObservation, AwsView, Catalog, ref
-from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.client import FILTER_VALUES, Client
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.kinds.nic import Nics
 from fleetform.clouds.aws.kinds.server.checks import launch_problems, read_flag
@@ -57,6 +57,20 @@ class Servers(Ec2Kind[Instance]):
     @classmethod
     def mark_of(cls, doc: Doc) -> Mark | None:
         return None if doc["State"]["Name"] == "terminated" else super().mark_of(doc)
+
+    @classmethod
+    async def by_id(cls, client: Client, ids: Iterable[str]) -> list[Doc]:
+        """While any zone is disrupted, EC2 answers only a request that names its instances."""
+        wanted = sorted(ids)
+        if 0 < len(wanted) <= FILTER_VALUES:
+            with ignore_missing():  # One instance that is not shown fails the request for all.
+                return await cls.named(client, wanted)
+        return await super().by_id(client, wanted)
+
+    @classmethod
+    async def named(cls, client: Client, ids: list[str]) -> list[Doc]:
+        reply = await client.read(cls.action, InstanceIds=ids)
+        return [doc for reservation in reply[cls.key] for doc in reservation["Instances"]]
 
     @classmethod
     async def complete(cls, client: Client, fleet: Fleet, ours: list[tuple[Doc, Mark]]) -> None:
@@ -229,7 +243,12 @@ class Servers(Ec2Kind[Instance]):
     async def restart(self, found: Observed[Instance]) -> None:
         """EC2 shows nothing of a reboot, so a stop and a start serve where they lose nothing."""
         server = found.resource
-        if server.running and (server.spot or server.has_store or server.ephemeral_ip):
+        if server.running and (
+            server.spot
+            or server.has_store
+            or server.ephemeral_ip
+            or await read_flag(self.client, found.id, "DisableApiStop")
+        ):
             await self.client.write("ec2:RebootInstances", InstanceIds=[found.id])
             # So that `ready` does not meet the old boot.
             await asyncio.sleep(6 * self.timing.settle)
