@@ -120,4 +120,5 @@ def test_an_outage_in_another_zone_stops_nothing_and_one_in_the_fleets_is_named(
 
     site.sandbox.settings.disrupted_zones = set()
     after = site.servers()
-    assert after["app-1"] == before["app-1"] and after["app-2"].running
+    assert after["app-1"].id == before["app-1"].id and all(each.running for each in after.values())
+    assert after.keys() == before.keys()

@@ -230,6 +230,7 @@ AWS = {
     "volumes.*.device": ["/dev/sdh", "/dev/sdi"],
     "volumes.*.iops": [3000, 4000],
     "volumes.*.throughput": [125, 250],
+    "volumes.*.initialization_rate": [100, 300],
     "volumes.*.kms_key": ["arn:aws:kms:us-east-1:123456789012:key/one"],
     "volumes.*.snapshot": ["snap-0aaaaaaa"],
     "spot_max_price": [0.05, 0.1],
