@@ -1,5 +1,6 @@
 """`convert` carries or names all that bears on a server, and opens no more than its source."""
 
+import json
 import re
 from pathlib import Path
 
@@ -335,3 +336,99 @@ def test_a_template_is_filled_in_or_named(expression, user_data):
     assert done.db.user_data == user_data
     assert ("user_data is an expression" in done.said) == (user_data is None)
     assert "hunter2" not in done.text
+
+
+@pytest.mark.parametrize(
+    ("lookup", "name"),
+    [
+        (r'name_regex = "^debian-12\\.1-.*-amd64$"', "debian-12.1-*-amd64"),
+        ('name_regex = "debian"', "*debian*"),
+        ("", "*"),
+        ('name_regex = "a|b"', "debian"),
+    ],
+)
+def test_an_amis_name_may_be_an_expression_or_be_open(lookup, name):
+    done = Converted("aws", re.search(r"filter \{[^}]*\}", SAMPLES["aws"])[0], lookup)
+
+    assert done.db.image.name == name
+
+
+@pytest.mark.parametrize(
+    ("subnet", "more", "name", "said"),
+    [
+        (
+            "data.aws_subnet.x.id",
+            'data "aws_subnet" "x" {\ntags = {Name = "*side"}\n}',
+            "inside",
+            "",
+        ),
+        (
+            "data.aws_subnet.x.id",
+            'data "aws_subnet" "x" {\ntags = {Name = "a"}\navailability_zone = "b"\n}',
+            "a",
+            "availability_zone",
+        ),
+        (
+            "data.terraform_remote_state.net.outputs.private",
+            'data "terraform_remote_state" "net" {\nbackend = "s3"\n}',
+            "private",
+            "outputs.private has no name",
+        ),
+        (
+            "module.vpc.private_subnets[0]",
+            'module "vpc" {\nsource = "terraform-aws-modules/vpc/aws"\nname = "v"\n'
+            'azs = ["eu-west-1a"]\nprivate_subnets = ["10.0.0.0/24"]\n}',
+            "v-private-eu-west-1a",
+            "module.vpc",
+        ),
+    ],
+    ids=["pattern", "filtered", "state", "module"],
+)
+def test_a_subnet_from_elsewhere_goes_by_its_name(subnet, more, name, said):
+    done = Converted("aws", "= aws_subnet.inside.id\n  vpc_sec", f"= {subnet}\nvpc_sec", more)
+
+    assert (done.web.nics[0].subnet, said in done.said) == (name, True)
+
+
+def test_a_module_and_a_server_may_refer_to_each_other():
+    Path("infra/net").mkdir()
+    Path("infra/net/main.tf").write_text('variable "id" {}\noutput "size" {\nvalue = "t3.nano"\n}')
+    call = 'module "net" {\nsource = "./net"\nid = aws_instance.db.id\n}\n'
+
+    done = Converted(
+        "aws", SAMPLES["aws"], call + SAMPLES["aws"].replace('"t3.large"', "module.net.size")
+    )
+
+    assert (done.db.flavor, done.db.volumes["data"].size) == ("t3.nano", 50)
+
+
+def test_the_syntax_and_disks_of_terraform_0_11_are_read():
+    source = SAMPLES["gcp"].replace(SERVER_END, 'metadata {\na = "${var.m["k"]}"\n"b-c" = "d"\n}')
+    source = re.sub(r"boot_disk \{\s*initialize_params (\{[^}]*\})\s*\}", r"disk \1", source)
+    more = 'variable "m" {\n  default {\n    k = "v"\n  }\n}\n'
+    more += 'resource "a" "b" {\n  c = {\n    d {\n      e = 1\n    }\n  }\n  f = {g = 1, g = 2}\n}'
+
+    done = Converted("gcp", SAMPLES["gcp"], source, more)
+
+    assert (done.db.image, done.db.metadata) == ("debian-cloud/debian-12", {"a": "v", "b-c": "d"})
+
+
+@pytest.mark.parametrize("cloud", SAMPLES)
+def test_a_converted_folder_applies(cloud, site_on):
+    site = site_on(cloud)
+    backend = site.backend
+    file = Converted(cloud, "prevent_destroy = true", "").file
+    text = re.sub("eu-west-1", "us-east-1", json.dumps(file)).replace('"public"', '"floating"')
+    file = {key: value for key, value in json.loads(text).items() if key != "project"}
+    for layer in (*file["groups"].values(), *file["nodes"].values()):
+        layer |= {"flavor": backend.flavors[0], "image": backend.images[0]}
+    file["defaults"].pop("image")
+    site.file = file | {"fleet": "demo"}
+
+    site.apply()
+
+    assert not site.changes()
+    with site.connect() as connection:
+        nodes = connection.outputs()["nodes"]
+    assert {node["private_ips"][0][:5] for node in nodes.values()} == {"10.1."}
+    assert sorted(nodes) == ["db", "web-1", "web-2"]

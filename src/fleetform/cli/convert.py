@@ -30,9 +30,10 @@ def convert(
 ) -> None:
     """Print a fleet file for Terraform's files.
 
-    It reads server resources, module calls, and values that list servers or groups. It says how
-    many servers it found, and whether that may be wrong. What it cannot place is named on stderr
-    and in a comment. It reads no state: for machines that exist, use `adopt`.
+    It reads server resources with their networks and firewall rules, module calls, and values that
+    list servers or groups. It says how many servers it found, and whether that may be wrong. What
+    it cannot carry is named on stderr and in a comment. Save the file in the current folder, where
+    its paths start. It reads no state: for machines that exist, use `adopt`.
 
     Examples:
       fleetform convert infra/ > fleet.yaml

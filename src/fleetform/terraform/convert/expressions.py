@@ -78,6 +78,8 @@ Resolve = Callable[[list[str]], tuple[Item, int]]
 class Evaluator(Reader):
     """Reads a file's values with its expressions worked out."""
 
+    takes_repeated_keys = True  # As in Terraform, the last one wins.
+
     def __init__(
         self,
         reader: Reader,

@@ -179,6 +179,11 @@ class _Walk:
         return found, arguments
 
     def visit(self, module: Module, address: Address) -> None:
+        # A server and a module may refer to each other. What is worked out first knows the most.
+        for block in module.document.blocks:
+            source = module.source_of(block) if block.kind == "module" else None
+            if any(map(_is_server, source.blocks if source else [block])):
+                module.instances(block)
         for block in module.document.blocks:
             if block.kind in ("resource", "data", "provider") and block.labels:
                 self.clouds |= _clouds_in(block.labels[0])
@@ -195,9 +200,9 @@ class _Walk:
                 self.notes.noise(name, f"{name} are not read", "", block.at)
 
     def _resource(self, module: Module, block: Block, address: Address) -> None:
-        kind, name = block.labels
+        name = block.labels[1]
         instances = module.instances(block)
-        is_server = kind in SERVERS and bool(block.body.children)
+        is_server = _is_server(block)
         self.has_server_resources |= is_server
         self.makes_none |= is_server and instances == []
         for key, arguments in _or_once(instances, module, block):
@@ -248,6 +253,11 @@ def _rests_on_defaults(found: list[Entry], source: str, at: Location) -> bool:
     if source.startswith(".") or _ONE_SERVER_MODULE.search(source) or found[0].at != at:
         return False
     return not any(node_target(each.name, each.item) == "@count" for each in found[0].fields)
+
+
+def _is_server(block: Block) -> bool:
+    is_resource = block.kind == "resource" and len(block.labels) == 2
+    return is_resource and block.labels[0] in SERVERS and bool(block.body.children)
 
 
 def _or_once(instances: list[Instance] | None, module: Module, block: Block) -> Sequence[Instance]:

@@ -97,17 +97,20 @@ class Resource(Arguments):
         if not self.is_data:
             tag = as_map(self.peek("tags")).get("Name")
             return tag if self.kind in _NAMED_BY_TAG else self.peek("name", "key_name")
-        filters = {
-            each.peek("name").text: next(iter(each.peek("values").items), Item(None, self.at))
-            for each in self.blocks("filter")
-        }
+        return next(iter(self.looked_up_names()), Item(None, self.at))
+
+    def looked_up_names(self) -> list[Item]:
+        """Take the arguments by which a data source finds its id or name, the surest first."""
         own_id = re.sub(r"openstack_\w+_(\w+)_v.", r"\1_id", self.kind)
-        names = [
-            self.peek("id", own_id, "name", "key_name"),
-            *(filters[key] for key in ("group-name", "tag:Name") if key in filters),
-            as_map(self.peek("tags")).get("Name"),
-        ]
-        return next(filter(is_set, names), names[0])
+        names = [self.take("id", own_id, "name", "key_name")]
+        for key in ("group-name", "tag:Name"):
+            for each in self.blocks("filter"):
+                if each.peek("name").text == key and len(listed(each.peek("values"))) == 1:
+                    each.take("name")
+                    names += listed(each.take("values"))
+        if (tags := as_map(self.peek("tags"))).map.keys() == {"Name"}:
+            self.take("tags")
+        return list(filter(is_set, [*names, tags.get("Name")]))
 
 
 @dataclass(eq=False)

@@ -14,6 +14,9 @@ from fleetform.spec.limits import MAX_DEPTH
 from fleetform.spec.tree import Item
 from fleetform.terraform.convert.items import EXPRESSION
 
+_MOST_RETRIES = 50
+_MOST_REPARSED = 500_000
+"""Characters, over all the retries on one file."""
 _CASTS = ("tolist", "tomap", "toset")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\"}
 
@@ -35,12 +38,17 @@ def put(holder: Item, key: Item, value: Item) -> None:
 
 
 class Reader:
+    takes_repeated_keys = False
+
     def __init__(self, text: str, file: str) -> None:
         self.text, self.file = text + "\n", file
         try:
             self.body: Syntax = parts(hcl2.parses_to_tree(text))[0]
         except LarkError as error:
-            raise FleetError(self._syntax_problem(error)) from None
+            problem = self._syntax_problem(error)
+            if not (modern := _modernised(text, error)):
+                raise FleetError(problem) from None
+            self.text, self.body = modern
 
     def at(self, tree: Syntax) -> Location:
         return Location(self.file, tree.meta.line, tree.meta.column)
@@ -111,6 +119,8 @@ class Reader:
                 key = self.value(parts(name)[0], depth + 1)
             if key.origin or key.text is None:
                 return Item("", found.at, origin=EXPRESSION)
+            if self.takes_repeated_keys:
+                found.map.pop(key.text, None)
             put(found, key, self.value(value, depth + 1))
         return found
 
@@ -163,6 +173,28 @@ class Reader:
                 return Problem("Invalid HCL", cause, fix, at)
         fix = "Check the quotes, commas and brackets, here and just above."
         return Problem("Invalid HCL", "The parser cannot go on from here.", fix, at)
+
+
+def _modernised(text: str, error: LarkError) -> tuple[str, Syntax] | None:
+    """Parse Terraform 0.11's files, where a block and a map could stand for each other.
+
+    The parser stops at a block within a map, or a quoted key within a block. That block becomes
+    a map.
+    """
+    for _ in range(min(_MOST_RETRIES, _MOST_REPARSED // (len(text) + 1))):
+        lines = text.split("\n")
+        index = min(max(getattr(error, "line", 1), 1), len(lines)) - 1
+        while index and re.match(r'\s*("?[\w./:-]+"?\s*=|#|//|$)', lines[index]):
+            index -= 1
+        if not (opening := re.fullmatch(r"(\s+[\w-]+\s*)(\{\s*)", lines[index])):
+            return None
+        lines[index] = f"{opening[1]}={opening[2]}"
+        text = "\n".join(lines)
+        try:
+            return text + "\n", parts(hcl2.parses_to_tree(text))[0]
+        except LarkError as later:
+            error = later
+    return None
 
 
 def _unclosed(at: Location) -> Problem:

@@ -112,7 +112,17 @@ class Module:
 
     def child(self, call: Block, arguments: Item) -> "Module | None":
         """Return the module that a call makes, if its source is a folder that is there."""
-        source = arguments.get("source").text or ""
+        if not (document := self.source_of(call)):
+            return None
+        if arguments not in self._children:
+            self.project.work.spend(10 * len(document.blocks), call.at)
+            inputs = {each.name: each for each in fields_of(arguments)}
+            self._children[arguments] = Module(document, inputs, self.project, self.depth + 1)
+        return self._children[arguments]
+
+    def source_of(self, call: Block) -> Document | None:
+        given = self.evaluator(call).argument(call.body, "source")
+        source = (given and given.text) or ""
         if not source.startswith(("./", "../")) or self.depth == _DEEPEST_CALL:
             return None
         folder = Path(os.path.normpath(Path(call.at.file).parent / source))
@@ -120,13 +130,7 @@ class Module:
             self.project.documents[folder] = document = Document(Location(str(folder)))
             for file in (file for file in files_in(folder) if file.suffix == ".tf"):
                 add_file(file, document)
-        if not (document := self.project.documents[folder]).blocks:
-            return None
-        if arguments not in self._children:
-            self.project.work.spend(10 * len(document.blocks), call.at)
-            inputs = {each.name: each for each in fields_of(arguments)}
-            self._children[arguments] = Module(document, inputs, self.project, self.depth + 1)
-        return self._children[arguments]
+        return self.project.documents[folder] if self.project.documents[folder].blocks else None
 
     def _turns(self, block: Block) -> list[tuple[int | str | None, dict[str, Item]]]:
         evaluator, at = self.evaluator(block), block.at
@@ -154,7 +158,9 @@ class Module:
         if key not in self._values:
             self._values[key] = None  # In case it refers to itself.
             self._values[key] = self._look_up(*key) if len(key) == length else None
-        if (value := self._values[key]) is None:
+            if self._values[key] is None and key[0] not in ("var", "local"):
+                del self._values[key]  # The block may only be in the midst of being worked out.
+        if (value := self._values.get(key)) is None:
             raise UnknownError
         return value, length
 

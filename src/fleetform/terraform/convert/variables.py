@@ -17,6 +17,9 @@ def value_of(variable: Block, given: Item | None) -> Item | None:
     settings = reader.attributes(variable.body)
     if given is None or (given.value is None and settings.get("nullable").text == "false"):
         given = settings.map.get("default")
+        for entry in parts(variable.body):  # Terraform 0.11 also took a map as a block.
+            if entry.data == "block" and reader.source(parts(entry)[0]) == "default":
+                given = reader.attributes(parts(entry)[-1])
     if given is None:
         return None
     if (kind := reader.attribute(variable.body, "type")) is not None:

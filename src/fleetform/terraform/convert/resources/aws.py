@@ -21,6 +21,9 @@ from fleetform.terraform.convert.resources.graph import Graph
 from fleetform.terraform.convert.resources.server import Nic, Server, Settings, read_key_pair
 
 _INTERFACE = "aws_network_interface"
+_FILTERS = {"name": "name", "image-id": "id", "owner-id": "owner", "owner-alias": "owner"}
+# A fleet takes the newest image that is available and suits the instance type.
+_IMPLIED_FILTERS = ("virtualization-type", "architecture", "root-device-type", "state")
 # The AMIs behind Amazon's public parameters.
 _PARAMETERS = {
     r"al2023-ami-kernel-(?:default|6\.1)-(\w+)": r"al2023-ami-2023.*-kernel-6.1-\1",
@@ -61,24 +64,43 @@ def _image(reference: Item, graph: Graph) -> Item | Settings:
         for pattern, names in _PARAMETERS.items():
             if match := re.fullmatch(pattern, name):
                 return {"name": match.expand(names), "owner": "amazon"}
-    if found[0].kind != "aws_ami":
-        return reference
-    ami = graph.carry(found[0])
+    return (
+        _looked_up_image(graph.carry(found[0]), graph) if found[0].kind == "aws_ami" else reference
+    )
+
+
+def _looked_up_image(ami: Resource, graph: Graph) -> Item | Settings:
     image: Settings = {}
     ami.take("most_recent")
-    filters = {"name": "name", "image-id": "id", "owner-id": "owner", "owner-alias": "owner"}
     for each in ami.blocks("filter"):
         name, values = literal(each.peek("name")), listed(each.peek("values"))
-        if name in filters and len(values) == 1:
-            image[filters[name]] = values[0]
-        # A fleet takes the newest image that is available and suits the instance type.
-        elif name not in ("virtualization-type", "architecture", "root-device-type", "state"):
+        if name in _FILTERS and len(values) == 1:
+            image[_FILTERS[name]] = values[0]
+        elif name not in _IMPLIED_FILTERS:
             continue
         each.take("name", "values")
     if owners := listed(ami.peek("owners")):
         image["owner"] = owners[0]
-        ami.take(*["owners"] * (len(owners) == 1))
-    return image.get("id") or (image if "name" in image else reference)
+    if len(owners) == 1:
+        ami.take("owners")
+    if "name" not in image and (pattern := _wildcards(literal(ami.peek("name_regex")))):
+        ami.take("name_regex")
+        image["name"] = pattern
+    if "id" in image:
+        return {"id": image["id"]}
+    if "name" not in image:  # Without all of its other filters, any name would be too many.
+        image["name"] = graph.stand_in(ami.title, ami.label, ami.at) if any(ami.left()) else "*"
+    return image
+
+
+def _wildcards(expression: str) -> str:
+    """Return a regular expression as EC2's pattern, if it needs no more than `*` and `?`."""
+    if not re.fullmatch(r"\^?([\w /-]|\\[./-]|\.\*?)+\$?", expression):
+        return ""
+    meanings = {".*": "*", ".": "?"}
+    middle = re.sub(r"\\.|\.\*?", lambda f: meanings.get(f[0], f[0][1:]), expression.strip("^$"))
+    start, end = "*" * (expression[0] != "^"), "*" * (expression[-1] != "$")
+    return re.sub(r"\*+", "*", start + middle + end)
 
 
 def _read_tags(server: Server, graph: Graph, provider: Mapping[str, Item]) -> None:
@@ -100,8 +122,9 @@ def _read_spot(server: Server) -> None:
     market.take_if(market_type="spot")
     is_spot = market.peek("market_type").text == "spot" or bool(market.blocks("spot_options"))
     if is_spot or given.kind == "aws_spot_instance_request":
-        price = given.take_all(spot_max_price="spot_price")
-        server.settings |= {"spot": True} | price | options.take_all(spot_max_price="max_price")
+        prices = (given.take("spot_price"), options.take("max_price"))
+        limits = (each for each in prices if each.origin or literal(each).strip("0."))
+        server.settings |= {"spot": True, "spot_max_price": next(limits, None)}
 
 
 def _read_disks(server: Server, graph: Graph) -> None:

@@ -54,8 +54,9 @@ def _own(
     own_networks.add(networks, vpc, settings, [nic for server in inside for nic in server.nics])
     # A VPC's default group lets its own members in, and nobody else.
     ungrouped = tuple(server for server in inside if not server.leaves_default_group)
+    among_members = Rule(*rules.ALL, ungrouped, inside[0].resource)
     for server in ungrouped:
-        server.rules.append(Rule(*rules.ALL, ungrouped, server.resource))
+        server.rules.append(among_members)
         server.leaves_default_group = True
 
 

@@ -157,13 +157,15 @@ def _image(reference: Item, graph: Graph) -> Item | str:
 
 def _read_disks(server: Server, graph: Graph) -> None:
     given = server.resource
-    boot = given.block("boot_disk")
+    # Before version 1, the provider had `disk` blocks, the first of them for booting.
+    early = given.blocks("disk")[:1]
+    boot = early[0] if early else given.block("boot_disk")
     boot.take_if(mode="READ_WRITE", auto_delete="true")
-    disk = graph.find(boot.peek("source"), _DISK)
+    disk = graph.find(boot.peek("source", "disk"), _DISK)
     if disk:
-        boot.take("source")
+        boot.take("source", "disk")
         graph.carry(disk).take("zone")
-    source = disk or boot.block("initialize_params")
+    source = disk or (boot if early else boot.block("initialize_params"))
     server.settings["image"] = _image(source.take("image"), graph)
     server.settings["boot_volume"] = source.take_all("size type")
     if boot.peek("auto_delete").text == "false":
@@ -173,7 +175,8 @@ def _read_disks(server: Server, graph: Graph) -> None:
     for each in scratch:
         each.take_if(interface="NVME", size="375")
     links = graph.attached_to(given, "google_compute_attached_disk", "instance")
-    for link in (*given.blocks("attached_disk"), *links):
+    later = [each for each in given.blocks("disk")[1:] if is_set(each.peek("disk"))]
+    for link in (*later, *given.blocks("attached_disk"), *links):
         link.take("zone")
         link.take_if(mode="READ_WRITE")
         reference, device = link.take("source", "disk"), link.take_all(device="device_name")

@@ -3,7 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
+from fleetform.model.problems import Location
 from fleetform.spec.tree import Item
 from fleetform.terraform.convert import risks
 from fleetform.terraform.convert.links import Resource, is_set, linked, literal, referred_to
@@ -19,7 +21,7 @@ _DISKS = re.compile(
     r"openstack_(blockstorage_volume|compute_volume_attach)_v.|aws_(ebs_volume|volume_attachment)"
     r"|google_compute_(region_|attached_)?disk"
 )
-_LABELS = re.compile(r"(.*\.)?(name|name_prefix|description|tags|labels)")
+_LABELS = re.compile(r"name|name_prefix|tags|labels|(.*\.)?description")
 _NETWORKING = re.compile(
     r"openstack_(networking|compute)_(network|subnet|router(_interface)?|secgroup(_rule)?)_v2"
     r"|aws_(vpc|subnet|internet_gateway|route|(default_)?route_table|(main_)?route_table_association"
@@ -115,18 +117,41 @@ class Graph:
     def name_of(self, reference: Item) -> Item:
         """Return the name by which the fleet file refers to what an id stands for."""
         if not (resource := linked(reference)):
-            return reference
+            return self._from_another_state(reference)
+        if resource.is_data:
+            return self._looked_up(resource, reference)
         if reason := self.kept.get(resource):
             fix = "Make it before you apply: the file refers to it by name."
             self.notes.add(f"{resource.title} stays with Terraform", reason, fix, resource.at)
         if literal(resource.name) or resource.name.origin == "env":
             return resource.name
-        if resource.is_data:
+        return self.stand_in(resource.title, resource.label, resource.at)
+
+    def _looked_up(self, source: Resource, reference: Item) -> Item:
+        patterns = [literal(each) for each in source.looked_up_names()]
+        if not any(patterns):
+            return source.name if is_set(source.name) else reference
+        self.carry(source).take("vpc_id", "network_id")  # A server's own NIC says as much.
+        if source.kind == "aws_security_group" and not is_set(source.peek("id", "name")):
+            cause = "The fleet file takes a group's name, and this one is found by a filter."
+            self.notes.add(f"{source.title} may go by another name", cause, "Check it.", source.at)
+        if not re.search(r"[*?]", patterns[0]):
+            return source.name
+        names = (each.name for each in self.of(source.kind))
+        found = [n for n in names if all(fnmatchcase(literal(n), each) for each in patterns)]
+        return found[0] if len(found) == 1 else reference
+
+    def _from_another_state(self, reference: Item) -> Item:
+        output = re.fullmatch(r"data\.terraform_remote_state\..*\.([\w-]+)", reference.text or "")
+        if not (output and reference.origin):
             return reference
-        cause = f"The files give it no name, so the fleet file calls it {resource.label}."
-        fix = "Give it that name, or put its id there."
-        self.notes.add(f"{resource.title} has no name", cause, fix, resource.at)
-        return Item(resource.label, resource.at, style='"')
+        return self.stand_in(output[0], output[1], reference.at)
+
+    def stand_in(self, title: str, label: str, at: Location) -> Item:
+        """Return a name that `plan` refuses until it exists, where a gap would get a default."""
+        cause = f"The files give no name or id for it, so the fleet file calls it {label}."
+        self.notes.add(f"{title} has no name", cause, "Put its id there, or give it that name.", at)
+        return Item(label, at, style='"')
 
     def report(self) -> None:
         """Name each resource that is not carried, and each argument left of those that are."""
@@ -152,7 +177,7 @@ class Graph:
         for name, item, at in resource.left():
             if _LABELS.fullmatch(name) and not is_server:
                 self.notes.unread_label(resource.title, at)
-            elif is_server and re.fullmatch(r"\w*(_disk|block_device)(\.volume_size)?", name):
+            elif is_server and re.fullmatch(r"\w*(disk|block_device)(\.(volume_)?size)?", name):
                 self.notes.unplaced(f"{resource.title}.{name}", "It is left out.", at, item)
             else:
                 self.notes.unread_argument(resource.title, name, resource.at)

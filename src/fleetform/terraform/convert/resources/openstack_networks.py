@@ -1,5 +1,8 @@
 """OpenStack's networks and security groups."""
 
+from ipaddress import ip_network
+
+from fleetform.spec.settings.network import Network
 from fleetform.spec.tree import Item
 from fleetform.terraform.convert.items import made
 from fleetform.terraform.convert.links import (
@@ -57,8 +60,9 @@ def _gateway(router: Resource, graph: Graph) -> Item:
 
 def _obstacle(subnets: list[Resource], graph: Graph) -> str:
     """Return why the fleet cannot make this network itself, or nothing."""
-    if len(subnets) != 1 or "." not in rules.cidr(subnets[0].peek("cidr")):
-        return "A fleet's own network has one IPv4 subnet, with a known range."
+    cidr = rules.cidr(subnets[0].peek("cidr")) if len(subnets) == 1 else ""
+    if "." not in cidr or ip_network(cidr).prefixlen not in Network.prefixes:
+        return "A fleet's own network has one IPv4 subnet, with a known range of a usual size."
     if is_false(subnets[0].peek("enable_dhcp")):
         return "A fleet's own network has DHCP."
     for interface in graph.pointing_at(subnets[0], _INTERFACE, "subnet_id"):
@@ -77,6 +81,7 @@ def _own(network: Resource, subnet: Resource, graph: Graph) -> Settings:
     graph.carry(subnet).take("network_id")
     subnet.take_if(ip_version="4", enable_dhcp="true", no_gateway="false")
     settings: Settings = {"cidr": rules.cidr(subnet.take("cidr"))}
+    subnet.take_if(gateway_ip=str(ip_network(settings["cidr"]).network_address + 1))
     settings |= own_networks.mtu(network, "openstack")
     servers = [literal(each) for each in listed(subnet.peek("dns_nameservers"))]
     if servers and all(servers):

@@ -1,5 +1,6 @@
 """What is read of one server resource, and the readers that the clouds share."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -78,7 +79,11 @@ def read_key_pair(server: Server, reference: Item, kind: str, graph: Graph) -> N
     key = pair.peek("public_key") if pair else reference
     user_data = literal(server.settings["user_data"])
     has_cloud_init = not user_data or user_data.startswith("#")
-    if pair and has_cloud_init and (literal(key) or key.origin == "file"):
+    if (
+        pair
+        and has_cloud_init
+        and (re.match(r"\s*(ssh|ecdsa|sk)-", literal(key)) or key.origin == "file")
+    ):
         graph.carry(pair).take("name", "key_name", "key_name_prefix")
         server.settings["ssh_keys"] = {"default": pair.take("public_key")}
     elif is_set(reference):
