@@ -20,7 +20,8 @@ from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import outputs
 from fleetform.engine.plan import safety
-from fleetform.engine.plan.document import document, fingerprint
+from fleetform.engine.plan.document import document
+from fleetform.engine.plan.fingerprint import fingerprint
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.snapshots import check_name
 from fleetform.engine.snapshot_list import list_snapshots
@@ -64,8 +65,9 @@ class Connection:
         skip_gates: bool = False,
         targets: Collection[str] = (),
         limit: int | None = None,
+        health: bool = False,
     ) -> Plan:
-        """Return what would change. Writes nothing."""
+        """Return what would change. Writes nothing, and runs no check unless `health` is set."""
         intent = Intent(
             destroy=destroy,
             delete_data=delete_data,
@@ -76,12 +78,12 @@ class Connection:
             limit=limit,
         )
         safety.check_intent(intent)
-        return self.perform(planning.plan, intent)
+        return self.perform(planning.plan, intent, check_health=health)
 
     def plan_reboot(self, targets: Collection[str] = (), *, skip_gates: bool = False) -> Plan:
         """Return a plan that reboots these nodes and groups, and any that an earlier one left."""
         intent = Intent(command="reboot", reboot=_names(targets), skip_gates=skip_gates)
-        return self.perform(planning.plan, intent)
+        return self.perform(planning.plan, intent, check_health=True)
 
     def plan_heal(self) -> Plan:
         """Run the `healthy` checks, and return a plan that repairs what is not serving."""
@@ -96,7 +98,7 @@ class Connection:
     def plan_snapshot_deletion(self, targets: Collection[str], name: str) -> Plan:
         """Plan to delete the snapshots of this name of these groups and nodes."""
         return self._plan_for(
-            targets, name, Intent(command="snapshot", snapshot=name, delete_data=True)
+            targets, name, Intent(command="snapshot", snapshot=name, delete_snapshot=True)
         )
 
     def plan_restore(self, targets: Collection[str], to: str, *, skip_gates: bool = False) -> Plan:
@@ -108,7 +110,8 @@ class Connection:
     def _plan_for(self, targets: Collection[str], snapshot: str, intent: Intent) -> Plan:
         if not (targets and snapshot):
             raise FleetError(Problem("This needs a group or a node, and a snapshot's name"))
-        return self.perform(planning.plan, replace(intent, targets=_names(targets)))
+        intent = replace(intent, targets=_names(targets))
+        return self.perform(planning.plan, intent, check_health=True)
 
     def snapshots(self, targets: Collection[str] = ()) -> dict[str, Any]:
         """Return the snapshots of data volumes, as `snapshot --list --json` prints them."""
@@ -124,7 +127,7 @@ class Connection:
     def load_plan(self, path: str | Path) -> Plan:
         """Plan again as the saved plan was made, and refuse if the changes now differ."""
         earlier = saved.read(Path(path))
-        current = self.perform(planning.plan, earlier.intent)
+        current = self.perform(planning.plan, earlier.intent, check_health=True)
         saved.check(earlier, current, self.document(current))
         return current
 
@@ -138,6 +141,7 @@ class Connection:
     ) -> None:
         """Raise what `apply` would raise before its first write."""
         safety.check_effect(plan, max_effect, self.fleet.redact)
+        safety.check_budget(plan)
         if not ignore_quota:
             safety.check_quotas(plan)
         if not allow_destroy:

@@ -201,7 +201,8 @@ def test_a_saved_plan_updates_replaces_and_deletes(release, current, cloud):
     saved = release.json("plan", "--out", "plan.json", "--replace", "app-2", "--delete-data")
     assert {change["action"] for change in saved["changes"]} == {"update", "replace", "delete"}
 
-    assert_keeps(current.json("apply", "--plan", "plan.json", "--allow-destroy"), saved)
+    paced = {"rolls": [{"group": "app", "batches": [["app-2"], ["app-3"]]}]}  # The removal too.
+    assert_keeps(current.json("apply", "--plan", "plan.json", "--allow-destroy"), saved | paced)
 
     new = server_ids(current.json("output"))
     assert (list(new), replaced(new, old)) == (["app-1", "app-2"], ["app-2"])

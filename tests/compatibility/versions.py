@@ -67,7 +67,16 @@ class Release(Current):
 
 def assert_keeps(new, old):
     """Later releases may add keys to a JSON document and notes to a plan, and change nothing."""
+    if "changes" in old:  # The changelog says that this undocumented key is gone.
+        old = old | {"changes": [_without("disrupts", change) for change in old["changes"]]}
+    if "plan" in old:
+        assert_keeps(new["plan"], old["plan"])
+        old = _without("plan", old)
     assert _without_additions(new, old) == old
+
+
+def _without(key, document):
+    return {name: value for name, value in document.items() if name != key}
 
 
 def _without_additions(new, old):

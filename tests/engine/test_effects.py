@@ -6,18 +6,14 @@ import pytest
 
 from fleetform import FleetError
 from fleetform.engine.plan import safety
+from fleetform.engine.plan.groups import Facts, next_move
+from fleetform.engine.plan.prerequisites import followed
 from fleetform.model.resource import Resource, State, rules, updates
-from tests.engine.values import actions, altered, fleet_of, group, observed, plan, waits
+from tests.engine.values import actions, altered, batches, fleet_of, group, observed, plan, steps
 
 DATA = {"volumes": {"data": {"size": 5}}}
 GATED = {"rollout": {"before": "drain"}}
 ONE_BY_ONE = [["db-1"], ["db-2"], ["db-3"]]
-
-
-def batches(made):
-    step = -1 if made.removals_first else 1
-    parts = (part for roll in made.rolls for part in (roll.batches, roll.removals)[::step])
-    return [list(batch) for part in parts for batch in part]
 
 
 def refusal(made):
@@ -46,12 +42,12 @@ def test_neither_a_field_nor_a_kind_can_do_without_an_effect():
         ({"flavor": "large"}, "interrupts", ONE_BY_ONE),
         ({"volumes": {}}, "interrupts", ONE_BY_ONE),
         ({"volumes": {"dtaa": {"size": 5}}}, "interrupts", ONE_BY_ONE),
-        ({"power_state": "shutoff"}, "interrupts", []),
+        ({"power_state": "shutoff"}, "interrupts", ONE_BY_ONE[::-1]),
         ({"power_state": "shutoff", **GATED}, "interrupts", ONE_BY_ONE[::-1]),
         ({"image": "two"}, "loses", ONE_BY_ONE),
-        ({"count": 1}, "loses", []),
+        ({"count": 1}, "loses", [["db-3"], ["db-2"]]),
         ({"count": 1, **GATED}, "loses", [["db-3"], ["db-2"]]),
-        ({"count": 1, "image": "two"}, "loses", [["db-1"], ["db-2", "db-3"]]),
+        ({"count": 1, "image": "two"}, "loses", [["db-1"], ["db-3"], ["db-2"]]),
         ({"image": "two", "rollout": {"batch": "67%"}}, "loses", [["db-1", "db-2"], ["db-3"]]),
         ({"image": "two", "rollout": {"batch": "1%"}}, "loses", ONE_BY_ONE),
     ],
@@ -63,11 +59,12 @@ def test_an_edit_has_this_effect_and_these_batches(edit, effect, expected):
 
 
 def test_removals_never_overlap_a_batch():
-    made = plan(group(count=1, image="two", **GATED), observed(group()))
+    made = plan(group(count=1, image="two", rollout={"batch": 3}), observed(group()))
 
-    assert waits(made, "before db-3/roll", "finish db-1/roll")
-    assert waits(made, "delete db-3/server", "before db-3/roll")
-    assert waits(made, "before db-2/roll", "delete db-3/server")
+    assert batches(made) == [["db-1"], ["db-3", "db-2"]]
+    turn = made.turns["db-3"]
+    assert turn.goes_down and "delete db-3/server" in steps(turn.work.held)
+    assert steps(turn.work.awaited) == ["delete db-3/server"]
 
 
 def test_a_removal_goes_first_if_the_roll_needs_what_it_gives_up():
@@ -98,9 +95,13 @@ def test_a_group_rolls_only_once_those_that_it_follows_are_done():
         }
         return fleet_of(groups=groups)
 
-    assert waits(
-        plan(fleet("two"), observed(fleet("one"))), "begin work-1/roll", "finish control-2/roll"
-    )
+    made = plan(fleet("two"), observed(fleet("one")))
+
+    work = made.rolls[-1]
+    assert next_move(work, work.turns, Facts()).awaited == {"idle"}
+    assert followed("idle", made.seen) == ["idle-1", "control"]
+    assert followed("control", made.seen) == ["control-1", "control-2"]
+    assert next_move(work, work.turns, Facts(complete={"idle"})).batch == ("work-1",)
 
 
 @pytest.mark.parametrize(

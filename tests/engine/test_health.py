@@ -114,7 +114,7 @@ def test_a_redirect_to_another_page_does_not_pass():
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         gates = [Probe(http=f"http://{{ip}}:{server.server_port}/{p}") for p in ("up", "down")]
-        results = [asyncio.run(health.passes(gate, node(), 60)) for gate in gates]
+        wait(gates[0], node())
+        with pytest.raises(health.GateError, match=r"redirects to .*/maintenance"):
+            asyncio.run(health._try(gates[1], node()))
         server.shutdown()
-
-    assert results == [True, False]

@@ -1,12 +1,11 @@
 """The planner, the rolls and the step graph, called with plain values."""
 
-import itertools
 from dataclasses import replace
 
 import pytest
 
 from fleetform.model.resource import State
-from tests.engine.values import actions, altered, fleet_of, group, observed, plan, waits
+from tests.engine.values import actions, altered, fleet_of, group, observed, plan, steps, waits
 
 POOL = {"lb": {"network": "net", "services": {"web": {"port": 80, "targets": ["db"]}}}}
 
@@ -79,18 +78,17 @@ def test_a_roll_starts_with_what_is_down_or_unfinished(batch, rolling, failed, b
     assert [list(each) for each in roll.batches] == batches
 
 
-def test_a_rolled_node_leaves_its_pool_first_and_rejoins_once_it_is_ready():
+def test_leaving_a_pool_is_part_of_a_turn_and_no_change_of_its_own():
     before = fleet_of(groups={"db": {"count": 2}}, load_balancers=POOL)
     after = fleet_of(groups={"db": {"count": 2, "image": "two"}}, load_balancers=POOL)
 
     made = plan(after, observed(before))
 
-    chain = [
-        *("begin db-1/roll", "delete db-1/member", "before db-1/roll", "delete db-1/server"),
-        *("create db-1/server", "ready db-1/roll", "create db-1/member", "finish db-1/roll"),
-        "delete db-2/member",
-    ]
-    assert all(waits(made, later, earlier) for earlier, later in itertools.pairwise(chain))
+    turn = made.turns["db-1"]
+    assert [str(member.address) for member in turn.places] == ["db-1/member"]
+    assert steps(turn.work.held) == ["delete db-1/server", "create db-1/server"]
+    assert waits(made, "create db-1/server", "delete db-1/server")
+    assert made.summary == {"create": 0, "update": 0, "replace": 2, "delete": 0}
 
 
 def test_what_is_referred_to_is_made_first_and_deleted_last():

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from fleetform.engine.earlier_secrets import earlier_secrets
+from fleetform.engine.observe import earlier_secrets
 from fleetform.engine.owner import Owner
 from fleetform.engine.plan.document import document
 from fleetform.model.problems import FleetError

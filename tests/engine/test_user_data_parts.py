@@ -21,7 +21,9 @@ class Server(Machine):
 def server(**settings):
     node = fleet_of(nodes={"db": BUILT | settings}).nodes()["db"]
     address = Address("db", "server")
-    return Server(address=address, user_data=node.user_data_identity, **machine_basics(node))
+    return Server(
+        address=address, flavor="small", user_data=node.user_data_identity, **machine_basics(node)
+    )
 
 
 @pytest.mark.parametrize("edit", [{"user_data_template": "#!/bin/sh"}, {"ssh_keys": BOB}])

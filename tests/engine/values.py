@@ -96,7 +96,7 @@ def observed(fleet):
     }
 
 
-def plan(fleet, have=(), rolling=(), **intent):
+def plan(fleet, have=(), rolling=(), sick=(), **intent):
     have = list(have.values() if isinstance(have, dict) else have)
     seen = Observation(
         fleet=fleet,
@@ -109,7 +109,7 @@ def plan(fleet, have=(), rolling=(), **intent):
         findings=Findings(Target("toy", "", "", "")),
     )
     asked = Intent(**intent)
-    return make_plan(seen, () if asked.destroy else build(fleet), asked)
+    return make_plan(seen, () if asked.destroy else build(fleet), asked, sick=sick)
 
 
 def altered(found, **fields):
@@ -118,6 +118,14 @@ def altered(found, **fields):
 
 def actions(made):
     return {str(change.address): str(change.action) for change in made.changes}
+
+
+def batches(made):
+    return [list(batch) for roll in made.rolls for batch in roll.batches]
+
+
+def steps(phase):
+    return [f"{step.verb} {step.address}" for step in phase]
 
 
 def waits(made, later, earlier):

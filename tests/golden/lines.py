@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 MARK_PREFIX = "fleetform:"
 # Keys of a change are left out at these values.
-USUAL = {"reason": "missing", "id": None, "loses": None, "disrupts": False}
+USUAL = {"reason": "missing", "id": None, "loses": None}
 
 
 def flow(data):

@@ -209,7 +209,7 @@ def test_a_member_added_in_the_middle_of_a_batch_survives_it(site, monkeypatch):
         return send(service, method, path, version, **options)
 
     monkeypatch.setattr(Service, "_send", race)
-    site.group("app", count=1)
+    site.group("app", count=1, rollout={"batch": 2})
     site.converge()
 
     assert octavia.forwards() == {80: {("10.10.250.1", 80), (site.servers()["app-1"].ips[0], 80)}}

@@ -31,7 +31,6 @@ def change(action, address, *fields, reason=None, loses=None, disrupts=False, sh
         "id": None,
         "fields": list(fields),
         "loses": loses,
-        "disrupts": disrupts,
         "effect": "loses" if loses else "interrupts" if disrupts else "none",
     }
 
@@ -46,6 +45,7 @@ def plan(*changes, **rest):
         "changes": list(changes),
         "summary": {action: counts[action] for action in ("create", "update", "replace", "delete")},
         "rolls": [],
+        "operations": {},
         "retained": [],
         "quotas": [],
         "notes": [],

@@ -4,11 +4,11 @@ import pytest
 
 from fleetform import FleetError
 from tests.backends.openstack import until
-from tests.engine.values import waits
 from tests.scenarios.test_effects import pooled
 from tests.scenarios.test_operations import carry_out, done
 from tests.scenarios.test_rolls import replaced
 from tests.support.crash import crashing
+from tests.support.events import assert_in_order
 
 pytestmark = [pytest.mark.direct, pytest.mark.live_long]
 
@@ -108,6 +108,8 @@ def test_a_roll_that_crashed_as_it_started_a_node_still_waits_for_its_pool(site,
         site.try_apply()
     until(lambda: site.servers()["web-1"].running)
 
-    assert waits(site.plan(), "begin web-2/roll", "rejoin web-1/roll")
+    site.events.clear()
     site.converge()
+
+    assert_in_order(site.events, "rejoin web-1/roll", "begin web-2/roll")
     assert replaced(old, site.servers()) == ["web-2"] and pool.members() == pool.whole

@@ -112,3 +112,24 @@ def test_a_group_rolls_by_percentage_after_the_group_that_it_follows(site, tmp_p
         assert sorted(batch) == [f"{hook} {node}" for hook in ("after", "before") for node in nodes]
     [pause] = [event for event in outcome.done if event.verb == "pause"]
     assert pause.seconds >= 0.99
+
+
+def test_a_turn_goes_through_its_stages_in_order_and_a_follower_waits_for_its_end(sandbox_site):
+    site = sandbox_site
+    site.group("db", count=2, rollout={"ready": "true", "after": "true"})
+    site.group("idle", count=0, rollout={"follows": "db"})
+    site.group("app", count=1, rollout={"follows": "idle"})
+    pooled(site, "db")
+    site.converge()
+    site.defaults["generation"] = 1
+    site.events.clear()
+
+    site.apply()
+
+    stages = ["begin roll", "leave member", "before roll", "delete server", "create server"]
+    stages += ["ready roll", "return member", "rejoin roll", "after roll", "finish roll"]
+    assert [
+        f"{e.address.node} {e.verb} {e.address.kind}"
+        for e in site.events
+        if getattr(e, "phase", "") == "done" and f"{e.verb} {e.address.kind}" in stages
+    ][:21] == [f"db-{n} {stage}" for n in (1, 2) for stage in stages] + ["app-1 begin roll"]

@@ -224,6 +224,7 @@ class Story:
             if name in ("delete", "fail"):
                 self.identity.lose_server(self.fleet, server.node)
                 self.past.protected.pop(server.node, None)
+        return server
 
     # The user, who follows what each refusal advises.
 
@@ -343,7 +344,7 @@ class Story:
         intent = {name: value for name, value in flags.items() if name not in CONSENTS}
         intent = renaming.renamed(intent) if self.is_renamed else intent
         consents = {name: value for name, value in flags.items() if name in CONSENTS}
-        said = []
+        said, self.events = [], []
         try:
             with self.connect() as connection:
 
@@ -356,7 +357,7 @@ class Story:
                 method, *arguments = intent.pop("command", ["plan"])
                 show(plan := getattr(connection, method)(*arguments, **intent))
                 outcome = connection.apply(
-                    plan, lock_timeout=300, on_replan=show, listener=said.append, **consents
+                    plan, lock_timeout=300, on_replan=show, listener=self.events.append, **consents
                 )
             if not outcome.ok:
                 failure = "; ".join(f"{e.verb} {e.address}: {e.message}" for e in outcome.failed)
@@ -373,7 +374,7 @@ class Story:
             failures=bool(failure and not machine.dead),
         )
         self.calm_down()
-        self.hear(*said, refusal, failure)
+        self.hear(*said, *self.events, refusal, failure)
         assert "unexpected" not in failure, f"crash: {failure}"
         broken = witness.verdict(is_calm=not rough)
         assert not broken, "; ".join(dict.fromkeys(broken))

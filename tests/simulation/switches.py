@@ -4,7 +4,14 @@ from dataclasses import dataclass, replace
 from operator import methodcaller as move
 from unittest.mock import patch
 
-from fleetform.engine.plan import dependencies, planner, protection, retention, rollout, safety
+from fleetform.engine.plan import (
+    comparison,
+    dependencies,
+    operations,
+    protection,
+    retention,
+    safety,
+)
 from fleetform.model.effects import NONE
 from fleetform.model.plan import Change
 from fleetform.model.resource import FieldRule, PublicAddress
@@ -25,11 +32,11 @@ class Switch:
             stack.enter_context(patch.object(owner, name, value))
 
 
-def _only_servers_are_paced(change, plan, remade, is_paced=rollout._is_paced):
-    return change.address.kind == "server" and change.removes and is_paced(change, plan, remade)
+def _only_servers_are_paced(change, *more, is_paced=operations._is_paced):
+    return change.address.kind == "server" and change.removes and is_paced(change, *more)
 
 
-def _old_disk_first(changes, *more, with_successions=planner.with_successions):
+def _old_disk_first(changes, *more, with_successions=comparison.with_successions):
     for change in with_successions(changes, *more):
         yield replace(change, builds_first=False, keeps_old=False)
 
@@ -44,13 +51,13 @@ def nothing(*_):
 
 SWITCHES = {
     "what interrupts goes through the roll": Switch(
-        [(rollout, "_is_paced", _only_servers_are_paced)],
+        [(operations, "_is_paced", _only_servers_are_paced)],
         [[move("set", "db", rollout=GATE, volumes={"dtaa": {"size": 10}})]],
         "batch",
         "gcp",
     ),
     "build before you break": Switch(
-        [(planner, "with_successions", _old_disk_first), (safety, "_undeletable", nothing)],
+        [(comparison, "with_successions", _old_disk_first), (safety, "_undeletable", nothing)],
         [[move("meddle", "snapshot")] * 4 + [move("set", "db", image="ipxe")]],
         "stranded",
     ),

@@ -33,8 +33,8 @@ def bytes_of_a_roll(cloud, shape, nodes, batch=1, **intent):
 @pytest.mark.parametrize("shape", ["realistic", "per-node"])
 def test_four_times_the_nodes_are_rolled_with_four_times_the_bytes(shape, monkeypatch):
     # These small groups are to be watched as large ones are.
-    monkeypatch.setattr("fleetform.engine.plan.graph._WATCHED_GROUP", 0)
-    monkeypatch.setattr("fleetform.engine.plan.graph._LOOKS", 2)
+    monkeypatch.setattr("fleetform.engine.apply.group._WATCHED_GROUP", 0)
+    monkeypatch.setattr("fleetform.engine.apply.group._LOOKS", 2)
 
     small, large = (bytes_of_a_roll("openstack", shape, nodes) for nodes in (5, 20))
 

@@ -3,10 +3,10 @@
 import pytest
 
 from fleetform.sandbox import Fault
-from tests.engine.values import waits
 from tests.simulation.machine import CLOUDS
 from tests.simulation.story import telling
 from tests.simulation.values import CONSENT, SSH, UUID
+from tests.support.events import assert_in_order
 
 CREATING_A_SERVER = {
     "openstack": {"method": "POST", "path": "/servers$"},
@@ -300,11 +300,10 @@ def test_a_rolled_node_waits_for_the_service_that_is_to_check_its_health():
         story.set("app", generation=1)
 
         with story.connect() as connection:
-            steps = connection.plan().steps
+            plan = connection.plan()
 
-        [service] = (step for step in steps if step.address.kind == "backend")
-        rejoins = [step for step in steps if step.verb == "rejoin"]
-        assert [service in step.follows for step in rejoins] == [True, True]
+        [service] = (step for step in plan.steps if step.address.kind == "backend")
+        assert [service in turn.pool_writes for turn in plan.turns.values()] == [True, True]
 
 
 @pytest.mark.parametrize("cloud", CLOUDS)
@@ -314,18 +313,12 @@ def test_no_node_leaves_a_pool_until_one_that_was_down_passes_its_health_check(c
         story.set("app", count=0)
         story.serve("db", 5432, health={"tcp": True})
         story.apply(rough=False)
-        down = story.others.move(mishap).node
+        down = story.meddle(mishap).node
         [other] = {"db-1", "db-2"} - {down}
 
-        with story.connect() as connection:
-            plan = connection.plan(replace=[other])
+        assert story.run({"replace": [other], **CONSENT}, rough=False) == ("", "")
 
-        [leaving] = (
-            str(s.address)
-            for s in plan.steps
-            if (s.verb, s.address.node, s.address.kind) == ("delete", other, "member")
-        )
-        assert waits(plan, f"delete {leaving}", f"rejoin {down}/roll")
+        assert_in_order(story.events, f"rejoin {down}/roll", f"leave {other}/member")
 
 
 def test_a_dropped_volume_that_is_ignored_follows_a_rename_even_if_its_node_is_rebuilt():

@@ -181,8 +181,6 @@ class Witness:
         group, stays = self.fleet.groups.get(name), node in self.nodes
         rollout = group.rollout if group else self.fleet.default_rollout
         is_leaving = not (stays and should_run(self.nodes[node]))
-        if is_leaving and not rollout.is_stated:
-            return
         # A node that an earlier run, or another person, left in mid-change was not in service.
         if node not in first or first[node].state != UP:
             return

@@ -2,7 +2,7 @@
 
 from dataclasses import replace as changed
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -26,9 +26,6 @@ from fleetform.cli.applying import (
 from fleetform.cli.common import AsJson, Options, connected
 from fleetform.model.problems import FleetError, Problem
 
-if TYPE_CHECKING:
-    pass
-
 
 def plan(
     options: Options,
@@ -51,6 +48,9 @@ def plan(
     delete_data: DeleteData = False,
     destroy: Annotated[bool, typer.Option("--destroy", help="Plan to delete the fleet.")] = False,
     ignore_quota: IgnoreQuota = False,
+    health: Annotated[
+        bool, typer.Option("--health", help="Run `healthy`, which decides who goes first.")
+    ] = False,
 ) -> None:
     """Show what would change, and why.
 
@@ -79,6 +79,7 @@ def plan(
             skip_gates=skip_gates,
             targets=targets or (),
             limit=limit,
+            health=health,
         )
         document, refusals = connection.document(made), list[Problem]()
         try:
@@ -151,6 +152,7 @@ def apply(
                     skip_gates=skip_gates,
                     targets=targets or (),
                     limit=limit,
+                    health=True,
                 ),
             )
         made = connection.load_plan(saved)

@@ -2,13 +2,12 @@
 
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observe import observe
-from fleetform.model.address import Address
 from fleetform.model.problems import FleetError, Problem, suggest
 
 
 async def console_log(driver: AnyDriver, node: str) -> str:
     seen = await observe(driver)
-    if server := seen.live.get(Address(node, "server")):
+    if server := seen.server(node):
         return seen.fleet.redact(await driver.console_log(server))
     if node in seen.nodes:
         raise FleetError(Problem(f"{node} has no server", fix="`fleetform apply` makes it."))

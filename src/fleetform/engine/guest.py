@@ -1,17 +1,15 @@
 """Adds to the desired servers what their user data needs to know of volumes and accounts.
 
-The first release left the uids of `ssh_keys` to cloud-init, which counts up and makes the image's
-own user last. Files on such a node's volumes belong to those uids, so it must go on being numbered
-in the same way. The note `uids` on a node's volumes and server lists the accounts for which that
-holds. A node without the note is from that release, and it holds for all that it was built with.
+Files on a node's volumes belong to uids, so an account whose uid cloud-init once chose must go on
+being numbered in the same way. The note `uids` on a node's volumes and server lists those accounts.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from itertools import combinations
 from typing import Any
 
+from fleetform.engine import upgrade
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observation import Observation
 from fleetform.engine.plan.plan import Plan
@@ -28,7 +26,6 @@ from fleetform.spec.user_data_checks import cloud_config_mistakes
 UIDS = "uids"
 # The note is this word, then the numbered accounts.
 _BY_NAME = "named"
-_MOST_NEW_USERS = 3
 _DESCRIPTION_LIMIT = 255
 _USER_DATA = frozenset({"user_data", "user_data_template", "ssh_keys"})
 
@@ -120,7 +117,7 @@ class _Accounts:
         elif not found:
             self.numbered = ()
         else:
-            known = next(self._names_built_with(), None)
+            known = upgrade.numbered_accounts(node, lambda n: self._digest(n) == self._built_with)
             borrows = any(volume.id for volume in node.settings.volumes.values())
             has_files = borrows or any(address.kind == "volume" for address in found)
             self.is_unsure = known is None and has_files and bool(node.cloud_init_keys)
@@ -147,18 +144,6 @@ class _Accounts:
         noted = replace(disk, uids=note)
         text = marks.to_text(self._owner.mark(noted), getattr(disk, "description", None) or "")
         return noted if len(text) <= _DESCRIPTION_LIMIT else disk
-
-    def _names_built_with(self) -> Iterator[tuple[str, ...]]:
-        """The mark has only a digest, so try the file as it was before some names were added."""
-        keys, settings = self._node.cloud_init_keys, self._node.settings
-        if not self._is_edited:
-            yield tuple(sorted(keys))
-        for count in range(len(keys), max(0, len(keys) - _MOST_NEW_USERS) - 1, -1):
-            for names in combinations(sorted(keys), count):
-                earlier = {"ssh_keys": {name: keys[name] for name in names}, "volumes": {}}
-                node = replace(self._node, settings=settings.model_copy(update=earlier))
-                if self._digest(node) == self._built_with:
-                    yield names
 
     def _digest(self, node: Node) -> str:
         identity = node.user_data_identity

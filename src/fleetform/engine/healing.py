@@ -1,7 +1,6 @@
 """One pass of `heal`: find the nodes that are not serving, and choose how to repair each."""
 
-import asyncio
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,27 +10,18 @@ from fleetform.engine.apply import health, lease, reconcile
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
-from fleetform.engine.owner import HEALED
 from fleetform.engine.plan.plan import Plan
-from fleetform.engine.plan.planner import make_plan
-from fleetform.engine.plan.repairs import obstacles
-from fleetform.engine.plan.rollout import is_up
 from fleetform.engine.run import Run
-from fleetform.model.address import Address, natural
+from fleetform.model.address import natural
 from fleetform.model.events import Outcome
-from fleetform.model.marks import Mark
-from fleetform.model.plan import LEASE, ROLL, Action, Intent
-from fleetform.model.problems import some_of
+from fleetform.model.plan import LEASE, Intent
 from fleetform.model.resource import Machine, State
+from fleetform.model.roll import HEALED, RollRecord, is_up, node_record
 
-# One slow answer must not cost a node a reboot, so `healthy` is repeated for this long.
-_PATIENCE = 30
 # After a restart and a rebuild, the next attempt waits this long, and each later one twice as long.
 _FIRST_WAIT, _LONGEST_WAIT = 300, 6 * 3600
 # A node that lasts this long beyond its wait starts again with a clean slate.
 _FORGOTTEN = 3600
-# In a roll's record: a restart was made, and did not help.
-_RESTARTED = "restarted"
 # The steps that tell whether a repair has helped.
 _VERDICTS = ("ready", "rejoin", "recheck")
 
@@ -51,7 +41,7 @@ class _Attempts:
 async def plan(driver: AnyDriver) -> Plan:
     """Return the repairs. The plan's notes say what is wrong, and what is left alone."""
     seen, clock = await observe(driver), driver.calls.timing.clock
-    nothing = Plan(seen=seen, desired={}, changes=(), intent=Intent(command="heal"))
+    nothing = Plan(seen=seen, desired={}, intent=Intent(command="heal"))
     for record in seen.recorded(LEASE):
         if not lease.is_dead(record, clock):
             note = f"{lease.holder(record)} is changing the fleet, so nothing is repaired now."
@@ -61,26 +51,29 @@ async def plan(driver: AnyDriver) -> Plan:
     built = {address.node for address in seen.live}
     faults = await _faults(driver, seen, running & built)
     spared = dict(_spared(seen, faults, running & built, clock.now()))
-    records = _records(seen)
-    unfinished = {node for node, mark in records.items() if mark.notes.get("by") == "heal"}
-    intent = _intent(seen, faults.keys() - spared.keys(), unfinished & running - faults.keys())
-    spared |= dict(obstacles(make_plan(seen, desired, intent)))
-    intent = _intent(seen, faults.keys() - spared.keys(), unfinished & running - faults.keys())
+    unfinished = {node for node, record in seen.rolls.items() if record.is_repair}
+    recheck = unfinished & running - faults.keys()
+    made = nothing
+    while targets := (faults.keys() | recheck) - spared.keys():
+        made = await planning.plan(
+            driver, _intent(seen, targets - recheck, targets & recheck), seen
+        )
+        spared |= made.spared
+        stops = {roll.stop.batch[0]: roll.stop.reason for roll in made.rolls if roll.stop}
+        if not stops:
+            break
+        made, spared = nothing, spared | stops
     notes = [
         f"{node} {faults[node]}{f', and is left alone: {spared[node]}' if node in spared else ''}."
         for node in sorted(faults, key=natural)
     ]
-    if not intent.targets:
-        return replace(nothing, notes=tuple(notes))
-    made = await planning.plan(driver, intent, seen)
-    whole = make_plan(seen, desired, Intent())
-    return replace(made, notes=(*notes, *_differences(made, whole), *made.notes))
+    return replace(made, notes=(*notes, *made.notes))
 
 
 async def _faults(driver: AnyDriver, seen: Observation[Any], nodes: set[str]) -> dict[str, str]:
     faults, checked = {}, []
     for node in nodes:
-        server = seen.live.get(Address(node, "server"))
+        server = seen.server(node)
         if server is None or server.state is State.GOING:
             faults[node] = "has no server"
         elif server.state is State.FAILED:
@@ -89,31 +82,8 @@ async def _faults(driver: AnyDriver, seen: Observation[Any], nodes: set[str]) ->
             faults[node] = f"is not running ({server.status})"
         elif server.state is State.READY:
             checked.append(node)
-    verdicts = await check_health(driver, seen, checked, _PATIENCE)
-    return faults | {node: f"is {why}" for node, why in verdicts.items() if why}
-
-
-async def check_health(
-    driver: AnyDriver, seen: Observation[Any], nodes: list[str], seconds: float
-) -> dict[str, str]:
-    """Return, for each node that has a `healthy` check, why it fails, or "" if it passes."""
-    slots = asyncio.Semaphore(health.AT_ONCE)
-
-    async def verdict(node: str) -> str:
-        rollout, values = seen.nodes[node].rollout, health.node_values(driver, seen, node)
-        assert rollout.healthy
-        try:
-            async with slots:
-                timeout = min(seconds, rollout.timeout)
-                await health.wait_until(
-                    "healthy", rollout.healthy, values, timeout, driver.calls.timing
-                )
-        except health.GateError as error:
-            return str(error)
-        return ""
-
-    gated = [node for node in nodes if seen.nodes[node].rollout.healthy]
-    return dict(zip(gated, await asyncio.gather(*map(verdict, gated)), strict=True))
+    verdicts = await health.health_of(driver, seen, checked, health.PATIENCE)
+    return faults | {node: f"is {error}" for node, error in verdicts.items() if error}
 
 
 def _spared(
@@ -121,7 +91,7 @@ def _spared(
 ) -> Iterator[tuple[str, str]]:
     sizes, sick = (Counter(seen.nodes[node].group for node in each) for each in (nodes, faults))
     for node in faults:
-        group, server = seen.nodes[node].group, seen.live.get(Address(node, "server"))
+        group, server = seen.nodes[node].group, seen.server(node)
         attempts = _attempts(seen, node, now)
         if server and server.resource.in_rescue:
             yield node, "it is in rescue"
@@ -133,9 +103,9 @@ def _spared(
 
 
 def _intent(seen: Observation[Any], sick: set[str], recheck: set[str]) -> Intent:
-    servers = {node: seen.live.get(Address(node, "server")) for node in sick}
+    servers = {node: seen.server(node) for node in sick}
     whole = {node for node, server in servers.items() if server and server.state is State.READY}
-    hopeless = {node for node, mark in _records(seen).items() if _RESTARTED in mark.notes}
+    hopeless = {node for node, record in seen.rolls.items() if record.restart_failed}
     return Intent(
         command="heal",
         targets=frozenset(sick | recheck),
@@ -144,34 +114,11 @@ def _intent(seen: Observation[Any], sick: set[str], recheck: set[str]) -> Intent
     )
 
 
-def _differences(made: Plan, whole: Plan) -> Iterator[str]:
-    """Where a server is gone, the rest of its group tells whether the file has changed."""
-    nodes = made.seen.nodes
-    edited: dict[str, set[str]] = defaultdict(set)
-    for change in whole.changes:
-        if change.address.kind == "server" and (node := nodes.get(change.address.node)):
-            settings = {diff.rule.setting for diff in change.diffs} - {"", "power_state"}
-            for name in node.key, node.group or node.key:
-                edited[name].update(settings)
-    for change in made.changes:
-        if change.address.kind == "server" and change.action is not Action.UPDATE:
-            node = nodes[change.address.node]
-            if settings := edited[node.key if change.found else node.group or node.key]:
-                verb = "will" if change.found else "may"
-                yield (
-                    f"{node.key} is rebuilt from today's file, so it {verb} "
-                    f"differ from the old one in {some_of(sorted(settings), 6)}."
-                )
-
-
-def _records(seen: Observation[Any]) -> dict[str, Mark]:
-    return {record.mark.address.node: record.mark for record in seen.recorded(ROLL)}
-
-
 def _attempts(seen: Observation[Any], node: str, now: float) -> _Attempts:
-    server = seen.live.get(Address(node, "server"))
-    for mark in _records(seen).get(node), server and server.mark:
-        count, _, last = (mark.notes.get(HEALED, "") if mark else "").partition("-")
+    server = seen.server(node)
+    noted = server.mark.notes.get(HEALED, "") if server else ""
+    for note in seen.rolls.get(node, RollRecord()).repairs, noted:
+        count, _, last = note.partition("-")
         if count.isdecimal() and last.isdecimal():
             attempts = _Attempts(min(int(count), 99), int(last))
             return attempts if now < attempts.next + _FORGOTTEN else _Attempts()
@@ -183,14 +130,24 @@ async def note_attempts(
 ) -> None:
     """Count this pass against each node: in its record if that still stands, else on its server."""
     now = run.timing.clock.now()
+    if not (
+        repaired := {c.address.node for c in made.changes if c.address.kind == "server"}
+        & made.repairs
+    ):
+        return
     records = {record.mark.address: record for record in await driver.locks.fetch()}
     in_vain = {e.address.node for e in outcome.failed if e.final or e.verb in _VERDICTS}
-    for node in sorted({c.address.node for c in made.changes if c.address.kind == "server"}):
-        notes = {HEALED: f"{_attempts(made.seen, node, now).count + 1}-{int(now)}"}
-        server = run.live.get(Address(node, "server"))
-        if record := records.get(Address(node, ROLL)):
-            notes |= {_RESTARTED: "yes"} if node in in_vain else {}
-            await driver.locks.rewrite(record, record.mark.noting(**notes))
+    for node in sorted(repaired):
+        repairs = f"{_attempts(made.seen, node, now).count + 1}-{int(now)}"
+        server = run.server(node)
+        if record := records.get(node_record(node)):
+            old = RollRecord.from_mark(record.mark)
+            new = replace(
+                old, repairs=repairs, restart_failed=old.restart_failed or node in in_vain
+            )
+            await driver.locks.rewrite(
+                record, run.owner.bare_mark(node_record(node), **new.notes())
+            )
         elif server and is_up(server):
             kind = run.get(driver.kind("server"))
-            await reconcile.remark(kind, server.id, server.mark.noting(**notes))
+            await reconcile.remark(kind, server.id, server.mark.noting(**{HEALED: repairs}))

@@ -1,5 +1,6 @@
 """What the cloud had when it was listed. Nothing changes an observation once it is made."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,10 +9,12 @@ from typing import Any, Generic, TypeVar
 from fleetform.engine.listing import Listing
 from fleetform.engine.owner import Owner
 from fleetform.model.address import Address
-from fleetform.model.plan import Record, Target
+from fleetform.model.plan import ROLL, Record, Target
 from fleetform.model.resource import Observed, Resource
+from fleetform.model.roll import RollRecord
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
+from fleetform.spec.settings.layout import Rollout
 from fleetform.topology.topology import Topology
 
 CatalogT = TypeVar("CatalogT")
@@ -33,6 +36,9 @@ class View(Generic[CatalogT]):
         return Owner(
             self.fleet.name, self.fleet.id or "", self.fleet.secrets, self.fleet.renames, self.nodes
         )
+
+    def server(self, node: str) -> Observed[Any] | None:
+        return self.live.get(Address(node, "server"))
 
     def node_ports(self, node: str) -> dict[str, int]:
         """Return the ports of a node's own listeners, by BALANCER/ENTRY."""
@@ -68,6 +74,30 @@ class Observation(View[CatalogT]):
 
     def recorded(self, kind: str) -> list[Record]:
         return [record for record in self.records if record.mark.address.kind == kind]
+
+    @cached_property
+    def rolls(self) -> dict[str, RollRecord]:
+        """The nodes that a run left in mid-roll."""
+        marks = (record.mark for record in self.recorded(ROLL) if record.mark.address.node)
+        return {mark.address.node: RollRecord.from_mark(mark) for mark in marks}
+
+    @cached_property
+    def unchecked_groups(self) -> set[str]:
+        """The groups with arrivals that a run never saw pass their checks."""
+        return {r.mark.address.key for r in self.recorded(ROLL) if not r.mark.address.node}
+
+    @cached_property
+    def groups(self) -> dict[str, dict[str, Rollout]]:
+        """Each node's rollout by group, also of those that leave. Named nodes form the group ""."""
+        groups: dict[str, dict[str, Rollout]] = defaultdict(dict)
+        for key, node in self.nodes.items():
+            groups[node.group or ""][key] = node.rollout
+        for address, found in self.live.items():
+            if address.kind == "server" and address.node not in self.nodes:
+                name = found.mark.notes.get("group", "")
+                group = self.fleet.groups.get(name)
+                groups[name][address.node] = group.rollout if group else self.fleet.default_rollout
+        return dict(groups)
 
     @cached_property
     def topology(self) -> Topology:

@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from fleetform.engine.driver import AnyDriver
-from fleetform.engine.earlier_secrets import earlier_secrets
 from fleetform.engine.kind import AnyKind
 from fleetform.engine.listing import MutableListing
 from fleetform.engine.observation import Observation, View
+from fleetform.engine.owner import SECRETS
 from fleetform.engine.plan.ownership import check_identity, placed_zones, sort_out
 from fleetform.engine.plan.renames import check_clashes
+from fleetform.engine.upgrade import unnoted_secrets
 from fleetform.model.marks import Mark
 from fleetform.model.plan import ROLL
 from fleetform.model.resource import Observed, Resource
@@ -52,6 +53,14 @@ async def observe(
         zones=zones,
         findings=await driver.inspect(view),
     )
+
+
+def earlier_secrets(view: View[Any], observed: list[Observed[Any]]) -> set[str]:
+    """Return the secrets that the cloud still has, although the file now says something else."""
+    texts = set(unnoted_secrets(view, observed))
+    for found in observed:
+        texts.update(view.owner.noted_secrets(found) if SECRETS in found.mark.notes else ())
+    return {text for text in texts if not view.fleet.secrets.shows_in(text)}
 
 
 def parse_all(kinds: Iterable[type[AnyKind]], view: View[Any]) -> list[Observed[Resource]]:

@@ -9,6 +9,7 @@ from fleetform.model.marks import Mark
 from fleetform.model.plan import Diff
 from fleetform.model.renames import WAS, Renames
 from fleetform.model.resource import FieldRule, Machine, Observed, Resource, parts, rules
+from fleetform.model.roll import HEALED
 from fleetform.model.values import (
     ITEM_DIGEST,
     describe,
@@ -30,8 +31,6 @@ USER_DATA_PARTS = "user_data_parts"
 UNCOPIED = "uncopied"
 # The note by which `reboot` outlives the run that asked for it.
 REBOOT = "reboot"
-# The note that says how often `heal` has lately tried to repair a node, and when it last did.
-HEALED = "healed"
 # These notes come from no field, and stay through an update.
 _CARRIED = (UNCOPIED, REBOOT, HEALED)
 

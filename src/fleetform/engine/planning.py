@@ -7,11 +7,14 @@ from functools import cache, partial
 from typing import Any
 
 from fleetform.engine import guest
+from fleetform.engine.apply import health
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import peers
 from fleetform.engine.plan import renames, safety
+from fleetform.engine.plan.gates import Gates
+from fleetform.engine.plan.nodes import NodePlan
 from fleetform.engine.plan.ownership import check_overlap
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.planner import make_plan
@@ -21,18 +24,24 @@ from fleetform.model.address import is_surge
 from fleetform.model.plan import LEASE, Action, Change, Intent, Quota
 from fleetform.model.problems import FleetError, Problem, suggest
 from fleetform.model.resource import Machine
+from fleetform.model.roll import is_up
 
 # Each rendering may loop over every peer, so a plan renders only so many. A roll does the rest.
 _RENDERED_IN_PLAN = 100
+_HEALTH_SECONDS = 10
 
 
 async def plan(
     driver: AnyDriver,
     intent: Intent,
     seen: Observation[Any] | None = None,
-    sick: Collection[str] = (),
+    *,
+    check_health: bool = False,
 ) -> Plan:
-    """Plan from an observation, by default a fresh one. Raises what speaks against the plan."""
+    """Plan from an observation, by default a fresh one. Raises what speaks against the plan.
+
+    With `check_health`, the order of each roll takes the nodes' `healthy` checks into account.
+    """
     seen = seen or await observe(driver)
     check_overlap(seen, intent.destroy)
     if not intent.destroy:
@@ -49,7 +58,9 @@ async def plan(
             Problem("--replace names a node outside --target", cause, "Add a --target for it.")
         )
     desired = [] if intent.destroy else guest.build(type(driver), seen)
-    made = make_plan(seen, desired, intent, sick=sick)
+    made = make_plan(seen, desired, intent)
+    if sick := await _sick(driver, made) if check_health else ():
+        made = make_plan(seen, desired, intent, sick=sick)
     if surged := with_surge(made):
         seen, desired = surged, guest.build(type(driver), surged)
         intent = replace(intent, targets=intent.targets and intent.targets | surge_nodes(seen))
@@ -69,6 +80,21 @@ async def plan(
             safety.check(thrifty, partial(cloud_problems, driver, seen))
             return thrifty
     return made
+
+
+async def _sick(driver: AnyDriver, made: Plan) -> set[str]:
+    """Return the nodes that have changes and fail `healthy`, where others could go before them."""
+    changing = {change.address.node for change in (*made.changes, *made.left_out)}
+    checks: dict[str, Gates] = {}
+    for roll in made.rolls:
+        due = {
+            n: g for n, g in roll.checked.items() if n in changing and is_up(made.seen.server(n))
+        }
+        if len(due) > 1 and any(turn.interrupts for turn in roll.turns.values()):
+            checks |= due
+    values_of = partial(health.node_values, driver, made.seen)
+    verdicts = await health.verdicts(checks, values_of, driver.calls.timing, _HEALTH_SECONDS)
+    return {node for node, error in verdicts.items() if error}
 
 
 def _chosen(intent: Intent, seen: Observation[Any]) -> set[str]:
@@ -120,13 +146,18 @@ def _check_user_data(driver: AnyDriver, made: Plan) -> None:
             server.render_user_data(real_peers, None)
 
 
+def _needs_record(turn: NodePlan) -> bool:
+    return turn.interrupts and turn.record is not None
+
+
 async def _with_quotas(driver: AnyDriver, made: Plan) -> Plan:
     if made.intent.destroy or made.is_empty:
         return made
     needed = Counter(safety.needs(made))
     # The lease, unless one is there already, and a record for each node that is down at once.
     records = (not made.seen.recorded(LEASE)) + sum(
-        max(map(len, roll.batches[roll.first_is_down :]), default=0) + roll.records_absent
+        max((sum(_needs_record(roll.turns[n]) for n in batch) for batch in roll.batches), default=0)
+        + roll.records_arrivals
         for roll in made.rolls
     )
     for name, amount in driver.locks.usage.items():

@@ -1,14 +1,17 @@
 """Saved plans: the plan's document, what was asked for, and a checksum. A stored format."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import filterfalse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fleetform.engine.plan.document import FORMAT_VERSION, checksum, rollouts_checksum
+from fleetform.engine import upgrade
+from fleetform.engine.plan.document import FORMAT_VERSION
+from fleetform.engine.plan.fingerprint import checksum, rollouts_checksum
 from fleetform.engine.plan.plan import Plan
-from fleetform.model.address import is_surge
+from fleetform.engine.plan.surge import surge_nodes
 from fleetform.model.plan import Intent
 from fleetform.model.problems import FleetError, Location, Problem, some_of
 
@@ -21,8 +24,7 @@ class SavedPlan:
     intent: Intent
     checksum: str
     changes: Changes
-    widest_batch: int
-    rollouts: str | None  # Their checksum. Plans of the first release have none.
+    has_rollouts_of: Callable[[Plan], bool]
 
 
 def write(path: Path, plan: Plan, document: dict[str, Any]) -> None:
@@ -35,10 +37,10 @@ def write(path: Path, plan: Plan, document: dict[str, Any]) -> None:
         "replace": sorted(intent.replace),
         "cancel_replace": intent.cancel_replace,
         "skip_gates": intent.skip_gates,
-        "targets": sorted(filterfalse(is_surge, intent.targets)),
+        "targets": sorted(intent.targets - surge_nodes(plan.seen)),
         "limit": intent.limit,
         "checksum": checksum(plan),
-        "rollouts_checksum": rollouts_checksum(plan),
+        "rollouts_checksum": rollouts_checksum(plan, [roll.group for roll in plan.rolls]),
     }
     try:
         path.write_text(json.dumps(document | extra, indent=2) + "\n")
@@ -63,10 +65,10 @@ def read(path: Path) -> SavedPlan:
                 limit=int(data.get("limit") or 0) or None,
             )
             changes = [{**each, "address": str(each["address"])} for each in data["changes"]]
-            rollouts = data.get("rollouts_checksum")
-            return SavedPlan(
-                intent, str(data["checksum"]), changes, _widest(data["rolls"]), rollouts
+            rollouts = upgrade.rollouts_test(data) or partial(
+                _has_rollouts, data["rollouts_checksum"]
             )
+            return SavedPlan(intent, str(data["checksum"]), changes, rollouts)
         cause = f"It has format {data['format_version']}; this release reads {FORMAT_VERSION}."
     except OSError as error:
         cause = f"{error.strerror}."
@@ -79,18 +81,14 @@ def check(earlier: SavedPlan, current: Plan, document: dict[str, Any]) -> None:
     """Refuse a plan that does not do what the saved one did, in the same way."""
     if checksum(current) != earlier.checksum:
         raise FleetError(outdated(earlier.changes, document["changes"]))
-    if earlier.rollouts is None:
-        alike = _widest(document["rolls"]) <= earlier.widest_batch or not earlier.widest_batch
-    else:
-        alike = earlier.rollouts == rollouts_checksum(current)
-    if not alike:
+    if not earlier.has_rollouts_of(current):
         cause = "A group's `rollout` has changed since: its batches, gates or hooks."
         fix = "Plan again, and approve that. Nothing was changed."
         raise FleetError(Problem("The plan is no longer what was approved", cause, fix))
 
 
-def _widest(rolls: Any) -> int:
-    return max((len(batch) for roll in rolls for batch in roll["batches"]), default=0)
+def _has_rollouts(saved: str, plan: Plan) -> bool:
+    return saved == rollouts_checksum(plan, [roll.group for roll in plan.rolls])
 
 
 def outdated(approved: Changes, current: Changes) -> Problem:

@@ -8,14 +8,15 @@ from typing import Any
 
 from fleetform.engine import healing
 from fleetform.engine.apply import lease
-from fleetform.engine.apply.executor import Executor
-from fleetform.engine.apply.rolling import Rolling
+from fleetform.engine.apply.executor import execute
+from fleetform.engine.apply.progress import Progress
 from fleetform.engine.apply.start import start_run
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observe import observe
 from fleetform.engine.plan import retention, safety
-from fleetform.engine.plan.graph import add_steps
 from fleetform.engine.plan.plan import Plan
+from fleetform.engine.plan.planner import schedule
+from fleetform.engine.plan.request import Request
 from fleetform.engine.plan.surge import surge_nodes
 from fleetform.engine.planning import cloud_problems, plan
 from fleetform.engine.run import Run
@@ -36,33 +37,30 @@ async def apply(
 
     The caller owns `outcome`, which so survives an interruption.
     """
+    progress = Progress(on_event, outcome, driver.fleet.redact)
     async with lease.held(driver, timeout, on_event) as fence:
         took_over = fence.in_doubt
-        current = await plan(driver, intent)
+
+        async def carry_out(made: Plan) -> Run[Any, Any]:
+            run = start_run(driver, made.seen, fence, made.changes)
+            await execute(driver, run, made, progress)
+            return run
+
+        current = await plan(driver, intent, check_health=True)
         approve(current)
-        run = start_run(driver, current.seen, fence, current.changes)
-        if intent.command != "heal" and (
-            sick := await Rolling(driver, run, current, on_event).sick()
-        ):
-            on_event(f"These nodes are not healthy, and go first: {some_of(sorted(sick), 8)}.")
-            current = await plan(driver, intent, current.seen, sick)
-        executor = Executor(driver, run, current, on_event, outcome)
-        await executor.taint()
-        await executor.execute()
-        if intent.command == "heal":
-            await healing.note_attempts(driver, run, current, outcome)
+        if sick := sorted(current.sick & current.turns.keys()):
+            progress.say(f"These nodes are not healthy, and go first: {some_of(sick, 8)}.")
+        run = await carry_out(current)
+        await healing.note_attempts(driver, run, current, outcome)
         if outcome.ok and (extra := surge_nodes(current.seen)):
             # What the run made is not what it planned to delete, so that takes a plan of its own.
             last = await plan(driver, Intent(targets=extra, skip_gates=intent.skip_gates))
-            again = start_run(driver, last.seen, fence, last.changes)
-            await Executor(driver, again, last, on_event, outcome).execute()
+            again = await carry_out(last)
             for address in [address for address in run.live if address.node in extra]:
                 run.set_live(address, again.live.get(address))
         if fence.in_doubt:
             await asyncio.sleep(run.timing.settle)
-            sweep = await _late_duplicates(driver, current, run, took_over)
-            run = start_run(driver, sweep.seen, fence, sweep.changes)
-            await Executor(driver, run, sweep, on_event, outcome).execute()
+            await carry_out(await _late_duplicates(driver, current, run, took_over))
 
 
 async def _late_duplicates(
@@ -76,7 +74,7 @@ async def _late_duplicates(
     seen = await observe(driver, any_id=True)
     known = {found.id for found in [*applied.seen.observed, *run.live.values()]}
     made = {c.address for c in applied.changes if c.desired and c.action is not Action.UPDATE}
-    sweep = replace(applied, seen=replace(seen, live=run.live), changes=(), rolls=())
+    sweep = Request(seen=replace(seen, live=run.live), desired=applied.desired)
     for found in seen.observed:
         address = found.address
         if found.id in known or found.mark.id != run.owner.id:
@@ -86,10 +84,10 @@ async def _late_duplicates(
         else:
             is_late = took_over and address not in applied.desired and not retention.is_kept(found)
         if is_late:
-            wider = replace(sweep, changes=(retention.duplicate(found),))
+            wider = schedule(replace(sweep, changes=(retention.duplicate(found),)), applied.intent)
             try:
                 safety.check(wider, partial(cloud_problems, driver, sweep.seen))
             except FleetError:
                 continue
             sweep = replace(sweep, changes=sweep.changes + wider.changes)
-    return add_steps(sweep)
+    return schedule(sweep, applied.intent)

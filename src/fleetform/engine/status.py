@@ -6,9 +6,9 @@ from typing import Any
 
 from fleetform.engine import planning
 from fleetform.engine.apply import lease
+from fleetform.engine.apply.health import health_of
 from fleetform.engine.calls import Clock
 from fleetform.engine.driver import AnyDriver
-from fleetform.engine.healing import check_health
 from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import outputs as outputs_of
@@ -16,9 +16,9 @@ from fleetform.engine.plan.document import FORMAT_VERSION
 from fleetform.engine.plan.notes import named
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.retention import is_kept
-from fleetform.engine.plan.rollout import is_up
-from fleetform.model.address import Address, Lookup, is_surge, natural
-from fleetform.model.plan import LEASE, ROLL, Intent
+from fleetform.engine.plan.surge import surge_nodes
+from fleetform.model.address import Lookup, natural
+from fleetform.model.plan import LEASE, Intent
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Machine, Observed, State
 
@@ -40,16 +40,15 @@ async def status(driver: AnyDriver, with_health: bool = False) -> dict[str, Any]
     for change in plan.changes if plan else ():
         drift[change.address.node].append(
             {
-                "action": str(change.action),
+                "action": change.action.word,
                 "kind": change.address.kind,
                 "address": redact(str(change.address)),
                 "reason": redact(change.reason),
             }
         )
     servers = {address.node for address in seen.live if address.kind == "server"}
-    up = [key for key in seen.nodes if with_health and is_up(seen.live.get(Address(key, "server")))]
-    verdicts = await check_health(driver, seen, up, _HEALTH_SECONDS)
-    health = {key: redact(why) or "healthy" for key, why in verdicts.items()}
+    verdicts = await health_of(driver, seen, seen.nodes if with_health else (), _HEALTH_SECONDS)
+    health = {key: redact(str(error or "healthy")) for key, error in verdicts.items()}
     return {
         "format_version": FORMAT_VERSION,
         "fleet": seen.fleet.name,
@@ -78,9 +77,7 @@ async def status(driver: AnyDriver, with_health: bool = False) -> dict[str, Any]
             for address in sorted(seen.live, key=lambda address: natural(str(address)))
             for text in _additions(seen, seen.live[address])
         ],
-        "rolling": sorted(
-            {r.mark.address.node or r.mark.address.key for r in seen.recorded(ROLL)}, key=natural
-        ),
+        "rolling": sorted({*seen.rolls, *seen.unchecked_groups}, key=natural),
         "rolls": _rolls(plan) if plan else [],
         "lease": _lease(seen, driver.calls.timing.clock),
         "problems": [redact(str(problem)) for problem in refusals],
@@ -89,7 +86,7 @@ async def status(driver: AnyDriver, with_health: bool = False) -> dict[str, Any]
 
 def _node(seen: Observation[Any], key: str, outputs: dict[str, Any]) -> dict[str, Any]:
     node, redact = seen.nodes.get(key), seen.fleet.redact
-    server: Observed[Machine] | None = seen.live.get(Address(key, "server"))
+    server: Observed[Machine] | None = seen.server(key)
     known = server.resource if server else node
     assert known is not None
     nics = node.settings.nics if node else ()
@@ -155,8 +152,8 @@ def _rolls(plan: Plan) -> list[dict[str, Any]]:
     """Return, for each group that has nodes to take down, how many of its nodes are left."""
     rolls = []
     for roll in plan.rolls:
-        if left := [node for batch in (*roll.batches, *roll.removals) for node in batch]:
-            nodes = [node for node in roll.rollouts if not is_surge(node)]
+        if left := [node for batch in roll.batches for node in batch]:
+            nodes = plan.seen.groups[roll.group].keys() - surge_nodes(plan.seen)
             rolls.append({"group": roll.group or None, "nodes": len(nodes), "left": left})
     return rolls
 

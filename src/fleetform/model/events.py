@@ -11,12 +11,12 @@ Phase = Literal["queued", "started", "done", "failed", "skipped"]
 
 @dataclass(frozen=True)
 class Event:
-    """One step's progress. Every step is announced as queued before the first one starts."""
+    """One step's progress. Each write, and each turn's `finish`, is first announced as queued."""
 
     phase: Phase
     address: Address
-    # create, update, delete, swap, or a stage of the roll: prepare, healthy, begin, before, ready,
-    # rejoin, after, recheck, finish, pause.
+    # A write: create, update, restart, swap, delete. Or a stage of a node's turn: pause, prepare,
+    # healthy, begin, leave, before, stop, capture, ready, return, rejoin, after, recheck, finish.
     verb: str
     message: str = ""
     seconds: float = 0.0

@@ -5,8 +5,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, Literal
 
-from fleetform.model.address import Address, is_surge
-from fleetform.model.effects import INTERRUPTS, LOSES, NONE, Effect
+from fleetform.model.address import Address, is_surge, natural
+from fleetform.model.effects import INTERRUPTS, LOSES, NONE, Effect, stops_server
 from fleetform.model.marks import Mark
 from fleetform.model.resource import (
     Disk,
@@ -53,10 +53,10 @@ class Intent:
     targets: frozenset[str] = frozenset()
     limit: int | None = None  # Only so many nodes of each roll.
     reboot: frozenset[str] = frozenset()
-    # `reboot` only reboots, and `heal` only repairs its targets, whatever else the file wants.
+    # Only engine/plan/commands.py, and what talks to the user, reads this.
     command: Literal["apply", "reboot", "heal", "snapshot", "restore"] = "apply"
-    # Only take the targets' snapshots of this name or, with `delete_data`, only delete them.
-    snapshot: str = ""
+    snapshot: str = ""  # The name of the targets' snapshots to take, or to delete.
+    delete_snapshot: bool = False
     restore: str = ""  # Put the targets' data volumes back to their snapshots of this name.
 
 
@@ -65,6 +65,12 @@ class Action(StrEnum):
     UPDATE = "update"
     REPLACE = "replace"
     DELETE = "delete"
+    RESTART = "restart"  # A server reboots, or starts if it is stopped.
+
+    @property
+    def word(self) -> str:
+        """Its word in JSON, whose format has four."""
+        return str(Action.UPDATE if self is Action.RESTART else self)
 
 
 @dataclass(frozen=True)
@@ -87,8 +93,6 @@ class Change:
     diffs: tuple[Diff, ...] = ()
     # An update with nothing desired retains its resource: it is detached, and given this mark.
     retains: Mark | None = None
-    # An update with nothing desired may also reboot a server, or start it if it is stopped.
-    restarts: bool = False
     stays_attached: bool = False  # With `retains`: it is only given the mark.
     # Of a replacement: the new resource is made before the node goes down.
     builds_first: bool = False
@@ -96,6 +100,14 @@ class Change:
     keeps_old: bool = False
     # What an earlier run made or retained, and now takes the address in place of a new resource.
     successor: Observed[Resource] | None = None
+    stops: bool = False  # Of a server's update: it is shut down while its disks are swapped.
+    is_duplicate: bool = False  # A lost reply left it beside the resource that stays.
+    is_spare: bool = False  # It holds nothing that anyone needs, so removing it loses nothing.
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether it is for a node that a roll makes and deletes again, which holds nothing."""
+        return is_surge(self.address.node)
 
     @property
     def removes(self) -> bool:
@@ -122,19 +134,20 @@ class Change:
         found = self.found
         if found is None or found.state is State.GOING:
             return NONE
-        if self.restarts:
+        if self.action is Action.RESTART:
             return (
                 INTERRUPTS
                 if isinstance(found.resource, Machine) and found.resource.running
                 else NONE
             )
         if not self.removes:
+            stopping = stops_server(None, None, found.resource) if self.stops else NONE
             return (
-                INTERRUPTS if self.detaches else max(map(self.effect_of, self.diffs), default=NONE)
+                INTERRUPTS if self.detaches else max([stopping, *map(self.effect_of, self.diffs)])
             )
-        if found.unused:
+        if found.unused or self.is_spare:
             return NONE
-        is_mild = self.keeps_old or is_surge(self.address.node)
+        is_mild = self.keeps_old or self.is_temporary
         return min(found.resource.removal_effect(), INTERRUPTS if is_mild else LOSES)
 
     @property
@@ -152,7 +165,7 @@ class Change:
         """Whether a server or disk that has been in use goes, or data on it does."""
         if not (self.found and isinstance(self.found.resource, Machine | Disk)):
             return False
-        if is_surge(self.address.node):  # The roll made it, and it holds nothing.
+        if self.is_temporary:
             return False
         return self.effect is LOSES or (self.deletes and self.effect is INTERRUPTS)
 
@@ -163,12 +176,10 @@ class Change:
         if not (found and self.address.node and self.effect and found.resource.paced):
             return False
         if self.action is Action.UPDATE and self.desired:
-            return any(diff.rule.paced and self.effect_of(diff) for diff in self.diffs)
+            return self.stops or any(
+                diff.rule.paced and self.effect_of(diff) for diff in self.diffs
+            )
         return found.attached or not isinstance(found.resource, Disk | PublicAddress)
-
-    @property
-    def disrupts(self) -> bool:
-        return self.action is Action.UPDATE and self.takes_down
 
 
 @dataclass(frozen=True)
@@ -180,3 +191,8 @@ class Quota:
     @property
     def short(self) -> bool:
         return self.needed > self.free
+
+
+def reading_order(change: Change) -> tuple[object, ...]:
+    node, kind, key = change.address
+    return not node, natural(node), kind != "server", kind, natural(key)

@@ -29,7 +29,6 @@ class Item:
     reason: str
     fields: tuple[Field, ...]
     loses: str | None
-    disrupts: bool
     effect: str
     rules_added: tuple[str, ...]
     rules_removed: tuple[str, ...]
@@ -96,7 +95,7 @@ def _shape(change: Doc, node: str) -> Hashable:
     role = _short(_role(change))
     texts = (_general(text, node) for text in (role, change["reason"], change["loses"]))
     fields = ((_general(f["name"], node), f["forces_replacement"]) for f in change["fields"])
-    return change["action"], change["disrupts"], change["effect"], _rules(change), *texts, *fields
+    return change["action"], change["effect"], _rules(change), *texts, *fields
 
 
 def _rules(change: Doc) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -134,7 +133,6 @@ def _items(
             reason=common([twin["reason"] for twin in twins])[0] or "",
             fields=tuple(map(field, zip(*(twin["fields"] for twin in twins), strict=True))),
             loses=common([twin["loses"] for twin in twins])[0],
-            disrupts=twins[0]["disrupts"],
             effect=twins[0]["effect"],
             rules_added=_rules(twins[0])[0],
             rules_removed=_rules(twins[0])[1],

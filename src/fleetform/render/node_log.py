@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from rich.text import Text
 
+from fleetform.model.address import Address
 from fleetform.model.events import Event
 from fleetform.render.lines import line
 from fleetform.render.progress import event_line
@@ -24,6 +25,7 @@ _RESULTS = (
 class NodeLog:
     def __init__(self) -> None:
         self._left: Counter[str] = Counter()
+        self._queued: set[tuple[Address, str]] = set()
         self._began: dict[str, float] = {}
         self._done: dict[str, list[Event]] = defaultdict(list)
         self._unfinished: set[str] = set()
@@ -33,12 +35,13 @@ class NodeLog:
         subject = _subject(event)
         if event.phase == "queued":
             self._left[subject] += 1
+            self._queued.add((event.address, event.verb))
             return None
         if event.phase == "started":
             if event.verb not in ("healthy", "pause"):
                 self._began.setdefault(subject, time.monotonic())
             return line(f"{subject}: going down") if event.verb == "before" else None
-        self._left[subject] -= 1
+        self._left[subject] -= (event.address, event.verb) in self._queued
         if event.phase != "done":
             self._unfinished.add(subject)
             return event_line(event)

@@ -15,7 +15,14 @@ _PLAIN_REASONS = ("missing", "destroy")
 _UNSAID_FIELDS = ("group", "home", "ip_count", "keep", "firewall_tags", "firewalls", "instance")
 _UNSAID_VALUES = ("power_state=active", "power_state=running", "enabled=yes", "ips=any")
 _RULE_FIELDS = ("rules", "allowed", "ranges", "source_tags", "target_tags")
-_DONE = {"create": "new", "update": "changed", "replace": "replaced", "delete": "deleted"}
+_DONE = {
+    "create": "new",
+    "update": "changed",
+    "restart": "restarted",
+    "restore": "restored",
+    "replace": "replaced",
+    "delete": "deleted",
+}
 _BATCHES_SHOWN = 8
 
 
@@ -54,7 +61,8 @@ def node_summary(plan: Doc) -> str:
     for change in plan["changes"]:
         if change["node"] and change["kind"] != "roll":
             changes[change["node"]].append((change["kind"], change["action"]))
-    counts = Counter(map(node_action, changes.values()))
+    named = {n: each for n, each in plan["operations"].items() if each in ("restart", "restore")}
+    counts = Counter(named.get(node) or node_action(own) for node, own in changes.items())
     parts = [f"{counts[action]} {word}" for action, word in _DONE.items() if counts[action]]
     sizes = [
         len(batch) for roll in plan["rolls"] if roll["batches"][1:] for batch in roll["batches"]
@@ -85,7 +93,12 @@ def footnotes(plan: Doc) -> Iterator[tuple[str, str, str]]:
         if len(batches) > _BATCHES_SHOWN:
             batches[3:-1] = [f"{len(batches) - 4} more batches"]
         label = f"Roll of {roll['group']}" if roll["group"] else "Roll"
-        yield label, ", then ".join(batches), ""
+        order = ", then ".join(batches)
+        if sick := roll.get("sick_first"):
+            order += f". Not healthy, and so first: {spans(sick)}."
+        elif sick is not None:
+            order += ". A node that fails `healthy` goes first."
+        yield label, order, ""
     if kept := plan["retained"]:
         yield "Retained", f"{retained(kept)} (kept unless you add --delete-data)", ""
     if quotas := plan["quotas"]:
@@ -108,11 +121,13 @@ def retained(volumes: list[Doc]) -> str:
 
 def change_blocks(plan: Doc, width: int) -> Iterator[list[Text]]:
     kinds = {change["kind"] for change in plan["changes"]}
+    rolled = {node for roll in plan["rolls"] for batch in roll["batches"] for node in batch}
     for each in fold(plan["changes"]):
-        yield list(_fold(each, "delete" if plan["destroy"] else each.action, kinds, width))
+        action = "delete" if plan["destroy"] else each.action
+        yield list(_fold(each, action, kinds, not rolled.isdisjoint(each.nodes), width))
 
 
-def _fold(each: Fold, action: str, kinds: set[str], width: int) -> Iterator[Text]:
+def _fold(each: Fold, action: str, kinds: set[str], is_rolled: bool, width: int) -> Iterator[Text]:
     if each.nodes:
         # Nodes that change or go are always named in full.
         names = spans(each.nodes, 6 if action == "create" else None)
@@ -125,7 +140,7 @@ def _fold(each: Fold, action: str, kinds: set[str], width: int) -> Iterator[Text
     for item in each.items:
         role = "the record of its roll" if item.kind == "roll" else item.role
         name = line((f"{SIGNS[item.action]} {role}", STYLES[item.action]))
-        words = list(_words(item, each, kinds, width))
+        words = list(_words(item, each, kinds, is_rolled, width))
         fields = [f for f in item.fields if item.action != "create" and not _is_rule(f, item)]
         if words or fields or item.kind == "server" or item.rules_added or item.rules_removed:
             yield from flow(line("  ") + name, words, width, 6)
@@ -141,7 +156,9 @@ def _fold(each: Fold, action: str, kinds: set[str], width: int) -> Iterator[Text
         yield from flow(line("  ") + first, others, width, 2)
 
 
-def _words(item: Item, within: Fold, kinds: set[str], width: int) -> Iterator[Text]:
+def _words(
+    item: Item, within: Fold, kinds: set[str], is_rolled: bool, width: int
+) -> Iterator[Text]:
     # Where fields are listed, a reason that only names them says nothing more.
     obvious = item.reason in _PLAIN_REASONS or (item.fields and item.reason.endswith(" changed"))
     lead = within.items[0]
@@ -152,7 +169,7 @@ def _words(item: Item, within: Fold, kinds: set[str], width: int) -> Iterator[Te
     for field in item.fields if item.action == "create" else ():
         if not _goes_unsaid(field, item, kinds) and not _is_rule(field, item):
             yield from _settings(field, width - 6)
-    if item.disrupts:
+    if is_rolled and item.action == "update" and item.effect != "none":
         yield line(("interrupts: takes the node down", "yellow"))
     elif item.effect == "interrupts" and not (repeated or goes_with_server):
         yield line(("interrupts", "yellow"))

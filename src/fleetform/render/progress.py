@@ -24,6 +24,8 @@ _WORDS = {
     "restart": ("restarting", "restarted"),
     "swap": ("switching to the new one", "switched"),
     "stop": ("stopping", "stopped"),
+    "leave": ("leaving its pool", "left its pool"),
+    "return": ("returning to its pool", "returned to its pool"),
     "capture": ("taking a snapshot", "took a snapshot"),
     "after": ("running `after`", "ran `after`"),
     "pause": ("pausing before its batch", "paused"),
@@ -34,6 +36,8 @@ _WRITES = ("create", "update", "delete", "swap", "restart")
 _STAGES = {
     "stop": "the shutdown",
     "capture": "the snapshot",
+    "leave": "the departure from the pool",
+    "return": "the return to the pool",
     "prepare": "rendering the user data",
     "healthy": "the check on the rest of the group",
     "rejoin": "the balancer's health check",
@@ -62,12 +66,16 @@ class Board:
     def __init__(self) -> None:
         self._began = time.monotonic()
         self._counts: Counter[str] = Counter()
+        self._queued: set[tuple[Address, str]] = set()
         self._running: dict[tuple[Address, str], tuple[Event, float]] = {}
         self._lock = threading.Lock()  # Rich draws from a thread of its own.
 
     def note(self, event: Event) -> None:
         with self._lock:
-            self._counts[event.phase] += 1
+            if event.phase == "queued":
+                self._queued.add((event.address, event.verb))
+            if event.phase == "failed" or (event.address, event.verb) in self._queued:
+                self._counts[event.phase] += 1
             if event.phase == "started" and event.verb in _WORDS:
                 self._running[event.address, event.verb] = event, time.monotonic()
             else:
@@ -88,7 +96,7 @@ class Board:
         if not (total := counts["queued"]):
             yield line(("Taking the lease and planning again", "dim"))
             return
-        ended = counts["done"] + counts["failed"] + counts["skipped"]
+        ended = min(total, counts["done"] + counts["failed"] + counts["skipped"])
         failed = f", {counts['failed']} failed" if counts["failed"] else ""
         bar = Table.grid(padding=(0, 1))
         bar.add_row(

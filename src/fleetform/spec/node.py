@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from fleetform.model.address import is_surge
 from fleetform.model.guest import Guest, GuestDisk
 from fleetform.model.problems import FleetError, Location
 from fleetform.model.resource import Peers
@@ -42,6 +43,11 @@ class Node:
     values: Mapping[str, Any] = field(repr=False, compare=False)
     """What its templates see."""
     secrets: Secrets = field(repr=False, compare=False)
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether `surge` adds it for the time of a roll."""
+        return is_surge(self.key)
 
     def locate(self, *path: str | int) -> Location:
         """Return where a setting was typed, or else the nearest thing that holds it."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from fleetform.model.address import is_surge
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
 
@@ -18,7 +17,7 @@ def peer_values(
     peers = {}
     groups: dict[str, list[Any]] = {name: [] for name in fleet.groups}
     for key, node in nodes.items():
-        if is_surge(key):  # No node should remember one that is about to go.
+        if node.is_temporary:  # No node should remember one that is about to go.
             continue
         ips = ips_of(node)
         peer = {"node": key, "name": node.name, "group": node.group, "zone": node.zone, "ips": ips}

@@ -64,7 +64,11 @@ async def _protections(client: Client, plan: Plan) -> list[Problem]:
         found = change.found
         if not (found and isinstance(found.resource, Instance)) or found.state is State.GOING:
             continue
-        stops = is_resize(change) or any(diff.name == "power_state" for diff in change.diffs)
+        stops = (
+            change.stops
+            or is_resize(change)
+            or any(diff.name == "power_state" for diff in change.diffs)
+        )
         if change.removes:
             flags += [(change, found.id, "termination"), (change, found.id, "stop")]
         elif stops and found.resource.running:

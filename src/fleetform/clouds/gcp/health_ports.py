@@ -6,6 +6,7 @@ from fleetform.clouds.gcp.build.firewall import GOOGLE_RANGES
 from fleetform.clouds.gcp.kinds.firewall import Firewall
 from fleetform.clouds.gcp.kinds.health_check import HealthCheck
 from fleetform.clouds.gcp.kinds.server.resource import Server
+from fleetform.engine.plan.groups import GroupPlan
 from fleetform.engine.plan.plan import Plan
 from fleetform.model.address import natural
 from fleetform.model.problems import Problem
@@ -33,8 +34,12 @@ def closed_health_ports(plan: Plan) -> Iterator[Problem]:
 
 
 def _waiting(plan: Plan) -> set[str]:
-    later = (batch for roll in plan.rolls for batch in roll.batches[0 if roll.follows else 1 :])
+    later = (batch for roll in plan.rolls for batch in roll.batches[0 if _waits(roll) else 1 :])
     return {change.address.node for change in plan.left_out}.union(*later)
+
+
+def _waits(roll: GroupPlan) -> bool:
+    return bool(roll.neighbours) or any(turn.follows for turn in roll.turns.values())
 
 
 def _members(plan: Plan, service: str) -> set[str]:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address
@@ -14,14 +14,18 @@ from fleetform.engine.apply import boot_log, shell
 from fleetform.engine.calls import CloudError, Failure, Timing
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observation import View
+from fleetform.engine.plan.gates import Gates, usual_gates
 from fleetform.model.address import Address
 from fleetform.model.resource import PublicAddress
+from fleetform.model.roll import is_up
 from fleetform.spec.settings.checks import Check, Hook, Probe, Ready, Remote, value_name
 from fleetform.spec.ssh import GUESTS_VARIABLE, host_key_options
 
 _PROBE_SECONDS = 10
 # Checks may be commands, so only so many run at once.
-AT_ONCE = 16
+_AT_ONCE = 16
+# One slow answer does not make a node sick, so `healthy` is repeated for this many seconds.
+PATIENCE = 30
 
 
 class GateError(CloudError):
@@ -49,15 +53,41 @@ async def hook(name: str, command: Hook, values: NodeValues, timeout: float) -> 
         raise GateError(f"`{name}` did not end in {timeout:g} s") from None
 
 
-async def passes(gate: Ready, values: NodeValues, timeout: float) -> bool:
-    """Try a check, or each of a list, once."""
-    try:
-        async with asyncio.timeout(timeout):
-            for check in _listed(gate):
-                await _try(check, values)
-    except (GateError, TimeoutError):
-        return False
-    return True
+async def verdicts(
+    nodes: Mapping[str, Gates],
+    values_of: Callable[[str], NodeValues],
+    timing: Timing,
+    patience: float,
+) -> dict[str, GateError | None]:
+    """Return how each node fails `healthy`, if it still does after `patience` seconds."""
+    slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def verdict(node: str, gates: Gates) -> GateError | None:
+        assert gates.healthy
+        try:
+            async with slots:
+                values, seconds = values_of(node), min(patience, gates.timeout)
+                await wait_until("healthy", gates.healthy, values, seconds, timing)
+        except GateError as error:
+            return error
+        return None
+
+    results = await asyncio.gather(*(verdict(node, gates) for node, gates in nodes.items()))
+    return dict(zip(nodes, results, strict=True))
+
+
+async def health_of(
+    driver: AnyDriver, view: View[Any], nodes: Iterable[str], patience: float
+) -> dict[str, GateError | None]:
+    """Return the verdicts on those of the nodes that run and have a `healthy` check."""
+    gates = {
+        node: usual_gates(view.nodes[node].rollout)
+        for node in nodes
+        if node in view.nodes and is_up(view.server(node))
+    }
+    checked = {node: each for node, each in gates.items() if each.healthy}
+    values_of = partial(node_values, driver, view)
+    return await verdicts(checked, values_of, driver.calls.timing, patience)
 
 
 async def wait_until(

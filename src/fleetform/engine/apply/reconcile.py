@@ -6,10 +6,10 @@ from typing import Any
 
 from fleetform.engine.calls import CloudError, Failure, ignore_missing
 from fleetform.engine.kind import AnyKind, Update
-from fleetform.engine.plan.restarts import without_request
+from fleetform.engine.owner import REBOOT
 from fleetform.engine.plan.succession import retired_mark, staging_address
 from fleetform.model.marks import Mark
-from fleetform.model.plan import Change
+from fleetform.model.plan import Action, Change
 from fleetform.model.resource import Disk, Observed, Resource, State
 
 
@@ -39,19 +39,22 @@ async def retain(kind: AnyKind, found: Observed[Resource], mark: Mark, detach: b
         await remark(kind, found.id, mark)
 
 
-async def restart(kind: AnyKind, change: Change, id_: str) -> None:
+async def restart(kind: AnyKind, id_: str) -> None:
     """The request leaves the mark last, so a crash may repeat a reboot, but never skips one."""
 
     async def once() -> None:
         await kind.restart(await kind.settled(id_))
 
-    if change.restarts:
-        await kind.run.repeat(once)
+    await kind.run.repeat(once)
+    await forget_restart(kind, id_)
+
+
+async def forget_restart(kind: AnyKind, id_: str) -> None:
     found = await kind.settled(id_)
     if found.state is State.FAILED:
         raise CloudError(kind.explain(found.resource, found), code=found.status)
-    if (mark := without_request(found.mark)) != found.mark:
-        found = await remark(kind, id_, mark)
+    if REBOOT in found.mark.notes:
+        found = await remark(kind, id_, found.mark.without(REBOOT))
     kind.run.set_live(found.address, found)
 
 
@@ -59,6 +62,22 @@ async def stop(kind: AnyKind, server: Observed[Resource]) -> None:
     found = await kind.settled(server.id)
     if found.state is State.READY and found.resource.running:
         await kind.stop(found)
+
+
+async def capture(kind: AnyKind, change: Change) -> None:
+    """Return once a snapshot's content is fixed. The step that creates it waits for the rest."""
+    assert change.desired
+    begun = change.found if change.action is Action.UPDATE else None
+    made = begun or await send_once(kind, change.desired)
+    found = await kind.wait(
+        made if isinstance(made, str) else made.id,
+        lambda found: found.state is State.READY or found.resource.captured,
+        "be taken",
+    )
+    if found.state is State.FAILED:
+        raise CloudError(kind.explain(change.desired, found))
+    if not begun:
+        kind.run.made_early[change.address] = found
 
 
 async def swap(kind: AnyKind, change: Change, desired: Resource) -> None:

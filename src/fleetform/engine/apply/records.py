@@ -4,23 +4,49 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 from fleetform.engine.batch import Batcher
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.observation import Observation
+from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Record
+from fleetform.model.roll import RollRecord, group_record, node_record
 
 Fetch = Callable[[], Awaitable[list[Record]]]
 
 
-def shared_listing(driver: AnyDriver) -> Fetch:
-    """Have the nodes of a batch share each listing. It still begins after they have asked."""
+class RollRecords:
+    """The records of a run's rolls, and those that earlier runs left."""
 
-    async def answer(askers: list[None]) -> list[list[Record]]:
-        return [await driver.locks.fetch()] * len(askers)
+    def __init__(self, driver: AnyDriver, seen: Observation[Any]) -> None:
+        self._driver, self._owner = driver, seen.owner
+        self._known = {node_record(node): record for node, record in seen.rolls.items()}
+        self._known |= {group_record(group): RollRecord() for group in seen.unchecked_groups}
+        # The nodes of a batch share each listing. It still begins after they have asked.
+        self._fetch: Fetch = partial(Batcher(self._answer).submit, None)
 
-    return partial(Batcher(answer).submit, None)
+    def has(self, address: Address) -> bool:
+        return address in self._known
+
+    def of(self, node: str) -> RollRecord | None:
+        return self._known.get(node_record(node))
+
+    async def add(self, address: Address, record: RollRecord) -> None:
+        """An earlier run's record stays as it is: it tells which server the turn began with."""
+        if not self.has(address):
+            mark = self._owner.bare_mark(address, **record.notes())
+            await add_record(self._driver, mark, self._fetch)
+            self._known[address] = record
+
+    async def remove(self, address: Address) -> None:
+        if self._known.pop(address, None):
+            await remove_records(self._driver, lambda mark: mark.address == address, self._fetch)
+
+    async def _answer(self, askers: list[None]) -> list[list[Record]]:
+        return [await self._driver.locks.fetch()] * len(askers)
 
 
 async def add_record(driver: AnyDriver, mark: Mark, fetch: Fetch | None = None) -> list[Record]:

@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TypeVar
 
-from fleetform.engine.plan.retention import DUPLICATE
 from fleetform.engine.plan.steps import (
+    CancelRestart,
     ChangeStep,
     Create,
     Delete,
     Dispose,
-    Finish,
     Junction,
     Restart,
     Retain,
@@ -24,7 +23,8 @@ from fleetform.engine.plan.succession import is_retired
 from fleetform.model.address import Address, Lookup
 from fleetform.model.network import NetworkPart, is_on_network
 from fleetform.model.plan import ROLL, Action, Change
-from fleetform.model.resource import Machine, parts, rules
+from fleetform.model.resource import Disk, Machine, Resource, parts, rules
+from fleetform.model.snapshots import SNAPSHOT, VolumeSnapshot
 
 S = TypeVar("S", bound=Step)
 
@@ -37,9 +37,10 @@ class Graph:
         self._writes: dict[Address, Create | Update | Swap] = {}
         self._clearing: dict[Address, list[Delete | Retain | Swap]] = defaultdict(list)
         self._yielding: set[Step] = set()  # Steps that free something for a write.
-        self._restarts: list[Restart] = []
+        self._restarts: list[Restart | CancelRestart] = []
         for change in changes:
-            self._add_change(change)
+            if change.address.kind != ROLL:  # A roll's records are written by the roll.
+                self._add_change(change)
         for step in self._restarts:
             step.needs += filter(None, [self._writes.get(step.address)])
         self._link_writes()
@@ -47,6 +48,7 @@ class Graph:
         self._link_deletes()
         self._link_servers()
         self._link_networks()
+        self._link_snapshots()
 
     def add(self, step: S) -> S:
         self.steps.append(step)
@@ -58,13 +60,25 @@ class Graph:
         """The junction after which all that `user_data_template` can see has been made."""
         return self._once_created(a for a, s in self._writes.items() if s.desired.shown_to_peers())
 
+    def leading_to(self, members: Iterable[Resource]) -> list[Step]:
+        """Return the shared writes that lead traffic to the pools of these members."""
+        pools = {address for member in members for address in member.references()}
+        return [write for pool in sorted(pools) for write in self._referring.get(pool, ())]
+
+    @cached_property
+    def _referring(self) -> dict[Address, list[Step]]:
+        writes: dict[Address, list[Step]] = defaultdict(list)
+        for address, write in self._writes.items():
+            for target in () if address.node else write.desired.references():
+                writes[target].append(write)
+        return dict(writes)
+
     def _add_change(self, change: Change) -> None:
         address, desired, found = change.address, change.desired, change.found
-        if address.kind == ROLL:
-            if change.action is Action.DELETE:
-                self.add(Finish(address))
-        elif found and (change.restarts or (change.retains and address.kind == "server")):
+        if found and change.action is Action.RESTART:
             self._restarts.append(self.add(Restart(address, change, found)))
+        elif found and change.retains and address.kind == "server":
+            self._restarts.append(self.add(CancelRestart(address, change, found)))
         elif found and change.retains:
             self._clearing[address].append(self.add(Retain(address, change, found, change.retains)))
         elif found and desired and change.action is Action.UPDATE:
@@ -141,7 +155,8 @@ class Graph:
         So a node whose server cannot be deleted loses nothing else.
         """
         for node, steps in self.by_node.items():
-            clearing = [step for step in steps if isinstance(step, Delete | Retain | Swap)]
+            own = (step for step in steps if step.address.kind != SNAPSHOT)
+            clearing = [step for step in own if isinstance(step, Delete | Retain | Swap)]
             servers = [step for step in clearing if step.address.kind == "server"]
             if successor := self._writes.get(Address(node, "server")):
                 for step in clearing:
@@ -160,10 +175,26 @@ class Graph:
         """All of a network, and so its way out, stays until what was on it has gone."""
         clearing = (step for steps in self._clearing.values() for step in steps)
         held = [(step, step.change.found.resource) for step in clearing if step.change.found]
-        going = [s for s, r in held if isinstance(r, NetworkPart) and s.change.reason != DUPLICATE]
+        going = [s for s, r in held if isinstance(r, NetworkPart) and not s.change.is_duplicate]
         users = [step for step, resource in held if going and is_on_network(resource)]
         for step in going:
             step.needs += users
+
+    def _link_snapshots(self) -> None:
+        """A snapshot goes before its volume, and after its server, its successor and its copies."""
+        for step in self.steps:
+            snapshot = step.found.resource if isinstance(step, Delete) else None
+            if not (isinstance(step, Delete) and isinstance(snapshot, VolumeSnapshot)):
+                continue
+            for other in () if step.change.desired else self.by_node[step.address.node]:
+                gone = other.found if isinstance(other, Delete) else None
+                is_successor = isinstance(other, Create | Update) and other.address.kind == SNAPSHOT
+                if is_successor or (gone and isinstance(gone.resource, Machine)):
+                    step.needs.append(other)
+                elif gone and gone.id == snapshot.source:
+                    other.needs.append(step)
+                elif gone and isinstance(gone.resource, Disk):
+                    step.follows += [other] if gone.resource.origin == Lookup(step.found.id) else []
 
 
 def serves(step: Step) -> bool:

@@ -15,6 +15,7 @@ from fleetform.model.snapshots import RESTORE
 
 # The note by which `--replace` outlives the run that asked for it.
 TAINTED = "doomed"
+REQUESTED = "requested with --replace"
 
 
 def is_rebuilt(resource: Resource) -> bool:
@@ -23,7 +24,7 @@ def is_rebuilt(resource: Resource) -> bool:
 
 
 def changes_towards(
-    seen: Observation[Any], desired: Mapping[Address, Resource], intent: Intent
+    seen: Observation[Any], desired: Mapping[Address, Resource], intent: Intent, replace_reason: str
 ) -> list[Change]:
     """Compare each resource, and again those that refer to one that turns out to be replaced."""
     changes: dict[Address, Change | None] = {}
@@ -32,7 +33,9 @@ def changes_towards(
     while pending:
         for resource in pending:
             found = seen.live.get(resource.address)
-            changes[resource.address] = _towards(seen.owner, resource, found, remade, intent)
+            changes[resource.address] = _towards(
+                seen.owner, resource, found, remade, intent, replace_reason
+            )
         new = {a for a, c in changes.items() if c and c.action is Action.REPLACE} - remade
         remade |= new
         pending = [each for each in desired.values() if new and each.references() & new]
@@ -45,6 +48,7 @@ def _towards(
     found: Observed[Resource] | None,
     remade: Collection[Address],
     intent: Intent,
+    replace_reason: str,
 ) -> Change | None:
     address = desired.address
     if found is None:
@@ -61,8 +65,7 @@ def _towards(
     elif forcing := [diff for diff in diffs if diff.rule.replaces]:
         reason = _changed(forcing)
     elif is_rebuilt(desired) and (address.node in intent.replace or tainted):
-        is_repair = intent.command == "heal" and not tainted
-        reason = "a restart did not help" if is_repair else "requested with --replace"
+        reason = REQUESTED if tainted else replace_reason
     else:
         action = Action.UPDATE
         if found.state is State.BUSY:

@@ -1,23 +1,21 @@
 """A plan as JSON data, free of secrets. Every view of a plan, and the saved plan, is this."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-from fleetform.engine.plan.plan import Plan, Roll
-from fleetform.model.address import Lookup, natural
+from fleetform.engine.plan.groups import GroupPlan
+from fleetform.engine.plan.plan import Plan
+from fleetform.model.address import natural
 from fleetform.model.plan import Action, Change, Diff
-from fleetform.model.resource import parts, rules
-from fleetform.model.values import describe, parts_as_text, plain, slow_digest
+from fleetform.model.resource import rules
+from fleetform.model.values import describe, parts_as_text
 from fleetform.spec.secrets import HIDDEN
 
 FORMAT_VERSION = 1
 
 # Notes that tell a reader nothing about a new resource.
 _BOOKKEEPING = ("home", "group", "keep", "uids", "needed_volumes")
-# These follow from other fields. Plans saved by 0.1.0 lack them, and must keep their checksum.
-_DERIVED = ("uids", "needed_volumes")
 Redact = Callable[[str], str]
 
 
@@ -32,11 +30,8 @@ def document(plan: Plan, redact: Redact) -> dict[str, Any]:
         "summary": plan.summary,
         **({} if plan.intent.command == "apply" else {"command": plan.intent.command}),
         "effect": str(plan.effect),
-        "rolls": [
-            {"group": roll.group or None, "batches": batches}
-            for roll in plan.rolls
-            if (batches := _batches(roll, plan.removals_first))
-        ],
+        "rolls": [_roll(roll, plan.sick) for roll in plan.rolls if roll.batches],
+        "operations": {n: str(plan.operations[n]) for n in sorted(plan.operations, key=natural)},
         "retained": [
             {
                 "address": redact(str(found.address)),
@@ -51,63 +46,30 @@ def document(plan: Plan, redact: Redact) -> dict[str, Any]:
     }
 
 
-def _batches(roll: Roll, removals_first: bool) -> list[list[str]]:
-    """Nodes that are deleted all at once are no batch of the roll."""
-    paced = tuple(batch for batch in roll.removals if roll.rollouts[batch[0]].is_stated)
-    order = (paced, roll.batches) if removals_first else (roll.batches, paced)
-    return [list(batch) for batches in order for batch in batches]
+def _roll(roll: GroupPlan, sick: frozenset[str]) -> dict[str, Any]:
+    entry = {"group": roll.group or None, "batches": [list(batch) for batch in roll.batches]}
+    if roll.batches[1:] and not roll.checked.keys().isdisjoint(roll.turns):
+        return entry | {"sick_first": sorted(sick & roll.turns.keys(), key=natural)}
+    return entry
 
 
-def rollouts_checksum(plan: Plan) -> str:
-    """Return a digest of how the plan's nodes go down: their batch sizes, gates and hooks."""
-    settings = {
-        roll.group: sorted(
-            {each.model_dump_json(exclude_defaults=True) for each in roll.rollouts.values()}
-        )
-        for roll in plan.rolls
-    }
-    # A gate may hold a secret.
-    return slow_digest(json.dumps(settings, sort_keys=True), plan.fleet, 16) if settings else ""
-
-
-def checksum(plan: Plan) -> str:
-    # The fingerprint holds secrets, so its digest must be slow to guess from.
-    return slow_digest(json.dumps(fingerprint(plan), sort_keys=True, default=str), plan.fleet, 32)
-
-
-def fingerprint(plan: Plan) -> list[Any]:
-    """Return what approving a plan agrees to: what it does, to which resources, and where."""
-    target = plan.seen.target
-    lines: list[Any] = [target.cloud, target.project, target.region, target.sandbox]
-    for change in plan.changes:
-        if change.action is Action.UPDATE and change.desired and not change.diffs:
-            continue  # Waiting for a resource, which may be ready by the next look.
-        values = {diff.name: diff.new for diff in _diffs(change) if diff.name not in _DERIVED}
-        ids = sorted(p.id for v in values.values() for p in parts(v) if isinstance(p, Lookup))
-        found = change.found and change.found.id
-        lines.append([str(change.address), change.action, found, plain(values), ids])
-    return lines
-
-
-def _diffs(change: Change) -> Iterator[Diff]:
+def diffs_of(change: Change) -> Iterator[Diff]:
     """Yield the change's differences, and every field that a new resource is given."""
     if change.desired is None or change.action is Action.UPDATE:
         yield from change.diffs
         return
     for name, rule in rules(type(change.desired)).items():
         value = getattr(change.desired, name)
-        # Plans saved by 0.1.0 have no `protect` for a balancer, and must keep their checksum.
-        unprotected = name == "protect" and change.address.kind == "load_balancer"
-        if value or (value is False and not unprotected):
+        if value or value is False:
             yield Diff(name, rule, None, value)
 
 
 def _change(change: Change, redact: Redact) -> dict[str, Any]:
     diffs = change.diffs
     if change.action is Action.CREATE:
-        diffs = tuple(d for d in _diffs(change) if d.new and d.name not in _BOOKKEEPING)
+        diffs = tuple(d for d in diffs_of(change) if d.new and d.name not in _BOOKKEEPING)
     return {
-        "action": str(change.action),
+        "action": change.action.word,
         "kind": change.address.kind,
         "node": change.address.node or None,
         "address": redact(str(change.address)),
@@ -115,7 +77,6 @@ def _change(change: Change, redact: Redact) -> dict[str, Any]:
         "id": change.found.id if change.found else None,
         "fields": [field for diff in diffs for field in _fields(diff, change, redact)],
         "loses": _loss(change),
-        "disrupts": change.disrupts,
         "effect": str(change.effect),
         **_firewall(change, redact),
     }

@@ -48,7 +48,7 @@ def problems(plan: Plan) -> Iterator[Problem]:
         and change.found
         and change.found.state is not State.GOING
         and isinstance(change.found.resource, NetworkPart)
-        and change.found.id == plan.live[change.address].id  # Not a duplicate.
+        and not change.is_duplicate
     }
     refused = set()
     for address, users in _staying(plan, going).items():

@@ -9,7 +9,8 @@ from fleetform.engine.owner import UNCOPIED
 from fleetform.engine.plan import networks, renames
 from fleetform.engine.plan.diff import TAINTED, is_rebuilt
 from fleetform.engine.plan.plan import Plan
-from fleetform.model.address import Address, Lookup, is_surge
+from fleetform.engine.plan.selection import left_for_later
+from fleetform.model.address import Address, Lookup
 from fleetform.model.plan import Action
 from fleetform.model.problems import some_of
 from fleetform.model.resource import Disk, Machine, PublicAddress, Resource, State, rules
@@ -27,7 +28,9 @@ def notes(plan: Plan) -> Iterator[str]:
     yield from _ungated(plan)
     yield from _look_alikes(plan)
     yield from renames.notes(plan)
-    if extra := sorted(filter(is_surge, plan.seen.nodes)):
+    if plan.left_out and plan.is_partial:
+        yield left_for_later(plan)
+    if extra := sorted(key for key, node in plan.seen.nodes.items() if node.is_temporary):
         yield f"{some_of(extra, 5)}: temporary, and deleted again once the roll is done."
     pending = {c.address.node for c in plan.changes if c.found and TAINTED in c.found.mark.notes}
     if pending and not (plan.intent.cancel_replace or plan.intent.destroy):
@@ -119,8 +122,8 @@ def _uncopied(plan: Plan) -> Iterator[str]:
 
 def _ungated(plan: Plan) -> Iterator[str]:
     for roll in () if plan.intent.skip_gates else plan.rolls:
-        rollouts = [roll.rollouts[node] for batch in roll.batches for node in batch]
-        if roll.batches[1:] and not any(each.ready or each.healthy for each in rollouts):
+        gates = [turn.gates for turn in roll.turns.values() if turn.returns]
+        if roll.batches[1:] and gates and not any(each.ready or each.healthy for each in gates):
             yield (
                 f"The roll of {roll.group or 'the named nodes'} has no `ready` check: the next "
                 "node goes down as soon as the cloud calls a server running."
@@ -129,9 +132,10 @@ def _ungated(plan: Plan) -> Iterator[str]:
 
 def _look_alikes(plan: Plan) -> Iterator[str]:
     """Warn where something goes and another of its sort comes: a rename, or a typo."""
-    created = (c.desired for c in plan.changes if c.action is Action.CREATE and c.desired)
+    lasting = [change for change in plan.changes if not change.is_temporary]
+    created = (c.desired for c in lasting if c.action is Action.CREATE and c.desired)
     before, after = _names(each.resource for each in plan.live.values()), _names(created)
-    dropped = [c.found for c in plan.changes if c.action is Action.DELETE and c.found]
+    dropped = [c.found for c in lasting if c.action is Action.DELETE and c.found]
     dropped += [found for found in plan.retained if found.attached]
     staying, pairs = _names(plan.desired.values()), []
     for place, olds in _names(found.resource for found in dropped).items():
@@ -150,8 +154,6 @@ def _names(resources: Iterable[Resource]) -> dict[tuple[str, str], set[str]]:
     names: dict[tuple[str, str], set[str]] = defaultdict(set)
     for resource in resources:
         node, kind, key = resource.address
-        if is_surge(node):
-            continue
         if isinstance(resource, Machine):
             names["", "group or node"].add(re.sub(r"-[0-9]+$", "", node))
         elif kind == "load_balancer":

@@ -9,6 +9,7 @@ from fleetform.model.address import Address, natural
 from fleetform.model.marks import FORMAT, Mark
 from fleetform.model.problems import FleetError, Problem, some_of
 from fleetform.model.resource import Machine, Observed, Resource, State
+from fleetform.model.roll import RollRecord
 from fleetform.spec.fleet import Fleet
 
 
@@ -63,7 +64,7 @@ def placed_zones(
 ) -> dict[str, str]:
     """Return each node's zone: its server's, or else the one that its roll or its parts note."""
     zones = {mark.address.node: home for mark in marks if (home := mark.notes.get("home"))}
-    zones |= {mark.address.node: zone for mark in rolls if (zone := mark.notes.get("zone"))}
+    zones |= {m.address.node: zone for m in rolls if (zone := RollRecord.from_mark(m).zone)}
     return zones | {node: zone for node, zone in servers.items() if zone}
 
 

@@ -1,25 +1,22 @@
-"""Desired minus observed: a pure function that knows no cloud."""
+"""From an observation and the desired resources to a plan: a pure function that knows no cloud."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import fields, replace
 from typing import Any
 
 from fleetform.engine.observation import Observation
-from fleetform.engine.plan import networks, renames, restore, retention, snapshots
-from fleetform.engine.plan.diff import changes_towards
-from fleetform.engine.plan.graph import add_steps
+from fleetform.engine.plan import networks, pools, prerequisites, selection
+from fleetform.engine.plan.commands import request_of
+from fleetform.engine.plan.dependencies import Graph
+from fleetform.engine.plan.groups import Facts, GroupPlan, forecast
+from fleetform.engine.plan.nodes import NodePlan, Urgency, plan_node
 from fleetform.engine.plan.notes import notes
 from fleetform.engine.plan.plan import Plan
-from fleetform.engine.plan.rejoining import with_places_in_pools
-from fleetform.engine.plan.repairs import only_repairs
-from fleetform.engine.plan.restarts import only_restarts, with_restarts
-from fleetform.engine.plan.rollout import add_rolls
-from fleetform.engine.plan.selection import narrowed
-from fleetform.engine.plan.succession import with_successions
-from fleetform.model.address import Address, natural
-from fleetform.model.plan import Action, Change, Intent
+from fleetform.engine.plan.request import Request
+from fleetform.model.address import natural
+from fleetform.model.plan import Intent, reading_order
 from fleetform.model.resource import Resource
-from fleetform.model.snapshots import SNAPSHOT
+from fleetform.model.roll import Operation, is_up
 
 
 def make_plan(
@@ -30,79 +27,119 @@ def make_plan(
     hold_both: bool = True,
     sick: Collection[str] = (),
 ) -> Plan:
-    """Return the changes that lead from the observation to these resources, and their steps.
-
-    `hold_both` says that there is quota for a new disk beside the old. Nodes in `sick` roll first.
-    """
+    """`hold_both` says that there is quota for a new disk beside the old. `sick` nodes go first."""
     desired = networks.after_networks({resource.address: resource for resource in resources})
-    if intent.snapshot:
-        return add_steps(snapshots.on_request(seen, desired, intent))
-    seen = snapshots.with_volumes_freed(seen, intent)
-    desired, restoring = restore.with_origins(seen, desired, intent)
-    nodes = {} if intent.destroy else seen.nodes
-    towards = restore.with_stops(changes_towards(seen, desired, intent))
-    changes = list(with_successions(towards, seen, intent, hold_both))
-    taken_up = {change.successor.address for change in changes if change.successor}
-    rebuilt = {c.address.node for c in changes if c.address.kind == "server" and c.removes}
-    retained = []
-    for address, found in seen.live.items():
-        if address in desired or address in taken_up or networks.is_spared(found):
-            continue
-        is_held_back = _is_held_back(found.resource, desired)
-        is_retained = retention.is_retained(found, nodes, intent)
-        if is_held_back and (is_retained or address.node not in rebuilt):
-            changes += filter(None, [renames.remarking(found, None)])
-        if not is_retained:
-            changes.append(retention.deletion(found, intent))
-        elif not is_held_back:
-            if address.kind != SNAPSHOT or snapshots.is_orphan(address, nodes):
-                retained.append(found)
-            changes += filter(None, [renames.remarking(found, retention.retaining(found, nodes))])
-    changes = [*_without_ignored(changes, desired), *retention.duplicates(seen)]
-    plan = Plan(
-        seen=seen,
-        desired=desired,
-        changes=tuple(changes),
-        retained=tuple(sorted(retained, key=lambda each: natural(str(each.address)))),
+    request = request_of(seen, desired, intent, hold_both)
+    plan = schedule(request, intent, sick)
+    if intent.limit and (later := set(_beyond(plan, intent.limit))):
+        plan = schedule(selection.without(request, later), intent, sick)
+    return replace(plan, notes=(*notes(plan), *plan.notes))
+
+
+def schedule(request: Request, intent: Intent, sick: Collection[str] = ()) -> Plan:
+    """Turn a request's changes into steps, and its operations into rolls."""
+    graph = Graph(request.changes)
+    pools.link_pools(request, graph)
+    neighbours = pools.neighbours(request) if request.operations else {}
+    turns = dict(_turns(request, graph, neighbours))
+    steps = prerequisites.in_order(graph.steps)
+    turns = prerequisites.with_prerequisites(turns, steps, request.seen)
+    facts = facts_of(request, turns, sick)
+    groups = (_group(request, name, turns, others) for name, others in neighbours.items())
+    given: dict[str, Any] = {each.name: getattr(request, each.name) for each in fields(Request)}
+    given["changes"] = tuple(sorted(request.changes, key=reading_order))
+    return Plan(
+        **given,
         intent=intent,
-        notes=tuple(restoring),
+        steps=steps,
+        rolls=tuple(forecast(group, facts) for group in groups if group.turns),
+        sick=frozenset(sick),
     )
-    plan = snapshots.with_roll_snapshots(add_rolls(_for_command(plan), sick))
-    changes = sorted(plan.changes, key=_reading_order)
-    return add_steps(replace(plan, changes=tuple(changes), notes=(*notes(plan), *plan.notes)))
 
 
-def _for_command(whole: Plan) -> Plan:
-    """Of all that the file asks for, return what this command does, with its restarts."""
-    match whole.intent.command:
-        case "reboot":
-            return with_places_in_pools(only_restarts(whole), whole)
-        case "heal":
-            return with_places_in_pools(only_repairs(with_restarts(whole)), whole)
-        case _:
-            return narrowed(with_restarts(whole))
+def facts_of(request: Request, turns: Mapping[str, NodePlan], sick: Collection[str]) -> Facts:
+    """Return what the observation tells of the nodes, before any turn."""
+    seen = request.seen
+    built = {address.node for address in seen.live} & seen.nodes.keys() if turns else set()
+    untouched = {node for node, turn in turns.items() if turn.urgency > Urgency.UNFINISHED}
+    # Whoever skips the gates does not ask whether a running node is ready.
+    unfinished = {
+        node
+        for node in seen.rolls.keys() & seen.nodes.keys() - untouched
+        if request.gates_of(seen.nodes[node].rollout).pools
+    }
+    return Facts(
+        pending=dict(turns),
+        down={node for node in built if not is_up(seen.server(node))},
+        unready=unfinished | (request.lacking if turns else set()),
+        sick=dict.fromkeys(sick, "not healthy"),
+    )
 
 
-def _without_ignored(changes: list[Change], desired: Mapping[Address, Resource]) -> list[Change]:
-    """While a server stays, `ignore_changes` also holds back its parts' coming and going."""
-    built = {c.address for c in changes if c.action in (Action.CREATE, Action.REPLACE)}
-
-    def is_ignored(change: Change) -> bool:
-        if change.action is Action.UPDATE or Address(change.address.node, "server") in built:
-            return False
-        resource = change.found.resource if change.found else change.desired
-        return resource is not None and _is_held_back(resource, desired)
-
-    return [change for change in changes if not is_ignored(change)]
-
-
-def _is_held_back(resource: Resource, desired: Mapping[Address, Resource]) -> bool:
-    if not (server := desired.get(Address(resource.address.node, "server"))):
-        return False
-    # The topology has settled which firewall rules such a node keeps.
-    return resource.deferred or resource.setting in server.ignored - {"allow"}
+def _turns(
+    request: Request, graph: Graph, neighbours: Mapping[str, frozenset[str]]
+) -> Iterator[tuple[str, NodePlan]]:
+    seen = request.seen
+    going_down = {
+        node
+        for node, operation in request.operations.items()
+        if not operation.is_arrival and operation is not Operation.RECHECK
+        if is_up(seen.server(node))
+    }
+    for group, others in neighbours.items():
+        rollouts = seen.groups[group]
+        is_relied_on = not (going_down.isdisjoint(rollouts) and going_down.isdisjoint(others))
+        for node in filter(request.operations.__contains__, rollouts):
+            yield node, plan_node(request, graph, node, rollouts[node], is_relied_on)
 
 
-def _reading_order(change: Change) -> tuple[object, ...]:
-    node, kind, key = change.address
-    return not node, natural(node), kind != "server", kind, natural(key)
+def _group(
+    request: Request, name: str, turns: Mapping[str, NodePlan], neighbours: frozenset[str]
+) -> GroupPlan:
+    seen, rollouts = request.seen, request.seen.groups[name]
+    own = sorted((turns[node] for node in rollouts if node in turns), key=lambda t: natural(t.node))
+    # A group that shrinks loses its highest numbers first.
+    own = [t for t in own if t.returns] + [t for t in reversed(own) if not t.returns]
+    own.sort(key=lambda turn: (turn.urgency, turn.node not in seen.rolls, bool(turn.follows)))
+    serving = frozenset(filter(request.should_run, (*rollouts, *neighbours)))
+    # Where no node is to remain, there is nothing that a check of the others could protect.
+    peers = {node: seen.nodes[node].rollout for node in serving} | rollouts if serving else {}
+    gates = {node: request.gates_of(rollout) for node, rollout in peers.items()}
+    return GroupPlan(
+        group=name,
+        turns={turn.node: turn for turn in own},
+        size=_size(seen, name),
+        neighbours=neighbours,
+        serving=serving,
+        checked={node: each for node, each in gates.items() if each.healthy},
+    )
+
+
+def _size(seen: Observation[Any], group: str) -> int:
+    """Named nodes need not be alike, so they go one by one."""
+    if not group:
+        return 1
+    rollouts = seen.groups[group]
+    rollout = next(iter(rollouts.values()))
+    if surge := sum(node in seen.nodes and seen.nodes[node].is_temporary for node in rollouts):
+        return min(rollout.batch_size(len(rollouts) - surge), surge)
+    return rollout.batch_size(sum(is_up(seen.server(node)) for node in rollouts) or len(rollouts))
+
+
+def _beyond(plan: Plan, limit: int) -> Iterator[str]:
+    """Yield the nodes past the limit of their roll, and those that follow such nodes."""
+    orders = ([node for batch in roll.batches for node in batch] for roll in plan.rolls)
+    later = {node for order in orders for node in order[limit:]}
+    yield from later
+    unfinished: dict[str, bool] = {}
+
+    def is_unfinished(name: str) -> bool:
+        if name not in unfinished:
+            turn = plan.turns.get(name)
+            first = turn.follows if turn and turn.interrupts else ()
+            unfinished[name] = name in later or any(
+                map(is_unfinished, (*first, *prerequisites.followed(name, plan.seen)))
+            )
+        return unfinished[name]
+
+    yield from filter(is_unfinished, plan.turns)

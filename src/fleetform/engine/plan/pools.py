@@ -4,49 +4,65 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from fleetform.engine.owner import Remade
 from fleetform.engine.plan.dependencies import Graph
-from fleetform.engine.plan.plan import Plan
-from fleetform.engine.plan.steps import Create, Delete, Rejoin, Step, Update
-from fleetform.model.address import Address
-from fleetform.model.resource import Resource
+from fleetform.engine.plan.request import Request
+from fleetform.engine.plan.steps import Delete, Update
+from fleetform.model.address import Address, referent
+from fleetform.model.plan import Action, Change
+from fleetform.model.resource import Resource, State
 
 
-def returning_members(plan: Plan) -> dict[Address, Resource]:
+def returning_members(request: Request) -> dict[Address, Resource]:
     """Return the members that are to change, and whose nodes are to stay in the same pool."""
-    wanted = {(a.node, each.service()) for a, each in plan.desired.items() if each.serves}
+    wanted = {(node, each.service()) for node, own in request.members.items() for each in own}
     return {
         change.address: change.found.resource
-        for change in (*plan.changes, *plan.left_out)
+        for change in (*request.changes, *request.left_out)
         if change.found and change.found.resource.serves
         if change.desired or (change.address.node, change.found.resource.service()) in wanted
     }
 
 
-def link_pools(plan: Plan, graph: Graph) -> None:
-    shared = [step for step in graph.by_node[""] if isinstance(step, Create | Update)]
-    if not shared:
+def only_follows_its_node(change: Change) -> bool:
+    """Whether a pool member is made anew just because a part of its node is."""
+    found, node = change.found, change.address.node
+    if not (found and found.resource.serves and change.action is Action.REPLACE):
+        return False
+    return found.state is State.READY and all(
+        isinstance(diff.old, Remade)
+        and all(part and part.node == node for part in map(referent, diff.old.addresses))
+        for diff in change.diffs
+    )
+
+
+def neighbours(request: Request) -> dict[str, frozenset[str]]:
+    """Return, by group, the nodes of other groups that serve a pool together with it."""
+    pools: dict[str, set[str]] = defaultdict(set)
+    for resource in (*request.desired.values(), *(each.resource for each in request.live.values())):
+        if resource.serves:
+            pools[resource.service()].add(resource.address.node)
+    return {
+        group: frozenset().union(*(p for p in pools.values() if not p.isdisjoint(own))) - own.keys()
+        for group, own in request.seen.groups.items()
+    }
+
+
+def link_pools(request: Request, graph: Graph) -> None:
+    if not (updates := [step for step in graph.by_node[""] if isinstance(step, Update)]):
         return
-    # By what members belong to: the writes that lead traffic there, and the members that it has.
-    leading: dict[Address, list[Step]] = defaultdict(list)
-    members: dict[object, set[Address]] = defaultdict(set)
-    for write in shared:
-        for target in write.desired.references():
-            leading[target].append(write)
-    for address, found in plan.live.items():
+    members: dict[object, set[Address]] = defaultdict(set)  # By what they belong to.
+    for address, found in request.live.items():
         for target in found.resource.references() if found.resource.serves else ():
             members[target].add(address)
-    returning = returning_members(plan)
+    returning = returning_members(request)
 
     def users(entry: object) -> set[Address]:
         return members[entry] | {a for a, each in returning.items() if each.is_admitted_by(entry)}
 
     deletes = {step.address: step for step in graph.steps if isinstance(step, Delete)}
-    for step in list(graph.steps):
-        if isinstance(step, Rejoin):
-            targets = (each for name in step.members for each in plan.desired[name].references())
-            step.follows += [write for target in targets for write in leading[target]]
-        elif isinstance(step, Update) and not step.address.node:
-            _let_go_last(step, users, deletes, graph)
+    for update in updates:
+        _let_go_last(update, users, deletes, graph)
 
 
 def _let_go_last(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fleetform.engine.plan.plan import Plan
+from fleetform.engine.plan.request import Request
 from fleetform.model.address import Address
 from fleetform.model.effects import LOSES
 from fleetform.model.plan import Change
@@ -10,12 +10,12 @@ from fleetform.model.problems import Problem
 from fleetform.model.resource import Machine, Observed, PublicAddress, Resource, State
 
 
-def problems(change: Change, plan: Plan) -> Iterator[Problem]:
-    found, fleet = change.found, plan.seen.fleet
+def problems(change: Change, request: Request) -> Iterator[Problem]:
+    found, fleet = change.found, request.seen.fleet
     if found is None or not change.effect:
         return
     what = f"The plan would {change.action} it ({change.reason})."
-    if (name := _balancer_at_stake(change, plan)) and _guards_balancer(name, plan):
+    if (name := _balancer_at_stake(change, request)) and _guards_balancer(name, request):
         fix = "Set `protect: false` on the balancer and apply that by itself first."
         at = fleet.locate("load_balancers", name, "protect")
         yield Problem(
@@ -32,8 +32,8 @@ def problems(change: Change, plan: Plan) -> Iterator[Problem]:
         what = f"The plan would stop it ({change.reason}), which erases {change.loss}."
     elif not (change.destroys or change.effect is LOSES):
         return
-    if _guards_node(found, plan):
-        node = plan.seen.nodes.get(change.address.node)
+    if _guards_node(found, request):
+        node = request.seen.nodes.get(change.address.node)
         fix = "Set `protect: false` on the node and apply that by itself first."
         if node is None:
             fix = "Put the node back in the file with `protect: false`, and apply that first."
@@ -42,11 +42,11 @@ def problems(change: Change, plan: Plan) -> Iterator[Problem]:
         )
 
 
-def _balancer_at_stake(change: Change, plan: Plan) -> str:
+def _balancer_at_stake(change: Change, request: Request) -> str:
     node, kind, key = change.address
     name = key.partition("/")[0]
     if kind == "listener":
-        is_dropped = plan.intent.destroy or name not in plan.seen.fleet.load_balancers
+        is_dropped = not request.desired or name not in request.seen.fleet.load_balancers
         return name if is_dropped else ""
     is_address = bool(change.found and isinstance(change.found.resource, PublicAddress))
     is_whole = not node and (kind == "load_balancer" or is_address)
@@ -59,12 +59,12 @@ def _detaches_data(change: Change) -> bool:
     return any(diff.rule.setting == "volumes" and change.effect_of(diff) for diff in change.diffs)
 
 
-def _guards_node(found: Observed[Resource], plan: Plan) -> bool:
+def _guards_node(found: Observed[Resource], request: Request) -> bool:
     """The file counts, and so does the mark, whatever the file now says."""
-    node = plan.seen.nodes.get(found.address.node)
-    if node and node.settings.protect and not plan.intent.destroy:
+    node = request.seen.nodes.get(found.address.node)
+    if node and node.settings.protect and Address(node.key, "server") in request.desired:
         return True
-    server = plan.live.get(Address(found.address.node, "server"))
+    server = request.live.get(Address(found.address.node, "server"))
     # The mark of a failed server cannot be rewritten, so there the file's own word clears it.
     says_no = node and not node.settings.protect and "protect" in node.settings.model_fields_set
     if says_no and any(each and each.state is State.FAILED for each in (server, found)):
@@ -72,9 +72,9 @@ def _guards_node(found: Observed[Resource], plan: Plan) -> bool:
     return any(each and "protect" in each.mark.notes for each in (server, found))
 
 
-def _guards_balancer(name: str, plan: Plan) -> bool:
-    settings = plan.seen.fleet.load_balancers.get(name)
-    found = plan.live.get(Address("", "load_balancer", name))
+def _guards_balancer(name: str, request: Request) -> bool:
+    settings = request.seen.fleet.load_balancers.get(name)
+    found = request.live.get(Address("", "load_balancer", name))
     if settings and settings.protect:
         return True
     says_no = settings and "protect" in settings.model_fields_set

@@ -1,80 +1,72 @@
-"""`reboot` and `heal` leave the file's edits to `apply`, but cost no node its place in a pool."""
+"""A run that leaves the file's edits undone still costs no node its place in a pool."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import replace
+from typing import NamedTuple
 
 from fleetform.engine.owner import Remade
-from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.pools import returning_members
-from fleetform.model.address import Address
-from fleetform.model.plan import ROLL, Change
-from fleetform.model.problems import FleetError, Problem
-from fleetform.model.resource import Resource, State
+from fleetform.engine.plan.request import Request
+from fleetform.model.plan import Action, Change
+from fleetform.model.resource import State
 
-_EDITED = "the file has an edit to that pool or node that is not applied yet"
-
-
-def with_places_in_pools(plan: Plan, whole: Plan) -> Plan:
-    """Have each restarted node return to its pools as it was, whatever the file says now."""
-    kept = {change.address for change in plan.changes}
-    restarted = {change.address.node for change in plan.changes if change.restarts}
-    left = [change for change in whole.changes if change.address not in kept]
-    present = {
-        change.address: change.found.resource
-        for change in left
-        if change.found and change.found.state is not State.GOING
-        if change.found.resource.serves and change.address.node in restarted
-    }
-    return _with_returns(replace(plan, desired={**plan.desired, **present}), whole, left)
+EDITED = "the file has an edit to that pool or node that is not applied yet"
 
 
-def _with_returns(plan: Plan, whole: Plan, left: list[Change]) -> Plan:
-    """A member that a run took out and then died is known only from the file.
+class Stranded(NamedTuple):
+    node: str
+    service: str
+    has_others: bool  # Whether the pool has any member now.
 
-    That will not do if it names a part yet to be made, or is to move the pool's other members.
+
+def with_places_in_pools(
+    request: Request, whole: Request, resumed: Collection[str]
+) -> tuple[Request, list[Stranded]]:
+    """Have each restarted node return to its pools as it was, whatever the file says now.
+
+    A member that a run took out before it died is known only from the file. The file's version
+    will not do if it names a part yet to be made, or if the pool's other members are to move.
     """
-    if not (taken_out := list(_taken_out(plan, left))):
-        return plan
+    live, restarted = request.live, {c.address.node for c in request.changes if _restarts(c)}
     members = {
         address: found.resource
-        for address, found in plan.live.items()
+        for address, found in live.items()
         if found.resource.serves and found.state is not State.GOING
+    }
+    as_they_are = {
+        change.address: members[change.address]
+        for change in request.left_out
+        if change.address in members and change.address.node in restarted
     }
     moving = returning_members(whole).keys() & {c.address for c in whole.changes if _is_edit(c)}
     edited = {member.service() for address, member in members.items() if address in moving}
     in_use = {member.service() for member in members.values()}
-    returns, notes = [], []
-    for change, member in taken_out:
-        node, service = change.address.node, member.service()
-        if service not in edited and member.references() <= plan.live.keys():
+    returns, stranded = [], []
+    for change in request.left_out:
+        node, member = change.address.node, change.desired
+        is_out = member and member.serves and change.address not in members
+        if not (member and is_out and node in resumed and request.seen.server(node)):
+            continue
+        if member.service() not in edited and member.references() <= live.keys():
             returns.append(change)
-        elif plan.intent.command == "reboot" and service in in_use:
-            raise FleetError(
-                Problem(
-                    f"{node} cannot return to the pool of {service}",
-                    f"A run that stopped left it out, and {_EDITED}.",
-                    "Undo that edit and reboot again, or finish both with `fleetform apply`.",
-                )
-            )
         else:
-            notes.append(f"{node} stays out of the pool of {service}, as {_EDITED}.")
-    return replace(plan, changes=(*plan.changes, *returns), notes=(*plan.notes, *notes))
+            stranded.append(Stranded(node, member.service(), member.service() in in_use))
+    notes = (
+        f"{each.node} stays out of the pool of {each.service}, as {EDITED}." for each in stranded
+    )
+    return replace(
+        request,
+        desired={**request.desired, **as_they_are},
+        changes=(*request.changes, *returns),
+        notes=(*request.notes, *notes),
+    ), stranded
+
+
+def _restarts(change: Change) -> bool:
+    return change.action is Action.RESTART
 
 
 def _is_edit(change: Change) -> bool:
-    """Whether a resource goes for its own sake, and not just with one that it refers to."""
+    """Whether a resource goes for its own sake, and not just with a resource that it refers to."""
     differs = any(not isinstance(diff.old, Remade) for diff in change.diffs)
     return change.removes and (differs or not change.desired)
-
-
-def _taken_out(plan: Plan, left: list[Change]) -> Iterator[tuple[Change, Resource]]:
-    """Yield the changes that put a node in mid-roll into a pool, each with its member."""
-    begun = {record.mark.address.node for record in plan.seen.recorded(ROLL)}
-    if plan.intent.command == "heal":
-        begun &= plan.intent.targets
-    for change in left:
-        node, found, member = change.address.node, change.found, change.desired
-        is_out = not found or found.state is State.GOING
-        is_built = Address(node, "server") in plan.live
-        if member and member.serves and node in begun and is_out and is_built:
-            yield change, member

@@ -121,7 +121,7 @@ def check_stranded(plan: Plan) -> None:
 
 
 def _unknown_name(address: Address, others: Mapping[Address, Observed[Resource]]) -> str:
-    """Return the name in an address that no mark which can be rewritten has any more."""
+    """Return the group, node or balancer in this address, if only fixed marks still name it."""
     if address.node and all(each.node != address.node for each in others):
         return address.node
     name = split_key(address)[1]

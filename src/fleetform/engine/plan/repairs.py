@@ -1,65 +1,77 @@
-"""Narrows a plan to what `heal` may do: bring its targets back, and change nothing else."""
+"""What `heal` may do: bring its targets back, and change nothing else."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 
 from fleetform.engine.owner import Remade
 from fleetform.engine.plan import protection
 from fleetform.engine.plan.diff import is_rebuilt
-from fleetform.engine.plan.plan import Plan
+from fleetform.engine.plan.request import Request
+from fleetform.engine.plan.restarts import restart
 from fleetform.engine.plan.selection import needed_by
-from fleetform.model.address import Address
-from fleetform.model.plan import ROLL, Action, Change
+from fleetform.model.plan import Action, Change, Intent
+from fleetform.model.problems import some_of
 from fleetform.model.resource import State
-from fleetform.model.values import digest
+
+REASON = "a restart did not help"
 
 
-def only_repairs(plan: Plan) -> Plan:
+def changes(whole: Request, intent: Intent, targets: frozenset[str]) -> list[Change]:
     """A restart is all that its node gets. A rebuild also makes whatever of its node is missing."""
-    targets, half_built = plan.intent.targets, _half_built(plan)
-    needed, lacking = needed_by(plan, _rebuilt(plan)), needed_by(plan, half_built)
-    changes = (
-        change
-        for change in plan.changes
-        if (change.restarts and change.address.node in targets)
-        or (change.address in needed and _goes_with_a_rebuild(change))
-        or (change.address in lacking and _completes(change))
-    )
-    return replace(plan, changes=tuple(changes))
-
-
-def obstacles(plan: Plan) -> Iterator[tuple[str, str]]:
-    """Yield each node of a plan for `heal` that must not be rebuilt, and the reason."""
-    for change in plan.changes:
-        if not (change.removes and change.found and change.address.node):
-            continue
-        resource = change.found.resource
-        if any(protection.problems(change, plan)):
-            yield change.address.node, "it is protected"
-        elif change.found.undeletable:
-            yield change.address.node, change.found.undeletable
-        elif resource.paced and not (is_rebuilt(resource) or resource.serves):
-            yield change.address.node, f"the file would also replace its {change.address.role}"
-
-
-def _rebuilt(plan: Plan) -> frozenset[str]:
-    servers = {node: plan.live.get(Address(node, "server")) for node in plan.intent.targets}
-    return plan.intent.replace | {
+    seen = whole.seen
+    servers = {node: seen.server(node) for node in targets}
+    rebuilt = {
         node
         for node, server in servers.items()
-        if server is None or server.state in (State.FAILED, State.GOING)
+        if node in intent.replace or not server or server.state in (State.FAILED, State.GOING)
     }
-
-
-def _half_built(plan: Plan) -> frozenset[str]:
-    """Return the targets that a pass gave a new server, and then did not finish."""
-    return frozenset(
+    # An earlier pass gave these a new server, and then did not finish.
+    half_built = {
         node
-        for record in plan.seen.recorded(ROLL)
-        if (node := record.mark.address.node) in plan.intent.targets
-        and (server := plan.live.get(Address(node, "server")))
-        and record.mark.notes.get("server") != digest(server.id, "")
-    )
+        for node, server in servers.items()
+        if server and node in seen.rolls and not seen.rolls[node].began_with(server)
+    }
+    needed, lacking = needed_by(whole, rebuilt), needed_by(whole, half_built)
+    return [
+        change
+        for change in whole.changes
+        if (change.address in needed and _goes_with_a_rebuild(change))
+        or (change.address in lacking and _completes(change))
+    ] + [restart(server) for node, server in servers.items() if server and node in intent.reboot]
+
+
+def obstacles(whole: Request, intent: Intent) -> Iterator[tuple[str, str]]:
+    """Yield each target that must not be rebuilt, and the reason."""
+    for change in changes(whole, intent, intent.targets):
+        node, found = change.address.node, change.found
+        if not (change.removes and found and node):
+            continue
+        if any(protection.problems(change, whole)):
+            yield node, "it is protected"
+        elif found.undeletable:
+            yield node, found.undeletable
+        elif found.resource.paced and not (is_rebuilt(found.resource) or found.resource.serves):
+            yield node, f"the file would also replace its {change.address.role}"
+
+
+def differences(request: Request, whole: Request) -> Iterator[str]:
+    """Where a server is gone, the rest of its group tells whether the file has changed."""
+    nodes = whole.seen.nodes
+    edited: dict[str, set[str]] = defaultdict(set)
+    for change in whole.changes:
+        if change.address.kind == "server" and (node := nodes.get(change.address.node)):
+            settings = {diff.rule.setting for diff in change.diffs} - {"", "power_state"}
+            for name in node.key, node.group or node.key:
+                edited[name].update(settings)
+    for change in request.changes:
+        if change.address.kind == "server" and change.action in (Action.CREATE, Action.REPLACE):
+            node = nodes[change.address.node]
+            if settings := edited[node.key if change.found else node.group or node.key]:
+                verb = "will" if change.found else "may"
+                yield (
+                    f"{node.key} is rebuilt from today's file, so it {verb} "
+                    f"differ from the old one in {some_of(sorted(settings), 6)}."
+                )
 
 
 def _completes(change: Change) -> bool:

@@ -1,54 +1,43 @@
-"""Reboots: those that this run asks for, and those that an earlier one left undone."""
+"""Reboots: those that this run asks for, and those that an earlier run left undone."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator
 from typing import Any
 
-from fleetform.engine.observation import Observation
 from fleetform.engine.owner import REBOOT
-from fleetform.engine.plan.plan import Plan
-from fleetform.model.address import Address, is_surge
-from fleetform.model.marks import Mark
-from fleetform.model.plan import Action, Change, Intent
-from fleetform.model.resource import Machine, State
+from fleetform.engine.plan.request import Request
+from fleetform.model.plan import Action, Change
+from fleetform.model.resource import Machine, Observed, State
 
 
-def with_restarts(plan: Plan) -> Plan:
-    intent = plan.intent
-    # `heal` restarts a server even if the next apply is to replace it.
-    staying = intent.reboot if intent.command == "heal" else frozenset()
-    removed = {c.address for c in plan.changes if c.removes and c.address.node not in staying}
+def restarts(
+    request: Request, asked: Collection[str] = (), *, cancel: bool = False, starts: bool = True
+) -> Iterator[Change]:
+    """A reboot that is a stop and a start may have been cut short between the two.
+
+    With `starts`, such a server is started. Otherwise the file's own `power_state` sees to that.
+    """
     stopped = {
-        c.address for c in plan.changes if isinstance(c.desired, Machine) and not c.desired.running
+        change.address
+        for change in request.changes
+        if isinstance(change.desired, Machine) and not change.desired.running
     }
-    restarts = (c for c in _restarts(plan.seen, intent, stopped) if c.address not in removed)
-    return replace(plan, changes=(*plan.changes, *restarts))
-
-
-def only_restarts(plan: Plan) -> Plan:
-    """All that `reboot` takes from the file is its temporary nodes."""
-    surging = tuple(change for change in plan.changes if is_surge(change.address.node))
-    return with_restarts(replace(plan, changes=surging))
-
-
-def without_request(mark: Mark) -> Mark:
-    return mark.without(REBOOT)
-
-
-def _restarts(seen: Observation[Any], intent: Intent, stopped: set[Address]) -> Iterator[Change]:
-    for address, found in seen.live.items():
+    for address, found in request.live.items():
         server, pending = found.resource, REBOOT in found.mark.notes
-        if not (pending or address.node in intent.reboot) or not isinstance(server, Machine):
+        if not (pending or address.node in asked) or not isinstance(server, Machine):
             continue
-        node = seen.nodes.get(address.node)
-        change = Change(action=Action.UPDATE, address=address, found=found, reason="reboot")
-        # A reboot that is a stop and a start may have been cut short between the two.
-        wakes = intent.command == "heal" or (pending and intent.command == "reboot")
-        if found.state in (State.FAILED, State.GOING) or node is None or server.in_rescue:
+        if found.state in (State.FAILED, State.GOING) or server.in_rescue:
             continue
-        if (server.running or wakes) and not (intent.cancel_replace or address in stopped):
-            yield replace(change, restarts=True, reason="reboot" if server.running else "start")
+        if address.node not in request.seen.nodes:
+            continue
+        if (server.running or (pending and starts)) and not (cancel or address in stopped):
+            yield restart(found)
         elif pending:
-            yield replace(
-                change, retains=without_request(found.mark), reason="its reboot is cancelled"
+            mark, reason = found.mark.without(REBOOT), "its reboot is cancelled"
+            yield Change(
+                action=Action.UPDATE, address=address, found=found, retains=mark, reason=reason
             )
+
+
+def restart(server: Observed[Any]) -> Change:
+    reason = "reboot" if server.resource.running else "start"
+    return Change(action=Action.RESTART, address=server.address, found=server, reason=reason)

@@ -11,9 +11,9 @@ from typing import Any
 from fleetform.engine.observation import Observation
 from fleetform.engine.plan.snapshots import missing
 from fleetform.model.address import Address, Lookup, natural
-from fleetform.model.plan import ROLL, Action, Change, Diff, Intent
+from fleetform.model.plan import Action, Change, Intent
 from fleetform.model.problems import FleetError, Problem, some_of
-from fleetform.model.resource import Disk, Machine, NeededVolumes, Observed, Resource, State, rules
+from fleetform.model.resource import Disk, Machine, NeededVolumes, Observed, Resource, State
 from fleetform.model.snapshots import RESTORE, snapshot_address
 
 
@@ -28,8 +28,7 @@ def with_origins(
     """Return the desired resources with an `origin` on each volume to restore, and notes."""
     volumes = {a: r for a, r in desired.items() if a.kind == "volume" and isinstance(r, Disk)}
     noted = {a: name for a in volumes if (name := _noted(seen.live.get(a)))}
-    carries_on = intent.command in ("apply", "restore") and not intent.cancel_replace
-    wanted, notes = (noted if carries_on else {}), list[str]()
+    wanted, notes = ({} if intent.cancel_replace else noted), list[str]()
     if intent.restore:
         chosen, notes = _chosen(seen, [a for a in volumes if a.node in intent.targets], intent)
         wanted = {a: name for a, name in wanted.items() if a.node not in intent.targets} | chosen
@@ -63,10 +62,10 @@ def _chosen(
     if lacking := intent.targets - {address.node for address in sources}:
         raise FleetError(*(missing(seen, node, name) for node in sorted(lacking, key=natural)[:5]))
     # The same command finishes what it began, and so does not restore a volume a second time.
-    records = (r.mark for r in seen.recorded(ROLL) if r.mark.address.node in intent.targets)
+    records = (record for node, record in seen.rolls.items() if node in intent.targets)
     asked = {address for address in sources if _noted(live.get(address)) == name}
     done = []
-    if asked or any(mark.notes.get(RESTORE) == name for mark in records):
+    if asked or any(record.restore == name for record in records):
         made = (address for address in sources if address in live and address not in asked)
         done = [a for a in made if live[a].resource.origin == Lookup(sources[a].id)]
     remarks = {
@@ -85,7 +84,7 @@ def _noted(volume: Observed[Any] | None) -> str:
 
 def _origin(seen: Observation[Any], volume: Address, name: str) -> Lookup:
     found = seen.live.get(snapshot_address(volume, name))
-    server, node = seen.live.get(Address(volume.node, "server")), seen.nodes[volume.node]
+    server, node = seen.server(volume.node), seen.nodes[volume.node]
     fix, at = "", None
     if found is None:
         cause = "That snapshot is gone."
@@ -106,16 +105,13 @@ def _origin(seen: Observation[Any], volume: Address, name: str) -> Lookup:
 
 
 def with_stops(changes: Iterable[Change]) -> Iterator[Change]:
-    """Show that a server stops, with all that this erases: a guest must not lose a mounted disk."""
+    """A restored node's server stops, since a guest must not lose a disk that it has mounted."""
     changes = list(changes)
     nodes = {change.address.node for change in changes if origin_of(change) and change.found}
     for change in changes:
         server = change.found and change.found.resource
         stays = change.action is Action.UPDATE and change.address.node in nodes
-        is_shown = any(diff.name == "power_state" for diff in change.diffs)
-        if stays and isinstance(server, Machine) and server.running and not is_shown:
-            rule, now = rules(type(server))["power_state"], vars(server)["power_state"]
-            stop = Diff("power_state", rule, now, "stopped for the restore")
-            yield replace(change, diffs=(*change.diffs, stop))
+        if stays and isinstance(server, Machine) and server.running:
+            yield replace(change, stops=True, reason="it is stopped for the restore")
         else:
             yield change

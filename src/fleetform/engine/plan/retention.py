@@ -1,7 +1,6 @@
 """Decides what becomes of each resource that the file no longer has: deleted, or retained."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from fleetform.engine.observation import Observation
@@ -12,8 +11,6 @@ from fleetform.model.plan import Action, Change, Intent
 from fleetform.model.resource import Disk, Machine, Observed, PublicAddress, Resource, State
 from fleetform.model.snapshots import VolumeSnapshot
 from fleetform.spec.node import Node
-
-DUPLICATE = "a duplicate"
 
 
 def is_kept(found: Observed[Resource]) -> bool:
@@ -54,10 +51,16 @@ def retaining(found: Observed[Resource], nodes: Mapping[str, Node]) -> Change | 
 def deletion(found: Observed[Resource], intent: Intent) -> Change:
     reason = "destroy" if intent.destroy else "not in the file"
     if is_staged(found):
-        found, reason = replace(found, unused=True), "made for a replacement that was cancelled"
+        reason = "made for a replacement that was cancelled"
     elif is_retired(found) and not intent.destroy:
         reason = "it has been replaced"
-    return Change(action=Action.DELETE, address=found.address, found=found, reason=reason)
+    return Change(
+        action=Action.DELETE,
+        address=found.address,
+        found=found,
+        reason=reason,
+        is_spare=is_staged(found),
+    )
 
 
 def duplicates(seen: Observation[Any]) -> Iterator[Change]:
@@ -65,7 +68,12 @@ def duplicates(seen: Observation[Any]) -> Iterator[Change]:
 
 
 def duplicate(found: Observed[Resource]) -> Change:
-    # A spare was never attached, or it would be the one that stays.
-    spare = not (isinstance(found.resource, Machine) or found.attached)
-    found = replace(found, unused=found.unused or spare)
-    return Change(action=Action.DELETE, address=found.address, found=found, reason=DUPLICATE)
+    return Change(
+        action=Action.DELETE,
+        address=found.address,
+        found=found,
+        reason="a duplicate",
+        is_duplicate=True,
+        # It was never attached, or it would be the twin that stays.
+        is_spare=not (isinstance(found.resource, Machine) or found.attached),
+    )

@@ -84,6 +84,21 @@ def check_consent(plan: Plan) -> None:
         )
 
 
+def check_budget(plan: Plan) -> None:
+    """Refuse a plan whose roll would stop, as too many of a group are down already."""
+    if stops := [roll.stop for roll in plan.rolls if roll.stop]:
+        raise FleetError(
+            *(
+                Problem(
+                    f"{stop.batch[0]} cannot go down now",
+                    f"{stop.reason}.",
+                    f"{stop.fix} Nothing was changed.",
+                )
+                for stop in stops
+            )
+        )
+
+
 def check_quotas(plan: Plan) -> None:
     if short := [quota for quota in plan.quotas if quota.short]:
         raise FleetError(
@@ -178,7 +193,9 @@ def _undeletable(change: Change) -> Iterator[Problem]:
 
 def _holds_data(change: Change, node: Node | None, intent: Intent) -> list[Problem]:
     found = change.found
-    if not (found and change.removes and is_kept(found)) or intent.delete_data or origin_of(change):
+    if not (found and change.removes and is_kept(found)) or change.is_spare:
+        return []
+    if intent.delete_data or intent.delete_snapshot or origin_of(change):
         return []
     return [
         Problem(

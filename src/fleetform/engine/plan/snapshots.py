@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from fleetform.engine.observation import Observation
-from fleetform.engine.plan.plan import Plan
+from fleetform.engine.plan.request import Request
 from fleetform.model.address import Address, natural
-from fleetform.model.plan import LEASE, ROLL, Action, Change, Intent
+from fleetform.model.plan import LEASE, Action, Change, Intent
 from fleetform.model.problems import FleetError, Problem, some_of
 from fleetform.model.resource import Disk, Observed, Resource, State
 from fleetform.model.snapshots import (
@@ -71,11 +71,13 @@ def with_volumes_freed(seen: Observation[Any], intent: Intent) -> Observation[An
     return replace(seen, live={**seen.live, **freed}) if freed else seen
 
 
-def on_request(seen: Observation[Any], desired: Mapping[Address, Resource], intent: Intent) -> Plan:
-    """Return the plan of the `snapshot` command, which leaves all else as it is."""
-    plan = Plan(intent=intent, seen=seen, desired=desired, changes=())
+def on_request(
+    seen: Observation[Any], desired: Mapping[Address, Resource], intent: Intent
+) -> Request:
+    """Return the request of the `snapshot` command, which leaves all else as it is."""
+    request = Request(seen=seen, desired=desired)
     name, nodes = intent.snapshot, sorted(intent.targets, key=natural)
-    if intent.delete_data:
+    if intent.delete_snapshot:
         chosen = [
             Change(action=Action.DELETE, address=found.address, found=found, reason="requested")
             for found in snapshots_in(seen)
@@ -83,9 +85,9 @@ def on_request(seen: Observation[Any], desired: Mapping[Address, Resource], inte
         ]
         if not (chosen or seen.recorded(LEASE)):
             raise FleetError(missing(seen, nodes[0], name))
-        return replace(plan, changes=tuple(chosen))
+        return replace(request, changes=tuple(chosen))
 
-    by_node = _data_volumes(plan)
+    by_node = _data_volumes(request)
     if not (volumes := [volume for node in nodes for volume in by_node[node]]):
         cause = f"The fleet has made none for {some_of(nodes, 5)}."
         raise FleetError(Problem("There is no data volume to snapshot", cause))
@@ -97,30 +99,30 @@ def on_request(seen: Observation[Any], desired: Mapping[Address, Resource], inte
     taken = {volume_of(change.address) for change in changes}
     older = [str(volume.address) for volume in volumes if volume.address not in taken]
     notes = (f"{name} of {some_of(older, 5)} is from an earlier run, and stays.",) if older else ()
-    return replace(plan, changes=changes, notes=notes)
+    return replace(request, changes=changes, notes=notes)
 
 
-def with_roll_snapshots(plan: Plan) -> Plan:
+def with_roll_snapshots(request: Request) -> Request:
     """Add what `rollout.snapshots` asks for: one of each rolled volume, and the oldest gone."""
     kept = {
-        node: roll.rollouts[node].snapshots
-        for roll in plan.rolls
-        for batch in roll.batches
-        for node in batch
-        if roll.rollouts[node].snapshots
+        key: node.rollout.snapshots
+        for key, node in request.seen.nodes.items()
+        if node.rollout.snapshots
+        and key in request.operations
+        and not request.operations[key].is_arrival
     }
-    if not kept or plan.intent.command in ("reboot", "heal"):
-        return plan
-    seen, volumes = plan.seen, _data_volumes(plan)
+    if not kept:
+        return request
+    seen, volumes = request.seen, _data_volumes(request)
     earlier: dict[Address, list[Observed[VolumeSnapshot]]] = defaultdict(list)
     for found in sorted(snapshots_in(seen), key=lambda each: -_number(each)):
         if _number(found) and found.state is not State.GOING:
             earlier[volume_of(found.address)].append(found)
-    noted = {r.mark.address.node: r.mark.notes.get(SNAPSHOT, "") for r in seen.recorded(ROLL)}
+    noted = {node: record.snapshot for node, record in seen.rolls.items()}
     fresh = f"roll-{1 + max(map(_number, snapshots_in(seen)), default=0)}"
     unfinished = max(noted.values(), key=roll_number, default="")
     # A volume that goes is not kept in this way, and one that is restored is retained whole.
-    leaving = {change.address for change in plan.changes if change.removes}
+    leaving = {change.address for change in request.changes if change.removes}
     # Some storage cannot delete a snapshot from which a volume was made.
     disks = (each.resource for each in seen.live.values() if isinstance(each.resource, Disk))
     origins = {disk.origin.id for disk in disks if disk.origin}
@@ -137,7 +139,7 @@ def with_roll_snapshots(plan: Plan) -> Plan:
             changes += filter(None, [_taking(seen, volume, name, "while the node is down")])
             others = (each for each in earlier[volume.address] if name_of(each.address) != name)
             changes += _rotated_out([each for each in others if each.id not in origins], most)
-    return replace(plan, changes=(*plan.changes, *changes))
+    return replace(request, changes=(*request.changes, *changes))
 
 
 def _rotated_out(others: list[Observed[VolumeSnapshot]], most: int) -> Iterator[Change]:
@@ -148,7 +150,8 @@ def _rotated_out(others: list[Observed[VolumeSnapshot]], most: int) -> Iterator[
             yield Change(
                 action=Action.DELETE,
                 address=found.address,
-                found=replace(found, unused=True),
+                found=found,
+                is_spare=True,
                 reason=f"the rollout keeps the newest {most}",
             )
 
@@ -164,16 +167,17 @@ def _taking(
         action, reason = Action.UPDATE, f"wait for it: it is busy ({found.status})"
     elif found:
         action, reason = Action.REPLACE, f"it is in {found.status}"
-        found = replace(found, unused=True)
     desired = VolumeSnapshot(address=address, source=volume.id)
-    return Change(action=action, address=address, desired=desired, found=found, reason=reason)
+    return Change(
+        action=action, address=address, desired=desired, found=found, reason=reason, is_spare=True
+    )
 
 
-def _data_volumes(plan: Plan) -> dict[str, list[Observed[Any]]]:
+def _data_volumes(request: Request) -> dict[str, list[Observed[Any]]]:
     """Return, by node, the data volumes that both the file and the cloud have."""
     volumes = defaultdict(list)
-    for address in plan.desired:
-        found = plan.live.get(address)
+    for address in request.desired:
+        found = request.live.get(address)
         if address.kind == "volume" and found and found.state in _SOUND:
             volumes[address.node].append(found)
     return volumes

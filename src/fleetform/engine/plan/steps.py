@@ -1,14 +1,12 @@
-"""The steps of an apply. Each knows the steps that it waits for."""
+"""The writes of an apply. Each step knows the steps that the cloud needs done first."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from fleetform.model.address import Address
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
-from fleetform.model.resource import Machine, Observed, Resource
-from fleetform.spec.settings.layout import Rollout
+from fleetform.model.resource import Observed, Resource
 
 
 @dataclass(eq=False, repr=False)
@@ -21,7 +19,7 @@ class Step:
 
 
 class Junction(Step):
-    """Does nothing. Many steps wait for it in place of waiting for many others."""
+    """Does nothing. Many steps wait for a junction in place of waiting for many others."""
 
 
 @dataclass(eq=False, repr=False)
@@ -64,8 +62,14 @@ class Restart(ChangeStep):
 
 
 @dataclass(eq=False, repr=False)
+class CancelRestart(ChangeStep):
+    verb = "update"
+    found: Observed[Resource]
+
+
+@dataclass(eq=False, repr=False)
 class Stage(ChangeStep):
-    """Makes a disk under a spare address, while the one that it replaces is still in use."""
+    """Makes a disk under a spare address, while the disk that it replaces is still in use."""
 
     verb = "create"
     desired: Resource
@@ -81,92 +85,3 @@ class Swap(ChangeStep):
 
 class Dispose(Delete):
     """Deletes what a `Swap` has put aside."""
-
-
-@dataclass(eq=False, repr=False)
-class Prepare(Step):
-    """Renders a successor's user data with the real peers, while the old server still runs."""
-
-    verb = "prepare"
-    server: Machine
-
-
-@dataclass(eq=False, repr=False)
-class Stop(ChangeStep):
-    """Shuts a server down, so that its disks are at rest. Its own change ends that."""
-
-    verb = "stop"
-    found: Observed[Resource]
-
-
-class Capture(ChangeStep):
-    """Begins a snapshot, and ends once its volume may be written again."""
-
-    verb = "capture"
-
-
-@dataclass(eq=False, repr=False)
-class Begin(Step):
-    """Records that a node is in mid-roll, so that a later run checks it first."""
-
-    verb = "begin"
-    notes: dict[str, str] = field(default_factory=dict)  # More for the record to hold.
-
-
-@dataclass(eq=False, repr=False)
-class Gate(Step):
-    rollout: Rollout
-
-
-@dataclass(eq=False, repr=False)
-class Healthy(Step):
-    """Makes sure that the rest of the group can do without a batch."""
-
-    verb = "healthy"
-    batch: tuple[str, ...]
-    size: int
-    rollouts: Mapping[str, Rollout]  # For each node of the group.
-
-
-class Before(Gate):
-    verb = "before"
-
-
-class Ready(Gate):
-    verb = "ready"
-
-
-@dataclass(eq=False, repr=False)
-class Rejoin(Gate):
-    """Waits until each pool that checks the node's health has it in service again."""
-
-    verb = "rejoin"
-    members: tuple[Address, ...]
-
-
-class After(Gate):
-    verb = "after"
-
-
-class Recheck(Gate):
-    """Waits until a repaired node passes `healthy`, which `ready` need not imply."""
-
-    verb = "recheck"
-
-
-class Pause(Gate):
-    verb = "pause"
-
-
-class Finish(Step):
-    """Removes the record that `Begin` made."""
-
-    verb = "finish"
-
-
-@dataclass(eq=False, repr=False)
-class Recover(Step):
-    """Puts a node back into its pools if it could not be taken down after all."""
-
-    members: tuple[Resource, ...]
-    downing: tuple[Step, ...]  # It acts only if none of these has succeeded.

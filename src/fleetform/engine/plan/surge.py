@@ -9,23 +9,23 @@ from typing import Any
 
 from fleetform.engine.observation import Observation
 from fleetform.engine.plan.plan import Plan
-from fleetform.model.address import is_surge
 
 
 def with_surge(plan: Plan) -> Observation[Any] | None:
     """Return the observation with the temporary nodes that the rolls need, if they need any."""
     seen = plan.seen
     zones = {
-        roll.group: seen.nodes[roll.batches[-1][0]].zone
+        roll.group: seen.nodes[turn.node].zone
         for roll in plan.rolls
         if roll.group in seen.fleet.groups and seen.fleet.groups[roll.group].rollout.surge
-        if roll.batches[roll.first_is_down :]
+        for turn in roll.turns.values()
+        if turn.interrupts and turn.returns
     }
-    if not zones or surge_nodes(seen) or plan.intent.command == "heal":
+    if not (zones and plan.may_surge):
         return None
     fleet = seen.fleet.with_surge(zones)
     placed = {key: node.zone for key, node in seen.nodes.items() if node.zone}
-    for key in filter(is_surge, fleet.members):
+    for key in fleet.members.keys() - seen.fleet.members.keys():
         # The catalog knows the zones that the group is in already.
         if zone := seen.zones.get(key) or zones[fleet.members[key].group or ""]:
             placed[key] = zone
@@ -33,4 +33,4 @@ def with_surge(plan: Plan) -> Observation[Any] | None:
 
 
 def surge_nodes(seen: Observation[Any]) -> frozenset[str]:
-    return frozenset(filter(is_surge, seen.nodes))
+    return frozenset(key for key, node in seen.nodes.items() if node.is_temporary)

@@ -59,22 +59,10 @@ class Rollout(Model):
     timeout: Seconds = 600.0
     """How long to wait for each check, such as 90s or 10m."""
 
-    @property
-    def is_stated(self) -> bool:
-        return bool(self.model_fields_set)
-
     def batch_size(self, nodes: int) -> int:
         if isinstance(self.batch, int):
             return self.batch
         return max(1, nodes * int(self.batch.removesuffix("%")) // 100)
-
-    def without_gates(self) -> "Rollout":
-        gates = ("healthy", "before", "ready", "after", "pause")
-        return self.model_copy(update=dict.fromkeys(gates))
-
-    def for_repairs(self) -> "Rollout":
-        """A node that `heal` repairs has nothing to hand over, and is checked if it can be."""
-        return self.model_copy(update={"before": None, "ready": self.ready or self.healthy})
 
     def problems(self) -> Iterator[Problem]:
         if self.check_new and not self.ready:

@@ -1,0 +1,141 @@
+"""One group's roll: look at the group, choose a batch, run it."""
+
+import asyncio
+import time
+from itertools import count
+from math import ceil
+
+from fleetform.engine.apply import health
+from fleetform.engine.apply.context import Context
+from fleetform.engine.apply.node import Turn, all_of
+from fleetform.engine.apply.progress import Halted
+from fleetform.engine.plan.groups import GroupPlan, Move, Verdict, finish, next_move
+from fleetform.model.roll import group_record, is_up, node_record
+
+# Before each batch, the servers of a group up to this size are read again. In a larger group that
+# would make a roll quadratic, so without a `healthy` check it is done only so many times.
+_WATCHED_GROUP, _LOOKS = 50, 10
+
+
+class Roll:
+    def __init__(self, plan: GroupPlan, context: Context) -> None:
+        self.plan, self.context, self.facts = plan, context, context.facts
+        self.waiting = dict(plan.turns)
+        self.turns = {node: Turn(each, context) for node, each in plan.turns.items()}
+        self._prepared: set[str] = set()
+        self._pause_is_due = False
+        is_watched = plan.checked or len(plan.serving) <= _WATCHED_GROUP
+        self._stride = 1 if is_watched else max(1, ceil(len(plan.batches) / _LOOKS))
+        self._batches = count()
+
+    async def run(self) -> None:
+        """The first failure stops the roll."""
+        arrivals = {node for node, turn in self.waiting.items() if turn.operation.is_arrival}
+        try:
+            while self.waiting:
+                batch = await self._next_batch()
+                for node in batch:
+                    del self.waiting[node], self.facts.pending[node]
+                    self.facts.busy.add(node)
+                await all_of(map(self._take_turn, batch))
+                self._pause_is_due |= not arrivals.issuperset(batch)
+                if arrivals.intersection(batch) and arrivals.isdisjoint(self.waiting):
+                    await self._drop_record_of_arrivals()
+        except Halted as halted:
+            for node in self.waiting:
+                del self.facts.pending[node]
+                self.context.failed[node] = halted.cause
+                self.turns[node].abandon(halted.cause)
+            self.context.announce()
+
+    async def _next_batch(self) -> tuple[str, ...]:
+        """A batch goes only if it is still the choice after a look at all the other nodes."""
+        must_look = next(self._batches) % self._stride == 0
+        looked_past: tuple[str, ...] = ()
+        deadline = None
+        while True:
+            move = next_move(self.plan, self.waiting, self.facts)
+            if move.verdict is Verdict.AWAIT_OTHERS:
+                await self._await_others(move)
+                looked_past = ()
+                continue
+            gates = self.waiting[move.batch[0]].gates
+            if not self.waiting[move.batch[0]].interrupts:
+                return move.batch
+            if move.batch != looked_past:
+                await self._get_ready_for(move.batch)
+                deadline = deadline or time.monotonic() + gates.timeout
+                if must_look or move.verdict is not Verdict.GO:
+                    await self._look_past(move.batch)
+                looked_past = move.batch
+            elif move.verdict is Verdict.GO:
+                return move.batch
+            elif move.verdict is Verdict.AWAIT_HEALTH and time.monotonic() < (deadline or 0):
+                await asyncio.sleep(self.context.run.timing.poll)
+                looked_past = ()
+            else:
+                with self.context.progress.step(node_record(move.batch[0]), "healthy"):
+                    message = f"this node was not taken down, because {move.reason}"
+                    raise health.GateError(message, fix=move.fix)
+
+    async def _await_others(self, move: Move) -> None:
+        for cause in filter(None, map(self.context.failed.get, sorted(move.awaited))):
+            raise Halted(cause)
+        await self.context.news()
+
+    async def _get_ready_for(self, batch: tuple[str, ...]) -> None:
+        if self._pause_is_due and (pause := self.waiting[batch[0]].gates.pause):
+            with self.context.progress.step(node_record(batch[0]), "pause"):
+                await asyncio.sleep(pause)
+        self._pause_is_due = False
+        # A node that lacks a disk or an address gets it back before any other goes down.
+        lacking = (self.waiting[node] for node in self.facts.unready & self.waiting.keys())
+        await self.context.writes.ended([step for turn in lacking for step in turn.edits])
+        await all_of(map(self._prepare, batch))
+
+    async def _prepare(self, node: str) -> None:
+        if node not in self._prepared:
+            self._prepared.add(node)
+            await self.turns[node].prepare()
+
+    async def _look_past(self, batch: tuple[str, ...]) -> None:
+        """Learn which of the nodes outside the batch are down, and which fail `healthy`."""
+        context, facts = self.context, self.facts
+        if not (others := (self.plan.serving | self.plan.checked.keys()) - {*batch} - facts.busy):
+            return
+        with context.progress.step(node_record(batch[0]), "healthy"):
+            context.run.fence.check()
+            built = sorted(node for node in others if context.run.server(node))
+            await context.read_servers(built)
+            up = {node for node in built if is_up(context.run.server(node))}
+            facts.down = (facts.down - up) | ({*built} - up)
+            checks = {node: self.plan.checked[node] for node in built if node in self.plan.checked}
+            verdicts = await health.verdicts(
+                {node: gates for node, gates in checks.items() if node in up},
+                context.values,
+                context.run.timing,
+                health.PATIENCE,
+            )
+            for node in checks:
+                facts.sick.pop(node, None)
+            facts.sick |= {node: str(error) for node, error in verdicts.items() if error}
+
+    async def _take_turn(self, node: str) -> None:
+        try:
+            await self._prepare(node)
+            await self.turns[node].take()
+        except Halted as halted:
+            self.facts.unready.add(node)
+            self.context.failed[node] = halted.cause
+            self.turns[node].abandon(halted.cause)
+            raise
+        else:
+            finish(node, self.facts)
+        finally:
+            self.facts.busy.discard(node)
+            self.context.announce()
+
+    async def _drop_record_of_arrivals(self) -> None:
+        if self.context.records.has(address := group_record(self.plan.group)):
+            with self.context.progress.step(address, "finish"):
+                await self.context.records.remove(address)

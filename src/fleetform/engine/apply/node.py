@@ -1,0 +1,177 @@
+"""What happens to a node in its turn, whichever command asked for it."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable, Iterator
+from contextlib import contextmanager
+
+from fleetform.engine.apply import health, reconcile
+from fleetform.engine.apply.context import Context
+from fleetform.engine.apply.progress import Halted
+from fleetform.engine.calls import CloudError
+from fleetform.engine.plan.nodes import NodePlan
+from fleetform.engine.plan.steps import ChangeStep, Delete
+from fleetform.model.address import Address
+from fleetform.model.resource import Resource
+from fleetform.model.roll import is_up, node_record
+from fleetform.spec.settings.checks import Hook, Ready
+
+_LINES_SHOWN = 10  # Of the output of a hook that passed.
+
+
+class Turn:
+    """Each method raises Halted if the turn cannot go on."""
+
+    def __init__(self, plan: NodePlan, context: Context) -> None:
+        self.plan, self.context, self.node = plan, context, plan.node
+        self.run, self.writes = context.run, context.writes
+
+    async def prepare(self) -> None:
+        """Make what can be made while the node still serves."""
+        await self.writes.carry_out(self.plan.prepare)
+        if self.plan.successor:
+            with self._stage("prepare"):
+                self.run.check_user_data(self.plan.successor)
+
+    async def take(self) -> None:
+        plan, gates, writes = self.plan, self.plan.gates, self.writes
+        await writes.ended(plan.edits)  # A disk that is still growing cannot be detached.
+        await self._record()
+        try:
+            await self._leave_pools()
+            await self._before()
+            await self._stop()
+            await all_of(map(self._capture, plan.snapshots))
+            await writes.carry_out(plan.work)
+        except Halted as halted:
+            await self._undo_leaving(halted.cause)
+            raise
+        await self._check("ready", "ready", gates.ready)
+        await self._rejoin_pools()
+        await self._hook("after", None if plan.operation.is_arrival else gates.after)
+        await self._check("recheck", "healthy", gates.recheck)
+        writes.release(plan.clean_up.held)
+        await writes.ended(plan.clean_up.awaited)
+        await writes.succeeded(plan.snapshots)
+        with self._stage("finish"):
+            await self.context.records.remove(node_record(self.node))
+        self.context.taken_down.discard(self.node)
+
+    def abandon(self, cause: Address) -> None:
+        """Have all that the turn has not reached skipped."""
+        for phase in self.plan.phases:
+            self.writes.release(phase.held, cause)
+        self.context.progress.skip(node_record(self.node), "finish", cause)
+
+    async def _record(self) -> None:
+        if self.plan.record:
+            with self._stage("begin"):
+                await self.context.records.add(node_record(self.node), self.plan.record)
+
+    async def _leave_pools(self) -> None:
+        if self.plan.places or self.plan.leave.held:
+            self._note_down()
+        await all_of([self.writes.carry_out(self.plan.leave), *map(self._leave, self.plan.places)])
+
+    async def _leave(self, member: Resource) -> None:
+        if found := self.run.live.get(member.address):
+            with self.context.progress.step(member.address, "leave"):
+                await reconcile.delete(self.writes.kind(member.address.kind), found)
+
+    async def _before(self) -> None:
+        if not self.plan.goes_down:
+            return
+        # A successor that never became ready has nothing to hand over.
+        record = self.context.records.of(self.node)
+        is_old = record is None or record.began_with(self.run.server(self.node))
+        with self._stage("before"):
+            await self._run_hook("before", self.plan.gates.before if is_old else None)
+        self._note_down()
+
+    async def _stop(self) -> None:
+        if self.plan.stops and (server := self.run.server(self.node)):
+            with self.context.progress.step(server.address, "stop"):
+                await self.run.repeat(lambda: reconcile.stop(self.writes.kind("server"), server))
+
+    async def _capture(self, snapshot: ChangeStep) -> None:
+        """Return once the volume may be written again. The cloud may go on copying."""
+        await self.writes.succeeded(snapshot.needs)
+        with self.context.progress.step(snapshot.address, "capture"):
+            await reconcile.capture(self.writes.kind(snapshot.address.kind), snapshot.change)
+        self.writes.release([snapshot])
+
+    async def _rejoin_pools(self) -> None:
+        await all_of(
+            [self.writes.carry_out(self.plan.rejoin), *map(self._return, self.plan.places)]
+        )
+        await self.writes.ended(self.plan.pool_writes)
+        if self.plan.pools and self._is_running:
+            with self._stage("rejoin"):
+                for member in filter(None, map(self.run.live.get, self.plan.pools)):
+                    kind = self.writes.kind(member.address.kind)
+                    await kind.wait_healthy(member, self.plan.gates.timeout)
+
+    async def _return(self, member: Resource) -> None:
+        with self.context.progress.step(member.address, "return"):
+            await reconcile.create(self.writes.kind(member.address.kind), member)
+
+    async def _undo_leaving(self, cause: Address) -> None:
+        """Put the node back into its pools if it could not be taken down after all."""
+        self.writes.release(self.plan.work.held, cause)
+        left = (step for step in self.plan.leave.held if isinstance(step, Delete))
+        members = [*self.plan.places, *(s.change.desired or s.found.resource for s in left)]
+        missing = [member for member in members if member.address not in self.run.live]
+        if not (
+            missing and self.plan.goes_down and all(await self.writes.ended(self.plan.work.held))
+        ):
+            return
+        try:
+            await self.context.read_servers([self.node])
+            if not self._is_running:
+                return
+            for member in missing:
+                if member.references() <= self.run.live.keys():
+                    await reconcile.create(self.writes.kind(member.address.kind), member)
+        except CloudError as error:
+            self.context.progress.say(f"{self.node} could not return to its pools: {error}.")
+        else:
+            self.context.taken_down.discard(self.node)
+            self.context.progress.say(f"{self.node} did not go down, and is back in its pools.")
+
+    async def _check(self, verb: str, state: str, check: Ready | None) -> None:
+        if check and self._is_running:
+            values, timeout = self.context.values(self.node), self.plan.gates.timeout
+            with self._stage(verb):
+                await health.wait_until(state, check, values, timeout, self.run.timing)
+
+    async def _hook(self, name: str, hook: Hook | None) -> None:
+        if hook and self._is_running:
+            with self._stage(name):
+                await self._run_hook(name, hook)
+
+    async def _run_hook(self, name: str, hook: Hook | None) -> None:
+        if hook and self._is_running:
+            values, timeout = self.context.values(self.node), self.plan.gates.timeout
+            output = self.run.fleet.redact(await health.hook(name, hook, values, timeout))
+            for line in output.strip().splitlines()[-_LINES_SHOWN:]:
+                self.context.progress.say(f"{self.node} `{name}`: {line}")
+
+    def _note_down(self) -> None:
+        if self.plan.interrupts and self.plan.returns:
+            self.context.taken_down.add(self.node)
+
+    @property
+    def _is_running(self) -> bool:
+        return is_up(self.run.server(self.node))
+
+    @contextmanager
+    def _stage(self, verb: str) -> Iterator[None]:
+        with self.context.progress.step(node_record(self.node), verb):
+            self.run.fence.check()
+            yield
+
+
+async def all_of(work: Iterable[Awaitable[None]]) -> None:
+    """Wait until all has ended, and then raise the first failure."""
+    for result in await asyncio.gather(*work, return_exceptions=True):
+        if result is not None:
+            raise result

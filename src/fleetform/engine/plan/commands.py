@@ -1,0 +1,129 @@
+"""Each command chooses its changes, and an operation for each node. That is all a command is."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from fleetform.engine.observation import Observation
+from fleetform.engine.owner import REBOOT
+from fleetform.engine.plan import operations, rejoining, repairs, restore, selection, snapshots
+from fleetform.engine.plan.comparison import compare
+from fleetform.engine.plan.diff import TAINTED, is_rebuilt
+from fleetform.engine.plan.gates import no_gates, repair_gates, usual_gates
+from fleetform.engine.plan.request import Request
+from fleetform.engine.plan.restarts import restarts
+from fleetform.model.address import Address, natural
+from fleetform.model.marks import Mark
+from fleetform.model.plan import Action, Intent
+from fleetform.model.problems import FleetError, Problem
+from fleetform.model.resource import Machine, Observed, Resource, State
+from fleetform.model.roll import is_up
+from fleetform.model.snapshots import RESTORE
+
+Desired = Mapping[Address, Resource]
+
+
+def request_of(
+    seen: Observation[Any], desired: Desired, intent: Intent, hold_both: bool
+) -> Request:
+    match intent.command:
+        case "snapshot":
+            return snapshots.on_request(seen, desired, intent)
+        case "heal":
+            return _heal(compare(seen, desired, intent, hold_both, repairs.REASON), intent)
+        case "reboot":
+            request = _reboot(compare(seen, desired, intent, hold_both), intent)
+        case "apply" | "restore":
+            desired, notes = restore.with_origins(seen, desired, intent)
+            whole = compare(seen, desired, intent, hold_both)
+            request = _apply(replace(whole, notes=tuple(notes)), intent)
+    return replace(
+        request,
+        gates_of=no_gates if intent.skip_gates else usual_gates,
+        reminders=tuple(_reminders(request, intent)),
+    )
+
+
+def _apply(whole: Request, intent: Intent) -> Request:
+    """Make the file's changes, and finish the reboots that an earlier run left."""
+    if intent.destroy:
+        return operations.without_turns(whole)
+    removed = {change.address for change in whole.changes if change.removes}
+    pending = [
+        change
+        for change in restarts(whole, cancel=intent.cancel_replace, starts=False)
+        if change.address not in removed
+    ]
+    request = replace(whole, changes=(*whole.changes, *pending))
+    if intent.targets:
+        request = selection.targeted(request, intent.targets)
+    resumed = {node for node in whole.seen.rolls if not intent.targets or node in intent.targets}
+    request = operations.with_turns(request, resumed, intent.targets)
+    return snapshots.with_roll_snapshots(request)
+
+
+def _reboot(whole: Request, intent: Intent) -> Request:
+    """Restart servers. The file's edits wait for `apply`, but a roll's temporary nodes come."""
+    chosen = [change for change in whole.changes if change.is_temporary]
+    removed = {change.address for change in chosen if change.removes}
+    chosen += (
+        c for c in restarts(replace(whole, changes=()), intent.reboot) if c.address not in removed
+    )
+    request, stranded = rejoining.with_places_in_pools(
+        selection.only(whole, chosen), whole, whole.seen.rolls
+    )
+    for node, service, has_others in stranded:
+        if has_others:
+            raise FleetError(
+                Problem(
+                    f"{node} cannot return to the pool of {service}",
+                    f"A run that stopped left it out, and {rejoining.EDITED}.",
+                    "Undo that edit and reboot again, or finish both with `fleetform apply`.",
+                )
+            )
+    # A record outlasts this run where only `apply` can bring its node back.
+    resumed = {
+        node
+        for node in whole.seen.rolls
+        if is_up(whole.seen.server(node)) or node in request.by_node or not whole.should_run(node)
+    }
+    return operations.with_turns(request, resumed)
+
+
+def _heal(whole: Request, intent: Intent) -> Request:
+    """Restart or rebuild the targets, and change nothing else."""
+    spared = dict(repairs.obstacles(whole, intent))
+    targets = intent.targets - spared.keys()
+    request = selection.only(whole, repairs.changes(whole, intent, targets))
+    request, _ = rejoining.with_places_in_pools(request, whole, targets & whole.seen.rolls.keys())
+    notes = (*repairs.differences(request, whole), *request.notes)
+    return replace(
+        operations.with_turns_for(request, sorted(targets, key=natural)),
+        notes=notes,
+        gates_of=repair_gates,
+        may_surge=False,
+        repairs=targets,
+        spared=spared,
+    )
+
+
+def _reminders(request: Request, intent: Intent) -> Iterator[tuple[Observed[Resource], Mark]]:
+    """A server's mark comes last: a node is never asked for without its disks."""
+    servers_last = sorted(
+        (change for change in (*request.changes, *request.left_out) if change.found),
+        key=lambda change: isinstance(change.found and change.found.resource, Machine),
+    )
+    for change in servers_last:
+        found, node = change.found, change.address.node
+        assert found
+        if change.action is Action.RESTART:
+            note = {REBOOT: "yes"}
+        elif origin := restore.origin_of(change):
+            note = {RESTORE: origin.name}
+        elif change.action is Action.REPLACE and node in intent.replace:
+            can_bear_it = found.state is State.READY and is_rebuilt(found.resource)
+            note = {TAINTED: "yes"} if can_bear_it else {}
+        else:
+            continue
+        if (mark := found.mark.noting(**note)) != found.mark:
+            yield found, mark

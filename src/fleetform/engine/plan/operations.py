@@ -1,0 +1,122 @@
+"""Says, given a run's changes, which nodes take a turn and what the operation of each is."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from fleetform.engine.plan.pools import neighbours, only_follows_its_node, returning_members
+from fleetform.engine.plan.request import Request
+from fleetform.engine.plan.restore import origin_of
+from fleetform.model.address import Address
+from fleetform.model.plan import ROLL, Action, Change
+from fleetform.model.resource import State
+from fleetform.model.roll import Operation, group_record, is_up, node_record
+
+_UNFINISHED = "an unfinished roll"
+
+
+def with_turns(request: Request, resumed: set[str], targets: Collection[str] = ()) -> Request:
+    """Give turns to the nodes that go down, those of `resumed` records, and the arrivals."""
+    seen = request.seen
+    # A node that leaves the fleet and is not running has nothing to be paced for.
+    due = {node for node in _due(request) if node in seen.nodes or is_up(seen.server(node))}
+    request = with_turns_for(request, due | (resumed & seen.nodes.keys()))
+    unchecked = {
+        group
+        for group in seen.unchecked_groups
+        if not targets or any(node in targets for node in seen.groups.get(group, ()))
+    }
+    arrivals = dict(_arrivals(request, unchecked))
+    records = [_dropping(node_record(node)) for node in sorted(resumed - seen.nodes.keys())]
+    for group in sorted(unchecked):
+        if arrivals.keys() & seen.groups.get(group, {}).keys():
+            records.append(_finishing(group_record(group), "the group's new nodes"))
+        else:
+            records.append(_dropping(group_record(group)))
+    operations = {**request.operations, **arrivals}
+    return replace(request, operations=operations, changes=(*request.changes, *records))
+
+
+def with_turns_for(request: Request, nodes: Iterable[str]) -> Request:
+    """Give turns to just these nodes."""
+    seen, due = request.seen, _due(request)
+    operations = {node: _operation(request.by_node.get(node, ()), node in due) for node in nodes}
+    # Leaving the pools and returning is part of a turn, and no change of its own.
+    changes = [
+        c for c in request.changes if not (c.address.node in due and only_follows_its_node(c))
+    ]
+    resumed = (node for node in operations if node in seen.rolls and node in seen.nodes)
+    changes += (_finishing(node_record(node), "this node") for node in resumed)
+    return replace(request, operations=operations, changes=tuple(changes))
+
+
+def without_turns(request: Request) -> Request:
+    """Make all changes at once, and drop every record."""
+    records = (_dropping(record.mark.address) for record in request.seen.recorded(ROLL))
+    return replace(request, changes=(*request.changes, *dict.fromkeys(records)))
+
+
+def _finishing(record: Address, whom: str) -> Change:
+    return Change(
+        action=Action.UPDATE, address=record, reason=f"{_UNFINISHED}: recheck {whom} first"
+    )
+
+
+def _dropping(record: Address) -> Change:
+    return Change(action=Action.DELETE, address=record, reason=_UNFINISHED)
+
+
+def _operation(changes: Collection[Change], is_due: bool) -> Operation:
+    actions = {c.action for c in changes if c.address.kind == "server" and not c.is_duplicate}
+    if any(map(origin_of, changes)):
+        return Operation.RESTORE
+    if Action.DELETE in actions:
+        return Operation.REMOVE
+    if actions & {Action.CREATE, Action.REPLACE}:
+        return Operation.REPLACE
+    if Action.RESTART in actions:
+        return Operation.RESTART
+    return Operation.UPDATE if is_due else Operation.RECHECK
+
+
+def _due(request: Request) -> set[str]:
+    """Return the nodes that have been in use, and stop serving for one of their changes."""
+    shared = request.by_node.get("", ())
+    remade = {change.address for change in shared if change.action is Action.REPLACE}
+    returning = returning_members(request)
+    return {c.address.node for c in request.changes if _is_paced(c, request, remade, returning)}
+
+
+def _is_paced(
+    change: Change, request: Request, remade: set[Address], returning: Collection[Address]
+) -> bool:
+    found, server = change.found, request.seen.server(change.address.node)
+    if not (found and server) or (server.unused and server.state is not State.BUSY):
+        return False
+    if found.id == server.id:
+        return change.removes or change.takes_down
+    if change.is_duplicate or not change.takes_down:
+        return False
+    # What hangs on a shared resource that is replaced must let go of it on every node at once.
+    # And a node that only leaves a pool for good keeps running.
+    leaves = found.resource.serves and change.address not in returning
+    return not leaves and remade.isdisjoint(found.resource.references())
+
+
+def _arrivals(request: Request, unchecked: set[str]) -> Iterator[tuple[str, Operation]]:
+    """Yield the nodes that come into service, where a roll or `check_new` has to see that."""
+    seen, rolled = request.seen, request.operations.keys()
+    pooled: Mapping[str, frozenset[str]] = neighbours(request) if rolled else {}
+    for group, rollouts in seen.groups.items():
+        rolls = not (rolled.isdisjoint(rollouts) and rolled.isdisjoint(pooled.get(group, ())))
+        for node, rollout in rollouts.items():
+            if node in rolled or not (rolls or rollout.check_new) or not request.should_run(node):
+                continue
+            server, changes = seen.server(node), request.by_node.get(node, ())
+            actions = {change.action for change in changes if change.address.kind == "server"}
+            if server and is_up(server) and server.state is State.READY:
+                is_mended = rolls and changes and node in request.lacking
+                if is_mended or group in unchecked or seen.nodes[node].is_temporary:
+                    yield node, Operation.START
+            elif actions:
+                is_built = not actions.isdisjoint((Action.CREATE, Action.REPLACE))
+                yield node, Operation.CREATE if is_built else Operation.START

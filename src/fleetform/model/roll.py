@@ -1,0 +1,90 @@
+"""What a roll does to a node, and the record that it keeps of that in the cloud."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from fleetform.model.address import Address
+from fleetform.model.marks import Mark
+from fleetform.model.plan import ROLL
+from fleetform.model.resource import Machine, Observed, Resource, State
+from fleetform.model.values import digest
+
+# On a server or a record: how often `heal` has lately tried to repair the node, and when.
+HEALED = "healed"
+
+
+class Operation(StrEnum):
+    """What happens to a node in its turn."""
+
+    CREATE = "create"
+    START = "start"  # The node has a server, but is not known to be in service yet.
+    UPDATE = "update"
+    RESTART = "restart"
+    REPLACE = "replace"
+    RESTORE = "restore"
+    REMOVE = "remove"
+    RECHECK = "recheck"  # A stopped roll did the node's work, and never saw it come back.
+
+    @property
+    def is_arrival(self) -> bool:
+        """Arrivals run no hooks, and one record stands for all those of a group."""
+        return self in (Operation.CREATE, Operation.START)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RollRecord:
+    """Says that a node is in mid-roll. A stored format: docs/marks.md."""
+
+    zone: str = ""
+    server: str = ""  # `server_digest` of the server that the turn began with.
+    snapshot: str = ""  # The name of the snapshots that the turn takes.
+    restore: str = ""  # The name of the snapshots that it restores.
+    is_repair: bool = False
+    restart_failed: bool = False
+    repairs: str = ""  # As the note HEALED.
+
+    @classmethod
+    def from_mark(cls, mark: Mark) -> "RollRecord":
+        notes = mark.notes
+        return cls(
+            zone=notes.get("zone", ""),
+            server=notes.get("server", ""),
+            snapshot=notes.get("snapshot", ""),
+            restore=notes.get("restore", ""),
+            is_repair=notes.get("by") == "heal",
+            restart_failed="restarted" in notes,
+            repairs=notes.get(HEALED, ""),
+        )
+
+    def notes(self) -> dict[str, str]:
+        return {
+            "zone": self.zone,
+            "server": self.server,
+            "by": "heal" if self.is_repair else "",
+            "restore": self.restore,
+            "snapshot": self.snapshot,
+            HEALED: self.repairs,
+            "restarted": "yes" if self.restart_failed else "",
+        }
+
+    def began_with(self, server: Observed[Resource] | None) -> bool:
+        return self.server == server_digest(server)
+
+
+def node_record(node: str) -> Address:
+    return Address(node, ROLL)
+
+
+def group_record(group: str) -> Address:
+    """Return the address of the record which says that a group's arrivals are unchecked."""
+    return Address("", ROLL, group)
+
+
+def server_digest(server: Observed[Resource] | None) -> str:
+    return digest(server.id, "") if server else ""
+
+
+def is_up(server: Observed[Resource] | None) -> bool:
+    if server is None or server.state not in (State.READY, State.BUSY):
+        return False
+    return isinstance(server.resource, Machine) and server.resource.running
