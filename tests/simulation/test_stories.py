@@ -332,3 +332,27 @@ def test_a_dropped_volume_that_is_ignored_follows_a_rename_even_if_its_node_is_r
         assert story.run({"allow_destroy": True}, rough=False) == ("", "")
         with story.connect() as connection:
             assert connection.plan().is_empty
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_a_restore_that_is_withdrawn_in_mid_swap_gives_the_node_its_live_data_back(cloud):
+    with telling(cloud) as story:
+        story.set("app", count=0)
+        story.set("db", count=1, rollout={})
+        story.apply(rough=False)
+        story.command("plan_snapshot", ["db"], name="one")
+        live = story.cloud.look().nodes()["db-1"].disks
+        story.identity.allow("volumes", ["db-1"])
+
+        for _ in range(30):
+            story.machine.writes_left = 9
+            story.run({"command": ("plan_restore", ["db"], "one")}, rough=False)
+            with story.connect() as connection:
+                volumes = {a.key[:8] for a in connection.plan().live if a.kind == "volume"}
+            if volumes == {"data@new", "data@old"}:
+                break
+        assert volumes == {"data@new", "data@old"}
+
+        assert story.run({"cancel_replace": True}, rough=False) == ("", "")
+        assert story.cloud.look().nodes()["db-1"].disks == live
+        story.check_converged()

@@ -53,7 +53,7 @@ def with_successions(
         if change.action is Action.UPDATE or not isinstance(change.desired, Disk | PublicAddress):
             yield change
             continue
-        change = replace(change, successor=_successor(change, spares[change.address], seen))
+        change = replace(change, successor=_successor(change, spares[change.address], seen, intent))
         if old is None or old.unused or old.state is State.GOING:
             yield change
         elif isinstance(old.resource, Disk):
@@ -65,16 +65,23 @@ def with_successions(
 
 
 def _successor(
-    change: Change, spares: list[Observed[Resource]], seen: Observation[Any]
+    change: Change, spares: list[Observed[Resource]], seen: Observation[Any], intent: Intent
 ) -> Observed[Resource] | None:
     desired = change.desired
     assert desired
-    candidates = [each for each in spares if is_staged(each)]
-    # An old address comes back with its line. An old disk does only if a swap was cut short.
-    if isinstance(desired, PublicAddress) or (candidates and change.found is None):
-        candidates += [each for each in spares if is_retired(each)]
-    if isinstance(desired, Disk) and desired.origin:
-        candidates = [c for c in candidates if vars(c.resource)["origin"] == desired.origin]
+    staged, retired = list(filter(is_staged, spares)), list(filter(is_retired, spares))
+    if isinstance(desired, PublicAddress):  # An old address comes back with its line.
+        candidates = retired
+    elif change.found is None:
+        # A swap was cut short. The old disk is the choice only if the request is withdrawn.
+        halves = {each.address.key.replace(_NEW, _OLD) for each in staged}
+        old = [each for each in retired if each.address.key in halves]
+        candidates = old + staged if intent.cancel_replace else staged + old
+    else:
+        candidates = staged
+    origin = getattr(desired, "origin", None)
+    if origin:
+        candidates = [each for each in candidates if vars(each.resource)["origin"] == origin]
     wanted = replace(desired, ignored=frozenset())
     for each in candidates:
         diffs = seen.owner.differences(wanted, each)
