@@ -85,9 +85,12 @@ class Connection:
         intent = Intent(command="reboot", reboot=_names(targets), skip_gates=skip_gates)
         return self.perform(planning.plan, intent, check_health=True)
 
-    def plan_heal(self) -> Plan:
-        """Run the `healthy` checks, and return a plan that repairs what is not serving."""
-        return self.perform(healing.plan)
+    def plan_heal(self, *, allow_destroy: bool = True) -> Plan:
+        """Run the `healthy` checks, and return a plan that repairs what is not serving.
+
+        Without `allow_destroy`, it leaves out each repair that deletes a server.
+        """
+        return self.perform(healing.plan, allow_destroy)
 
     def plan_snapshot(self, targets: Collection[str], *, name: str | None = None) -> Plan:
         """Plan a snapshot of each data volume of these groups and nodes, and nothing else."""

@@ -52,6 +52,9 @@ def reboot(
 def heal(
     options: Options,
     yes: Yes = False,
+    allow_destroy: Annotated[
+        bool, typer.Option("--allow-destroy", help="With --yes: let servers be rebuilt.")
+    ] = False,
     every: Annotated[
         float | None, duration_option("--every", "Repeat at this interval, as in 1m. Needs --yes.")
     ] = None,
@@ -61,7 +64,7 @@ def heal(
     """Repair nodes that are gone, failed, stopped or not healthy.
 
     It restarts a node first, and rebuilds it in a later pass if that did not help. The node keeps
-    its addresses and data volumes. --yes also agrees to such a rebuild.
+    its addresses and data volumes. Beside --yes, a rebuild needs --allow-destroy.
 
     Examples:
       fleetform heal --sandbox --yes
@@ -70,8 +73,8 @@ def heal(
 
     def one_pass() -> None:
         with connected(options, wait=positive(timeout)) as connection:
-            run = Applying(yes, True, False, 0, as_json, is_fixed=True)
-            run.carry_out(connection, connection.plan_heal())
+            run = Applying(yes, allow_destroy, False, 0, as_json, is_fixed=True)
+            run.carry_out(connection, connection.plan_heal(allow_destroy=allow_destroy or not yes))
 
     if every is None:
         return one_pass()

@@ -11,6 +11,7 @@ from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
 from fleetform.engine.plan.plan import Plan
+from fleetform.engine.plan.retention import is_kept
 from fleetform.engine.run import Run
 from fleetform.model.address import natural
 from fleetform.model.events import Outcome
@@ -38,7 +39,7 @@ class _Attempts:
         )
 
 
-async def plan(driver: AnyDriver) -> Plan:
+async def plan(driver: AnyDriver, allow_destroy: bool) -> Plan:
     """Return the repairs. The plan's notes say what is wrong, and what is left alone."""
     seen, clock = await observe(driver), driver.calls.timing.clock
     nothing = Plan(seen=seen, desired={}, intent=Intent(command="heal"))
@@ -48,9 +49,11 @@ async def plan(driver: AnyDriver) -> Plan:
             return replace(nothing, notes=(note,))
     desired = guest.build(type(driver), seen)
     running = {each.address.node for each in desired if isinstance(each, Machine) and each.running}
-    built = {address.node for address in seen.live}
-    faults = await _faults(driver, seen, running & built)
+    # A node that was removed or destroyed leaves only what outlives it.
+    built = {address.node for address, found in seen.live.items() if not is_kept(found)}
+    faults, unjudged = await _faults(driver, seen, running & built)
     spared = dict(_spared(seen, faults, running & built, clock.now()))
+    spared |= dict.fromkeys(unjudged, "its check could not be run")
     unfinished = {node for node, record in seen.rolls.items() if record.is_repair}
     recheck = unfinished & running - faults.keys()
     made = nothing
@@ -60,6 +63,8 @@ async def plan(driver: AnyDriver) -> Plan:
         )
         spared |= made.spared
         stops = {roll.stop.batch[0]: roll.stop.reason for roll in made.rolls if roll.stop}
+        destroyed = () if allow_destroy else (c.address.node for c in made.changes if c.destroys)
+        stops |= dict.fromkeys(destroyed, "a rebuild needs --allow-destroy")
         if not stops:
             break
         made, spared = nothing, spared | stops
@@ -70,7 +75,10 @@ async def plan(driver: AnyDriver) -> Plan:
     return replace(made, notes=(*notes, *made.notes))
 
 
-async def _faults(driver: AnyDriver, seen: Observation[Any], nodes: set[str]) -> dict[str, str]:
+async def _faults(
+    driver: AnyDriver, seen: Observation[Any], nodes: set[str]
+) -> tuple[dict[str, str], set[str]]:
+    """Return what is wrong with each node, and those of which that is only a guess."""
     faults, checked = {}, []
     for node in nodes:
         server = seen.server(node)
@@ -83,7 +91,8 @@ async def _faults(driver: AnyDriver, seen: Observation[Any], nodes: set[str]) ->
         elif server.state is State.READY:
             checked.append(node)
     verdicts = await health.health_of(driver, seen, checked, health.PATIENCE)
-    return faults | {node: f"is {error}" for node, error in verdicts.items() if error}
+    faults |= {node: f"is {error}" for node, error in verdicts.items() if error}
+    return faults, {n for n, error in verdicts.items() if isinstance(error, health.NoVerdict)}
 
 
 def _spared(
@@ -95,8 +104,11 @@ def _spared(
         attempts = _attempts(seen, node, now)
         if server and server.resource.in_rescue:
             yield node, "it is in rescue"
-        elif group and sick[group] > max(1, sizes[group] / 2):
-            yield node, f"most of {group} looks sick, so the cause may lie elsewhere"
+        elif sick[group] > max(1, sizes[group] / 2):
+            yield (
+                node,
+                f"most of {group or 'the named nodes'} looks sick, so the cause may lie elsewhere",
+            )
         elif attempts.next > now:
             minutes = -int((now - attempts.next) // 60)
             yield node, f"it has had {attempts.count} repairs, and the next is due in {minutes} min"

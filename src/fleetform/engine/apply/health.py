@@ -36,6 +36,10 @@ class LastingError(GateError):
     """A gate did not pass, and trying again will not help."""
 
 
+class NoVerdict(GateError):
+    """A check could not be run, which says nothing about its node."""
+
+
 class NodeValues(dict[str, str]):
     """What a check is told about its node, with the means to look at it."""
 
@@ -94,20 +98,22 @@ async def wait_until(
     state: str, gate: Ready, values: NodeValues, timeout: float, timing: Timing
 ) -> None:
     """Repeat each check in turn until it passes, or time is up. `state` is "ready" or "healthy"."""
-    pending, began, last = list(_listed(gate)), time.monotonic(), ""
+    pending, began = list(_listed(gate)), time.monotonic()
+    last: GateError | None = None
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout):
             while pending:
                 try:
                     await _try(pending[0], values)
-                    pending, last = pending[1:], ""
+                    pending, last = pending[1:], None
                 except LastingError as error:
                     raise GateError(f"not {state}: {error}", fix=error.fix) from None
                 except GateError as error:
-                    last, age = str(error), time.monotonic() - began
+                    last, age = error, time.monotonic() - began
                     await asyncio.sleep(min(timing.poll_limit, max(timing.poll, age / 4)))
             return
-    raise GateError(f"not {state} after {timeout:g} s: {last or 'the check did not end'}")
+    sort = type(last) if last else GateError
+    raise sort(f"not {state} after {timeout:g} s: {last or 'the check did not end'}")
 
 
 def node_values(driver: AnyDriver, view: View[Any], key: str) -> NodeValues:
@@ -164,7 +170,9 @@ async def _run(command: str | Probe | Remote, values: NodeValues) -> str:
     status, output = await shell.run(words, variables)
     if status:
         tail = " | ".join(output.strip().splitlines()[-3:])[-600:]
-        raise GateError(f"the command exited with {status}{tail and ': '}{tail}")
+        # These are the shell's own answers to a program that is missing or not executable.
+        sort = NoVerdict if status in (126, 127) else GateError
+        raise sort(f"the command exited with {status}{tail and ': '}{tail}")
     return output
 
 

@@ -44,6 +44,8 @@ def obstacles(whole: Request, intent: Intent) -> Iterator[tuple[str, str]]:
     """Yield each target that must not be rebuilt, and the reason."""
     for change in changes(whole, intent, intent.targets):
         node, found = change.address.node, change.found
+        if change.address.kind == "volume" and change.action is Action.CREATE:
+            yield node, f"its {change.address.role} would be a new, blank one"
         if not (change.removes and found and node):
             continue
         if any(protection.problems(change, whole)):
