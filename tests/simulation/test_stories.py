@@ -1,7 +1,10 @@
 """Fixed stories on the virtual clock. Every run in them is watched, as in the long run."""
 
+from unittest.mock import patch
+
 import pytest
 
+from fleetform.engine.apply import reconcile
 from fleetform.sandbox import Fault
 from tests.simulation.machine import CLOUDS
 from tests.simulation.story import telling
@@ -344,13 +347,14 @@ def test_a_restore_that_is_withdrawn_in_mid_swap_gives_the_node_its_live_data_ba
         live = story.cloud.look().nodes()["db-1"].disks
         story.identity.allow("volumes", ["db-1"])
 
-        for _ in range(30):
-            story.machine.writes_left = 9
+        async def retain_and_die(*arguments, retain=reconcile.retain, **options):
+            await retain(*arguments, **options)
+            story.machine.writes_left = 0
+
+        with patch.object(reconcile, "retain", retain_and_die):
             story.run({"command": ("plan_restore", ["db"], "one")}, rough=False)
-            with story.connect() as connection:
-                volumes = {a.key[:8] for a in connection.plan().live if a.kind == "volume"}
-            if volumes == {"data@new", "data@old"}:
-                break
+        with story.connect() as connection:
+            volumes = {a.key[:8] for a in connection.plan().live if a.kind == "volume"}
         assert volumes == {"data@new", "data@old"}
 
         assert story.run({"cancel_replace": True}, rough=False) == ("", "")
