@@ -147,6 +147,19 @@ def test_a_group_that_only_some_nodes_of_a_fleets_group_have_is_no_source():
     assert "only some nodes of web" in done.said
 
 
+@pytest.mark.parametrize(
+    ("groups", "web"),
+    [
+        ("[var.web_group]", ("web_group",)),
+        ("count.index == 0 ? [aws_security_group.https.id] : []", ("https",)),
+    ],
+)
+def test_a_node_whose_rules_cannot_be_carried_does_not_fall_to_the_default_group(groups, web):
+    done = Converted("aws", "[aws_security_group.https.id]", groups)
+
+    assert (done.web.security_groups, done.db.security_groups) == (web, ("sql",))
+
+
 def test_nics_with_different_groups_keep_them_by_name():
     port = 'resource "openstack_networking_port_v2" "x" {\nnetwork_id = "n"\n'
     port += "security_group_ids = [openstack_networking_secgroup_v2.https.id]\n}"

@@ -15,7 +15,7 @@ from fleetform.terraform.convert.links import (
 )
 from fleetform.terraform.convert.resources import rules
 from fleetform.terraform.convert.resources.graph import Graph
-from fleetform.terraform.convert.resources.server import Nic, Server, Settings
+from fleetform.terraform.convert.resources.server import Nic, Server, Settings, are_whole_groups
 
 _ADDRESS = "openstack_networking_floatingip_v2"
 
@@ -56,16 +56,11 @@ def read(servers: list[Server], graph: Graph) -> list[Balancer]:
         except UnknownError:
             continue
         services = balancer.settings.get("services", {}).values()
-        if services and all(_is_whole(each["targets"], servers) for each in services):
+        if services and all(are_whole_groups(each["targets"], servers) for each in services):
             for part in (resource, *balancer.parts):
                 graph.carry(part)
             found.append(balancer)
     return found
-
-
-def _is_whole(targets: list[Server], servers: list[Server]) -> bool:
-    groups = {server.group for server in targets} - {None}
-    return {server for server in servers if server.group in groups} <= set(targets)
 
 
 def _port(item: Item) -> int:

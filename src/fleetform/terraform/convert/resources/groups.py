@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from fleetform.spec.tree import Item
+from fleetform.terraform.convert.items import EXPRESSION
 from fleetform.terraform.convert.links import Resource, literal
 from fleetform.terraform.convert.resources import rules
 from fleetform.terraform.convert.resources.graph import Graph
-from fleetform.terraform.convert.resources.server import Nic, Rule, Server
+from fleetform.terraform.convert.resources.server import Nic, Rule, Server, are_whole_groups
 
 
 @dataclass
@@ -46,9 +47,10 @@ class Groups:
         for server in self._servers:
             self._keep_what_allow_cannot_say(server)
         graph = self._graph
+        opening = {group for group in self.groups if self._opens(group)}
         for server in self._servers:  # A node with no rules at all would get the default group.
             own = [group for group in self._of_server(server) if group not in graph.kept]
-            if len(own) == len(self._of_server(server)) and not any(map(self._opens, own)):
+            if len(own) == len(self._of_server(server)) and opening.isdisjoint(own):
                 self._keep(own, "convert can carry none of its rules.")
         carried = {g: list(self._rules(g)) for g in self.groups if g not in graph.kept}
         for group in carried:
@@ -58,7 +60,7 @@ class Groups:
             server.rules = [rule for g in self._of_server(server) for rule in carried.get(g, ())]
             for nic in server.nics:
                 names = [each for each in nic.groups if self.find(each) not in carried]
-                nic.settings["security_groups"] = [self._name(each) for each in names]
+                nic.settings["security_groups"] = [self._name_or_label(each) for each in names]
                 server.leaves_default_group |= bool(nic.groups)
             given = [nic.settings["security_groups"] for nic in server.nics]
             if len({tuple(each.text for each in names) for names in given}) == 1:
@@ -72,6 +74,13 @@ class Groups:
     def _name(self, reference: Item) -> Item:
         group = self.find(reference)
         return self._graph.name_of(group.link() if group else reference)
+
+    def _name_or_label(self, reference: Item) -> Item:
+        """A NIC that lost an unknown group might get the cloud's default group instead."""
+        if (name := self._name(reference)).origin != EXPRESSION:
+            return name
+        title = name.text or "A security group"
+        return self._graph.stand_in(title, (name.text or "unknown").rpartition(".")[2], name.at)
 
     def _of_nic(self, nic: Nic) -> list[Resource]:
         return list(filter(None, map(self.find, nic.groups)))
@@ -92,9 +101,15 @@ class Groups:
 
     def _opens(self, group: Resource) -> bool:
         return any(
-            permit.traffic and (any(map(rules.cidr, permit.cidrs)) or permit.groups)
+            permit.traffic
+            and (any(map(rules.cidr, permit.cidrs)) or any(map(self._is_source, permit.groups)))
             for permit in self.groups[group].ingress
         )
+
+    def _is_source(self, reference: Item) -> bool:
+        if (group := self.find(reference)) and group not in self._graph.kept:
+            return group in self.members and are_whole_groups(self.members[group], self._servers)
+        return bool(group or literal(self._name(reference)))
 
     def _rules(self, group: Resource) -> Iterator[Rule]:
         for permit in self.groups[group].ingress:

@@ -73,6 +73,12 @@ class Server:
         self.add_volume(disk.label, read(graph.carry(disk)) | attachment)
 
 
+def are_whole_groups(some: list[Server], servers: list[Server]) -> bool:
+    """Whether a fleet file can name just these servers."""
+    groups = {server.group for server in some} - {None}
+    return {server for server in servers if server.group in groups} <= set(some)
+
+
 def read_key_pair(server: Server, reference: Item, kind: str, graph: Graph) -> None:
     """A fleet makes no key pairs, but can give the image's own user the same key."""
     pair = graph.find(reference, kind)
