@@ -1,8 +1,6 @@
-"""Holds a YAML text to the limits while it is parsed, before any tree is built."""
+"""Holds a YAML text to the limits while it is parsed, so that parsing stops at the first excess."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -28,32 +26,10 @@ _TOO_MANY = Problem(
     "Too many nodes", f"A fleet has at most {MAX_NODES:,}.", "Split it into several fleets."
 )
 _MAX_CHARACTERS = 16 * MAX_FILE_BYTES
-_LARGE = 20_000
-"""Characters. ruamel gets through a shorter text in a moment."""
-
-
-def check_quickly(text: str, file: str) -> None:
-    """Refuse a large text that is past a limit, with libyaml, which is far faster than ruamel.
-
-    libyaml reads YAML 1.1, so ruamel still says what a text means, and what is invalid.
-    """
-    if len(text) < _LARGE:
-        return
-    import yaml
-
-    if not yaml.__with_libyaml__:
-        return
-    with suppress(yaml.YAMLError, UnicodeError):
-        parser = yaml.CBaseLoader(text)
-        stream = within_limits(iter(parser.get_event, None), file)
-        root = next((event for event in stream if isinstance(event, yaml.NodeEvent)), None)
-        if isinstance(root, yaml.SequenceStartEvent):
-            raise _error(NOT_A_FLEET, root, file)
-        deque(stream, maxlen=0)
 
 
 def within_limits(stream: Iterable[Any], file: str) -> Iterator[Any]:
-    """Pass on the events of either parser, counting what aliases would expand to."""
+    """Pass on the parser's events, counting what aliases would expand to."""
     values = characters = deepest = named_nodes = 0
     opened: list[tuple[str | None, int, int, int]] = []
     anchors: dict[str, tuple[int, int, int]] = {}
@@ -73,6 +49,8 @@ def within_limits(stream: Iterable[Any], file: str) -> Iterator[Any]:
             characters += more_characters
             depth += height
         elif kind in ("MappingStartEvent", "SequenceStartEvent"):
+            if not depth and kind == "SequenceStartEvent":
+                raise _error(NOT_A_FLEET, event, file)
             opened.append((event.anchor, values, characters, deepest))
             values, deepest = values + 1, depth
             named_nodes += depth == 2 and section == "nodes"
