@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleetform.spec import parse, templates
+from fleetform.spec import parse_limits, templates
 from fleetform.spec.settings.base import ValidationError
 from fleetform.spec.template_budget import Budget
 from fleetform.spec.templates import Template
@@ -11,18 +11,20 @@ from fleetform.spec.templates import Template
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("a: [" + "1," * 500_001 + "]", "holds too much"),
+        ("a: [" + "1," * 999 + "1]", "holds too much"),
         ("- a\n" * 9999, "not a fleet file"),
-        ("nodes:\n" + "".join(f" n{n}: {{}}\n" for n in range(20_001)), "Too many nodes"),
+        ("nodes:\n" + "".join(f" n{n}: {{}}\n" for n in range(101)), "Too many nodes"),
         ("#" * 30_000 + "\na: " + "[" * 50, "nested too deeply"),
-        (f"a: &a {'x' * 99_999}\nb: [{'*a,' * 999}]", "holds too much"),
+        (f"a: &a {'x' * 99_999}\nb: [{'*a,' * 900}]", "holds too much"),
     ],
     ids=["values", "list", "nodes", "depth", "aliases"],
 )
-def test_a_large_file_is_refused_before_the_slow_parser_starts(files, monkeypatch, text, said):
-    monkeypatch.delattr(parse, "YAML")
+def test_parsing_stops_at_the_first_excess(files, monkeypatch, text, said):
+    monkeypatch.setattr(parse_limits, "MAX_VALUES", 1000)
+    monkeypatch.setattr(parse_limits, "MAX_NODES", 100)
+    unreadable = "\n# more\n" * 9 + "b: 1\n" * 999 + "}"
 
-    assert said in files.problems(files.write(text.encode()))[0].summary
+    assert said in files.problems(files.write((text + unreadable).encode()))[0].summary
 
 
 def test_a_large_file_that_only_yaml_1_2_can_read_still_loads(files):
@@ -70,13 +72,32 @@ def test_what_is_the_same_for_every_node_is_rendered_once(files):
     assert {node.settings.metadata["k"] for node in fleet.nodes().values()} == {"a"}
 
 
-def test_a_loop_of_slow_turns_is_stopped_by_the_clock():
-    template = Template("{% set a = [0] * 99999 %}{% for b in a %}{{ 1 in a or '' }}{% endfor %}")
+@pytest.mark.parametrize(
+    "turn",
+    [
+        "{{ 1 in a or '' }}",
+        "{{ a == b or '' }}",
+        "{{ 1 is in a or '' }}",
+        "{{ a.count(1) or '' }}",
+        "{{ a | max or '' }}",
+        "{{ a | select | first | default('') }}",
+        "{{ text.find('y') and '' }}",
+        "{{ text | wordcount and '' }}",
+        "{% set c = a.x %}" * 200,
+        "{% for c in [1] if " + " and ".join(["a"] * 150) + " and 0 %}{% endfor %}",
+        "{{ long() }}",
+    ],
+    ids=lambda turn: turn[:24],
+)
+def test_few_but_slow_turns_count_for_their_work(turn):
+    given = {"a": [0] * 99_999, "b": [0] * 99_999, "text": "x" * 99_999}
+    macro = "{% macro long() %}" + "{% set c = a.x %}" * 200 + "{% endmacro %}"
+    quick = Template(macro + "{% for n in range(100) %}{{ a | length and '' }}{% endfor %}")
+    slow = Template(macro + f"{{% for n in range(100) %}}{turn}{{% endfor %}}")
+    assert quick.render(given, Budget(steps=1000)) == ""
 
-    with pytest.raises(ValidationError) as caught:
-        template.render({}, Budget(seconds=0.02))
-
-    assert "processor time" in caught.value.problems[0].cause
+    with pytest.raises(ValidationError, match="too much work"):
+        slow.render(given, Budget(steps=1000))
 
 
 def test_a_template_may_gather_every_peer_of_a_large_fleet():
@@ -85,7 +106,11 @@ def test_a_template_may_gather_every_peer_of_a_large_fleet():
         "{% set all = namespace(peers=[], text='') %}"
         "{% for peer in groups.db | sort(attribute='name') %}"
         "{% set all.peers = all.peers + [peer] %}{% set all.text = all.text ~ peer.ip %}"
+        "{% if peer.name in nodes and peer.name in names and groups.db is defined %}{% endif %}"
         "{% endfor %}{{ all.peers | length }} {{ all.text | length }}"
     )
 
-    assert template.render({"groups": {"db": peers}}) == "2000 16000"
+    nodes = {peer["name"]: peer for peer in peers}
+    values = {"groups": {"db": peers}, "nodes": nodes, "names": list(nodes)}
+
+    assert template.render(values) == "2000 16000"

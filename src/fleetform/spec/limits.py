@@ -12,13 +12,11 @@ MAX_TEMPLATE_OUTPUT = 1024 * 1024
 MAX_TEMPLATE_VALUE = 16 * 1024 * 1024
 """The weight of a list or map that a template makes. A list of MAX_NODES peers fits."""
 
-# All the templates of a fleet share these three.
+# All the templates of a fleet share these two.
 MAX_TEMPLATE_STEPS = 500_000
-"""Loop turns and calls."""
+"""Loop turns and calls. A long turn, or a call that reads much, counts as several."""
 MAX_TEMPLATE_BYTES = 80 * 1024 * 1024
 """Of all the values that they make, whether kept or not."""
-MAX_TEMPLATE_SECONDS = 0.75
-"""Of processor time. It stops a loop whose turns are few but slow."""
 
 FREE_TEMPLATE_STEPS = 100
 FREE_TEMPLATE_STEPS_PER_PEER = 300

@@ -1,7 +1,6 @@
-"""Counts the work, memory and time that templates use, and stops them at the limits."""
+"""Counts the work and memory that templates use. No clock is read, so every machine agrees."""
 
 import sys
-import time
 from collections.abc import Iterable, Iterator, Mapping, MappingView
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,23 +12,19 @@ from fleetform.spec.settings.base import ValidationError, refuse
 
 # What comes with each free step.
 _BYTES_PER_STEP = 40
-_SECONDS_PER_STEP = 1e-5
 
 _WEIGHT_PER_VALUE = 16
+_WEIGHT_PER_STEP = 4096
 _BYTES_PER_ENTRY = 48
 _CONTAINERS = (list, tuple, dict, set, MappingView)
-_CLOCK_INTERVAL = 0.01
-_LONGEST_PAUSE = 0.4
-"""One pause counts for no more seconds than this: it may be the garbage collector's."""
 
 
 @dataclass
 class Budget:
     """What is left for all the renderings of one load, so that no limit multiplies by nodes."""
 
-    steps: int = limits.MAX_TEMPLATE_STEPS
+    steps: float = limits.MAX_TEMPLATE_STEPS
     memory: int = limits.MAX_TEMPLATE_BYTES
-    seconds: float = limits.MAX_TEMPLATE_SECONDS
     results: dict[Any, tuple[str, Any]] = field(default_factory=dict, repr=False)
     """Each rendered text and its inputs, by template and inputs."""
     runaways: dict[Any, ValidationError] = field(default_factory=dict, repr=False)
@@ -44,9 +39,8 @@ class Budget:
             names,
             steps=min(self.steps + free, whole.steps),
             memory=min(self.memory + free * _BYTES_PER_STEP, whole.memory),
-            seconds=min(self.seconds + free * _SECONDS_PER_STEP, whole.seconds),
         )
-        steps, memory, seconds = meter.steps, meter.memory, meter.seconds
+        steps, memory = meter.steps, meter.memory
         token = METER.set(meter)
         try:
             yield meter
@@ -54,7 +48,6 @@ class Budget:
             METER.reset(token)
             self.steps = _less(self.steps, steps - meter.steps - free)
             self.memory = _less(self.memory, memory - meter.memory - free * _BYTES_PER_STEP)
-            self.seconds = _less(self.seconds, seconds - meter.seconds - free * _SECONDS_PER_STEP)
 
 
 def _less(left: Any, used: Any) -> Any:
@@ -67,30 +60,20 @@ class Meter:
 
     names: Iterable[str]
     """The values that the template sees."""
-    steps: int
+    steps: float
     memory: int
-    seconds: float
     output: int = 0
     ran_out: bool = False
     _weights: dict[int, tuple[int, Any]] = field(default_factory=dict)
-    _processor: float = field(default_factory=time.thread_time)
-    _next_look: float = 0
 
-    def step(self) -> None:
-        self.steps -= 1
+    def step(self, count: float = 1) -> None:
+        self.steps -= count
         if self.steps < 0:
             raise self._too_much_work(f"{limits.MAX_TEMPLATE_STEPS:,} loop turns and calls")
-        self.check_clock()
 
-    def check_clock(self) -> None:
-        # The wall clock is much cheaper to read, so it says when to read the processor's.
-        if (now := time.monotonic()) < self._next_look:
-            return
-        self._next_look = now + min(_CLOCK_INTERVAL, self.seconds)
-        before, self._processor = self._processor, time.thread_time()
-        self.seconds -= min(self._processor - before, _LONGEST_PAUSE)
-        if self.seconds < 0:
-            raise self._too_much_work(f"{limits.MAX_TEMPLATE_SECONDS:g} s of processor time")
+    def scan(self, value: Any) -> None:
+        """Count a search or a comparison, in which Python may read all of a value."""
+        self.step(self.weigh(value) / _WEIGHT_PER_STEP)
 
     def allocate(self, size: int) -> None:
         self.memory -= size
@@ -117,11 +100,10 @@ class Meter:
         else:
             self.check_size(self.weigh(value))
         self.allocate(sys.getsizeof(value))
-        self.check_clock()
         return value
 
     def weigh(self, value: Any) -> int:
-        """Return about how long a value is as text. What it holds twice counts twice."""
+        """Return about how long a value is as text. A repeated entry counts each time."""
         if isinstance(value, str | bytes):
             return len(value)
         if isinstance(value, int):
@@ -135,7 +117,7 @@ class Meter:
             weight = _WEIGHT_PER_VALUE * len(held)
             if weight <= limits.MAX_TEMPLATE_VALUE:
                 weight += sum(len(each) if type(each) is str else self.weigh(each) for each in held)
-            self._weights[id(value)] = weight, value  # Keeping it keeps its id from reuse.
+            self._weights[id(value)] = weight, value  # The reference stops its id's reuse.
         return self._weights[id(value)][0]
 
     def _too_much_work(self, limit: str) -> ValidationError:

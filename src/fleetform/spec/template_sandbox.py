@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sized
 from functools import wraps
 from typing import Any
 
@@ -22,6 +22,10 @@ _SLOW_FILTERS = {"pprint", "striptags", "urlize", "wordwrap"}
 _SLOW_FILTER_INPUT = 64 * 1024
 _PICKERS = {"attr", "d", "default", "first", "get", "last"}
 """They return a value that exists already."""
+# Filters are written in Python, so going through a value costs them more than `Meter.scan` counts.
+_STEPS_PER_ENTRY, _STEPS_PER_CHARACTER = 1 / 4, 1 / 64
+_NODES_PER_STEP = 10
+"""Of the syntax tree, in a body that may run many times."""
 _FIELD = re.compile(r"%(?:\(\w*\))?[-+ #.0-9]+|\{[^{}]*\}")
 _DIGIT_WEIGHT = 100
 """For each bit of a number. Long before a number fills the limit, it is too slow."""
@@ -105,12 +109,12 @@ def _listed(arguments: Iterable[Any]) -> list[Any]:
 
 
 def _watched(values: Iterable[Any]) -> Iterator[Any]:
-    """Yield a filter's values, watching the clock and their weight together."""
+    """Yield a filter's values, counting the work and their weight together."""
     meter, weight = METER.get(), 0
     for value in values:
         weight += 16 + meter.weigh(value)
         meter.check_size(weight, MAX_TEMPLATE_VALUE)
-        meter.check_clock()
+        meter.step(_STEPS_PER_ENTRY)
         yield value
 
 
@@ -148,6 +152,10 @@ class _Environment(ImmutableSandboxedEnvironment):
             return obj[attribute]
         return super().getattr(obj, attribute)
 
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        METER.get().scan(argument)
+        return super().getitem(obj, argument)
+
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         weight = _foresee_operator(operator, left, right)
         return METER.get().admit(super().call_binop(context, operator, left, right), weight)
@@ -162,12 +170,28 @@ class _Environment(ImmutableSandboxedEnvironment):
             owner = getattr(getattr(function, "__wrapped__", function), "__self__", None)
             given = [value for key, value in kwargs.items() if not key.startswith("_")]
             _foresee(name, [owner, *args, *given])
+            if isinstance(owner, str | list | tuple):
+                METER.get().scan(owner)
         return _result(name, super().call(context, function, *args, **kwargs))
 
 
 @pass_context
 def _admitted(_: Context, value: Any) -> Any:
     return METER.get().admit(value)
+
+
+@pass_context
+def _charged(_: Context, value: Any, steps: float) -> Any:
+    METER.get().step(steps)
+    return value
+
+
+@pass_context
+def _compared(_: Context | None, value: Any, operator: str) -> Any:
+    """Count the right side of a comparison. Finding a key in a map reads none of the map."""
+    if not (operator in ("in", "notin") and isinstance(value, Mapping)):
+        METER.get().scan(value)
+    return value
 
 
 @pass_context
@@ -208,6 +232,17 @@ def _written(_: Context, value: Any) -> str:
     return text
 
 
+def _count_input(name: str, value: Any) -> None:
+    meter = METER.get()
+    meter.scan(value)
+    if isinstance(value, str):
+        meter.step(
+            len(value) * (_STEPS_PER_ENTRY if name in _SLOW_FILTERS else _STEPS_PER_CHARACTER)
+        )
+    elif isinstance(value, list | tuple | dict | range | MappingView):
+        meter.step(len(value) * _STEPS_PER_ENTRY)
+
+
 def _guarded_filter(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     skipped = 1 if hasattr(function, "jinja_pass_arg") else 0
 
@@ -216,6 +251,8 @@ def _guarded_filter(name: str, function: Callable[..., Any]) -> Callable[..., An
         METER.get().step()
         given = _listed(args[skipped:]) if name == "join" else list(args[skipped:])
         _foresee(name, [*given, *kwargs.values()])
+        if given and name not in (*_PICKERS, "length", "count"):
+            _count_input(name, given[0])
         if name == "sum":  # Adding up lists copies the total at each turn.
             given[0] = _watched(given[0])
         return _result(name, function(*args[:skipped], *given, **kwargs))
@@ -223,10 +260,12 @@ def _guarded_filter(name: str, function: Callable[..., Any]) -> Callable[..., An
     return guarded
 
 
-def _guarded_test(function: Callable[..., Any]) -> Callable[..., Any]:
+def _guarded_test(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        METER.get().check_clock()
+        METER.get().step(_STEPS_PER_ENTRY)
+        for operand in (*args[1:], *kwargs.values()):
+            _compared(None, operand, name)
         return function(*args, **kwargs)
 
     return guarded
@@ -236,10 +275,18 @@ class _Metering(NodeTransformer):
     """Sends through the meter what Jinja has no hooks for: loops, output, `~`, literals, slices."""
 
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
+        repeats = isinstance(node, nodes.For | nodes.Macro | nodes.CallBlock | nodes.Block)
+        steps = sum(1 for _ in node.find_all(nodes.Node)) / _NODES_PER_STEP if repeats else 0
         node = super().generic_visit(node)
         match node:
-            case nodes.For():
-                node.iter = _through("_counted", node.iter)
+            case nodes.For() | nodes.Macro() | nodes.CallBlock() | nodes.Block():
+                charge = _through("_charged", nodes.Const(None, lineno=node.lineno), steps)
+                node.body.insert(0, nodes.ExprStmt(charge, lineno=node.lineno))
+                if isinstance(node, nodes.For):
+                    node.iter = _through("_counted", node.iter)
+                    node.test = node.test and _through("_charged", node.test, steps)
+            case nodes.Operand():
+                node.expr = _through("_compared", node.expr, node.op)
             case nodes.Output():
                 node.nodes = [_through("_written", child) for child in node.nodes]
             case nodes.Concat():
@@ -252,8 +299,11 @@ class _Metering(NodeTransformer):
         return node
 
 
-def _through(name: str, node: nodes.Node) -> nodes.Filter:
-    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno, environment=ENVIRONMENT)
+def _through(name: str, node: nodes.Node, *constants: Any) -> nodes.Filter:
+    args = [nodes.Const(each) for each in constants]
+    return nodes.Filter(
+        node, name, args, [], None, None, lineno=node.lineno, environment=ENVIRONMENT
+    )
 
 
 def metered(tree: nodes.Template) -> nodes.Template:
@@ -265,7 +315,8 @@ ENVIRONMENT = _Environment(undefined=_Unknown, keep_trailing_newline=True, optim
 # What is random would change the fleet on every run.
 del ENVIRONMENT.filters["random"], ENVIRONMENT.globals["lipsum"]
 ENVIRONMENT.filters = {name: _guarded_filter(name, f) for name, f in ENVIRONMENT.filters.items()}
-ENVIRONMENT.tests = {name: _guarded_test(test) for name, test in ENVIRONMENT.tests.items()}  # type: ignore[arg-type]
+ENVIRONMENT.tests = {name: _guarded_test(name, test) for name, test in ENVIRONMENT.tests.items()}  # type: ignore[arg-type]
+ENVIRONMENT.filters.update(_charged=_charged, _compared=_compared)
 ENVIRONMENT.filters.update(
     _admitted=_admitted, _as_text=_as_text, _counted=_counted, _joined=_joined, _written=_written
 )
