@@ -45,6 +45,13 @@ class Desk:
         assert "Unexpected" not in ran.err
         return ran
 
+    def unprotect(self, name="fleet.yaml"):
+        """Allow the rebuild of adopted servers that have only a root disk."""
+        path = self.folder / name
+        assert "protect: true" in (text := path.read_text())
+        path.write_text(text.replace("protect: true", "protect: false"))
+        self.run("apply", "--yes", "--max-effect", "none", "-f", name)
+
     def export(self, *args, **options):
         self.site.load()
         return self.run("export", "out", *args, **options)

@@ -47,6 +47,7 @@ def test_a_balancer_is_adopted_and_follows_its_nodes(desk_on, cloud):
     made = {each["kind"] for each in pending(desk) if each["action"] != "update"}
     assert made <= {"security_group", "firewall", "private_ip"}
     desk.run("apply", "--yes", "--max-effect", "none", *FOUND)
+    desk.unprotect("found.yaml")
     desk.run("scale", "app", 3, *FOUND)
     desk.run("apply", "--yes", "--allow-destroy", "--replace", "app-1", *FOUND)
     assert pending(desk) == []
@@ -97,6 +98,7 @@ def test_an_aws_pool_of_instances_follows_a_rebuild_and_no_port_is_opened(desk_o
     )
 
     adopt(desk, "demo-app-*")
+    desk.unprotect("found.yaml")
     desk.run("apply", "--yes", "--allow-destroy", "--replace", "app-1", *FOUND)
 
     now = {server.id for server in site.servers().values()}

@@ -113,3 +113,18 @@ def test_an_entry_without_targets_is_named_and_the_rest_of_its_balancer_recovere
     assert "entry front/idle could not be recovered" in text
     assert deleted and all(address.endswith("front/idle") for address in deleted)
     assert ("192.0.2.0/24" in text and "idle_timeout: 90" in text) == (cloud == "aws")
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_a_server_with_only_a_root_disk_is_adopted_under_protection(desk_on, cloud):
+    desk = small(desk_on(cloud))
+    desk.site.converge()
+    desk.run("release", "--yes")
+    desk.backend.create_foreign_server("pet")
+    where = ["--cloud", cloud, *(f"--{key}={value}" for key, value in desk.backend.head.items())]
+
+    desk.run("adopt", "--from-cloud", *where, "--name=demo", "--match=*", "--yes", "-f", "new.yaml")
+
+    desk.run("plan", "-f", "new.yaml", "--detailed-exitcode")
+    desk.run("plan", "-f", "new.yaml", "--replace", "app-1")
+    assert "protected" in desk.run("plan", "-f", "new.yaml", "--replace", "pet", status=1).said

@@ -373,6 +373,7 @@ def test_a_rebuild_says_that_it_lacks_the_user_data_that_adopt_could_not_copy(de
     desk.run("adopt", path, "--name", "demo", "--yes")
     assert "could not copy" not in desk.run("plan").said
 
+    desk.unprotect()
     old, new = site.backend.images
     site.path.write_text(site.path.read_text().replace(old, new))
 

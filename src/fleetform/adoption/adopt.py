@@ -29,7 +29,7 @@ from fleetform.model.address import Address, Lookup
 from fleetform.model.events import EventHandler
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Intent
-from fleetform.model.problems import FleetError, Problem
+from fleetform.model.problems import FleetError, Problem, some_of
 from fleetform.model.resource import Resource, rules
 from fleetform.spec import writer
 from fleetform.spec.fleet import Fleet
@@ -62,10 +62,16 @@ def new_file(
             driver.client, seen, selection, draft.placed(servers, drafted)
         )
         notes = [*draft.omissions(servers, drafted)]
+        nodes = [draft.protected(server, drafted[server.own.id]) for server in servers]
+        if guarded := [node.key for node in nodes if node.settings.get("protect")]:
+            notes.append(
+                f"{some_of(guarded, 3)}: any data is on the root disk, which a rebuild erases.\n"
+                "To allow a rebuild, apply protect: false."
+            )
         # If the file of an earlier run was lost, its marks still know the fleet's id.
         marks = (server.own.mark for server in servers)
         id_ = next((m.id or None for m in marks if m and m.fleet == name), head["id"])
-        return draft.Draft(head | {"id": id_}, [*drafted.values()], balancers.settings, notes)
+        return draft.Draft(head | {"id": id_}, nodes, balancers.settings, notes)
 
     with connect(load_edited([path], {}, {path: writer.write(head, [])})) as connection:
         drafted = connection.perform(work)

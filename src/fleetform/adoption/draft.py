@@ -81,6 +81,18 @@ def nodes_of(servers: Sequence[DiscoveredServer], selection: Selection) -> dict[
     return drafted
 
 
+def protected(server: DiscoveredServer, node: DraftNode) -> DraftNode:
+    """With no disk that outlasts it, a server's data can only be on the root disk."""
+    boot = node.settings.get("boot_volume") or {}
+    if (
+        server.own.mark
+        or node.settings.get("volumes")
+        or boot.get("delete_on_termination") is False
+    ):
+        return node
+    return replace(node, settings={**node.settings, "protect": True})
+
+
 def placed(
     servers: Iterable[DiscoveredServer], drafted: Mapping[str, DraftNode]
 ) -> dict[str, DiscoveredServer]:
