@@ -48,7 +48,8 @@ class Desk:
     def unprotect(self, name="fleet.yaml"):
         """Allow the rebuild of adopted servers that have only a root disk."""
         path = self.folder / name
-        assert "protect: true" in (text := path.read_text())
+        text = path.read_text()
+        assert "protect: true" in text
         path.write_text(text.replace("protect: true", "protect: false"))
         self.run("apply", "--yes", "--max-effect", "none", "-f", name)
 

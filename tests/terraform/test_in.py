@@ -111,6 +111,7 @@ def test_counted_nodes_keep_their_numbers_and_balancer_ports(built, cloud):
     assert "user_data of front-0, front-1 may be secret" in ran.said
     # What Terraform could not do: take out one node, and move no other's port.
     forwards = desk.backend.forwards(desk.site.name)
+    desk.unprotect()
     desk.run("remove", "front-0")
     desk.run("apply", "--yes", "--allow-destroy")
     assert desk.backend.forwards(desk.site.name) == {port: forwards[port] for port in (2201, 2202)}
