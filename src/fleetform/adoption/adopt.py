@@ -39,7 +39,7 @@ Connect = Callable[[Fleet], AbstractContextManager[Connection]]
 
 @dataclass(frozen=True)
 class Adoption:
-    """What would be marked, and what would follow."""
+    """The marks to write, and the plan that would follow."""
 
     marks: Marks  # Those that are not written yet.
     parts: Sequence[Candidate]  # All that is adopted, by this run or an earlier one.

@@ -105,7 +105,7 @@ def omissions(
     drafted: Mapping[str, DraftNode],
     nodes: Mapping[str, Node] = {},
 ) -> Iterator[str]:
-    """Say what a rebuilt node would lack. Given the file's nodes, only what they do not have."""
+    """Name the settings that a rebuilt node would lack, except those that `nodes` already give."""
     secret: dict[str, list[str]] = defaultdict(list)
     unspoken: dict[str, list[str]] = defaultdict(list)
     for server in sorted(servers, key=lambda each: natural(drafted[each.own.id].key)):

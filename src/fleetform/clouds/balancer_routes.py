@@ -32,7 +32,7 @@ class Route:
 
     port: int
     nodes: Collection[str]
-    settings: Body  # Those that the routes of one `per_node` entry share.
+    settings: Body  # The settings that all routes of a `per_node` entry share.
     health: Body | None
     mark: Mark | None  # The listener's.
     # Whether the listener is one of a series, and the cloud could make it as a node's own port.

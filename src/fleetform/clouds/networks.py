@@ -14,16 +14,16 @@ def stand_in(part: Address) -> Lookup:
 
 
 def own_or(listing: Listing, lookup: Lookup) -> Lookup:
-    """Return the stand-in for a network or a subnet that is ours, and others' as they are."""
+    """Return the stand-in for the fleet's own network or subnet. Any other passes unchanged."""
     address = listing.address(lookup.id)
     return stand_in(address) if address else lookup
 
 
 def used_by_others(what: str, ids: Collection[str]) -> str:
-    """Return `Observed.undeletable` for the parts of a network that has these on it."""
+    """Return `Observed.undeletable` for a network's parts, given the foreign resources on it."""
     return f"others have {what} on the network ({some_of(sorted(ids), 3)})" if ids else ""
 
 
 def has_networks(names: Iterable[str], listing: Listing) -> bool:
-    """Whether the file or the cloud has a network of the fleet's. Its other parts go before it."""
+    """Whether the file or the cloud has a network of the fleet's. A network is deleted last."""
     return any(names) or bool(listing.marks("network"))

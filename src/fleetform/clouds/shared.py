@@ -36,7 +36,7 @@ async def together(jobs: Mapping[str, Awaitable[T]]) -> dict[str, T]:
 
 
 def are_few(ids: Sized, among: Sized, few: int) -> bool:
-    """Whether to read these one by one. A list for each batch would make a large roll quadratic."""
+    """Whether to read each id singly. A listing for each batch makes a large roll quadratic."""
     return len(ids) <= max(few, len(among) // _LISTED_PER_READ)
 
 
@@ -148,7 +148,7 @@ def slips_in_new_server(change: Change, view: View[Any]) -> Iterable[Problem]:
 
 
 def copied(address: Address, names: Iterable[str], marks: str) -> Problem:
-    """Restoring a backup can copy marks. What it makes is not ours to clean up."""
+    """Restoring a backup can copy marks. fleetform never deletes such a copy."""
     return Problem(
         f"{address} has been copied",
         f"{' and '.join(sorted(names))} bear its mark, and fleetform made only one of them.",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-# What a network is called, if the fleet gets one of its own.
+# The name of the fleet's own network.
 OWN_NETWORK = "cluster"
 
 
@@ -19,7 +19,7 @@ class Survey:
     """Values for a fleet file that applies as it is, in the file's own spelling."""
 
     head: dict[str, Any] = field(default_factory=dict)
-    network: dict[str, Any] | None  # The fleet's own, if it needs one.
+    network: dict[str, Any] | None  # Settings for an own network, if the fleet needs it.
     defaults: dict[str, Any]
     floating_ip: Any  # None if the cloud has none to give.
     notes: tuple[str, ...] = ()

@@ -80,7 +80,7 @@ class ExportedResource:
     type: str
     address: Address
     body: Body
-    id: str = ""  # What to import it by, if it exists.
+    id: str = ""  # The id to import, if the resource exists.
     ignore: Iterable[str] = ()  # What would show as a change after that import.
 
 
@@ -201,10 +201,10 @@ class Bridge(ABC, Generic[CatalogT]):
     version: ClassVar[str]
     driver: ClassVar[type[AnyDriver]]
     mappings: ClassVar[Mapping[str, TerraformMapping]]  # By Address.kind.
-    # Types that only join two things, each with the attributes that name what it goes with.
+    # Types that only join two resources, each with the attributes that hold its owner's id.
     attachments: ClassVar[Mapping[str, tuple[str, ...]]]
-    # Arguments that only steer the provider. Ignored, they would stay off, so they never are,
-    # even if an earlier export's pins list them.
+    # Arguments that only steer the provider. An ignored switch would stay off, so no switch is
+    # ignored, even if an earlier export's pins list it.
     switches: ClassVar[frozenset[str]] = frozenset()
     # By type, the arguments that are ignored on whatever is imported, also in an offline export.
     always_ignored: ClassVar[Mapping[str, tuple[str, ...]]] = {}

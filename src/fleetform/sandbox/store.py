@@ -40,7 +40,7 @@ def _keep_private(folder: Path) -> None:
 
 
 class Store:
-    """Use it inside `transaction()`; the sandbox opens one round each request.
+    """Use a store inside `transaction()`. The sandbox opens a transaction for each request.
 
     Reads return copies, so `put` a document back after changing it.
     """

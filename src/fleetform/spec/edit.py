@@ -1,4 +1,4 @@
-"""`scale` and `remove`: they edit one file, and write it only if it then means what was asked."""
+"""`scale` and `remove`: edit one file, and write it only if the result loads as intended."""
 
 import os
 import shutil

@@ -37,11 +37,11 @@ class Node:
     rollout: Rollout
     settings: NodeSettings
     overrides: frozenset[str] = field(compare=False)
-    """The settings that it has for itself, under its group's `nodes`."""
+    """The settings that the group's `nodes` section gives to this node alone."""
     source: Item = field(repr=False, compare=False)
     """Its merged layers, which know where each value was typed."""
     values: Mapping[str, Any] = field(repr=False, compare=False)
-    """What its templates see."""
+    """The values that the node's templates see."""
     secrets: Secrets = field(repr=False, compare=False)
 
     @property

@@ -65,7 +65,7 @@ class Report:
 
     def unknown_key(self, key: str, known: Iterable[str], at: Location, what: str) -> None:
         fix = suggest(key, known)
-        if ":" in key:  # What follows is a value, perhaps a secret one.
+        if ":" in key:  # The text after the colon is a value, and may be secret.
             key, fix = key.partition(":")[0] + ":...", "Put a space after the colon."
         self.add(f"Unknown key {key}", f"{what} has no such setting.", fix, at, once="key")
 

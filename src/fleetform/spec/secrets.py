@@ -19,7 +19,7 @@ class Secrets(Set[str]):
         self.given: set[str] = set()
         """Each `{env:}` value and `admin_pass`."""
         self.computed: dict[str, str] = {}
-        """What the templates of settings make of those, each with the setting that first had it."""
+        """Each text that a template computed from a secret, and the first setting to hold it."""
         self.earlier: set[str] = set()
         """Secrets that the cloud still has, and the file no longer gives."""
         self._in_user_data: set[str] = set()

@@ -88,7 +88,7 @@ class Document:
             parent = self.get(path[:-1])
             self._cut_lines(start, end)
             if len(spans) == 1 and parent and "<<" not in holder.keys:
-                # Left empty it would be null, which clears what earlier files have there.
+                # An empty key is null, which would clear the earlier files' value.
                 colon = self._after_colon(parent.keys[path[-1]])
                 self._cut(colon, colon, " {}" if holder.map else " []")
             return
@@ -167,7 +167,7 @@ class Document:
         return max(self._after_colon(holder.keys[key]), self._end(holder.map[key]))
 
     def _end(self, item: Item) -> int:
-        """Where its last character is. An empty value has no place of its own."""
+        """Where the entry's last character is. An empty value has no position."""
         return len(self.text[: item.end].rstrip()) if item.end > item.start else 0
 
     def _after_colon(self, key: Item) -> int:

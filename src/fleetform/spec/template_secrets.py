@@ -8,7 +8,7 @@ from jinja2 import nodes
 FENCE = f"\0{token_hex(8)}\0"
 """Stands before and after each such part of the output."""
 
-# Through these, a value can travel without passing through an assignment that names it.
+# Through these names, a value can travel without an assignment to a variable.
 _CARRIERS = frozenset({"namespace", "self"})
 
 
@@ -69,7 +69,7 @@ def _fence() -> nodes.TemplateData:
 
 
 def _bodies(statement: nodes.Node) -> list[list[nodes.Node]]:
-    """Return the statements within one, if they write straight to the output."""
+    """Return a statement's inner statements, if they write straight to the output."""
     match statement:
         case nodes.If():
             return [statement.body, *(each.body for each in statement.elif_), statement.else_]

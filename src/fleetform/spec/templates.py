@@ -30,7 +30,7 @@ def is_template(text: str) -> bool:
 
 class Template:
     def __init__(self, source: str, secret: frozenset[KeyPath] = frozenset()) -> None:
-        """`secret` has those of its `uses` that lead to a secret. Only `pieces` gives any."""
+        """`secret` has the paths in `uses` that lead to a secret. Only `pieces` passes it."""
         self.source, self._secret = source, secret
         try:
             if any(islice(ENVIRONMENT.lex(source), MAX_TEMPLATE_TOKENS, None)):

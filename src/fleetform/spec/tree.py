@@ -24,7 +24,7 @@ class Item:
     alias: bool = False
     """Whether it was typed elsewhere, and came here by `*name` or `<<`."""
     origin: str = ""
-    """`file` or `env`, if this value refers to one or came from one. `vars` if those gave it."""
+    """The value's source, if it was not typed in place: `file`, `env` or `vars`."""
     long: "Item | None" = None
     """A shorthand spelled out, for a later layer to merge into."""
 

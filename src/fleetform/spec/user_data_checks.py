@@ -45,7 +45,7 @@ def cloud_config_mistakes(
 def reads_addresses(
     fleet: Fleet, nodes: Mapping[str, Node], readers: Iterable[str], peers: Iterable[str]
 ) -> Node | None:
-    """Return one of the readers whose user data changes with the addresses of those peers."""
+    """Return a node among `readers` whose user data changes with the addresses of `peers`."""
     usual, moved, report = _stand_ins(fleet, nodes), _stand_ins(fleet, nodes), Report(fleet.secrets)
     for key in moved["nodes"].keys() & peers:
         peer = moved["nodes"][key]

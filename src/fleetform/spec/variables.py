@@ -18,7 +18,7 @@ from fleetform.spec.settings.layout import Group, Head
 from fleetform.spec.templates import compiled, is_template, reached
 from fleetform.spec.tree import Item
 
-# Left as typed although they are Words: one is rendered for each node, and one is a command.
+# Words that are left as typed: `dns_name` is rendered for each node, and `ssh` is a command.
 _LEFT_ALONE = frozenset({"dns_name", "ssh"})
 
 

@@ -179,7 +179,7 @@ def _shared(layers: Sequence[Settings]) -> Settings:
 
 
 def _beyond(base: Settings, layer: Settings, order: Sequence[str] = _FIRST) -> Settings:
-    """Return what the layer must say, given what it inherits."""
+    """Return the layer's settings that differ from the inherited `base`."""
     own = {}
     for key in dict.fromkeys([*(key for key in order if key in layer), *layer]):
         if isinstance(layer[key], dict) and isinstance(base.get(key), dict):
@@ -230,7 +230,7 @@ def _uniform(given: Mapping[str, Any]) -> Settings:
 
 
 def _rendered(settings: Settings) -> Iterator[tuple[KeyPath, Any, Any, Settings]]:
-    """Yield each text that the loader renders: its sort, its holder, its key there, its NIC."""
+    """Yield each template's setting, the map or list that holds it, its key, and its NIC."""
     nics = [settings.get("nic_defaults"), *_entries(settings.get("nics")).values()]
     owners: list[tuple[str, Settings, tuple[str, ...]]]
     owners = [("", settings, ("name", "metadata", "labels", "tags"))]

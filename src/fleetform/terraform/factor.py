@@ -18,7 +18,7 @@ Entries = list[Block | tuple[str, Any]]
 @dataclass
 class Factoring:
     expressions: Expressions
-    stem: str  # What the names of its locals start with.
+    stem: str  # The prefix of the block's locals.
     row: str  # The expression for a node's row of `columns`. Without one, there are none.
     key: str = "each.key"
     columns: dict[str, dict[str, Any]] = field(default_factory=dict)  # By name, then node.

@@ -62,7 +62,7 @@ class UserDatas:
         )
 
     def _encodes_a_secret(self, node: Node) -> bool:
-        """Whether a secret shapes the text other than by standing in it as it is."""
+        """Whether the template filters a secret or branches on it, instead of just printing it."""
         if not (node.secrets and node.user_data_identity):
             return False
         pattern = secret_pattern(node.secrets.given)
@@ -121,7 +121,7 @@ class UserDatas:
         return replace(server.guest(id_of), released_keys=self._released_keys)
 
     def _guest(self, node: Node, number: int) -> tuple[Guest, dict[str, Any]]:
-        """Return it with stand-ins for volume ids, and what each spelling of those means."""
+        """Return the Guest with stand-ins for volume ids, and the meaning of each stand-in."""
         meanings: dict[str, Any] = {}
 
         def stand_in(ref: Ref) -> str:

@@ -80,12 +80,12 @@ class KeyPairLocks(LockStore):
                 )
             if error.code != "InvalidKeyPair.Duplicate":
                 raise
-            # Its holder may free it before we look, so we must not wait long for it to show.
+            # The holder may remove the record before a listing shows it, so the wait is short.
             raise CloudError(str(error), Failure.UNSURE) from None
 
     async def rewrite(self, record: Record, mark: Mark) -> None:
         await self._write("ec2:CreateTags", Resources=[record.id], Tags=tag_list(to_tags(mark)))
-        # One listing may miss what is there.
+        # A single listing may miss a record.
         for look in range(LOOKS):
             await asyncio.sleep(self._client.calls.timing.settle / 4 if look else 0)
             if await self._exists(record):

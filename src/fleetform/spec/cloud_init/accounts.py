@@ -40,7 +40,7 @@ def additions(own: Config, ssh_keys: Keys, numbered: Collection[str]) -> dict[st
     doing so, even for one that has lost its keys, since their files may be on a kept volume.
     """
     names = sorted({*ssh_keys, *numbered} - {DEFAULT})
-    # Any `users` list drops the image's own user, unless it names it.
+    # A `users` list drops the image's own user, unless the list has `default`.
     keeps_default = DEFAULT in ssh_keys or "users" not in {*own.values, *own.templated}
     users: list[Any] = [DEFAULT] if keeps_default else []
     users += [{"name": name, _KEYS: list(ssh_keys.get(name, ()))} for name in names]

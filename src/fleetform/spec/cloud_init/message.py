@@ -70,7 +70,7 @@ def config_parts(user_data: str) -> Iterator[str]:
 
 @lru_cache(maxsize=64)
 def parse(part: str) -> Any:
-    """Read YAML 1.1, as cloud-init does. Raises YAMLError. Do not change what it returns."""
+    """Read YAML 1.1, as cloud-init does. Raises YAMLError. Do not modify the result."""
     reader = YAML(typ="safe", pure=True)
     reader.version = (1, 1)
     reader.allow_duplicate_keys = True

@@ -42,7 +42,7 @@ _UNSPOKEN = (
     *("hostname", "resource_policies", "min_cpu_platform"),
     *("confidential_instance_config", "advanced_machine_features"),
 )
-# What every instance has unless it asked for something else, and a file need not say.
+# Compute's defaults, which a file need not state.
 _USUAL = {"ip_forward": False, "deletion_protection": False, "shielded": USUAL_SHIELDING}
 _KEY_LINE = re.compile(r"([A-Za-z0-9_.-]{1,63}):((?:ssh|ecdsa|sk)-\S+\s+\S.*)")
 

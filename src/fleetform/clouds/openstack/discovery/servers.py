@@ -188,7 +188,7 @@ class _Reader:
             {"subnet": name_in(subnets, subnet.id) if several and subnet else None, "ip": ip}
             for subnet, ip in held_ips(raw).entries
         ]
-        # A port keeps what Neutron gave it. Writing that down would stop its group growing.
+        # A port keeps the address that Neutron chose. A fixed `ip` would stop the group growing.
         if len(ips) == 1 and not any(
             each.get("ip_address") for each in given.get("fixed_ip") or ()
         ):
