@@ -186,6 +186,12 @@ def test_a_saved_plan_creates_a_rich_fleet(release, current, cloud):
             nodes={"db": {"allow": []}},
             load_balancers={"gate": {"services": None}},
         )
+    if cloud == "aws":
+        # A new node with `allow` no longer joins the `default` group, unless the file names that.
+        release("plan", "--out", "plan.json")
+        [error] = current.json("apply", "--plan", "plan.json", status=1)["errors"]
+        assert "app-1/nic/front" in error["cause"] and "Plan again" in error["fix"]
+        options = overlay(defaults={"security_groups": ["default"]})
     release("plan", "--out", "plan.json", *options)
 
     current("apply", "--plan", "plan.json", *options)

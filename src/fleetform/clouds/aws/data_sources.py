@@ -14,6 +14,22 @@ from fleetform.model.resource import Observed
 
 AwsExport = Export[Catalog]
 _TAGGING = Address("", "tags")
+_DEFAULTS = Address("", "defaults")
+
+
+def has_safer_defaults(export: AwsExport) -> bool:
+    """Whether this folder encrypts new volumes, and keeps nodes with `allow` out of `default`.
+
+    A folder from an earlier release does not. Terraform may have built all that it declares.
+    """
+    if is_safer := not export.earlier or bool(export.recall(_DEFAULTS, "safer")):
+        export.keep(_DEFAULTS, "safer", True)
+    return is_safer
+
+
+def is_new(export: AwsExport, address: Address) -> bool:
+    """Whether Terraform is to make a resource, and with the safer defaults."""
+    return has_safer_defaults(export) and not export.pin(address, "imported", lambda _: True)
 
 
 def is_id(prefix: str, text: str) -> bool:
@@ -58,12 +74,21 @@ def group_id(export: AwsExport, ref: Ref, vpc: str) -> Any:
 def group_ids(export: AwsExport, resource: Any, vpc: str) -> list[Any]:
     """Terraform manages the set as a whole, so it must list what other software added."""
     own = resource.security_groups
+    if getattr(resource, "may_keep_default", False) and _keeps_default(export, resource):
+        own |= {Lookup("default", "default")} if "default" not in map(str, own) else set()
 
     def added(found: Observed[Any]) -> list[str]:
         return sorted(id_of(export, ref) for ref in found.resource.security_groups - own)
 
     others = export.pin(resource.address, "security groups", added) or []
     return [*(group_id(export, ref, vpc) for ref in sorted(own, key=str)), *others]
+
+
+def _keeps_default(export: AwsExport, nic: Any) -> bool:
+    held = export.pin(
+        nic.address, "default", lambda _: ["default" in map(str, nic.security_groups)]
+    )
+    return bool(held[0]) if held else not has_safer_defaults(export)
 
 
 def image_id(image: Image) -> Any:

@@ -71,7 +71,8 @@ class Volume(common.Volume):
     throughput: Annotated[int, Field(ge=1)] | None = None
     """Provisioned throughput in MiB/s."""
     encrypted: bool | None = None
-    """Encrypt the volume. An account may encrypt it even if this is false."""
+    """By default a new volume is encrypted, and one that exists is left as it is. An account may
+    encrypt it even if this is false."""
     kms_key: Word | None = None
     """The ARN of a KMS key to encrypt it with. By default the account's own choice."""
 
@@ -135,6 +136,7 @@ class Settings(common.NodeSettings):
     cloud_title = "AWS"
     user_data_limit = 16 * 1024
     guards = ("protect", "termination_protection")
+    takes_protocol_numbers = True
 
     image: Image
     """The AMI: its id, or `name` and `owner`. Also spelled `ami`."""
@@ -147,7 +149,7 @@ class Settings(common.NodeSettings):
     security_groups: Many[Word] | None = None
     """Existing security groups, for each NIC that names none."""
     boot_volume: Volume | None = None
-    """The root volume. By default as the AMI has it."""
+    """The root volume. By default encrypted gp3, of the AMI's size."""
     volumes: dict[Identifier, DataVolume] = Field(default_factory=dict)
     """Data volumes, by name."""
     floating_ip: Annotated[common.PublicIp | None, OrFalse] = None

@@ -11,6 +11,7 @@ from fleetform.sandbox.aws import limits
 from fleetform.sandbox.aws.account import ID
 from fleetform.sandbox.aws.layer import Layer, refusal
 
+NAMED = ("1", "6", "17", "58")  # ICMP, TCP, UDP and ICMPv6.
 RESERVED = 4  # EC2 keeps a subnet's first four addresses, and its last.
 
 
@@ -189,7 +190,17 @@ class Interfaces(Layer):
             )
             held = sum("CidrIpv6" not in (rule.ip_range or {}) for rule in group.ingress_rules)
             limits.check(self.account, "rules per group", held + added)
-        return self.moto("authorize_security_group_ingress")
+        return self._with_ports("authorize_security_group_ingress")
+
+    def revoke_security_group_ingress(self) -> Any:
+        return self._with_ports("revoke_security_group_ingress")
+
+    def _with_ports(self, action: str) -> Any:
+        """A protocol that is given by number has no ports, and moto cannot do without."""
+        for permission in self.params.get("IpPermissions", []):
+            if (protocol := permission.get("IpProtocol", "")).isdecimal() and protocol not in NAMED:
+                permission |= {"FromPort": 0, "ToPort": 0}
+        return self.moto(action)
 
     def delete_security_group(self) -> Any:
         id_, ec2 = self.params.get("GroupId"), self.ec2

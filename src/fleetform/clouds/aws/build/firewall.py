@@ -13,12 +13,13 @@ from fleetform.clouds.aws.kinds.security_group import (
     GUARD_PREFIX,
     Permit,
     SecurityGroup,
+    has_rules,
     span,
     vpc_of_group,
 )
 from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.shared import held_groups
-from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.address import Address, Lookup, Ref, is_surge
 from fleetform.spec.node import Node
 from fleetform.topology.firewall import RuleSet, must_leave
 
@@ -71,15 +72,32 @@ class Access:
         if held is not None and (held or ours):
             return frozenset({*ours, *held})
         if (network := own_vpc(vpc)) and not names:
-            has_rules = any(group.key.startswith("allow") for group in ours)
-            is_open = not ours if names is not None else not has_rules
+            is_open = not ours if names is not None else not has_rules(ours)
             return frozenset({*ours, self._inside(network, vpc)} if is_open else ours)
+        if names is None and has_rules(ours) and not self._keeps_default(node, nic.key):
+            return frozenset(ours)
         # An interface cannot be without a group.
         if names is None or not (names or ours):
             names = ("default",)
         known = catalog.security_groups(vpc)
         theirs = (known.find(name, node, *path, place) for place, name in enumerate(names))
         return frozenset({*ours, *(self._own_or(lookup) for lookup in theirs)})
+
+    def _keeps_default(self, node: Node, nic: str) -> bool:
+        """Earlier releases put a NIC with `allow` in `default` too, and its peers may rely on that.
+
+        A roll's temporary node stands in for the nodes of its group.
+        """
+        seen = self._snapshot
+        keys = (
+            seen.fleet.targets((node.group,)) if node.group and is_surge(node.key) else [node.key]
+        )
+        return any(
+            has_rules(found.resource.security_groups)
+            and "default" in map(str, seen.owner.own_items(found, "security_groups"))
+            for key in keys
+            if (found := seen.live.get(Address(key, "nic", nic)))
+        )
 
     def admit(self, node: Node, vpc: str, permit: Permit) -> None:
         self.rules[self._enrol(node.group or node.key, [node.key], vpc)].add(permit)

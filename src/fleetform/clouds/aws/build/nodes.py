@@ -11,9 +11,10 @@ from fleetform.clouds.aws.build.sites import Site
 from fleetform.clouds.aws.catalog import AwsObservation
 from fleetform.clouds.aws.kinds.floating_ip import ElasticIp, borrow
 from fleetform.clouds.aws.kinds.nic import Nic
+from fleetform.clouds.aws.kinds.security_group import has_rules
 from fleetform.clouds.aws.kinds.server.instance import Instance
 from fleetform.clouds.aws.kinds.server.launch import image_devices, root_of, slot
-from fleetform.clouds.aws.kinds.volume import Volume
+from fleetform.clouds.aws.kinds.volume import USUAL_TYPE, Volume
 from fleetform.clouds.aws.settings import Volume as VolumeSettings
 from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.shared import basics, failed, machine_basics, nic_basics
@@ -45,13 +46,16 @@ class NodeBuilder:
                 fields["ignored"] -= {"nics"}  # An interface has to follow its node's zone.
                 if subnet.problem:  # Its name must not pass for the subnet in the old zone.
                     subnet = replace(subnet, name=f"{subnet} in {self.site.zone}")
+            groups = access.groups_of(self.node, index)
+            names_groups = (nic.security_groups, self.settings.security_groups) != (None, None)
             yield Nic(
                 address=self.at("nic", nic.key),
                 subnet=subnet,
                 ip=nic.ip,
                 name=nic.name or "",
                 description=nic.description or "",
-                security_groups=access.groups_of(self.node, index),
+                security_groups=groups,
+                may_keep_default=has_rules(groups) and not (names_groups or subnet.own),
                 hotplug=nic.hotplug,
                 tags=self.settings.metadata,
                 **passthrough.from_settings(Nic, nic, "nics"),
@@ -89,6 +93,8 @@ class NodeBuilder:
                     )
                     if volume.snapshot
                     else None,
+                    encrypts=volume.encrypted is not False,
+                    usual_type=self._usual_type(ref),
                     initialization_rate=volume.initialization_rate,
                     tags=settings.metadata,
                     **passthrough.from_settings(Volume, volume, "volumes"),
@@ -126,10 +132,16 @@ class NodeBuilder:
             auto_public_ip=None if settings.auto_public_ip else False,
             subnet=self.site.subnets[settings.nics[0].key],
             nic_order=tuple(self.at("nic", nic.key) for nic in settings.nics),
+            encrypts=not settings.boot_volume or settings.boot_volume.encrypted is not False,
             **_root(settings.boot_volume),
             **passthrough.from_settings(Instance, settings),
             **common,
         )
+
+    def _usual_type(self, volume: Address) -> str:
+        """A restored volume stays gp2, as a large one is faster than gp3's baseline."""
+        found = self.seen.live.get(volume)
+        return "gp2" if found and found.resource.type == "gp2" else USUAL_TYPE
 
     def _image(self) -> Lookup:
         image, size = (

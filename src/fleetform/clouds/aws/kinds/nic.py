@@ -46,6 +46,8 @@ class Nic(Resource):
     source_dest_check: bool | None = updates(
         None, effect=if_set, setting="nics.source_dest_check", api="SourceDestCheck"
     )
+    # It has `allow` in somebody else's VPC, and the file names no other group for it.
+    may_keep_default: bool = False
     tags: Mapping[str, str] = field(default_factory=dict)  # The node's metadata, to start with.
 
     def claims(self) -> tuple[str, ...]:

@@ -44,6 +44,11 @@ def guard_of(balancer: str, vpc: str) -> Address:
     return Address("", "security_group", f"{GUARD_PREFIX}{balancer}@{vpc}")
 
 
+def has_rules(groups: Iterable[Ref]) -> bool:
+    """Whether one of an interface's groups holds `allow` rules."""
+    return any(isinstance(group, Address) and group.key.startswith("allow") for group in groups)
+
+
 def vpc_of_group(group: Address) -> str:
     return group.key.rpartition("@")[2]
 
@@ -84,9 +89,14 @@ def _arguments(export: AwsExport, group: SecurityGroup) -> Body:
     }
 
 
+def _has_ports(protocol: str) -> bool:
+    """ICMP has its types in their place, where -1 stands for all."""
+    return protocol in ("tcp", "udp", "icmp", "icmpv6")
+
+
 def _span(protocol: str, ports: str) -> Body:
     numbers = (
-        [int(part) for part in ports.split("-")] if ports else [0 if protocol == "all" else -1]
+        [int(part) for part in ports.split("-")] if ports else [-1 if _has_ports(protocol) else 0]
     )
     protocol = "-1" if protocol == "all" else protocol
     return {"protocol": protocol, "from_port": numbers[0], "to_port": numbers[-1]}
@@ -124,7 +134,7 @@ class SecurityGroups(Ec2Kind[SecurityGroup]):
         protocol = "all" if permission["IpProtocol"] == "-1" else permission["IpProtocol"]
         protocol = "icmpv6" if protocol == "58" else protocol
         first, last = permission.get("FromPort", -1), permission.get("ToPort", -1)
-        ports = "" if protocol == "all" or first == last == -1 else span(first, last)
+        ports = "" if not _has_ports(protocol) or first == last == -1 else span(first, last)
         sources: list[str | Ref] = [each["CidrIp"] for each in permission.get("IpRanges", [])]
         sources += [each["CidrIpv6"] for each in permission.get("Ipv6Ranges", [])]
         sources += [ref(view, g["GroupId"]) for g in permission.get("UserIdGroupPairs", [])]
@@ -159,8 +169,8 @@ class SecurityGroups(Ec2Kind[SecurityGroup]):
             numbers = [int(part) for part in ports.split("-")] if ports else [-1]
             permission = present(
                 IpProtocol="-1" if protocol == "all" else protocol,
-                FromPort=None if protocol == "all" else numbers[0],
-                ToPort=None if protocol == "all" else numbers[-1],
+                FromPort=numbers[0] if _has_ports(protocol) else None,
+                ToPort=numbers[-1] if _has_ports(protocol) else None,
             )
             if not isinstance(source, str):
                 permission["UserIdGroupPairs"] = [{"GroupId": self.run.id_of(source)}]

@@ -8,6 +8,7 @@ from fleetform.clouds.aws.catalog import AwsObservation, AwsView
 from fleetform.clouds.aws.data_sources import (
     AwsExport,
     foreign_tags,
+    is_new,
     part_tags,
     subnet_id,
 )
@@ -26,6 +27,7 @@ from fleetform.model.problems import Problem
 from fleetform.model.resource import Disk, Observed, State, cannot_shrink, noted, replaces, updates
 
 STATES = {"creating": State.BUSY, "deleting": State.GOING, "error": State.FAILED}
+USUAL_TYPE = "gp3"
 UNMOUNTED = "be detached (is it still mounted?)"
 
 
@@ -57,6 +59,9 @@ class Volume(Disk):
         None, setting="volumes.kms_key", api="KmsKeyId", terraform="kms_key_id"
     )
     snapshot: Lookup | None = replaces(None, remembered="text", setting="volumes.snapshot")
+    # What a new one gets where the file is silent. A volume that exists is left as it is.
+    encrypts: bool = False
+    usual_type: str = USUAL_TYPE
     initialization_rate: int | None = None
     tags: Mapping[str, str] = field(default_factory=dict)  # The node's metadata, to start with.
 
@@ -76,7 +81,9 @@ def _arguments(export: AwsExport, volume: Volume) -> Body:
     usual = f"{export.view.fleet.name}-{node.key}-{volume.address.key}"
     zone = export.pin(volume.address, "zone", lambda found: found.resource.zone, node.zone)
     subnet = export.desired[Address(node.key, "nic", node.settings.nics[0].key)].subnet
+    usual_values = {"type": volume.type or USUAL_TYPE, "encrypted": volume.encrypts or None}
     return {
+        **(usual_values if is_new(export, volume.address) else {}),
         "availability_zone": node.zone or zone or subnet_id(export, subnet, "availability_zone"),
         "tags": part_tags(export, volume, usual),
         "snapshot_id": volume.snapshot and volume.snapshot.name,
@@ -142,9 +149,9 @@ class Volumes(Ec2Kind[Volume]):
             AvailabilityZone=desired.zone,
             SnapshotId=source and source.id,
             VolumeInitializationRate=source and desired.initialization_rate,
-            Encrypted=desired.encrypted,
+            Encrypted=desired.encrypts or None,
             TagSpecifications=specification("volume", mark, {"Name": name, **desired.tags}),
-            **passthrough.to_request(desired),
+            **{"VolumeType": desired.usual_type} | passthrough.to_request(desired),
         )
         return str(reply["VolumeId"])
 

@@ -83,6 +83,7 @@ class Instance(Machine):
     )
 
     subnet: Lookup | None = None  # Its primary interface's.
+    encrypts: bool = False  # The volumes that its launch makes. Those that exist are left alone.
     vcpus: int = 0
     profile_arn: str = ""  # If the file gives one.
     has_store: bool = False

@@ -8,6 +8,7 @@ from fleetform.clouds import passthrough
 from fleetform.clouds.aws.catalog import Catalog
 from fleetform.clouds.aws.client import Client, present
 from fleetform.clouds.aws.kinds.server.instance import ENDED, Instance
+from fleetform.clouds.aws.kinds.volume import USUAL_TYPE
 from fleetform.clouds.aws.settings import Settings
 from fleetform.clouds.aws.tags import specification, tag_list
 from fleetform.engine.calls import CloudError
@@ -114,21 +115,36 @@ def _devices(desired: Instance, image: Doc) -> list[Doc] | None:
         return None
     ebs = present(
         VolumeSize=desired.root_size or own.get("VolumeSize"),
-        VolumeType=desired.root_type,
+        VolumeType=desired.root_type or _usual_type(own),
         Iops=desired.root_iops,
         Throughput=desired.root_throughput,
-        Encrypted=desired.root_encrypted,
+        Encrypted=desired.encrypts or None,
         KmsKeyId=desired.root_kms_key,
         # It bears no mark, so it must go with its instance, whatever the image says.
         DeleteOnTermination=True,
     )
     # An image of a node maps that node's data volumes. The real ones take their place.
     own_devices = set(map(slot, desired.volumes.values()))
-    clashing = (name for name in image_devices(image) if slot(name) in own_devices)
-    return [
-        {"DeviceName": image["RootDeviceName"], "Ebs": ebs},
-        *({"DeviceName": name, "NoDevice": ""} for name in clashing),
-    ]
+    mappings = [{"DeviceName": image["RootDeviceName"], "Ebs": ebs}]
+    for each in image["BlockDeviceMappings"]:
+        if (name := each["DeviceName"]) == image["RootDeviceName"]:
+            continue
+        if slot(name) in own_devices:
+            mappings.append({"DeviceName": name, "NoDevice": ""})
+        elif extra := each.get("Ebs"):
+            ebs = present(
+                VolumeSize=extra.get("VolumeSize"),
+                VolumeType=_usual_type(extra),
+                Encrypted=desired.encrypts or None,
+                DeleteOnTermination=extra.get("DeleteOnTermination"),
+            )
+            mappings.append({"DeviceName": name, "Ebs": ebs})
+    return mappings
+
+
+def _usual_type(ebs: Doc) -> str | None:
+    """An image's choice of any type but the old general ones stands."""
+    return USUAL_TYPE if ebs.get("VolumeType", "gp2") in ("gp2", "standard") else None
 
 
 def image_devices(image: Doc) -> list[str]:

@@ -9,13 +9,16 @@ from fleetform.clouds.aws.data_sources import (
     fixed_ip,
     foreign_tags,
     group_ids,
+    has_safer_defaults,
     id_of,
     image_id,
     is_inline,
+    is_new,
     metadata_on,
     subnet_id,
 )
 from fleetform.clouds.aws.kinds.server.instance import Instance, interfaces
+from fleetform.clouds.aws.kinds.volume import USUAL_TYPE
 from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.terraform import (
     Attr,
@@ -64,10 +67,10 @@ def _arguments(export: AwsExport, server: Instance) -> Body:
         **network,
         "root_block_device": block(
             volume_size=server.root_size,
-            volume_type=server.root_type,
+            volume_type=server.root_type or (USUAL_TYPE if is_new(export, address) else None),
             iops=server.root_iops,
             throughput=server.root_throughput,
-            encrypted=server.root_encrypted,
+            encrypted=server.root_encrypted or _encrypts_by_default(export, server) or None,
             kms_key_id=server.root_kms_key,
             tags=root_tags or None,
         ),
@@ -77,9 +80,15 @@ def _arguments(export: AwsExport, server: Instance) -> Body:
     }
 
 
+def _encrypts_by_default(export: AwsExport, server: Instance) -> bool:
+    return has_safer_defaults(export) and server.encrypts and not server.root_encrypted
+
+
 def _differs(export: AwsExport, found: Observed[Instance]) -> Iterator[str]:
     yield from foreign_tags(export, found)
     wanted = export.desired[found.address]
+    if _encrypts_by_default(export, wanted):  # It may be older than that default.
+        yield "root_block_device[0].encrypted"
     # What it was told at boot may have changed since, or other software launched it.
     adopted = not re.fullmatch("[a-z2-7]{40}", found.raw.get("ClientToken", ""))
     if adopted or export.node(wanted).user_data_varies or wanted.ignores_user_data:
