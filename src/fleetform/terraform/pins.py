@@ -45,8 +45,6 @@ def read(folder: Path, fleet: Fleet) -> Pins:
         cause = f"It holds the export of fleet {pins.fleet} on {pins.cloud}."
         at = Location(str(folder))
         raise FleetError(Problem("The folder is taken", cause, "Export to another.", at))
-    # Even an export that pinned nothing must not pass for a first one, which has newer defaults.
-    pins.chosen = pins.chosen or {"export earlier": ("", True)}
     return pins
 
 

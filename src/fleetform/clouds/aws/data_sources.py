@@ -14,22 +14,11 @@ from fleetform.model.resource import Observed
 
 AwsExport = Export[Catalog]
 _TAGGING = Address("", "tags")
-_DEFAULTS = Address("", "defaults")
-
-
-def has_safer_defaults(export: AwsExport) -> bool:
-    """Whether this folder encrypts new volumes, and keeps nodes with `allow` out of `default`.
-
-    A folder from an earlier release does not. Terraform may have built all that it declares.
-    """
-    if is_safer := not export.earlier or bool(export.recall(_DEFAULTS, "safer")):
-        export.keep(_DEFAULTS, "safer", True)
-    return is_safer
 
 
 def is_new(export: AwsExport, address: Address) -> bool:
-    """Whether Terraform is to make a resource, and with the safer defaults."""
-    return has_safer_defaults(export) and not export.pin(address, "imported", lambda _: True)
+    """Whether Terraform is to make a resource, and with today's defaults."""
+    return not (export.keeps_early_defaults or export.pin(address, "imported", lambda _: True))
 
 
 def is_id(prefix: str, text: str) -> bool:
@@ -88,7 +77,7 @@ def _keeps_default(export: AwsExport, nic: Any) -> bool:
     held = export.pin(
         nic.address, "default", lambda _: ["default" in map(str, nic.security_groups)]
     )
-    return bool(held[0]) if held else not has_safer_defaults(export)
+    return bool(held[0]) if held else export.keeps_early_defaults
 
 
 def image_id(image: Image) -> Any:

@@ -9,7 +9,6 @@ from fleetform.clouds.aws.data_sources import (
     fixed_ip,
     foreign_tags,
     group_ids,
-    has_safer_defaults,
     id_of,
     image_id,
     is_inline,
@@ -81,7 +80,7 @@ def _arguments(export: AwsExport, server: Instance) -> Body:
 
 
 def _encrypts_by_default(export: AwsExport, server: Instance) -> bool:
-    return has_safer_defaults(export) and server.encrypts and not server.root_encrypted
+    return server.encrypts and not (server.root_encrypted or export.keeps_early_defaults)
 
 
 def _differs(export: AwsExport, found: Observed[Instance]) -> Iterator[str]:
