@@ -24,6 +24,7 @@ from fleetform.engine.plan.document import document
 from fleetform.engine.plan.fingerprint import fingerprint
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.snapshots import check_name
+from fleetform.engine.plan.unchecked import check_gates
 from fleetform.engine.snapshot_list import list_snapshots
 from fleetform.engine.status import status
 from fleetform.engine.user_data import user_data
@@ -145,6 +146,7 @@ class Connection:
         """Raise what `apply` would raise before its first write."""
         safety.check_effect(plan, max_effect, self.fleet.redact)
         safety.check_budget(plan)
+        check_gates(plan)
         if not ignore_quota:
             safety.check_quotas(plan)
         if not allow_destroy:

@@ -55,7 +55,12 @@ def test_status_shows_retained_volumes_and_an_unfinished_roll(cli, shop):
     shop.group("app", count=3, volumes={"data": {"size": 1}})
     shop.apply()
     [volume] = shop.servers()["app-3"].volumes
-    shop.group("app", count=2, generation=1, rollout={"ready": "false", "timeout": "50ms"})
+    shop.group(
+        "app",
+        count=2,
+        generation=1,
+        rollout={"healthy": "none", "ready": "false", "timeout": "50ms"},
+    )
     stopped = cli("apply", "-y", "--allow-destroy", status=1)
     assert "Failed: the `ready` check of app-1" in stopped.err
 

@@ -203,7 +203,8 @@ def test_a_saved_plan_updates_replaces_and_deletes(release, current, cloud):
     write_fleet(cloud)
     release(*APPLY)
     old = server_ids(release.json("output"))
-    write_fleet(cloud, count=2, metadata={"tier": "web"}, volumes={"data": {"size": 20}})
+    edits = {"metadata": {"tier": "web"}, "volumes": {"data": {"size": 20}}}
+    write_fleet(cloud, count=2, **edits, rollout={"ready": "true"})
     saved = release.json("plan", "--out", "plan.json", "--replace", "app-2", "--delete-data")
     assert {change["action"] for change in saved["changes"]} == {"update", "replace", "delete"}
 
@@ -216,7 +217,7 @@ def test_a_saved_plan_updates_replaces_and_deletes(release, current, cloud):
 
 
 def test_a_pending_replacement_is_finished_without_the_flag(release, current, cloud):
-    write_fleet(cloud, rollout={"before": "test -e drained"})
+    write_fleet(cloud, rollout={"before": "test -e drained", "ready": "true"})
     release(*APPLY)
     release(*APPLY, "--replace", "app-1", "--replace", "app-3", status=1)
     before = views(release)
@@ -245,7 +246,9 @@ def test_a_stopped_roll_goes_on_once_its_node_is_ready(release, current, cloud):
     current(*APPLY, status=1)
     assert server_ids(current.json("output")) == halfway
 
-    write_fleet(cloud, generation=1, rollout={"ready": "echo $FLEETFORM_NODE >> checked"})
+    write_fleet(
+        cloud, generation=1, rollout={"healthy": "none", "ready": "echo $FLEETFORM_NODE >> checked"}
+    )
     current(*APPLY)
     assert Path("checked").read_text().split() == ["app-1", "app-2", "app-3"]
     assert replaced(halfway, server_ids(current.json("output"))) == ["app-2", "app-3"]

@@ -51,7 +51,7 @@ def test_a_reboot_restarts_its_targets_and_leaves_the_files_edits_out():
     assert (batches(made), str(made.effect)) == ([["db-1"], ["db-3"]], "interrupts")
     assert [str(each.address) for each in made.turns["db-1"].places] == ["db-1/member"]
     assert [mark.notes["reboot"] for _, mark in made.reminders] == ["yes", "yes"]
-    assert "Nothing is replaced" not in " ".join(made.notes)
+    assert made.notes == ()
 
 
 def test_a_reboot_first_checks_a_node_that_a_roll_left():
@@ -73,7 +73,7 @@ def test_heal_brings_back_what_is_down_at_once_and_restarts_running_nodes_in_bat
     assert batches(made) == [["db-1", "db-2"], ["db-4"], ["db-5"]]
     assert "db-3/server" not in actions(made) and made.reminders == ()
     gates = made.turns["db-4"].gates
-    assert (gates.before, gates.ready, gates.recheck) == (None, "check", "check")
+    assert (gates.before, gates.healthy, gates.ready) == (None, None, "check")
 
 
 def test_heal_spares_a_protected_node_and_repairs_the_others():

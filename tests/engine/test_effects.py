@@ -171,13 +171,12 @@ def test_max_effect_refuses_anything_stronger():
         safety.check_effect(made, "none", str)
 
 
-def test_the_plan_warns_of_a_roll_with_no_gate_a_likely_typo_and_what_others_lose():
+def test_the_plan_warns_of_a_likely_typo_and_what_others_lose():
     have = observed(group(**DATA))
     have["db-1/server"] = altered(have["db-1/server"], metadata={"backup": "nightly"})
 
     notes = " ".join(plan(group(image="two", volumes={"dtaa": {"size": 5}}), have).notes)
 
-    assert "The roll of db has no `ready` check" in notes
     assert "The volume data goes, and dtaa is new" in notes
     assert "Replacing db-1/server drops what others added: metadata backup" in notes
     assert plan(group(image="two", rollout={"ready": "true"}), observed(group())).notes == ()

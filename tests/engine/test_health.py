@@ -99,8 +99,7 @@ def test_ssh_keeps_the_host_key_under_the_servers_id_and_spares_real_machines(
 
     imaginary = node()
     imaginary["ip"], imaginary.is_imaginary = "10.10.0.5", True
-    with pytest.raises(health.GateError, match="no machine to reach"):
-        wait(Probe(ssh="true"), imaginary)
+    assert hook(Remote(ssh="uptime -p"), imaginary) == ""
 
 
 def test_a_redirect_to_another_page_does_not_pass():

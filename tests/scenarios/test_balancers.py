@@ -158,7 +158,7 @@ def test_a_node_that_fails_its_ready_gate_stays_out_of_the_pool(sandbox_site):
     gateway(site, "app", web=["app"])
     site.apply()
 
-    site.group("app", generation=1, rollout={"ready": "false", "timeout": 0.2})
+    site.group("app", generation=1, rollout={"healthy": "none", "ready": "false", "timeout": 0.2})
     assert not site.try_apply().ok
     assert site.backend.forwards(site.name)[80] == {(site.servers()["app-2"].ips[0], 8080)}
 

@@ -24,7 +24,12 @@ def test_a_mistyped_volume_is_refused_if_protected_and_otherwise_stops_at_the_fi
 
     site.group("db", volumes={"dtaa": {"size": 10}})
     refused(site, "db-1/server is protected.*detach a data volume")
-    site.group("db", volumes=DATA, protect=False, rollout={"ready": "false", "timeout": "0.1s"})
+    site.group(
+        "db",
+        volumes=DATA,
+        protect=False,
+        rollout={"healthy": "none", "ready": "false", "timeout": "0.1s"},
+    )
     site.converge(max_effect="none")
     site.group("db", volumes={"dtaa": {"size": 10}})
     refused(site, "--max-effect none", max_effect="none")

@@ -37,7 +37,13 @@ def test_a_reboot_goes_through_the_gates_and_changes_nothing_else(site, tmp_path
     log, broken = tmp_path / "log", tmp_path / "db-2"
     before = f"test ! -e {tmp_path}/$FLEETFORM_NODE && echo before $FLEETFORM_NODE >> {log}"
     site.group(
-        "db", count=2, rollout={"before": before, "ready": f"echo ready $FLEETFORM_NODE >> {log}"}
+        "db",
+        count=2,
+        rollout={
+            "healthy": "none",
+            "before": before,
+            "ready": f"echo ready $FLEETFORM_NODE >> {log}",
+        },
     )
     site.converge()
     old = site.servers()

@@ -24,6 +24,7 @@ def logging_gates(log, **more):
     return {
         "before": f"echo before $FLEETFORM_NODE >> {log}",
         "ready": f"echo ready $FLEETFORM_NODE >> {log}",
+        "healthy": "none",
     } | more
 
 
@@ -87,7 +88,9 @@ def test_a_roll_killed_midway_resumes_with_never_more_than_one_node_down(site, l
 
 def test_an_unready_node_stops_the_roll_and_every_rerun_until_it_is_ready(sandbox_site, tmp_path):
     site, healthy = sandbox_site, tmp_path / "healthy"
-    site.group("app", count=3, rollout={"ready": f"cat {healthy}", "timeout": "0.3s"})
+    site.group(
+        "app", count=3, rollout={"healthy": "none", "ready": f"cat {healthy}", "timeout": "0.3s"}
+    )
     site.group("other", count=1)
     site.converge()
     old = site.servers()
@@ -106,7 +109,7 @@ def test_an_unready_node_stops_the_roll_and_every_rerun_until_it_is_ready(sandbo
 
 def test_a_resumed_node_shares_its_batch_with_no_other(site_on):
     site = site_on("openstack")
-    site.group("app", count=3, rollout={"ready": "false", "timeout": "0.1s"})
+    site.group("app", count=3, rollout={"healthy": "none", "ready": "false", "timeout": "0.1s"})
     site.converge()
     site.group("app", generation=1)
     assert not site.try_apply().ok
@@ -203,7 +206,7 @@ def test_an_http_gate_waits_for_success(site_on):
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/{{node}}"
-        site.group("app", count=2, rollout={"ready": {"http": url}})
+        site.group("app", count=2, rollout={"healthy": "none", "ready": {"http": url}})
         site.converge()
         site.converge(replace=["app-1", "app-2"])
         server.shutdown()

@@ -12,6 +12,7 @@ RECOVERY = 6
 class Guests:
     def __init__(self, machine):
         self.machine, self.shaken_at, self._last = machine, {}, {}
+        machine.replace(health.NodeValues, "can_try", lambda *_: True)
         machine.replace(health, "_try", self._check)
         machine.replace(health, "_run", self._hook)
 

@@ -258,6 +258,8 @@ class Story:
             del flags["max_effect"]
         elif "--allow-destroy" in refusal and not flags["allow_destroy"]:
             flags["allow_destroy"] = True
+        elif "Nothing tells when" in refusal:
+            self.add_checks(flags)
         elif "--delete-data" in refusal and not flags.get("delete_data"):
             flags["delete_data"] = True
         elif "Detach that" in refusal and self.others.detach_theirs():
@@ -288,6 +290,16 @@ class Story:
         else:
             return self.mend(flags)
         return True
+
+    def add_checks(self, flags):
+        file = copy.deepcopy(self.file)
+        for settings in (*file["groups"].values(), *file.get("nodes", {}).values()):
+            if "volumes" in json.dumps(settings):
+                settings["rollout"] = {"ready": "true"} | settings.get("rollout", {})
+        if file == self.file or self.dice.random() < 0.2:  # The volumes have left the file.
+            flags["skip_gates"] = True
+        else:
+            self.write(file, "add checks")
 
     def mend(self, flags):
         """Remove one reason for which a run may fail on a calm cloud, if there is any."""

@@ -62,6 +62,7 @@ def isolate_environment():
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         NO_GCE_CHECK="true",
+        FLEETFORM_SANDBOX_HOOKS="1",  # The tests' own hooks touch only their own folders.
         CLOUDSDK_CONFIG=os.devnull,
         PYTHONPATH=str(Path(__file__).with_name("guarded")),
     )

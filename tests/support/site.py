@@ -12,6 +12,18 @@ import fleetform
 INTENT = ("destroy", "delete_data", "replace", "cancel_replace", "skip_gates", "targets", "limit")
 
 
+def with_checks(file):
+    file = copy.deepcopy(file)
+    defaults = file.get("defaults", {})
+    for settings in (*file.get("groups", {}).values(), *(file.get("nodes") or {}).values()):
+        given = defaults | (settings or {})
+        rollout = (defaults.get("rollout") or {}) | (given.get("rollout") or {})
+        has_data = "volumes" in given or "volumes" in json.dumps(given.get("nodes", {}))
+        if settings is not None and has_data and not rollout.keys() & {"ready", "healthy"}:
+            settings["rollout"] = settings.get("rollout", {}) | {"ready": {"cloud_init": True}}
+    return file
+
+
 class Site:
     def __init__(self, backend, folder):
         self.backend, self.sandbox, self.timing = backend, backend.sandbox, backend.timing
@@ -54,7 +66,7 @@ class Site:
                 nic["subnet"] = nic["network"]
 
     def load(self):
-        text = json.dumps(self.file, indent=1)
+        text = json.dumps(with_checks(self.file) if self.is_careful else self.file, indent=1)
         self.backend.skip_if_lacking(text)
         self.path.write_text(text)
         fleet = fleetform.load([self.path])
@@ -63,6 +75,7 @@ class Site:
         return fleet
 
     stocks = True
+    is_careful = True  # Nodes with data volumes and no check get one, as their roll demands.
 
     def connect(self):
         url, fleet = self.sandbox and self.sandbox.url, self.load()

@@ -40,6 +40,7 @@ class Timing:
     poll_limit: float = 3  # The longest.
     settle: float = 10  # How long a write without a reply may take to show in listings.
     lease: float = 120
+    boot: float = 120  # How long a node gets to boot if its console shows no sign of cloud-init.
     # How long to keep asking a cloud that throttles, has no capacity or fails our polls.
     retry: float = 300
     clock: Clock = field(default=Clock(), compare=False, repr=False)

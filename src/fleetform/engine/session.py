@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 from fleetform.engine import healing
-from fleetform.engine.apply import lease
+from fleetform.engine.apply import lease, rehearsal
 from fleetform.engine.apply.executor import execute
+from fleetform.engine.apply.programs import check_programs
 from fleetform.engine.apply.progress import Progress
 from fleetform.engine.apply.start import start_run
 from fleetform.engine.driver import AnyDriver
@@ -48,6 +49,8 @@ async def apply(
 
         current = await plan(driver, intent, check_health=True)
         approve(current)
+        if rehearsal.runs_commands(driver):
+            check_programs(current)
         if sick := sorted(current.sick & current.turns.keys()):
             progress.say(f"These nodes are not healthy, and go first: {some_of(sick, 8)}.")
         run = await carry_out(current)

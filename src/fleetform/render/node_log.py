@@ -64,6 +64,8 @@ def _result(events: list[Event]) -> str:
     result = next((word for needed, word in _RESULTS if needed <= main), "")
     if not result and any(event.address.kind != "roll" for event in events):
         result = "updated"
-    if "begin" in verbs and result != "deleted":
+    if doubt := next((event.message for event in events if event.message), ""):
+        return f"{result}, but {doubt}" if result else doubt
+    if "begin" in verbs and verbs & {"ready", "rejoin"}:
         return f"{result}, and back in service" if result else "back in service"
     return result

@@ -97,7 +97,7 @@ def footnotes(plan: Doc) -> Iterator[tuple[str, str, str]]:
         if sick := roll.get("sick_first"):
             order += f". Not healthy, and so first: {spans(sick)}."
         elif sick is not None:
-            order += ". A node that fails `healthy` goes first."
+            order += ". A node that is not healthy goes first."
         yield label, order, ""
     if kept := plan["retained"]:
         yield "Retained", f"{retained(kept)} (kept unless you add --delete-data)", ""

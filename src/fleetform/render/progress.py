@@ -57,6 +57,8 @@ def event_line(event: Event) -> Text | None:
     during, after = _WORDS[event.verb]
     if event.phase == "started":
         return line(f"{subject}: {during}") if event.verb != "before" else None
+    if event.message:
+        return line(f"{subject}: ", (event.message, "yellow"))
     return line(f"{subject}: ", (after, "green"), (f" ({duration(event.seconds)})", "dim"))
 
 
@@ -162,7 +164,7 @@ def what_next(outcome: Outcome, command: str, replacing: bool) -> Iterator[str]:
             f"What was done stays. Another {command} will fail in the same way until the cause "
             "above is fixed, in the file or in the cloud."
         )
-    elif verbs & {"healthy", "before", "ready", "rejoin", "after"}:
+    elif verbs & {"healthy", "before", "ready", "rejoin", "after", "recheck"}:
         yield (
             f"What was done stays. Fix the node or its check, and run {command} again to do the "
             "rest. In an emergency, --skip-gates goes on without gates."

@@ -35,3 +35,8 @@ def failure(log: str) -> str | None:
 
 def has_finished(log: str) -> bool:
     return bool(_FINISHED.search(_latest_boot(log)))
+
+
+def shows_cloud_init(log: str) -> bool:
+    """Whether there is any sign that the image has cloud-init, in any boot."""
+    return "Cloud-init v. " in log or has_finished(log)

@@ -1,25 +1,23 @@
 """The checks before a node goes down and after it is back."""
 
 import asyncio
-import os
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import partial
-from ipaddress import ip_address
+from functools import cache, partial
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from fleetform.engine.apply import boot_log, shell
+from fleetform.engine.apply import boot_log, rehearsal, shell
 from fleetform.engine.calls import CloudError, Failure, Timing
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observation import View
-from fleetform.engine.plan.gates import Gates, usual_gates
+from fleetform.engine.plan.gates import Gates
 from fleetform.model.address import Address
 from fleetform.model.resource import PublicAddress
 from fleetform.model.roll import is_up
-from fleetform.spec.settings.checks import Check, Hook, Probe, Ready, Remote, value_name
-from fleetform.spec.ssh import GUESTS_VARIABLE, host_key_options
+from fleetform.spec.settings.checks import Check, Hook, Probe, Ready, Remote, listed, value_name
+from fleetform.spec.ssh import host_key_options
 
 _PROBE_SECONDS = 10
 # Checks may be commands, so only so many run at once.
@@ -47,12 +45,17 @@ class NodeValues(dict[str, str]):
     # Its addresses are a sandbox's, and on the user's network may be somebody's real machine.
     is_imaginary: bool = False
 
+    def can_try(self, check: Check | Hook) -> bool:
+        if isinstance(check, Probe) and check.cloud_init:
+            return True
+        return not self.is_imaginary or rehearsal.allows(_host(check, self))
+
 
 async def hook(name: str, command: Hook, values: NodeValues, timeout: float) -> str:
     """Run a command such as `before`, once. Return the end of its output."""
     try:
         async with asyncio.timeout(timeout):
-            return await _run(command, values)
+            return await _run(command, values) if values.can_try(command) else ""
     except TimeoutError:
         raise GateError(f"`{name}` did not end in {timeout:g} s") from None
 
@@ -83,22 +86,35 @@ async def verdicts(
 async def health_of(
     driver: AnyDriver, view: View[Any], nodes: Iterable[str], patience: float
 ) -> dict[str, GateError | None]:
-    """Return the verdicts on those of the nodes that run and have a `healthy` check."""
-    gates = {
-        node: usual_gates(view.nodes[node].rollout)
-        for node in nodes
-        if node in view.nodes and is_up(view.server(node))
-    }
-    checked = {node: each for node, each in gates.items() if each.healthy}
-    values_of = partial(node_values, driver, view)
+    """Return the verdicts on those of the nodes that run, and whose file has a `healthy` check."""
+    values_of, checked = cache(partial(node_values, driver, view)), {}
+    for node in nodes:
+        rollout = view.nodes[node].rollout if node in view.nodes else None
+        checks = listed(rollout.health_check) if rollout and is_up(view.server(node)) else ()
+        if rollout and any(values_of(node).can_try(check) for check in checks):
+            checked[node] = Gates(timeout=rollout.timeout, healthy=rollout.health_check)
     return await verdicts(checked, values_of, driver.calls.timing, patience)
+
+
+async def wait_for_boot(values: NodeValues, timeout: float, timing: Timing) -> bool:
+    """Wait for a clean boot. Returns False if all that could be done was to let time pass."""
+    deadline = time.monotonic() + min(timing.boot, timeout)
+    while True:
+        with suppress(CloudError):
+            if boot_log.shows_cloud_init(await values.read_console()):
+                break
+        if time.monotonic() >= deadline:
+            return False
+        await asyncio.sleep(timing.poll_limit)
+    await wait_until("ready", Probe(cloud_init=True), values, timeout, timing)
+    return True
 
 
 async def wait_until(
     state: str, gate: Ready, values: NodeValues, timeout: float, timing: Timing
 ) -> None:
     """Repeat each check in turn until it passes, or time is up. `state` is "ready" or "healthy"."""
-    pending, began = list(_listed(gate)), time.monotonic()
+    pending, began = list(filter(values.can_try, listed(gate))), time.monotonic()
     last: GateError | None = None
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout):
@@ -144,12 +160,27 @@ def node_values(driver: AnyDriver, view: View[Any], key: str) -> NodeValues:
         value_name(f"port_{entry}"): str(port) for entry, port in view.node_ports(key).items()
     }
     values.read_console = partial(driver.console_log, server)
-    values.is_imaginary = driver.in_sandbox and GUESTS_VARIABLE not in os.environ
+    values.is_imaginary = rehearsal.is_rehearsal(driver)
+    if driver.in_sandbox:
+        values["sandbox"] = "1"
     return values
 
 
-def _listed(gate: Ready) -> Sequence[Check]:
-    return gate if isinstance(gate, tuple) else [gate]
+def in_words(check: Check | Hook, values: NodeValues) -> str:
+    if isinstance(check, str):
+        return check
+    if isinstance(check, Remote) or check.ssh:
+        return f"ssh {values['ip']} {check.ssh}"
+    return _filled(check.http, values) if check.http else f"{values['ip']} port {check.tcp}"
+
+
+def _host(check: Check | Hook, values: NodeValues) -> str | None:
+    """Return the host that a check connects to. A local command has none."""
+    if isinstance(check, str):
+        return None
+    if isinstance(check, Probe) and check.http:
+        return _page(_filled(check.http, values))[0] or ""
+    return values["ip"]
 
 
 async def _try(check: Check, values: NodeValues) -> None:
@@ -179,9 +210,6 @@ async def _run(command: str | Probe | Remote, values: NodeValues) -> str:
 def _ssh(remote: Probe | Remote, values: NodeValues) -> list[str]:
     if not values["ip"]:
         raise GateError("the node has no address to connect to")
-    if values.is_imaginary and not ip_address(values["ip"]).is_loopback:
-        fix = "Rehearse it under `fleetform sandbox guests`."
-        raise LastingError("ssh has no machine to reach in this sandbox", fix=fix)
     options = {"BatchMode": "yes", "ConnectTimeout": "30", "ServerAliveInterval": "15"}
     # At its usual level, ssh would report each host key that it learns as the hook's output.
     options |= {"LogLevel": "ERROR", **host_key_options(values["instance_id"])}

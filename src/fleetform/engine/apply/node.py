@@ -8,12 +8,12 @@ from fleetform.engine.apply import health, reconcile
 from fleetform.engine.apply.context import Context
 from fleetform.engine.apply.progress import Halted
 from fleetform.engine.calls import CloudError
-from fleetform.engine.plan.nodes import NodePlan
+from fleetform.engine.plan.nodes import NodePlan, Phase
 from fleetform.engine.plan.steps import ChangeStep, Delete
 from fleetform.model.address import Address
 from fleetform.model.resource import Resource
 from fleetform.model.roll import is_up, node_record
-from fleetform.spec.settings.checks import Hook, Ready
+from fleetform.spec.settings.checks import Check, Hook, Ready, listed
 
 _LINES_SHOWN = 10  # Of the output of a hook that passed.
 
@@ -37,17 +37,19 @@ class Turn:
         await writes.ended(plan.edits)  # A disk that is still growing cannot be detached.
         await self._record()
         try:
-            await self._leave_pools()
+            await self._leave_pools(last_ones=False)
             await self._before()
+            await self._leave_pools(last_ones=True)
             await self._stop()
             await all_of(map(self._capture, plan.snapshots))
             await writes.carry_out(plan.work)
         except Halted as halted:
             await self._undo_leaving(halted.cause)
             raise
+        await self._await_boot()
         await self._check("ready", "ready", gates.ready)
         await self._rejoin_pools()
-        await self._hook("after", None if plan.operation.is_arrival else gates.after)
+        await self._hook("after", gates.after)
         await self._check("recheck", "healthy", gates.recheck)
         writes.release(plan.clean_up.held)
         await writes.ended(plan.clean_up.awaited)
@@ -67,10 +69,23 @@ class Turn:
             with self._stage("begin"):
                 await self.context.records.add(node_record(self.node), self.plan.record)
 
-    async def _leave_pools(self) -> None:
-        if self.plan.places or self.plan.leave.held:
+    async def _leave_pools(self, last_ones: bool) -> None:
+        """A pool's last member stays through `before`, which may need that very balancer."""
+        plan, staying = self.plan, set() if last_ones else self._pools_with_no_other()
+        places = [member for member in plan.places if member.service() not in staying]
+        steps = [s for s in plan.leave.held if isinstance(s, Delete)]
+        steps = [step for step in steps if step.found.resource.service() not in staying]
+        if places or steps:
             self._note_down()
-        await all_of([self.writes.carry_out(self.plan.leave), *map(self._leave, self.plan.places)])
+        await all_of([self.writes.carry_out(Phase(steps, steps)), *map(self._leave, places)])
+
+    def _pools_with_no_other(self) -> set[str]:
+        """Nodes whose turn is under way do not count, since they are leaving too."""
+        if not self.plan.gates.before:
+            return set()
+        members = [found.resource for found in self.run.live.values() if found.resource.serves]
+        held = {m.service() for m in members if m.address.node not in self.context.facts.busy}
+        return {member.service() for member in members} - held
 
     async def _leave(self, member: Resource) -> None:
         if found := self.run.live.get(member.address):
@@ -137,9 +152,18 @@ class Turn:
             self.context.taken_down.discard(self.node)
             self.context.progress.say(f"{self.node} did not go down, and is back in its pools.")
 
+    async def _await_boot(self) -> None:
+        has_booted = self.plan.goes_down or not self.plan.interrupts
+        if self.plan.gates.boot and has_booted and self._is_running:
+            values, timeout = self.context.values(self.node), self.plan.gates.timeout
+            with self._stage("ready") as remarks:
+                if not await health.wait_for_boot(values, timeout, self.run.timing):
+                    remarks.append("not checked: its console shows no sign of cloud-init")
+
     async def _check(self, verb: str, state: str, check: Ready | None) -> None:
         if check and self._is_running:
             values, timeout = self.context.values(self.node), self.plan.gates.timeout
+            self._show_untried(state, listed(check), values)
             with self._stage(verb):
                 await health.wait_until(state, check, values, timeout, self.run.timing)
 
@@ -151,9 +175,18 @@ class Turn:
     async def _run_hook(self, name: str, hook: Hook | None) -> None:
         if hook and self._is_running:
             values, timeout = self.context.values(self.node), self.plan.gates.timeout
+            self._show_untried(name, [hook], values)
             output = self.run.fleet.redact(await health.hook(name, hook, values, timeout))
             for line in output.strip().splitlines()[-_LINES_SHOWN:]:
                 self.context.progress.say(f"{self.node} `{name}`: {line}")
+
+    def _show_untried(
+        self, name: str, checks: Iterable[Check | Hook], values: health.NodeValues
+    ) -> None:
+        for check in checks:
+            if not values.can_try(check):
+                words = health.in_words(check, values)
+                self.context.progress.say(f"{self.node} `{name}`, not run in a sandbox: {words}")
 
     def _note_down(self) -> None:
         if self.plan.interrupts and self.plan.returns:
@@ -164,10 +197,10 @@ class Turn:
         return is_up(self.run.server(self.node))
 
     @contextmanager
-    def _stage(self, verb: str) -> Iterator[None]:
-        with self.context.progress.step(node_record(self.node), verb):
+    def _stage(self, verb: str) -> Iterator[list[str]]:
+        with self.context.progress.step(node_record(self.node), verb) as remarks:
             self.run.fence.check()
-            yield
+            yield remarks
 
 
 async def all_of(work: Iterable[Awaitable[None]]) -> None:

@@ -34,12 +34,12 @@ class Progress:
         self.outcome.skipped.append(self._tell("skipped", address, verb, f"{cause} failed"))
 
     @contextmanager
-    def step(self, address: Address, verb: str) -> Iterator[None]:
-        """Report the block as a step. Raises Halted if it fails."""
-        began, final = time.monotonic(), False
+    def step(self, address: Address, verb: str) -> Iterator[list[str]]:
+        """Report the block as a step, with what it adds to the list. Raises Halted if it fails."""
+        began, final, remarks = time.monotonic(), False, list[str]()
         self._tell("started", address, verb)
         try:
-            yield
+            yield remarks
         except CloudError as error:
             message = f"{error}. {error.fix}" if error.fix else str(error)
             # With a code, it is the cloud's own answer, and not a wait of ours that ran out.
@@ -52,7 +52,7 @@ class Progress:
             message = f"unexpected {type(error).__name__}: {error} (--verbose shows where)"
         else:
             self.outcome.done.append(
-                self._tell("done", address, verb, "", time.monotonic() - began)
+                self._tell("done", address, verb, " ".join(remarks), time.monotonic() - began)
             )
             return
         seconds = time.monotonic() - began

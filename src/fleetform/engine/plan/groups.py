@@ -11,6 +11,8 @@ from fleetform.engine.plan.nodes import NodePlan, Urgency
 from fleetform.model.address import natural
 from fleetform.model.problems import some_of
 
+_STAND_IN = "`ready` is asked of the other nodes too, unless the rollout says `healthy: none`."
+
 
 class Verdict(Enum):
     GO = auto()
@@ -44,7 +46,7 @@ class GroupPlan:
     @property
     def records_arrivals(self) -> bool:
         arrivals = (turn for turn in self.turns.values() if turn.operation.is_arrival)
-        return any(turn.gates.ready or turn.pools for turn in arrivals)
+        return any(turn.gates.boot or turn.gates.ready or turn.pools for turn in arrivals)
 
 
 @dataclass(kw_only=True)
@@ -88,7 +90,8 @@ def next_move(group: GroupPlan, waiting: Mapping[str, NodePlan], facts: Facts) -
     in_its_zone = (turn.node for turn in alike if turn.zone == first.zone)
     batch = (first.node, *islice(in_its_zone, room - 1))
     for node in sorted((facts.sick.keys() & group.checked.keys()) - {*batch}, key=natural):
-        return Move(Verdict.AWAIT_HEALTH, batch, f"{node} is {facts.sick[node]}")
+        fix = "" if group.checked[node].has_own_healthy else _STAND_IN
+        return Move(Verdict.AWAIT_HEALTH, batch, f"{node} is {facts.sick[node]}", fix)
     return Move(Verdict.GO, batch)
 
 

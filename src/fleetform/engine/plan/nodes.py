@@ -102,18 +102,23 @@ def plan_node(
     work = [s for s in own if not (serves(s) or isinstance(s, Dispose) or _is_snapshot(s))]
     is_checked = gates.pools and (is_relied_on or not operation.is_arrival)
     members = request.members.get(node, ()) if is_checked else ()
+    joins = [step for step in pooling if isinstance(step, Create)]
     arrival = NodePlan(
         node=node,
         operation=operation,
         urgency=Urgency.OUT_OF_SERVICE,
         gates=gates,
         work=Phase((), work),
-        rejoin=Phase([step for step in pooling if isinstance(step, Create)], pooling),
+        rejoin=Phase(joins, pooling),
         pool_writes=graph.leading_to(members),
         pools=tuple(each.address for each in members),
     )
     if operation.is_arrival:
-        return arrival
+        return replace(
+            arrival,
+            gates=replace(gates, before=None, after=None, recheck=None),
+            rejoin=Phase(() if rollout.check_new is False else joins, pooling),
+        )
     turn = _with_departure(replace(arrival, follows=rollout.follows), request, own, work)
     return _with_preparations(turn, graph, work)
 

@@ -25,7 +25,6 @@ def notes(plan: Plan) -> Iterator[str]:
     yield from _others_work(plan)
     yield from _successions(plan)
     yield from _uncopied(plan)
-    yield from _ungated(plan)
     yield from _look_alikes(plan)
     yield from renames.notes(plan)
     if plan.left_out and plan.is_partial:
@@ -117,16 +116,6 @@ def _uncopied(plan: Plan) -> Iterator[str]:
             yield (
                 f"{some_of(nodes, 5)}: `adopt` could not copy all of {name} into the file. "
                 "The new server gets only what the file has."
-            )
-
-
-def _ungated(plan: Plan) -> Iterator[str]:
-    for roll in () if plan.intent.skip_gates else plan.rolls:
-        gates = [turn.gates for turn in roll.turns.values() if turn.returns]
-        if roll.batches[1:] and gates and not any(each.ready or each.healthy for each in gates):
-            yield (
-                f"The roll of {roll.group or 'the named nodes'} has no `ready` check: the next "
-                "node goes down as soon as the cloud calls a server running."
             )
 
 

@@ -103,20 +103,36 @@ def _is_paced(
 
 
 def _arrivals(request: Request, unchecked: set[str]) -> Iterator[tuple[str, Operation]]:
-    """Yield the nodes that come into service, where a roll or `check_new` has to see that."""
+    """Yield the nodes that come into service, where a roll, a pool or `check_new` must see that."""
     seen, rolled = request.seen, request.operations.keys()
     pooled: Mapping[str, frozenset[str]] = neighbours(request) if rolled else {}
+    joining = _joining_a_serving_pool(request)
     for group, rollouts in seen.groups.items():
         rolls = not (rolled.isdisjoint(rollouts) and rolled.isdisjoint(pooled.get(group, ())))
         for node, rollout in rollouts.items():
-            if node in rolled or not (rolls or rollout.check_new) or not request.should_run(node):
+            joins = node in joining and rollout.check_new is not False
+            is_checked = rolls or joins or rollout.check_new
+            if node in rolled or not is_checked or not request.should_run(node):
                 continue
             server, changes = seen.server(node), request.by_node.get(node, ())
             actions = {change.action for change in changes if change.address.kind == "server"}
             if server and is_up(server) and server.state is State.READY:
                 is_mended = rolls and changes and node in request.lacking
-                if is_mended or group in unchecked or seen.nodes[node].is_temporary:
+                if joins or is_mended or group in unchecked or seen.nodes[node].is_temporary:
                     yield node, Operation.START
             elif actions:
                 is_built = not actions.isdisjoint((Action.CREATE, Action.REPLACE))
                 yield node, Operation.CREATE if is_built else Operation.START
+
+
+def _joining_a_serving_pool(request: Request) -> set[str]:
+    new = [c.desired for c in request.changes if c.desired and c.desired.serves and not c.found]
+    members = (found.resource for found in request.live.values() if new and found.resource.serves)
+    held = {(member.service(), member.address.node) for member in members}
+    serving = {service for service, _ in held}
+    # A node that moves within its pool, as to another port, is in service already.
+    return {
+        member.address.node
+        for member in new
+        if member.service() in serving and (member.service(), member.address.node) not in held
+    }

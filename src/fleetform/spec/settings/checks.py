@@ -86,3 +86,14 @@ Ready = Annotated[
     Discriminator(lambda value: "<list>" if isinstance(value, list | tuple) else _form(value)),
 ]
 Hook = Annotated[_Command | Annotated[Remote, Tag("<map>")], Discriminator(_form)]
+
+
+def listed(gate: Ready | None) -> tuple[Check, ...]:
+    return gate if isinstance(gate, tuple) else () if gate is None else (gate,)
+
+
+def url_problems(name: str, gate: Ready | Hook | None) -> Iterator[Problem]:
+    for command in gate if isinstance(gate, tuple) else (gate,):
+        if isinstance(command, str) and command.lstrip().startswith(("http://", "https://")):
+            fix = 'Write it like {http: "http://{ip}:8080/healthz"}, or call it with curl.'
+            yield Problem(f"{name} has a URL where a command goes", fix=fix, path=(name,))

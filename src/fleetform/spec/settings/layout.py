@@ -20,7 +20,7 @@ from fleetform.spec.settings.base import (
     refuse,
     spelled,
 )
-from fleetform.spec.settings.checks import Hook, Ready
+from fleetform.spec.settings.checks import Hook, Ready, url_problems
 
 
 def _batch(value: Any) -> int | str:
@@ -41,11 +41,11 @@ class Rollout(Model):
     follows: Many[Word] = ()
     """Groups whose changes must be done before this group's roll starts."""
     healthy: Ready | None = None
-    """A check that each other running node must pass before one goes down. Like `ready`."""
+    """What each other running node must pass before one goes down. By default `ready`; or none."""
     before: Hook | None = None
     """A command to run before each node goes down: here, or with {ssh: COMMAND} on the node."""
     ready: Ready | None = None
-    """What must pass before the roll moves on: a command, a check such as {tcp: 22}, or a list."""
+    """What a node must pass to be back: a command, a check such as {tcp: 22}, or a list."""
     after: Hook | None = None
     """A command to run once each node is back."""
     pause: Seconds | None = None
@@ -54,10 +54,15 @@ class Rollout(Model):
     """Temporary extra nodes during a roll, so that capacity never drops. It caps `batch`."""
     snapshots: Annotated[int, Field(ge=0, le=1000)] = 0
     """Snapshot each node's data volumes while it is down, and keep this many of each."""
-    check_new: bool = False
-    """New nodes too must pass `ready` before they join a pool."""
+    check_new: bool | None = None
+    """Whether new nodes must pass `ready`. By default those that join a serving pool must."""
     timeout: Seconds = 600.0
     """How long to wait for each check, such as 90s or 10m."""
+
+    @property
+    def health_check(self) -> Ready | None:
+        """The file's own `healthy`, unless that is the word none."""
+        return None if self.healthy == "none" else self.healthy
 
     def batch_size(self, nodes: int) -> int:
         if isinstance(self.batch, int):
@@ -65,9 +70,11 @@ class Rollout(Model):
         return max(1, nodes * int(self.batch.removesuffix("%")) // 100)
 
     def problems(self) -> Iterator[Problem]:
-        if self.check_new and not self.ready:
+        if self.check_new and not (self.ready or self.health_check):
             cause, fix = "It runs the `ready` check on new nodes.", "Add ready."
             yield Problem("check_new has no check", cause, fix, path=("check_new",))
+        for name in "healthy", "before", "ready", "after":
+            yield from url_problems(name, getattr(self, name))
 
 
 class Group(Model):

@@ -167,7 +167,7 @@ class _Layout:
         ), frozenset()
 
     def _is_checked_first(self, part: Named) -> bool:
-        return part.serves and self.view.nodes[part.address.node].rollout.check_new
+        return part.serves and bool(self.view.nodes[part.address.node].rollout.check_new)
 
     def _parts(self, front: Frontend) -> Iterator[Named]:
         name = "/".join(filter(None, (self.fleet.name, front.key, front.node)))
