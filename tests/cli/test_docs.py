@@ -93,6 +93,7 @@ def edit(diff):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_can_be_followed(run, page, monkeypatch):
+    monkeypatch.delenv("FLEETFORM_SANDBOX_HOOKS")
     shutil.copytree(ROOT / "examples", "examples")
     for block in MarkdownIt().parse(page.read_text(encoding="utf-8")):
         kind, text = block.info if block.type == "fence" else "", block.content

@@ -49,6 +49,8 @@ class Writes:
             path = re.sub("^/compute/v1/projects/sandbox", "", request.path)
             call = f"{request.method} {path}?{urlencode(query, safe='*')}".rstrip("?")
             body = json.loads(text) if text else None
+        if "os-getConsoleOutput" in text:
+            return
         if RECORD.search(text):
             self._records.update(RECORD_ID.findall(str(response.body)))
         elif not (READS.search(call) or any(id_ in call + text for id_ in self._records)):

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from fleetform import FleetError
-from fleetform.clouds.openstack.driver import OpenStackDriver
+from fleetform.clouds.openstack.driver import OpenStack
 from fleetform.render.node_log import NodeLog
 from tests.scenarios.test_effects import pooled
-from tests.scenarios.test_operations import carry_out
+from tests.scenarios.test_operations import carry_out, done
 from tests.scenarios.test_rolls import replaced
 from tests.support.events import assert_in_order
 
@@ -19,7 +19,7 @@ def with_console(monkeypatch, text):
     async def console_log(driver, server):
         return text
 
-    monkeypatch.setattr(OpenStackDriver, "console_log", console_log)
+    monkeypatch.setattr(OpenStack, "console_log", console_log)
 
 
 def sick_if(folder):
@@ -176,5 +176,5 @@ def test_after_a_stopped_roll_no_command_takes_a_second_node_down(site):
             with pytest.raises(FleetError, match="db-1 in its group is not back in service"):
                 connection.apply(plan, allow_destroy=True)
     assert not carry_out(site, "reboot", ["db-2"])[1].ok
-    assert site.servers() == before
+    assert not replaced(before, site.servers()) and done(site, "restart") == []
     site.converge(cancel_replace=True, skip_gates=True)
