@@ -12,6 +12,7 @@ import pytest
 
 from fleetform import Timing
 from fleetform.engine.apply import boot_log, health
+from fleetform.engine.routes import Route
 from fleetform.spec.settings.checks import Probe, Remote
 
 START = "cloud-init[1]: Cloud-init v. 24.1 running 'init-local' at Mon.\n"
@@ -28,6 +29,7 @@ def node(*logs):
         return left.pop(0)
 
     values.read_console = read_console
+    values.find_route = lambda: Route(values["ip"], host_key_alias=values["instance_id"])
     return values
 
 
@@ -94,8 +96,8 @@ def test_ssh_keeps_the_host_key_under_the_servers_id_and_spares_real_machines(
     monkeypatch.setenv("PATH", str(tmp_path))
 
     said = hook(Remote(ssh="uptime -p", user="ops"))
-    assert "-oHostKeyAlias=i-1 -oStrictHostKeyChecking=accept-new" in said
-    assert said.endswith("-l ops 127.0.0.1 -- uptime -p\n")
+    assert "-o HostKeyAlias=i-1 -o StrictHostKeyChecking=accept-new" in said
+    assert said.endswith("-l ops -- 127.0.0.1 uptime -p\n")
 
     imaginary = node()
     imaginary["ip"], imaginary.is_imaginary = "10.10.0.5", True

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from fleetform import FleetError
-from fleetform.render.inventory import ansible, hosts, routes, ssh_config
+from fleetform.engine.routes import routes
+from fleetform.render.inventory import ansible, hosts, ssh_config
 from tests.render.documents import node
 
 TEMPLATE = '{{ 6 * 7 }} "ü" #'

@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from ipaddress import ip_address
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,7 +15,7 @@ from fleetform.model.problems import FleetError, Problem, suggest
 from fleetform.render.words import printable, spans
 
 if TYPE_CHECKING:
-    from fleetform.render.inventory import Route
+    from fleetform.engine.routes import Route
 
 _AT_ONCE = 32
 
@@ -59,7 +58,7 @@ def ssh(
     if local.is_chosen(options.sandbox) and not local.has_guests():
         _refuse_imaginary(reachable)
     if target in reachable:
-        raise typer.Exit(subprocess.call(_words(reachable[target], command or [])))
+        raise typer.Exit(subprocess.call(reachable[target].command(*command or ())))
     statuses = _run_on_all(reachable, command or [])
     problems = []
     for status in sorted({*statuses.values()} - {0}):
@@ -75,25 +74,16 @@ def ssh(
 
 def _refuse_imaginary(ways: "dict[str, Route]") -> None:
     """On the user's own network, a sandbox's address may be somebody's real machine."""
-    if not all(
-        way.host[:1].isdigit() and ip_address(way.host).is_loopback for way in ways.values()
-    ):
+    if not all(way.is_on_loopback for way in ways.values()):
         cause, fix = "Its servers do not boot.", "Run this under `fleetform sandbox guests`."
         raise FleetError(Problem("ssh has no machine to reach in this sandbox", cause, fix))
-
-
-def _words(way: "Route", command: list[str], *more: str) -> list[str]:
-    from fleetform.render.inventory import ssh_options
-
-    port, user = ["-p", str(way.port)] * bool(way.port), ["-l", way.user or ""] * bool(way.user)
-    return ["ssh", *more, *ssh_options(way), *port, *user, "--", way.host, *command]
 
 
 def _run_on_all(ways: "dict[str, Route]", command: list[str]) -> dict[str, int]:
     lock, width = threading.Lock(), max(map(len, ways), default=0)
 
     def run(node: str) -> int:
-        words = _words(ways[node], command, "-o", "BatchMode=yes")
+        words = ways[node].command(*command, both={"BatchMode": "yes"})
         with subprocess.Popen(
             words,
             stdin=subprocess.DEVNULL,

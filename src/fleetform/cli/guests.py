@@ -74,6 +74,7 @@ def guests(
     from fleetform.sandbox.guests.hypervisor import Hypervisor
     from fleetform.sandbox.guests.network import USER_ADDRESS, Network
     from fleetform.sandbox.openstack import App
+    from fleetform.spec.ssh import KNOWN_HOSTS_VARIABLE
 
     network, folder = Network(), local.data_folder(local.GUESTS, data).absolute()
     sandbox = local.start("openstack", folder, Settings())
@@ -96,6 +97,7 @@ def guests(
                 stderr=True,
             )
             variables = {**sandbox.environment(), local.URL_VARIABLE: sandbox.url}
+            variables[KNOWN_HOSTS_VARIABLE] = str(folder / "known_hosts")
             status = session.run(hypervisor, sandbox.store, command, variables)
     raise typer.Exit(status)
 

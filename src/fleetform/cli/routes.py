@@ -1,5 +1,6 @@
 """The options that choose the way to a node over SSH, which `inventory` and `ssh` share."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -8,9 +9,11 @@ from fleetform.model.problems import FleetError, Problem
 
 if TYPE_CHECKING:
     from fleetform import Fleet
-    from fleetform.render.inventory import Route
+    from fleetform.engine.routes import Route
 
-User = Annotated[str | None, typer.Option(metavar="NAME", help="The SSH user.")]
+User = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The SSH user, in place of the file's.")
+]
 JumpHost = Annotated[
     str | None,
     typer.Option(
@@ -29,15 +32,17 @@ def ssh_routes(
     private: bool,
     by_port: bool = True,
 ) -> "dict[str, Route]":
-    from fleetform.render.inventory import routes
+    from fleetform.engine.routes import routes
+    from fleetform.spec.routes import ssh_entries, ssh_of
 
-    doors = [
-        f"{name}/{key}"
-        for name, balancer in fleet.load_balancers.items()
-        for key, entry in balancer.per_node.items()
-        if by_port and entry.protocol == "tcp" and (entry.target_port == 22 or key == "ssh")
-    ]
-    ways = routes(outputs, doors, user=user, jump_host=jump_host, private=private)
+    ways = routes(
+        outputs | {"unbuilt": fleet.members.keys() - outputs["nodes"].keys()},
+        ssh_entries(fleet) if by_port else (),
+        settings=partial(ssh_of, fleet),
+        user=user,
+        jump_host=jump_host,
+        private=private,
+    )
     if (door := (jump_host or "").rpartition("@")[2]) in fleet.members and door not in ways:
         cause, fix = "It has no server, or no address.", "Apply first, or choose another."
         raise FleetError(Problem(f"Cannot use {door} as a jump host", cause, fix))

@@ -18,6 +18,7 @@ from fleetform.spec.parse import parse
 from fleetform.spec.renames import read_renames
 from fleetform.spec.report import Report
 from fleetform.spec.rollouts import check_rollouts
+from fleetform.spec.routes import check_jump_hosts
 from fleetform.spec.settings.base import Model, Unquoted, ValidationError, identifier, natural
 from fleetform.spec.settings.layout import Head, head_model
 from fleetform.spec.source import read_source
@@ -115,6 +116,7 @@ def _build(
     _check_balancers(fleet, nodes, report)
     check_networks(fleet, nodes, report)
     check_rollouts(fleet, nodes, report)
+    check_jump_hosts(fleet, nodes, report)
     notes = tuple(_misnamed_ignores(nodes))
     return replace(fleet, notes=notes, renames=read_renames(fleet, nodes, report))
 

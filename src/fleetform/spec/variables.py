@@ -14,6 +14,7 @@ from fleetform.spec.dialect import Dialect
 from fleetform.spec.overlay import spell_out_shorthands
 from fleetform.spec.report import Report
 from fleetform.spec.settings.base import Model, ValidationError, Word
+from fleetform.spec.settings.common import NodeSettings
 from fleetform.spec.settings.layout import Group, Head
 from fleetform.spec.templates import compiled, is_template, reached
 from fleetform.spec.tree import Item
@@ -123,8 +124,9 @@ def _value_of(annotation: Any, key: str) -> Any:
         return _entry_of(annotation)
     if key == "nodes" and Group in models:
         return dict[str, annotation]
-    for model in models if key not in _LEFT_ALONE else ():
+    for model in models:
         for name, field in model.model_fields.items():
             if key == (field.alias or name):
-                return field.rebuild_annotation()
+                is_text = key in _LEFT_ALONE and not issubclass(model, NodeSettings)
+                return Any if is_text else field.rebuild_annotation()
     return Any

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -13,11 +14,10 @@ from fleetform.engine.calls import CloudError, Failure, Timing
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observation import View
 from fleetform.engine.plan.gates import Gates
+from fleetform.engine.routes import UNATTENDED, Route, addresses, route_to
 from fleetform.model.address import Address
-from fleetform.model.resource import PublicAddress
 from fleetform.model.roll import is_up
 from fleetform.spec.settings.checks import Check, Hook, Probe, Ready, Remote, listed, value_name
-from fleetform.spec.ssh import host_key_options
 
 _PROBE_SECONDS = 10
 # Checks may be commands, so only so many run at once.
@@ -42,12 +42,27 @@ class NodeValues(dict[str, str]):
     """What a check is told about its node, with the means to look at it."""
 
     read_console: Callable[[], Awaitable[str]]
+    find_route: Callable[[], Route | None]
     # Its addresses are a sandbox's, and on the user's network may be somebody's real machine.
     is_imaginary: bool = False
+
+    def route(self) -> Route:
+        if route := self.find_route():
+            return route
+        raise GateError("the node, or its jump host, has no address to connect to")
+
+    @property
+    def can_log_in(self) -> bool:
+        if not self.is_imaginary:
+            return True
+        route = self.find_route()
+        return rehearsal.allows(None) and route is not None and route.is_on_loopback
 
     def can_try(self, check: Check | Hook) -> bool:
         if isinstance(check, Probe) and check.cloud_init:
             return True
+        if not isinstance(check, str) and check.ssh:
+            return self.can_log_in
         return not self.is_imaginary or rehearsal.allows(_host(check, self))
 
 
@@ -135,13 +150,7 @@ async def wait_until(
 def node_values(driver: AnyDriver, view: View[Any], key: str) -> NodeValues:
     """Describe a node that has a server. It may have left the file."""
     server = view.live[Address(key, "server")]
-    if node := view.nodes.get(key):
-        private = driver.private_ips(view, node)
-        public = driver.node_outputs(view, node)["floating_ips"]
-    else:
-        own = sorted((f for a, f in view.live.items() if a.node == key), key=lambda f: f.created)
-        public = [ip for f in own if isinstance(f.resource, PublicAddress) for ip in f.ips]
-        private = [ip for f in own for ip in f.ips if ip not in public]
+    node, (private, public) = view.nodes.get(key), addresses(driver, view, key)
     values = NodeValues(
         fleet=view.fleet.name,
         group=server.mark.notes.get("group", ""),
@@ -160,6 +169,7 @@ def node_values(driver: AnyDriver, view: View[Any], key: str) -> NodeValues:
         value_name(f"port_{entry}"): str(port) for entry, port in view.node_ports(key).items()
     }
     values.read_console = partial(driver.console_log, server)
+    values.find_route = partial(route_to, driver, view, key)
     values.is_imaginary = rehearsal.is_rehearsal(driver)
     if driver.in_sandbox:
         values["sandbox"] = "1"
@@ -208,19 +218,8 @@ async def _run(command: str | Probe | Remote, values: NodeValues) -> str:
 
 
 def _ssh(remote: Probe | Remote, values: NodeValues) -> list[str]:
-    if not values["ip"]:
-        raise GateError("the node has no address to connect to")
-    options = {"BatchMode": "yes", "ConnectTimeout": "30", "ServerAliveInterval": "15"}
-    # At its usual level, ssh would report each host key that it learns as the hook's output.
-    options |= {"LogLevel": "ERROR", **host_key_options(values["instance_id"])}
-    words = ["ssh", *(f"-o{name}={value}" for name, value in options.items())]
-    return [
-        *words,
-        *(["-l", remote.user] if remote.user else []),
-        values["ip"],
-        "--",
-        remote.ssh or "",
-    ]
+    route = values.route()
+    return replace(route, user=remote.user or route.user).command(remote.ssh or "", both=UNATTENDED)
 
 
 async def _check_cloud_init(values: NodeValues) -> None:

@@ -45,7 +45,7 @@ def erase(folder: Path) -> bool:
             for name in "servers", "disks", "images":
                 if (folder / name).exists():
                     shutil.rmtree(folder / name)
-            for file in folder.glob(f"{FILE_NAME}*"):
+            for file in (*folder.glob(f"{FILE_NAME}*"), *folder.glob("known_hosts*")):
                 file.unlink()
         except OSError as error:
             raise FleetError(Problem(f"Cannot empty {folder}", f"{error.strerror}.")) from None

@@ -41,7 +41,7 @@ class Probe(Model):
     ssh: Word | None = None
     """A command that must succeed on the node, run through the system's `ssh`."""
     user: Word | None = None
-    """The user for `ssh`. By default ssh's own choice."""
+    """The user for `ssh`. By default the node's `ssh.user`."""
     cloud_init: bool = False
     """The console log must show that cloud-init has finished with no error."""
 
@@ -68,7 +68,7 @@ class Remote(Model):
     ssh: Word
     """The command, which runs through the system's `ssh`."""
     user: Word | None = None
-    """The user for `ssh`. By default ssh's own choice."""
+    """The user for `ssh`. By default the node's `ssh.user`."""
 
     def problems(self) -> Iterator[Problem]:
         return _user_problems(self.ssh, self.user)

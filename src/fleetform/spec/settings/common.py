@@ -23,6 +23,7 @@ from fleetform.spec.settings.base import (
     spelled,
     switch,
 )
+from fleetform.spec.settings.ssh import Ssh
 
 ALIASES = {"instance_type": "flavor", "machine_type": "flavor", "ami": "image"}
 
@@ -337,6 +338,8 @@ class NodeSettings(Model):
     """User data as a template, which also sees `nodes`, `groups`, `load_balancers`, `volumes`."""
     ssh_keys: dict[Identifier, PublicKeys] = Field(default_factory=dict)
     """A public key, or several, for each user. `default` is the image's own user."""
+    ssh: Ssh | None = None
+    """The route to the node, for checks, hooks, `ssh` and `inventory`."""
     metadata: dict[str, str] = Field(default_factory=dict)
     """Keys and values on the server. The values are templates."""
     protect: bool = False
@@ -362,6 +365,7 @@ class NodeSettings(Model):
             "ignore_changes",
             "nic_defaults",
             "protect",
+            "ssh",
             "verbatim",
             "was",
         }
