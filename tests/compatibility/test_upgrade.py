@@ -65,13 +65,13 @@ def assert_same_views(current, expected):
     assert actual["output"]["nodes"].keys() == expected["output"]["nodes"].keys()
 
 
-def assert_same_export(actual, expected):
+def assert_same_export(actual, expected, release):
     def read(folder):
         return {file.name: file.read_text(encoding="utf-8") for file in Path(folder).iterdir()}
 
     new, old = read(actual), read(expected)
     pins, old_pins = (json.loads(files.pop("fleetform-pins.json")) for files in (new, old))
-    if pins["cloud"] == "openstack":
+    if (pins["cloud"], release.version) == ("openstack", "0.1.0"):
         correct(old, old_pins)
         new, old = ({name: unwrapped(text) for name, text in each.items()} for each in (new, old))
         assert pins["ignored"] == old_pins["ignored"]
@@ -80,7 +80,7 @@ def assert_same_export(actual, expected):
 
 
 def correct(files, pins):
-    """Make the corrections that docs/upgrading.md lists in a release's OpenStack export."""
+    """Make the corrections that the changelog lists in 0.1.0's OpenStack export."""
 
     def corrected(resource, arguments):
         image = ["image_id"] if resource.startswith("openstack_blockstorage_volume") else []
@@ -145,9 +145,9 @@ def test_a_rich_fleet_and_its_export_are_carried_on(release, current, cloud):
     assert_same_views(current, before)
 
     current("export", "live-again")
-    assert_same_export("live-again", "live")
+    assert_same_export("live-again", "live", release)
     current("export", "offline-again", "--offline", *grown)
-    assert_same_export("offline-again", "offline")
+    assert_same_export("offline-again", "offline", release)
 
     changed = ("-f", "fleet.yaml", "-f", RICH / "change.yaml")
     current(*APPLY, *changed)
@@ -164,7 +164,8 @@ def test_a_rich_fleet_and_its_export_are_carried_on(release, current, cloud):
 
 def test_secrets_and_ignored_user_data_change_nothing(release, current, cloud, monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter-one")
-    given = {"count": 1, "metadata": {"token": {"env": "TOKEN"}}, "ignore_changes": ["user_data"]}
+    ignored = "user_data" if release.version == "0.1.0" else "user_data_template"
+    given = {"count": 1, "metadata": {"token": {"env": "TOKEN"}}, "ignore_changes": [ignored]}
     write_fleet(cloud, **given, user_data_template="#!/bin/sh\n")
     release(*APPLY)
     write_fleet(cloud, **given, user_data_template="#!/bin/sh\necho edited\n")

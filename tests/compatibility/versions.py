@@ -35,6 +35,7 @@ class Release(Current):
         script = HERE.parents[1] / "scripts" / "install-release"
         installed = subprocess.run([script, version], capture_output=True, text=True)
         assert installed.returncode == 0, installed.stderr
+        self.version = version
         self.folder = Path(installed.stdout.strip())
 
     def __enter__(self):

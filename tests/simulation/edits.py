@@ -37,6 +37,12 @@ def first_file(cloud, head, dice):
     }
 
 
+def named_node(cloud):
+    """Return the least that a node outside any group needs."""
+    names = ("flavor", "image", "nics", *(() if cloud == "openstack" else ("zone",)))
+    return {name: copy.deepcopy(settings_of(cloud)[name].values[0]) for name in names}
+
+
 def edit(file, dice, names=None):
     """Return a valid file with one more edit, its fleet and the edit in words, or else None."""
     settings = settings_of(file["cloud"])
@@ -136,7 +142,7 @@ def without(value, unwanted):
 def unprotected(file):
     guards = PROVIDERS[file["cloud"]].settings.guards
     file = without(file, lambda key, _: key in guards)
-    for group in file["groups"].values():
+    for group in (*file["groups"].values(), *file.get("nodes", {}).values()):
         group |= dict.fromkeys(guards, False)
     for balancer in file["load_balancers"].values():
         balancer["protect"] = False

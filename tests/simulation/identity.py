@@ -95,7 +95,7 @@ class Identity:
 
 def _settings(fleet, node):
     settings = dict(node.settings)
-    if (zones := fleet.groups[node.group].zones) and "zone" not in node.overrides:
+    if (zones := node.group and fleet.groups[node.group].zones) and "zone" not in node.overrides:
         settings["zone"] = sorted(zones)
     del settings["nic_defaults"]  # They have been merged into `nics`.
     # A name that leaves `networks` means somebody else's network from then on.

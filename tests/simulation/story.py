@@ -19,7 +19,7 @@ from tests.simulation.identity import Identity
 from tests.simulation.machine import Machine
 from tests.simulation.others import Others
 from tests.simulation.settings import settings_of
-from tests.simulation.values import BALANCERS, UNWORKABLE
+from tests.simulation.values import BALANCERS, NEVER, UNWORKABLE
 from tests.simulation.witness import Past, Witness, should_run
 
 PROTECTED = re.compile("protect(ion)?: false")
@@ -80,6 +80,9 @@ class Story:
         moves += [self.own_network, self.reboot, self.heal, self.snapshot, self.restore]
         moves += [self.rename_with_was, self.rename_group_with_was]
         moves += [lambda: self.edit([dice.choice(["image", "flavor", "metadata"])])] * 3
+        moves += [self.edit_named_nodes, self.edit_named_nodes, self.share_a_pool, self.mistype]
+        moves += [self.forget_an_overlay, self.add_a_flag, self.break_a_roll, self.break_a_roll]
+        moves += [self.sicken]
         self.roughness = 0.5
         self.apply(rough=dice.random() < self.roughness)
         for _ in range(steps):
@@ -131,7 +134,7 @@ class Story:
 
     def remove(self):
         node = self.dice.choice(list(self.fleet.nodes().values()))
-        group = self.file["groups"][node.group]
+        group = self.file["groups"].get(node.group, {})
         if group.get("count", 0) > 1:
             retired = [*group.get("retired", ()), node.number]
             self.set(node.group, retired=retired, count=group["count"] - 1)
@@ -174,6 +177,60 @@ class Story:
         gate = BALANCERS[self.machine.cloud_name] | {"services": {"www": service}}
         self.write(self.file | {"load_balancers": {"gate": gate}}, f"serve {service}")
 
+    def share_a_pool(self):
+        """Put all groups behind one service, often with one node each."""
+        groups = sorted(self.file["groups"])
+        for group in groups if self.dice.random() < 0.5 else ():
+            self.set(group, count=1)
+        self.serve(groups[0], 8080, targets=groups)
+
+    def edit_named_nodes(self):
+        cloud = self.file["cloud"]
+        nodes = {name: edits.named_node(cloud) for name in ("left", "right")}
+        if had := copy.deepcopy(self.file.get("nodes")):
+            nodes = self.dice.choice([{}, had, had])
+            for node in nodes.values():
+                node["generation"] = node.get("generation", 0) + 1
+        self.write(self.file | {"nodes": nodes}, "edit the named nodes")
+
+    def mistype(self):
+        """Drop a letter from a volume's name."""
+        if volumes := self.file["groups"]["db"].get("volumes"):
+            name = self.dice.choice(sorted(volumes))
+            mistyped = {name[1:] if key == name else key: each for key, each in volumes.items()}
+            self.set("db", volumes=mistyped)
+
+    def forget_an_overlay(self):
+        """Apply the file without the lines that production adds to it."""
+        added = ("protect", "rollout", "allow", "metadata")
+        self.write(edits.without(self.file, lambda key, _: key in added), "forget an overlay")
+
+    def add_a_flag(self):
+        if flag := self.dice.choice(
+            ["skip_gates", "cancel_replace" * ("replace" not in self.flags)]
+        ):
+            self.flags[flag] = True
+
+    def break_a_roll(self):
+        """Stop a roll at its first node, so that the next moves meet an unfinished one."""
+        name = self.dice.choice(sorted(self.file["groups"]))
+        group = self.file["groups"][name]
+        rollout = group.get("rollout", {}) | {"ready": NEVER, "healthy": "none", "timeout": "10s"}
+        self.set(name, generation=group.get("generation", 0) + 1, rollout=rollout)
+        self.run({"allow_destroy": True}, rough=False)
+        self.dice.choice([self.narrow, self.reboot, self.restore, self.replace])()
+
+    def sicken(self, node=None):
+        """Break a node's service. The cloud sees nothing of that."""
+        self.guests.look()
+        self.guests.sick.add(node := node or self.dice.choice(list(self.fleet.nodes())))
+        self.log.append(f"the service of {node} breaks")
+        self.identity.rebuildable.add(node)  # By `heal`.
+        self.others.obstacles.append(self.guests.sick.clear)
+
+    def any_target(self, group):
+        return self.dice.choice([group, *self.fleet.targets((group,))])
+
     def own_network(self):
         file = copy.deepcopy(self.file)
         file["networks"] = {"own": settings_of(file["cloud"])["networks.*"].values[0]}
@@ -186,6 +243,7 @@ class Story:
         self.write(self.file, "rotate the secret")
 
     def replace(self):
+        self.flags.pop("cancel_replace", None)
         self.flags["replace"] = [self.dice.choice(list(self.fleet.nodes()))]
 
     def narrow(self):
@@ -200,7 +258,8 @@ class Story:
         self.run({"command": command, **flags}, self.dice.random() < self.roughness)
 
     def reboot(self):
-        self.command("plan_reboot", [self.dice.choice(sorted(self.file["groups"]))])
+        names = [*self.file["groups"], *self.file.get("nodes", ())]
+        self.command("plan_reboot", [self.any_target(self.dice.choice(sorted(names)))])
 
     def heal(self):
         self.meddle(self.dice.choice(["delete", "stop", *self.cloud.extra_moves]))
@@ -214,7 +273,7 @@ class Story:
         if not self.snapshots:
             self.snapshot()
         self.identity.allow("volumes", self.fleet.targets(("db",)))
-        self.command("plan_restore", ["db"], self.dice.choice(self.snapshots))
+        self.command("plan_restore", [self.any_target("db")], self.dice.choice(self.snapshots))
 
     def meddle(self, name=None):
         name = name or self.dice.choice(self.others.moves)
@@ -388,7 +447,7 @@ class Story:
         self.calm_down()
         self.hear(*said, *self.events, refusal, failure)
         assert "unexpected" not in failure, f"crash: {failure}"
-        broken = witness.verdict(is_calm=not rough)
+        broken = witness.verdict(is_calm=not rough, is_ok=not (refusal or failure))
         assert not broken, "; ".join(dict.fromkeys(broken))
         if witness.writes or not refusal:
             self.took_effect(flags, witness.nodes)

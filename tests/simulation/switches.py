@@ -4,10 +4,17 @@ from dataclasses import dataclass, replace
 from operator import methodcaller as move
 from unittest.mock import patch
 
+from fleetform import api
+from fleetform.engine.apply import executor
 from fleetform.engine.plan import (
+    commands,
     comparison,
     dependencies,
+    gates,
+    nodes,
     operations,
+    planner,
+    pools,
     protection,
     retention,
     safety,
@@ -16,6 +23,7 @@ from fleetform.model.effects import NONE
 from fleetform.model.plan import Change
 from fleetform.model.resource import FieldRule, PublicAddress
 from fleetform.spec.secrets import Secrets
+from tests.simulation.values import NEVER
 
 GATE = {"ready": "true", "timeout": "40s"}
 
@@ -45,11 +53,103 @@ def _only_disks_are_retained(found, *more, is_retained=retention.is_retained):
     return not isinstance(found.resource, PublicAddress) and is_retained(found, *more)
 
 
+def _gates_without(**fields):
+    return lambda rollout: replace(gates.usual_gates(rollout), **fields)
+
+
+def _nobody_is_unready(*arguments, facts_of=planner.facts_of):
+    return replace(facts_of(*arguments), unready=set())
+
+
+def _removals_are_not_paced(request, due=operations._due):
+    return due(request) & request.seen.nodes.keys()
+
+
+def _no_neighbours(request):
+    return dict.fromkeys(request.seen.groups, frozenset())
+
+
+def _no_zones(*arguments, plan_node=nodes.plan_node):
+    return replace(plan_node(*arguments), zone="")
+
+
+def _named_nodes_stand_alone(*arguments, group=planner._group):
+    made = group(*arguments)
+    return made if made.group else replace(made, serving=frozenset())
+
+
+def _apply_to(*targets):
+    return lambda story: story.run({"allow_destroy": True, "targets": targets}, rough=False)
+
+
+def _stop(node):
+    def stop(story):
+        story.cloud.stop(story.cloud.look().nodes()[node])
+        story.machine.now += 5
+
+    return stop
+
+
 def nothing(*_):
     return ()
 
 
+BROKEN = {"ready": NEVER, "healthy": "none", "timeout": "10s"}
 SWITCHES = {
+    "a roll with no check waits for the boot": Switch(
+        [(commands, "usual_gates", _gates_without(boot=False))],
+        [[move("set", "app", rollout={}, generation=1)]],
+        "batch",
+    ),
+    "ready stands in for healthy": Switch(
+        [(commands, "usual_gates", _gates_without(healthy=None))],
+        [[move("set", "app", rollout=GATE, generation=1), move("sicken", "app-2")]],
+        "batch",
+    ),
+    "data does not roll behind a boot alone": Switch(
+        [(api, "check_gates", nothing)],
+        [[move("set", "db", rollout={}, generation=1)]],
+        "unchecked",
+    ),
+    "a new node is ready before it joins a serving pool": Switch(
+        [(operations, "_joining_a_serving_pool", lambda _: set())],
+        [[move("serve", "app", 8080)], [move("set", "app", count=3)]],
+        "join",
+    ),
+    "a node that a stopped roll left counts as down": Switch(
+        [(planner, "facts_of", _nobody_is_unready), (executor, "facts_of", _nobody_is_unready)],
+        [
+            [
+                move("set", "app", rollout=BROKEN, generation=1),
+                _apply_to("app-1"),
+                _apply_to("app-2"),
+            ]
+        ],
+        "batch",
+    ),
+    "removals are paced": Switch(
+        [(operations, "_due", _removals_are_not_paced)],
+        [[move("set", "app", count=3)], [move("set", "app", count=1, generation=1)]],
+        "batch",
+    ),
+    "groups that serve one pool share the budget": Switch(
+        [(pools, "neighbours", _no_neighbours)],
+        [
+            [move("serve", "app", 8080, targets=["app", "db"])],
+            [move("set", name, generation=1, rollout=GATE) for name in ("app", "db")],
+        ],
+        "batch",
+    ),
+    "named nodes count as one group": Switch(
+        [(planner, "_group", _named_nodes_stand_alone)],
+        [[move("edit_named_nodes")], [_stop("left"), move("command", "plan_reboot", ["right"])]],
+        "batch",
+    ),
+    "a batch stays in one zone": Switch(
+        [(planner, "plan_node", _no_zones)],
+        [[move("set", "db", generation=1, rollout=GATE | {"batch": 2})]],
+        "zones",
+    ),
     "what interrupts goes through the roll": Switch(
         [(operations, "_is_paced", _only_servers_are_paced)],
         [[move("set", "db", rollout=GATE, volumes={"dtaa": {"size": 10}})]],

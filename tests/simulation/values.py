@@ -41,7 +41,7 @@ COMMON = {
     "rollout": [{"batch": 1}, {"ready": "true", "timeout": "40s"}],
     "rollout.batch": [1, 2, "50%"],
     "rollout.follows": [["app"], ["db"]],
-    "rollout.healthy": ["true", {"tcp": 22}],
+    "rollout.healthy": ["true", {"tcp": 22}, "none"],
     "rollout.before": ["true", NEVER],
     "rollout.ready": ["true", {"tcp": 22}, NEVER],
     "rollout.after": ["true", NEVER],

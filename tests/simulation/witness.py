@@ -1,5 +1,6 @@
 """Holds the promises through one run, from the state of the sandbox around each write."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tests.simulation.clouds.base import BUSY, FAILED, UP
@@ -28,6 +29,7 @@ class Past:
     protected: dict = field(default_factory=dict)  # By node, the server that an apply protected.
     whole: dict = field(default_factory=dict)  # By node, its server when it last matched the file.
     groups: dict = field(default_factory=dict)  # By node.
+    rolled: set = field(default_factory=set)  # Nodes that a run took down, and has not seen ready.
 
     def note(self, sight):
         for server in sight.servers.values():
@@ -53,9 +55,15 @@ class Witness:
         self.nodes = {} if flags.get("destroy") else fleet.nodes()
         past.groups |= {key: node.group for key, node in self.nodes.items()}
         self.first, self.last = guests.look(), None
+        self.settled = None  # The first sight after what was under way has ended.
         self.plans, self.broken, self.writes = [], [], 0
         self.downings = []  # Each is a node, the sight once it went down, and who was recovering.
         past.note(self.first)
+        self.was_built, self.was_rolled, self.was_sick = (
+            {*past.built},
+            {*past.rolled},
+            {*guests.sick},
+        )
 
     def before_write(self):
         self.writes += 1
@@ -66,7 +74,7 @@ class Witness:
         if self.last:
             self._look()
 
-    def verdict(self, is_calm):
+    def verdict(self, is_calm, is_ok):
         """Return the promises that the run broke."""
         self.after_write()
         end = self.guests.look()
@@ -74,6 +82,10 @@ class Witness:
         self.past.built &= self.fleet.nodes().keys() | end.nodes().keys()
         for downing in () if self.flags.get("destroy") else self.downings:
             self._check_batch(*downing, end)
+        self._forget_rolled_nodes()
+        self._check_volumes(end, is_ok)
+        self._check_data_is_gated()
+        self._check_no_edit_was_made(end)
         for node, server in self.first.nodes().items() if is_calm else ():
             now = end.nodes().get(node)
             had_one = server.id in self.past.served and not server.going and server.state != FAILED
@@ -83,13 +95,46 @@ class Witness:
                 self.broken.append(f"order: {node} lost a NIC, and its server stays")
         return self.broken
 
+    def _forget_rolled_nodes(self):
+        """A node is back once it has passed its gate, or the user has waived that."""
+        self.past.rolled -= self.guests.take_passed()
+        is_waived = self.flags.get("skip_gates") or self.flags.get("destroy")
+        self.past.rolled -= self.past.rolled - self.nodes.keys()
+        if is_waived and self.writes:
+            self.past.rolled.clear()
+
+    def _check_volumes(self, end, is_ok):
+        """A run that ends well leaves no server that it booted without a volume that it had."""
+        for key, now in end.nodes().items() if is_ok else ():
+            node, first = self.nodes.get(key), self.first.nodes().get(key)
+            if not (node and now.state == UP) or (first and first.id == now.id):
+                continue
+            had = self.past.whole[key].disks if key in self.past.whole else ()
+            if len(now.disks) < min(len(had), len(node.settings.volumes)):
+                self.broken.append(f"volume: {key} was built without its data")
+
+    def _check_no_edit_was_made(self, end):
+        """Only `apply` and `restore` put an edit of the file into service."""
+        if self.flags.get("command", ("",))[0] not in ("plan_reboot", "plan_heal", "plan_snapshot"):
+            return
+        for now in end.servers.values():
+            first = (self.settled or end).servers.get(now.id)
+            stays = first and first.state == now.state == UP
+            if stays and (
+                first.flavor != now.flavor or first.disks - now.disks or first.ips - now.ips
+            ):
+                self.broken.append(f"edit: {now.node} was changed by {self.flags['command']}")
+
     def _look(self):
         before, after = self.last, self.guests.look()
         if before and before != after:
             for server in before.servers.values():
                 self._check_server(server, before, after)
+            for server in after.servers.values():
+                self._check_joining(server, before.servers.get(server.id))
             self._check_things(before, after)
         self.past.note(after)
+        self.settled = self.settled or after
         self.last = after
 
     def _check_server(self, server, before, after):
@@ -123,17 +168,57 @@ class Witness:
     def _went_down(self, node, sight):
         self._check_effect(node, "interrupts", f"{node} went down")
         shaken = self.guests.shaken_at
+        self.past.rolled -= self.guests.take_passed()
         recovering = {
             other
-            for other, _, _ in self.downings
+            for other in self.past.rolled
             if (gate := self._gate(other))
             and (gate == NEVER or self.machine.now < shaken.get(other, 0) + RECOVERY)
         }
+        recovering |= {other for other in self.guests.sick if self._is_watched(other, node)}
+        self.past.rolled.add(node)
         self.downings.append((node, sight, recovering))
 
+    def _is_watched(self, key, going):
+        """Whether the file has a check by which a run must see that this node is sick."""
+        if not self._gate(key) or self._is_heal or going in self.was_sick:
+            return False
+        rollout = self.nodes[key].rollout
+        asked = rollout.healthy or rollout.ready
+        return asked not in (None, "none") and not getattr(asked, "cloud_init", False)
+
+    @property
+    def _is_heal(self):
+        return self.flags.get("command", ("",))[0] == "plan_heal"
+
+    def _check_joining(self, now, before):
+        """A new node joins a pool that has members only once it serves."""
+        node = self.nodes.get(now.node)
+        if not (node and self._gate(now.node)) or node.rollout.check_new is False:
+            return
+        serving = {pool for server in self.first.servers.values() for pool in server.pools}
+        joined = now.pools - (before.pools if before else frozenset())
+        is_starting = self.machine.now < self.guests.shaken_at.get(now.node, 0) + RECOVERY
+        if now.node not in self.was_built and joined & serving and is_starting:
+            self.broken.append(f"join: {now.node} joined a pool before it was ready")
+
+    def _check_data_is_gated(self):
+        """With no check in the file, at most one node of a group with data goes down."""
+        first, taken = self.first.nodes(), defaultdict(set)
+        for key in {key for key, _, _ in self.downings} & first.keys():
+            node = self.nodes.get(key)
+            is_unchecked = self._gate(key) and not (node.rollout.ready or node.rollout.health_check)
+            if is_unchecked and node.settings.volumes and first[key].state == UP:
+                taken[node.group].add(key)
+        for nodes in taken.values():
+            if len(nodes - self.was_rolled) > 1:
+                self.broken.append(f"unchecked: {', '.join(sorted(nodes))} went down in one run")
+
     def _gate(self, key):
+        """With no check in the file, a node's console is its gate."""
         node = self.nodes.get(key)
-        return node and should_run(node) and not self.flags.get("skip_gates") and node.rollout.ready
+        is_gated = node and should_run(node) and not self.flags.get("skip_gates")
+        return is_gated and (node.rollout.ready or "its console")
 
     def _check_things(self, before, after):
         past = self.past
@@ -188,9 +273,14 @@ class Witness:
         if _lacks_a_part(first[node], self.past.whole.get(node), last.get(node)):
             return
         members = [key for key, each in self.past.groups.items() if each == name and key != node]
+        pooled = [
+            key
+            for key in first.keys() - {node, *members}
+            if first[node].pools & (first[key].pools | last.get(key, first[key]).pools)
+        ]
         down = [
             key
-            for key in members
+            for key in sorted({*members, *pooled})
             if key in recovering or self._is_down(key, first.get(key), now.get(key), last.get(key))
         ]
         extra = [key for key, each in now.items() if each.is_temporary and each.state == UP]
@@ -200,6 +290,10 @@ class Witness:
         if isinstance(size, str):
             most = sum(key in first or key in self.nodes for key in (node, *members))
             size = max(1, most * int(size.removesuffix("%")) // 100)
+        taken = {key for key, _, _ in self.downings} - self.was_rolled - self.was_sick
+        for key in taken.intersection(down, members, first):
+            if first[key].zone != first[node].zone and first[key].state == UP and key in recovering:
+                self.broken.append(f"zones: {node} and {key} were down together")
         if len(down) >= size:
             self.broken.append(f"batch: {node} went down while {', '.join(down)} was down")
 
