@@ -23,7 +23,7 @@ from ruamel.yaml import YAML
 from fleetform.cli.app import build
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 OFFLINE = {"init", "validate", "schema", "scale", "remove", "convert", "reset", "--offline"}
 SHELL_SYNTAX = {"|", "&&", "&", ";", ">", ">>", "2>"}
 

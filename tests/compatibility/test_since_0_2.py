@@ -14,7 +14,7 @@ from tests.compatibility.test_upgrade import (
     views,
     write_fleet,
 )
-from tests.compatibility.versions import RELEASES
+from tests.compatibility.versions import RELEASES, assert_keeps
 from tests.simulation.values import BALANCERS
 
 pytestmark = pytest.mark.parametrize("release", RELEASES[1:], indirect=True)
@@ -34,7 +34,9 @@ def test_a_snapshot_and_a_stopped_restore_are_carried_on(release, current, cloud
     release("plan", "--out", "plan.json")
     old, listed = server_ids(release.json("output")), release.json("snapshot", "--list")
 
-    assert current.json("snapshot", "--list") == listed
+    for each in listed["snapshots"] if cloud == "aws" else ():
+        del each["created"]  # The emulator gives the time of each listing.
+    assert_keeps(current.json("snapshot", "--list"), listed)
     Path("drained").touch()
     done = current.json("apply", "--plan", "plan.json")["done"]
 

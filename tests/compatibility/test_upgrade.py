@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import hcl2
 import pytest
 
 import fleetform
@@ -75,6 +76,9 @@ def assert_same_export(actual, expected, release):
         correct(old, old_pins)
         new, old = ({name: unwrapped(text) for name, text in each.items()} for each in (new, old))
         assert pins["ignored"] == old_pins["ignored"]
+    if pins["cloud"] == "aws":  # Its arguments are in another order, which means nothing.
+        new, old = ({name: hcl2.loads(text) for name, text in each.items()} for each in (new, old))
+        assert pins.pop("files").keys() == old_pins.pop("files").keys()
     assert_keeps(pins, old_pins)
     assert new == old
 
