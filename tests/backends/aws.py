@@ -125,6 +125,7 @@ class Backend(base.Backend):
         ]
         balancers = listed(elb, "describe_load_balancers", "LoadBalancers[]")
         pools = listed(elb, "describe_target_groups", "TargetGroups[]")
+        tables = listed(ec2, "describe_route_tables", "RouteTables[]")
         return Counter(
             servers=sum(doc["State"]["Name"] != "terminated" for doc in instances),
             nics=len(listed(ec2, "describe_network_interfaces", "NetworkInterfaces[]")),
@@ -141,11 +142,17 @@ class Backend(base.Backend):
                 pair["KeyName"].startswith("fleetform-")
                 for pair in ec2.describe_key_pairs()["KeyPairs"]
             ),
+            nat_gateways=len(self.nat_gateways()),
+            route_tables=sum(not any(a["Main"] for a in t["Associations"]) for t in tables),
             balancers=len(balancers),
             listeners=sum(len(self.listeners(balancer)) for balancer in balancers),
             pools=len(pools),
             members=sum(len(self.targets(pool["TargetGroupArn"])) for pool in pools),
         )
+
+    def nat_gateways(self):
+        docs = listed(self.ec2, "describe_nat_gateways", "NatGateways[]")
+        return [doc for doc in docs if doc["State"] not in ("deleted", "failed")]
 
     def placement_groups(self):
         return self.ec2.describe_placement_groups()["PlacementGroups"]

@@ -43,7 +43,7 @@ def test_a_network_is_made_changed_and_deleted_with_its_fleet(site):
     servers, (made,) = site.servers(), site.backend.own_networks(site.name)
     assert made.routed and servers["app-1"].floating_ips
     assert servers["db-1"].ips == ("10.20.0.10",)
-    assert ip_address(servers["app-1"].ips[0]) in ip_network(made.ranges[0])
+    assert ip_address(servers["app-1"].ips[0]) in ip_network(made.ranges[-1])
 
     network["cidr"] = "10.20.0.0/23" if site.backend.cloud != "gcp" else "10.21.0.0/24"
     del site.file["groups"]["db"]

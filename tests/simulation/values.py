@@ -242,6 +242,7 @@ AWS = {
     "imds": [{"tokens": "optional"}],
     "imds.hop_limit": [1, 2],
     "networks.*.subnets": [{"us-east-1a": "10.20.3.0/24"}],
+    "networks.*.nat": [True, False],
     LB: [{"subnet": "front", "per_node": {"ssh": SSH}, "services": {"sql": WEB}}],
     f"{LB}.network": ["sandbox"],
     f"{LB}.subnet": ["front", "back"],

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.layout import Layout, is_private
 from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.aws.tags import split, tags_of
 from fleetform.clouds.networks import stand_in
@@ -39,6 +40,7 @@ class Catalog:
     key_pairs: Index
     # By network, the subnets of the fleet's own VPCs. Each has its address under "Own".
     own_subnets: Mapping[str, list[Doc]] = field(default_factory=dict)
+    layouts: Mapping[str, Layout] = field(default_factory=dict)
 
     def vcpus(self, flavor: str) -> int:
         return int(self.flavors.get(flavor, {}).get("VCpuInfo", {}).get("DefaultVCpus", 0))
@@ -95,10 +97,16 @@ class Catalog:
     def subnet_by_id(self, id_: str) -> Lookup:
         return Lookup(id_, _name(self.subnets.get(id_, {})) or id_)
 
-    def subnets_called(self, text: str, network: str | None) -> list[Doc]:
-        """Return the subnets with this id or Name tag, by zone."""
+    def subnets_called(self, text: str, network: str | None, private: bool = False) -> list[Doc]:
+        """Return the subnets with this id or Name tag, by zone.
+
+        On a network of the fleet's, `private` prefers a zone's private subnet to its other one.
+        """
         if network and network in self.own_subnets:
-            return self.own_subnets[network]
+            own = (
+                doc for doc in self.own_subnets[network] if private or not is_private(doc["Own"])
+            )
+            return list({doc["AvailabilityZone"]: doc for doc in own}.values())
         docs = self.named_subnets.get(text, [])
         if network and self.vpcs:
             vpcs = (self.vpcs.by_id(doc["VpcId"]) for doc in docs)
@@ -107,9 +115,11 @@ class Catalog:
             ]
         return docs
 
-    def subnet(self, text: str, network: str | None, zone: str | None, at: Location) -> Lookup:
+    def subnet(
+        self, text: str, network: str | None, zone: str | None, at: Location, private: bool = False
+    ) -> Lookup:
         """Subnets of one VPC may share a Name tag, if they are in different zones."""
-        called = self.subnets_called(text, network)
+        called = self.subnets_called(text, network, private)
         here = [doc for doc in called if doc["AvailabilityZone"] == zone]
         if len(here) == 1 and len({doc["VpcId"] for doc in called}) == 1:
             return (

@@ -12,7 +12,7 @@ from fleetform.clouds.aws.kinds.nic import Nics, ip_claim
 from fleetform.clouds.aws.kinds.server import Servers
 from fleetform.clouds.aws.kinds.server.instance import ENDED, Instance, volume_claim
 from fleetform.clouds.aws.kinds.volume import holders
-from fleetform.clouds.aws.settings import settings_of
+from fleetform.clouds.aws.settings import network_of, settings_of
 from fleetform.clouds.aws.tags import split, tags_of
 from fleetform.clouds.networks import own_or
 from fleetform.clouds.shared import together
@@ -21,6 +21,7 @@ from fleetform.engine.listing import Doc
 from fleetform.engine.observation import Findings
 from fleetform.model.address import Lookup, natural
 from fleetform.model.plan import Target
+from fleetform.model.problems import some_of
 
 
 async def inspect(client: Client, view: AwsView) -> Findings:
@@ -39,7 +40,7 @@ async def inspect(client: Client, view: AwsView) -> Findings:
             bool(client.session.sandbox),
         ),
         taken,
-        tuple(_erasures(view)),
+        (*_erasures(view), *_without_way_out(view)),
         reserved_ports={
             mark.address._replace(kind="listener"): int(mark.notes["port"])
             for mark in listing.marks("pool").values()
@@ -80,6 +81,24 @@ def _erasures(view: AwsView) -> Iterator[str]:
     if stopping:
         names = ", ".join(sorted(stopping, key=natural))
         yield f"Stopping or resizing erases the instance store of {names}."
+
+
+def _without_way_out(view: AwsView) -> Iterator[str]:
+    """A node that gives up its public address is not rebuilt for that, so it misses the NAT."""
+    for name, layout in view.catalog.layouts.items():
+        network = network_of(view.fleet, name)
+        stranded = [
+            key
+            for key, node in view.nodes.items()
+            if node.settings.nics[0].network == name
+            and layout.wants_nat(network, node, 0)
+            and not layout.is_private(network, node, 0)
+        ]
+        if stranded:
+            yield (
+                f"In a public subnet with no floating_ip, {some_of(stranded, 5)} cannot reach the "
+                f"internet. `nat: true` under networks.{name} rebuilds them in a private subnet."
+            )
 
 
 async def _namesakes(client: Client, names: set[str]) -> list[Doc]:

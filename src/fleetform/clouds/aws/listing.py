@@ -7,14 +7,17 @@ from fleetform.clouds.aws.client.errors import DENIED
 from fleetform.clouds.aws.kinds import KINDS
 from fleetform.clouds.aws.kinds.floating_ip import ElasticIps
 from fleetform.clouds.aws.kinds.gateway import Gateways
+from fleetform.clouds.aws.kinds.nat import NatAddresses, Nats
 from fleetform.clouds.aws.kinds.network import Subnets, Vpcs
 from fleetform.clouds.aws.kinds.nic import Nics, instance_of
+from fleetform.clouds.aws.kinds.route_table import RouteTables
 from fleetform.clouds.aws.kinds.security_group import GUARD_PREFIX, SecurityGroups
 from fleetform.clouds.aws.kinds.server import Servers
 from fleetform.clouds.aws.kinds.server.instance import ENDED, disks, interfaces, root_volume_id
 from fleetform.clouds.aws.kinds.server_group import Placements
 from fleetform.clouds.aws.kinds.snapshot import Snapshots
 from fleetform.clouds.aws.kinds.volume import Volumes, holders
+from fleetform.clouds.aws.layout import is_private
 from fleetform.clouds.aws.locks import KeyPairs
 from fleetform.clouds.shared import together
 from fleetform.engine.calls import CloudError, Failure
@@ -43,6 +46,7 @@ async def list_all(client: Client, fleet: Fleet, listing: MutableListing) -> lis
     await _add_unlisted_parts(client, listing, listed)
     listing.add(KeyPairs(), listed["key_pair"])
     listed["gateway"] = await Gateways.describe(client, listing) if listed["network"] else []
+    listed |= await _nat_parts(client, listing, listed)
 
     # Balancing has no tag filter, and needs permissions that a plain fleet can do without.
     groups = SecurityGroups.among(listing, listed["security_group"])
@@ -68,6 +72,17 @@ async def _vpcs(client: Client, fleet: Fleet, listing: Listing) -> list[Doc]:
         if fleet.networks or error.code not in DENIED:
             raise
         return []
+
+
+async def _nat_parts(client: Client, listing: Listing, listed: Listings) -> Listings:
+    """A fleet without NAT needs no permission for it. Its address is made first, and goes last."""
+    addresses = [doc for doc, _ in NatAddresses.among(listing, listed["floating_ip"])]
+    subnets = Subnets.among(listing, listed["subnet"])
+    has_nat = addresses or any(is_private(mark.address) for _, mark in subnets)
+    parts = {NatAddresses.name: addresses}
+    for kind in Nats, RouteTables:
+        parts[kind.name] = await kind.describe(client, listing) if has_nat else []
+    return parts
 
 
 async def _servers(client: Client, listing: Listing) -> list[Doc]:

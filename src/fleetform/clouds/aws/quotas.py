@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fleetform.clouds.aws.catalog import AwsView, read_flavors
 from fleetform.clouds.aws.client import Client
+from fleetform.clouds.aws.kinds.nat import NAT_QUOTA, Nats
 from fleetform.clouds.aws.kinds.server import Servers
 from fleetform.clouds.aws.kinds.server.instance import is_spot, quota_of
 from fleetform.engine.calls import CloudError
@@ -25,6 +26,8 @@ async def free_quota(
                 free[name] = await _elb(client, view, name)
             elif name == "VPCs":
                 free[name] = await _vpcs(client)
+            elif name.startswith(NAT_QUOTA):
+                free[name] = await _nats(client, view, name.removeprefix(NAT_QUOTA))
             elif name != "snapshots":  # A region holds 100,000.
                 free[name] = await _elastic_ips(client, view)
         except (CloudError, KeyError) as error:
@@ -51,6 +54,14 @@ async def _vpcs(client: Client) -> int:
     action = "servicequotas:GetServiceQuota"
     reply = await client.read(action, ServiceCode="vpc", QuotaCode="L-F678F1CE")
     return int(reply["Quota"]["Value"]) - len(await client.pages("ec2:DescribeVpcs", "Vpcs"))
+
+
+async def _nats(client: Client, view: AwsView, zone: str) -> int:
+    action, subnets = "servicequotas:GetServiceQuota", view.listing.docs("subnet")
+    reply = await client.read(action, ServiceCode="vpc", QuotaCode="L-FE5A380F")
+    alive = await Nats.where(client, "state", ["pending", "available", "deleting"])
+    zones = [subnets.get(doc.get("SubnetId", ""), {}).get("AvailabilityZone") for doc in alive]
+    return int(reply["Quota"]["Value"]) - zones.count(zone)
 
 
 async def _elb(client: Client, view: AwsView, name: str) -> int:

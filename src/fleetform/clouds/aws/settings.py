@@ -9,6 +9,7 @@ from pydantic import Field
 from fleetform.model.marks import TAG_PREFIX
 from fleetform.model.problems import Problem, suggest
 from fleetform.model.reference import Reference
+from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
 from fleetform.spec.settings import balancer, common
 from fleetform.spec.settings.base import Duration, Identifier, Many, Model, OrFalse, Word, spelled
@@ -20,6 +21,8 @@ PROVISIONED_TYPES = ("io1", "io2", "io2a")  # These must have `iops`.
 # EC2 takes 50 tags. The others are the name and the owner mark.
 MOST_TAGS = 34
 MAX_LISTENERS = 50
+# The sort of a reference to the network of a first NIC that has no public address.
+NAT_USER = "nat_user"
 
 
 class Image(Model):
@@ -206,6 +209,8 @@ class Settings(common.NodeSettings):
         yield Reference("key_pair", self.key_pair or "")
         yield Reference("profile", self.iam_instance_profile or "")
         yield Reference("address", (self.floating_ip and self.floating_ip.address) or "")
+        for nic in (each for each in self.nics[:1] if not self.is_public(each)):
+            yield Reference(NAT_USER, "" if nic.subnet else nic.network or "", zone)
         for nic in self.nics:
             yield Reference("network", "" if nic.subnet else nic.network or "", zone)
             yield Reference("subnet", nic.subnet or "", zone, nic.network or "", nic.ip or "")
@@ -214,6 +219,9 @@ class Settings(common.NodeSettings):
         for volume in self.volumes.values():
             yield Reference("volume", volume.id or "", zone)
             yield Reference("snapshot", volume.snapshot or "")
+
+    def is_public(self, nic: Nic) -> bool:
+        return bool(self.floating_ip and self.floating_ip.nic == nic.key)
 
     def network_problems(self) -> Iterator[Problem]:
         yield from super().network_problems()
@@ -248,6 +256,21 @@ class Network(DividedNetwork):
     """A VPC that the fleet makes and deletes, with a subnet in each zone."""
 
     prefixes = range(16, 29)
+
+    nat: bool | None = None
+    """Send nodes without a public address out through a NAT gateway, which AWS charges for by the
+    hour. By default a network that is made with `gateway` does. `true` also moves existing nodes
+    into private subnets."""
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        if self.nat and not self.gateway:
+            cause = "A NAT gateway reaches the internet through the network's own."
+            yield Problem("nat needs gateway", cause, "Add gateway: true.", path=("nat",))
+
+
+def network_of(fleet: Fleet, name: str) -> Network:
+    return cast(Network, fleet.networks[name])
 
 
 def settings_of(node: Node) -> Settings:

@@ -1,4 +1,4 @@
-"""Chooses an instance type, an image and a subnet from what the region offers."""
+"""Chooses an instance type, an image and a zone from what the region offers."""
 
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.survey import OWN_NETWORK, Survey, Wishes
@@ -15,15 +15,15 @@ IMAGES = (
 async def survey(client: Client, wishes: Wishes) -> Survey:
     await client.identity()
     flavor, zones = await _flavor(client, wishes.zone)
-    subnet = None if wishes.own_network else await _default_subnet(client, zones)
+    # In the default VPC, a node either has a public address or no way out.
     return Survey(
         head={"region": client.session.region},
-        network=None if subnet else {"cidr": "10.20.0.0/16", "gateway": True},
+        network={"cidr": "10.20.0.0/16", "gateway": True},
         defaults={
             "flavor": flavor,
             "image": await _image(client),
-            "zone": subnet["AvailabilityZone"] if subnet else zones[0],
-            "nics": [{"subnet": subnet["SubnetId"]} if subnet else {"network": OWN_NETWORK}],
+            "zone": zones[0],
+            "nics": [{"network": OWN_NETWORK}],
         },
         floating_ip=True,
     )
@@ -55,12 +55,3 @@ async def _image(client: Client) -> dict[str, str]:
             return image
     fix = "Run `fleetform init` without --from-cloud, and fill in an image."
     raise CloudError("the region shows no image of Ubuntu 24.04 or Amazon Linux 2023", fix=fix)
-
-
-async def _default_subnet(client: Client, zones: list[str]) -> dict[str, str] | None:
-    """Return a subnet of the default VPC, if that still has its internet gateway."""
-    subnets = await client.where("ec2:DescribeSubnets", "Subnets", "default-for-az", ["true"])
-    usable = [doc for zone in zones for doc in subnets if doc["AvailabilityZone"] == zone]
-    vpcs = [doc["VpcId"] for doc in usable]
-    action, key = "ec2:DescribeInternetGateways", "InternetGateways"
-    return usable[0] if await client.where(action, key, "attachment.vpc-id", vpcs) else None

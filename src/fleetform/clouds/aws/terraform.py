@@ -31,7 +31,8 @@ class AwsBridge(Bridge[Catalog]):
         "aws_network_interface_attachment": ("network_interface_id",),
         "aws_network_interface_sg_attachment": ("network_interface_id",),
         "aws_lb_target_group_attachment": ("target_group_arn",),
-        "aws_route": ("gateway_id",),
+        "aws_route": ("gateway_id", "nat_gateway_id"),
+        "aws_route_table_association": ("route_table_id",),
         "aws_eip_association": ("allocation_id",),
         "aws_ec2_instance_state": ("instance_id",),
     }

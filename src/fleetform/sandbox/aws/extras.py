@@ -1,7 +1,5 @@
-"""Subnets, images, key pairs, placement groups and tags."""
+"""Images, key pairs, placement groups and tags."""
 
-from copy import copy
-from types import SimpleNamespace
 from typing import Any
 
 from moto.core.responses import ActionResult, EmptyResult
@@ -15,26 +13,6 @@ from fleetform.sandbox.aws.stock import Image
 
 
 class Extras(Interfaces):
-    def create_subnet(self) -> Any:
-        """moto takes the first subnet of a zone for its default one, with public addresses."""
-        known = {subnet.id for subnet in self.ec2.describe_subnets()}
-        reply = self.moto("create_subnet")
-        for subnet in (each for each in self.ec2.describe_subnets() if each.id not in known):
-            subnet.default_for_az = subnet.map_public_ip_on_launch = False
-        return reply
-
-    def describe_route_tables(self) -> ActionResult:
-        """The VPCs that the sandbox provides have a way out, as a real default VPC does."""
-        tables = []
-        for table in map(copy, self.moto("describe_route_tables").result["RouteTables"]):
-            if table.vpc_id in self.ec2.stocked_vpcs or self.ec2.get_vpc(table.vpc_id).is_default:
-                route = copy(table.routes[0])
-                route.destination_cidr_block, route.local = "0.0.0.0/0", False
-                route.gateway = SimpleNamespace(id=f"igw-{'0' * 17}")
-                table._routes = table._routes | {"default": route}
-            tables.append(table)
-        return ActionResult({"RouteTables": tables})
-
     def create_tags(self) -> ActionResult:
         ec2, ids = self.ec2, self.params.get("Resources", [])
         for id_ in ids:
@@ -59,6 +37,9 @@ class Extras(Interfaces):
                 raise refusal("InvalidPlacementGroup.Unknown", f"The group '{id_}' is unknown.")
         elif id_.startswith("eni-"):
             ec2.get_network_interface(id_)
+        elif id_.startswith("nat-"):
+            if id_ not in ec2.nat_gateways:
+                raise refusal("NatGatewayNotFound", f"The Nat Gateway {id_} was not found")
         elif id_.startswith("eipalloc-"):
             ec2.address_by_allocation([id_])
         else:

@@ -26,6 +26,7 @@ QUOTA_CODES = {
     "L-34B43A08": "spot vcpus",
     "L-0EA8095F": "rules per group",
     "L-F678F1CE": "vpcs",
+    "L-FE5A380F": "nat gateways per zone",
     "L-2AFB9258": "groups per interface",
 }
 

@@ -22,6 +22,7 @@ from fleetform.sandbox.aws.balancers import Balancers
 from fleetform.sandbox.aws.extras import Extras
 from fleetform.sandbox.aws.instances import Instances
 from fleetform.sandbox.aws.layer import Layer, refusal
+from fleetform.sandbox.aws.networks import Networks
 from fleetform.sandbox.aws.volumes import Volumes
 from fleetform.sandbox.aws.wording import Ec2Wording
 
@@ -30,7 +31,7 @@ LISTINGS = {"DescribeInstances", "DescribeNetworkInterfaces", "DescribeVolumes",
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
-class Ec2(Instances, Volumes, Extras, EC2Response):
+class Ec2(Instances, Volumes, Networks, Extras, EC2Response):
     def serialized(self, action_result: ActionResult) -> Any:
         if self.action not in LISTINGS or isinstance(action_result.result, Exception):
             return super().serialized(action_result)

@@ -35,6 +35,8 @@ PERMITTED = {
         AttachInternetGateway CreateInternetGateway CreateRoute CreateSubnet CreateVpc
         DeleteInternetGateway DeleteRoute DeleteSubnet DeleteVpc DescribeAvailabilityZones
         DescribeRouteTables DetachInternetGateway ReplaceRoute
+        AssociateRouteTable CreateNatGateway CreateRouteTable DeleteNatGateway DeleteRouteTable
+        DescribeNatGateways DescribeVpcAttribute DisassociateRouteTable ModifyVpcAttribute
     """,
     "elasticloadbalancing": """
         AddTags CreateListener CreateLoadBalancer CreateTargetGroup DeleteListener

@@ -43,7 +43,7 @@ def build(seen: AwsObservation) -> list[Resource]:
         raise FleetError(*problems)
     shared = (*access.security_groups(), *groups.values(), *(each.balancer for each in balancing))
     return [
-        *build_networks(seen),
+        *build_networks(seen, sites),
         *shared,
         *network,
         *machines,

@@ -4,7 +4,8 @@ import ipaddress
 from dataclasses import dataclass
 
 from fleetform.clouds.aws.catalog import AwsObservation
-from fleetform.clouds.aws.settings import settings_of
+from fleetform.clouds.aws.layout import PRIVATE
+from fleetform.clouds.aws.settings import Nic, network_of, settings_of
 from fleetform.clouds.shared import failed
 from fleetform.model.address import Address, Lookup
 from fleetform.spec.node import Node
@@ -24,36 +25,46 @@ def site_of(seen: AwsObservation, node: Node) -> Site:
         zone = seen.live[Address(node.key, "server")].resource.zone
     for index, nic in enumerate(settings_of(node).nics):
         at = node.locate("nics", index, "subnet")
-        subnet = seen.catalog.subnet(nic.subnet or "", nic.network, zone, at)
+        private = _is_private(seen, node, index)
+        subnet = seen.catalog.subnet(nic.subnet or "", nic.network, zone, at, private)
         if nic.ip and subnet.id:
             block = ipaddress.ip_network(seen.catalog.subnets[subnet.id]["CidrBlock"])
             if not 4 <= int(ipaddress.ip_address(nic.ip)) - int(block[0]) < block.num_addresses - 1:
+                otherwise = _other_ways(seen, nic, zone, private)
                 subnet = failed(
                     subnet.name,
                     f"The address {nic.ip} is not free to use in {subnet}",
                     f"The subnet is {block}, and AWS keeps its first four addresses and its last.",
-                    f"Choose one from {block[4]} to {block[-2]}.",
+                    f"Choose one from {block[4]} to {block[-2]}{otherwise}.",
                     node.locate("nics", index, "ip"),
                 )
         subnets[nic.key] = subnet
     return Site(zone, subnets)
 
 
+def _is_private(seen: AwsObservation, node: Node, index: int) -> bool:
+    name = node.settings.nics[index].network or ""
+    layout = seen.catalog.layouts.get(name)
+    return bool(layout and layout.is_private(network_of(seen.fleet, name), node, index))
+
+
+def _other_ways(seen: AwsObservation, nic: Nic, zone: str, private: bool) -> str:
+    if nic.network not in seen.catalog.layouts:
+        return ""
+    place = f"{zone}{PRIVATE if private else ''}"
+    return f", or give {place} another range under networks.{nic.network}.subnets"
+
+
 def _zone(seen: AwsObservation, node: Node) -> str:
     """Of the zones that have all of its subnets: the one that it is in, or else the first."""
     settings = settings_of(node)
-    offered = [
-        [
-            doc["AvailabilityZone"]
-            for doc in seen.catalog.subnets_called(nic.subnet or "", nic.network)
-            if not nic.ip or ipaddress.ip_address(nic.ip) in ipaddress.ip_network(doc["CidrBlock"])
-        ]
-        or [
-            d["AvailabilityZone"]
-            for d in seen.catalog.subnets_called(nic.subnet or "", nic.network)
-        ]
-        for nic in settings.nics
-    ]
+    offered = []
+    for index, nic in enumerate(settings.nics):
+        private = _is_private(seen, node, index)
+        docs = seen.catalog.subnets_called(nic.subnet or "", nic.network, private)
+        ip = ipaddress.ip_address(nic.ip) if nic.ip else None
+        fitting = [doc for doc in docs if ip and ip in ipaddress.ip_network(doc["CidrBlock"])]
+        offered.append([doc["AvailabilityZone"] for doc in fitting or docs])
     possible = [zone for zone in offered[0] if all(zone in zones for zones in offered)]
     parts = [Address(node.key, "server")]
     parts += [Address(node.key, "volume", name) for name in settings.volumes]

@@ -29,25 +29,37 @@ class Gateway(NetworkPart):
     network: Address = replaces(terraform="vpc_id")  # It goes with it, as it holds it.
     attached: bool = updates(True, effect=NONE)
     routed: bool = updates(True, effect=NONE)
+    offers_nat: bool = False
 
     def remark(self) -> str:
-        return (
-            f"{self.address} is free, and serves only nodes that have a public address. "
-            "AWS charges for each of those by the hour."
+        rest = (
+            "" if self.offers_nat else " Other nodes have no way out, unless you write nat: true."
         )
+        return f"{self.address} is free. AWS charges for each public address by the hour.{rest}"
 
 
 def _vpc_of(gateway: Doc) -> str:
     return str(next((each["VpcId"] for each in gateway.get("Attachments", ())), ""))
 
 
-def _default_route(table: Doc) -> Doc:
+def default_route(table: Doc) -> Doc:
     routes = table.get("Routes", ())
     return next((each for each in routes if each.get("DestinationCidrBlock") == ANYWHERE), {})
 
 
+async def set_default_route(client: Client, table: Doc, sort: str, target: str, fix: str) -> None:
+    """`sort` is EC2's name for the target's id. A route that still leads somewhere is not taken."""
+    route, id_ = default_route(table), table["RouteTableId"]
+    if route.get(sort) == target:
+        return
+    if route and route.get("State") != "blackhole":
+        raise CloudError(f"{id_} has somebody else's default route", fix=fix)
+    action = "ec2:ReplaceRoute" if route else "ec2:CreateRoute"
+    await client.create(action, RouteTableId=id_, DestinationCidrBlock=ANYWHERE, **{sort: target})
+
+
 def _is_routed(gateway: Doc) -> bool:
-    target = _default_route(gateway.get("MainTable", {})).get("GatewayId")
+    target = default_route(gateway.get("MainTable", {})).get("GatewayId")
     return bool(target == gateway["InternetGatewayId"])
 
 
@@ -125,18 +137,8 @@ class Gateways(Ec2Kind[Gateway]):
             await self.client.create("ec2:AttachInternetGateway", InternetGatewayId=id_, VpcId=vpc)
         if not (table := await _main_table(self.client, vpc)):
             raise CloudError(f"EC2 does not show the main route table of {vpc} yet")
-        route = _default_route(table)
-        if route.get("GatewayId") == id_:
-            return
-        if route and route.get("State") != "blackhole":
-            fix = "Delete that route, or remove `gateway` from the network."
-            raise CloudError(f"{table['RouteTableId']} has somebody else's default route", fix=fix)
-        await self.client.create(
-            "ec2:ReplaceRoute" if route else "ec2:CreateRoute",
-            RouteTableId=table["RouteTableId"],
-            DestinationCidrBlock=ANYWHERE,
-            GatewayId=id_,
-        )
+        fix = "Delete that route, or remove `gateway` from the network."
+        await set_default_route(self.client, table, "GatewayId", id_, fix)
 
     async def delete(self, found: Observed[Gateway]) -> None:
         doc = (await self.current(found.id) or found).raw

@@ -1,6 +1,6 @@
 """The fleet's own VPCs, and their subnets."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,14 +9,17 @@ from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.data_sources import AwsExport, foreign_tags, name_tag
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.kinds.nic import Nics
+from fleetform.clouds.aws.layout import is_private
 from fleetform.clouds.aws.tags import specification
 from fleetform.clouds.networks import used_by_others
 from fleetform.clouds.terraform import Attr, Body, TerraformMapping
+from fleetform.engine.kind import Update
 from fleetform.engine.listing import Doc, Listing
 from fleetform.model.address import Address, Lookup, Ref
+from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark
 from fleetform.model.network import NetworkPart, network_name
-from fleetform.model.resource import Observed, State, replaces
+from fleetform.model.resource import Observed, State, noted, replaces, updates
 from fleetform.spec.fleet import Fleet
 
 
@@ -24,6 +27,9 @@ from fleetform.spec.fleet import Fleet
 class Vpc(NetworkPart):
     name: str = ""
     cidr: str = replaces(terraform="cidr_block")
+    # Private host names and zones need it. It is wanted, and read, only where we made the VPC so.
+    dns_hostnames: bool = updates(False, effect=NONE, shared=True)
+    offers_nat: bool = noted(False)
 
     def usage(self) -> dict[str, int]:
         return {"VPCs": 1}
@@ -38,8 +44,9 @@ class Subnet(NetworkPart):
 
 
 def foreign_interfaces(listing: Listing, interfaces: Iterable[Doc]) -> list[Doc]:
-    """Return other people's interfaces. Those of the fleet's balancers bear a name, and no mark."""
+    """Return other people's interfaces. AWS makes some for the fleet, with a description only."""
     ours = {f"ELB {arn.partition('/')[2]}" for arn in listing.marks("load_balancer")}
+    ours |= {f"Interface for NAT Gateway {id_}" for id_ in listing.marks("nat")}
     return [
         doc
         for doc in interfaces
@@ -47,9 +54,14 @@ def foreign_interfaces(listing: Listing, interfaces: Iterable[Doc]) -> list[Doc]
     ]
 
 
-def others_in(listing: Listing, vpc: str) -> str:
+def others_in(listing: Listing, vpc: str, subnets: Collection[str] | None = None) -> str:
+    """Say which interfaces of other people's are in a VPC, or in these of its subnets."""
     interfaces = listing.docs("network").get(vpc, {}).get("Interfaces", ())
-    theirs = [doc["NetworkInterfaceId"] for doc in foreign_interfaces(listing, interfaces)]
+    theirs = [
+        doc["NetworkInterfaceId"]
+        for doc in foreign_interfaces(listing, interfaces)
+        if subnets is None or doc["SubnetId"] in subnets
+    ]
     return used_by_others("interfaces", theirs)
 
 
@@ -59,9 +71,30 @@ def _state(doc: Doc) -> dict[str, Any]:
 
 
 def _vpc_arguments(export: AwsExport, vpc: Vpc) -> Body:
-    subnets = export.view.catalog.own_subnets[vpc.address.key]
-    export.keep(vpc.address, "ranges", {d["AvailabilityZone"]: d["CidrBlock"] for d in subnets})
-    return {"tags": name_tag(export, vpc, vpc.name)}
+    _keep_layout(export, vpc)
+    held = export.pin(vpc.address, "host names", lambda found: [found.resource.dns_hostnames])
+    has_names = held[0] if held else not export.keeps_early_defaults
+    return {"enable_dns_hostnames": has_names or None, "tags": name_tag(export, vpc, vpc.name)}
+
+
+def _keep_layout(export: AwsExport, vpc: Vpc) -> None:
+    """Pin what `Layout` is made from offline."""
+    name, desired = vpc.address.key, export.desired
+    subnets = {
+        address: each
+        for address, each in desired.items()
+        if isinstance(each, Subnet) and each.network == vpc.address
+    }
+    ranges = {address.key.partition("/")[2]: each.cidr for address, each in subnets.items()}
+    export.keep(vpc.address, "ranges", ranges)
+    nics = {
+        str(address): is_private(each.subnet.own)
+        for address, each in desired.items()
+        if address.kind == "nic" and each.subnet.own in subnets
+    }
+    nat = desired.get(Address("", "nat", name))
+    layout = {"has_offered_nat": vpc.offers_nat, "nat_zone": nat.zone if nat else "", "nics": nics}
+    export.keep(vpc.address, "layout", layout)
 
 
 class Vpcs(Ec2Kind[Vpc]):
@@ -75,13 +108,20 @@ class Vpcs(Ec2Kind[Vpc]):
     @classmethod
     async def complete(cls, client: Client, fleet: Fleet, ours: list[tuple[Doc, Mark]]) -> None:
         interfaces = await Nics.where(client, "vpc-id", (doc["VpcId"] for doc, _ in ours))
-        for doc, _ in ours:
+        for doc, mark in ours:
             doc["Interfaces"] = [each for each in interfaces if each["VpcId"] == doc["VpcId"]]
+            if "dns_hostnames" in mark.notes:
+                action, name = "ec2:DescribeVpcAttribute", "enableDnsHostnames"
+                doc |= await client.optional(action, VpcId=doc["VpcId"], Attribute=name)
 
     @classmethod
     def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Vpc]:
         return cls.observed(
-            Vpc(address=mark.address, cidr=doc["CidrBlock"]),
+            Vpc(
+                address=mark.address,
+                cidr=doc["CidrBlock"],
+                dns_hostnames=doc.get("EnableDnsHostnames", {}).get("Value", False),
+            ),
             doc,
             mark,
             attached=any(each["VpcId"] == doc["VpcId"] for each, _ in view.listing.ours("subnet")),
@@ -95,6 +135,11 @@ class Vpcs(Ec2Kind[Vpc]):
             "ec2:CreateVpc", CidrBlock=desired.cidr, TagSpecifications=tags
         )
         return str(reply["Vpc"]["VpcId"])
+
+    async def change(self, update: Update[Vpc]) -> None:
+        if diff := update.diffs.get("dns_hostnames"):
+            action, wanted = "ec2:ModifyVpcAttribute", {"Value": diff.new}
+            await self.client.write(action, VpcId=update.found.id, EnableDnsHostnames=wanted)
 
     async def delete(self, found: Observed[Vpc]) -> None:
         await self.client.remove("ec2:DeleteVpc", VpcId=found.id)
