@@ -21,6 +21,7 @@ from fleetform.engine.plan.steps import (
     Update,
 )
 from fleetform.model.address import Address
+from fleetform.model.network import NetworkPart
 from fleetform.model.plan import Action
 from fleetform.model.resource import Machine, Resource
 from fleetform.model.roll import Operation, RollRecord, is_up, server_digest
@@ -230,7 +231,9 @@ def _drops_own_part(step: ChangeStep) -> bool:
 def _can_be_made_early(step: Step) -> bool:
     """Whether it makes a part from nothing but other new parts, as a NIC in a new network."""
     is_part = isinstance(step, Create) and step.address.kind != "server" and not serves(step)
-    return is_part and all(map(_can_be_made_early, step.needs))
+    # All that is on a network waits for the network's updates too.
+    is_network = isinstance(step, Update) and isinstance(step.desired, NetworkPart)
+    return (is_part or is_network) and all(map(_can_be_made_early, step.needs))
 
 
 def _stops(step: ChangeStep, is_restored: bool) -> bool:
