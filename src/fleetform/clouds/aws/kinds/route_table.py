@@ -8,6 +8,7 @@ from fleetform.clouds.aws.data_sources import AwsExport, foreign_tags, name_tag
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.kinds.gateway import ANYWHERE, default_route, set_default_route
 from fleetform.clouds.aws.kinds.network import others_in
+from fleetform.clouds.aws.layout import PRIVATE
 from fleetform.clouds.aws.tags import specification
 from fleetform.clouds.terraform import Attr, ExportedResource, TerraformMapping
 from fleetform.engine.kind import Update
@@ -48,7 +49,7 @@ def _companions(export: AwsExport, table: RouteTable) -> Iterator[ExportedResour
     found, own = export.view.live.get(table.address), {"route_table_id": Attr(table.address)}
     yield ExportedResource(
         "aws_route",
-        table.address._replace(kind="nat_route"),
+        Address("", "route", table.address.key + PRIVATE),
         own | {"destination_cidr_block": ANYWHERE, "nat_gateway_id": Attr(table.nat)},
         f"{found.id}_{ANYWHERE}" if found and default_route(found.raw) else "",
     )
