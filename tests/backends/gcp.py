@@ -13,14 +13,11 @@ from tests.backends import base
 from tests.gcp.client import Google, OperationFailed
 from tests.gcp.judge import watch_replies
 
-EVERYWHERE = ("instances", "disks", "addresses", "resourcePolicies", "networkEndpointGroups")
-GLOBAL = (
-    "firewalls",
-    "healthChecks",
-    "backendServices",
-    "targetTcpProxies",
-    "globalForwardingRules",
+EVERYWHERE = (
+    *("instances", "disks", "addresses", "resourcePolicies"),
+    *("networkEndpointGroups", "backendServices", "forwardingRules"),
 )
+GLOBAL = ("firewalls", "healthChecks", "targetTcpProxies")
 
 
 def name_of(link):
@@ -141,23 +138,25 @@ class Backend(base.Backend):
 
     def forwards(self, fleet):
         proxies, services = (
-            {doc["selfLink"]: doc for doc in self.google.all(f"{name}.list")}
-            for name in ("targetTcpProxies", "backendServices")
+            {doc["selfLink"]: doc for doc in self.google.all(method)}
+            for method in ("targetTcpProxies.list", "backendServices.aggregatedList")
         )
-        return {
-            int(rule["portRange"].partition("-")[0]): {
-                endpoint
-                for backend in services[proxies[rule["target"]]["service"]].get("backends", [])
+        forwards = {}
+        for rule in self.google.all("forwardingRules.aggregatedList"):
+            port = int(rule["ports"][0] if "ports" in rule else rule["portRange"].partition("-")[0])
+            service = services[rule.get("backendService") or proxies[rule["target"]]["service"]]
+            forwards[port] = {
+                (endpoint["ipAddress"], endpoint.get("port", port))
+                for backend in service.get("backends", [])
                 for endpoint in self._endpoints(backend["group"])
             }
-            for rule in self.google.all("globalForwardingRules.list")
-        }
+        return forwards
 
     def _endpoints(self, link):
         *_, zone, _, name = link.split("/")
         method = "networkEndpointGroups.listNetworkEndpoints"
         items = self.google.all(method, zone=zone, networkEndpointGroup=name)
-        return [(i["networkEndpoint"]["ipAddress"], i["networkEndpoint"]["port"]) for i in items]
+        return [item["networkEndpoint"] for item in items]
 
     def on(self, server, method, **arguments):
         return self.google.call(
@@ -190,7 +189,7 @@ class Backend(base.Backend):
             span.split("-")
             for rule in self.google.all("firewalls.list")
             if rule.get("sourceRanges") and {*rule["targetTags"]} & {*doc["tags"].get("items", ())}
-            for allowed in rule["allowed"]
+            for allowed in rule.get("allowed", ())
             if allowed["IPProtocol"] == "tcp"
             for span in allowed["ports"]
         )

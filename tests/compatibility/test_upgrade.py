@@ -18,6 +18,7 @@ from tests.terraform.support import SWITCHES
 
 RICH = Path(__file__).parents[1] / "golden" / "fleets"
 APPLY = ("apply", "--yes", "--allow-destroy")
+ALL_SCOPES = {"email": "default", "scopes": ["cloud-platform"]}
 HEADS = {"aws": {"region": "us-east-1"}}
 DEFAULTS = {
     "openstack": {"flavor": "m1.small", "image": "ubuntu-22.04", "nics": [{"network": "private"}]},
@@ -188,7 +189,8 @@ def test_a_saved_plan_creates_a_rich_fleet(release, current, cloud):
         # so it refuses its own saved plan unless each server has at most one.
         options = overlay(
             groups={"app": {"allow": []}},
-            nodes={"db": {"allow": []}},
+            # The default scopes are fewer now, so a plan that leaves them out is planned again.
+            nodes={"db": {"allow": [], "service_account": ALL_SCOPES}},
             load_balancers={"gate": {"services": None}},
         )
     if cloud == "aws":

@@ -120,7 +120,7 @@ def test_an_instance_missing_from_the_list_is_found_through_its_address(site):
 def test_a_deletion_that_a_killed_run_left_running_is_noticed(site):
     site.defaults["allow"] = [{"port": 22, "from": "10.0.0.0/8"}]
     site.converge()
-    [rule] = site.backend.google.all("firewalls.list")
+    rule, _ = site.backend.google.all("firewalls.list")
     site.sandbox.settings.transition_time = 3600
     site.backend.google.start("firewalls.delete", firewall=rule["name"])
 
@@ -136,7 +136,7 @@ def test_quotas_are_checked_for_each_region(site):
         "CPUS in us-east1": (6, 4),
         "CPUS in us-west1": (2, 4),
         "LOCAL_SSD_TOTAL_GB in us-east1": (1125, 2000),
-        "FIREWALLS": (1, 1),
+        "FIREWALLS": (2, 1),
     }
     with pytest.raises(FleetError, match="CPUS in us-east1: needs 6, 4 free"):
         site.apply()
@@ -156,7 +156,7 @@ def test_a_plan_makes_as_many_requests_for_forty_nodes_as_for_two(site):
 
     site.file["load_balancers"] = {"gate": BALANCER}
     site.defaults["volumes"] = {"data": {"size": 1}}
-    assert requests_for(2) == requests_for(40) == 20
+    assert requests_for(2) == requests_for(40) == 22
 
 
 @pytest.mark.parametrize("when", ["before", "after"])

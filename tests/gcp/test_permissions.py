@@ -11,6 +11,7 @@ import pytest
 from fleetform import FleetError
 from fleetform.sandbox.gcp.permissions import DOCUMENTED
 from tests.gcp import judge
+from tests.gcp.test_internal_balancer import INTERNAL
 from tests.gcp.test_ownership import BALANCER
 from tests.scenarios.test_snapshots import run
 from tests.support.marks import release
@@ -30,7 +31,7 @@ def test_a_fleets_life_needs_every_documented_permission(site):
     google, app = site.backend.google, site.file["groups"]["app"]
     judge.needed.clear()
     site.file["networks"] = {"own": {"cidr": "10.20.0.0/16", "gateway": True}}
-    site.file["load_balancers"] = {"gate": dict(BALANCER)}
+    site.file["load_balancers"] = {"gate": BALANCER, "inner": INTERNAL}
     app |= {
         "nics": [{"network": "front"}, {"network": "own"}],
         "volumes": {"data": {"size": 10, "type": "hyperdisk-balanced", "iops": 3000}},

@@ -214,6 +214,8 @@ def test_the_service_account_changes_across_a_stop(site):
     scope = "https://www.googleapis.com/auth/"
     [account] = applied(site, service_account="default")["serviceAccounts"]
     assert account["email"].endswith("-compute@developer.gserviceaccount.com")
+    assert f"{scope}logging.write" in account["scopes"]
+    [account] = in_place(site, service_account="db@p.example")["serviceAccounts"]
     assert account["scopes"] == [f"{scope}cloud-platform"]
 
     doc = in_place(site, service_account={"email": "db@p.example", "scopes": "storage-ro"})
@@ -260,6 +262,10 @@ def test_a_new_name_keeps_the_instance_and_its_balancer_port(site):
     assert site.backend.forwards("demo") == forwards
 
 
+def allowing(site):
+    return [rule for rule in site.backend.google.all("firewalls.list") if "allowed" in rule]
+
+
 def test_allow_makes_rules_that_reach_only_the_nodes_that_ask(site):
     def reach():
         """Return (ports, sources, targets) of each rule, with tags turned into instances."""
@@ -274,7 +280,7 @@ def test_allow_makes_rules_that_reach_only_the_nodes_that_ask(site):
                 rule.get("sourceRanges", []) + bearing(rule.get("sourceTags", [])),
                 bearing(rule["targetTags"]),
             )
-            for rule in site.backend.google.all("firewalls.list")
+            for rule in allowing(site)
         )
 
     site.backend.create_foreign_server("bastion", tags={"items": ["jump"]})
@@ -292,7 +298,7 @@ def test_allow_makes_rules_that_reach_only_the_nodes_that_ask(site):
 
     site.group("db", allow=[{"protocol": "icmp", "from": "192.0.2.0/24"}])
     site.converge()
-    [rule] = site.backend.google.all("firewalls.list")
+    [rule] = allowing(site)
     opened = {"sourceRanges": ["0.0.0.0/0"], "sourceTags": ["jump"], "targetTags": []}
     opened["name"] = rule["name"]
     site.backend.google.call("firewalls.patch", firewall=rule["name"], body=opened)
@@ -306,14 +312,14 @@ def test_a_rule_that_goes_is_shown_with_the_name_of_its_source(site):
     applied(site, allow=[{"port": 22, "from": ["Web_1", "app-1"]}])
     site.defaults["allow"] = []
 
-    [change] = [each for each in site.plan().changes if each.address.kind == "firewall"]
+    [change] = [each for each in site.plan().changes if each.address.key.startswith("tcp")]
 
     assert change.found.resource.firewall_rules() == {"tcp 22 from Web_1", "tcp 22 from app-1"}
 
 
 def test_icmp_from_an_ipv6_range_is_that_versions_own_protocol(site):
     applied(site, allow=[{"protocol": "icmp", "from": ["10.0.0.0/8", "2001:db8::/32"]}])
-    rules = site.backend.google.all("firewalls.list")
+    rules = allowing(site)
     assert {rule["sourceRanges"][0]: rule["allowed"][0]["IPProtocol"] for rule in rules} == {
         "10.0.0.0/8": "icmp",
         "2001:db8::/32": "58",
@@ -323,7 +329,7 @@ def test_icmp_from_an_ipv6_range_is_that_versions_own_protocol(site):
 def test_ignoring_allow_keeps_the_rules_that_a_node_has(site):
     site.group("db", count=1, allow=[{"port": 5432, "from": "app"}], ignore_changes=["allow"])
     site.converge()
-    assert site.resource_counts()["firewalls"] == 1
+    assert site.resource_counts()["firewalls"] == 2
     site.group("db", allow=[{"port": 22, "from": "10.0.0.0/8"}])
     assert site.changes() == {}
 
@@ -431,7 +437,7 @@ def test_the_plan_refuses(site, settings, message):
     ("head", "message"),
     [
         ({"region": "us-west1"}, "outside region us-west1"),
-        ({"load_balancers": {"gate": {"network": "front"}}}, "needs floating_ip"),
+        ({"load_balancers": {"gate": {"network": "front"}}}, "has no target"),
         ({"load_balancers": {"gate": {"floating_ip": True, "allow": "10.0.0.0/8"}}}, "no allow"),
     ],
 )

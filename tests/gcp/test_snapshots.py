@@ -1,11 +1,15 @@
 """A snapshot's upload, its quota, and how often Google takes or restores one."""
 
+import math
 import time
 from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
 from fleetform import FleetError
+from fleetform.sandbox.gcp import operations
 from tests.gcp.client import OperationFailed
 from tests.scenarios.test_consent import refused
 from tests.scenarios.test_snapshots import DATA, run, try_run, volume_of
@@ -17,14 +21,28 @@ def test_a_node_returns_while_its_snapshot_uploads(site, conditions):
     site.group("app", volumes=DATA, rollout={"snapshots": 1})
     site.converge()
     conditions.upload_time = 3600
-    site.timing = replace(site.timing, wait=0.5)
+    app, handle, seen = site.sandbox.app, site.sandbox.app.handle, []
+
+    def ending_the_upload(request):
+        if request.path.endswith("/start"):
+            seen.extend(app.cloud.show(doc)["status"] for doc in app.cloud.store.scan("snapshots"))
+            with patch.object(operations, "time", SimpleNamespace(time=lambda: math.inf)):
+                operations.finish_due(app.cloud)
+        return handle(request)
+
+    app.handle = ending_the_upload
     site.group("app", flavor=site.backend.flavors[1])
+    site.converge()
 
-    site.try_apply()
+    assert seen == ["UPLOADING"]
 
-    server = site.servers()["app-1"]
-    assert (server.flavor, server.running) == (site.backend.flavors[1], True)
-    assert [each["status"] for each in site.backend.google.all("snapshots.list")] == ["UPLOADING"]
+
+def test_an_upload_may_outlast_the_usual_wait(site, conditions):
+    site.group("app", volumes=DATA)
+    site.converge()
+    site.timing, conditions.upload_time = replace(site.timing, wait=1), 1.3
+    run(site, "snapshot", "app", name="a")
+    assert [each["status"] for each in site.backend.google.all("snapshots.list")] == ["READY"]
 
 
 def test_the_quota_of_snapshots_is_checked_before_a_node_stops(site):

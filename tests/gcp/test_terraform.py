@@ -1,8 +1,10 @@
-"""GPUs, Shielded VM and the disks' settings go out to Terraform, and come back in."""
+"""Google's own settings go out to Terraform, and come back in."""
 
 import pytest
 
 import fleetform
+from tests.gcp.test_internal_balancer import INTERNAL
+from tests.gcp.test_network_settings import declare
 from tests.terraform.conftest import desk_on  # noqa: F401
 from tests.terraform.support import planned
 from tests.terraform.test_marks import handed_over
@@ -72,3 +74,49 @@ def test_an_export_and_an_adopted_file_both_say_them(desk):
     assert (router.gpus.count, router.ip_forward, router.deletion_protection) == (2, True, True)
     assert (router.shielded.vtpm, router.boot_volume.delete_on_termination) == (False, False)
     desk.run("plan", "-f", "back.yaml", "--detailed-exitcode")
+
+
+def declare_networks(site):
+    """All that a fleet can ask of its network, on a plain node and one that keeps its boot disk."""
+    site.file["nodes"] = {}
+    site.group("app", count=1)
+    declare(site)
+    services = INTERNAL["services"] | {"pool": {"targets": "db", "port": 6432}}
+    site.file["load_balancers"]["inner"] = {"services": services}
+    services["sql"] = services["sql"] | {"allow": "192.0.2.0/24"}
+    site.group("db", service_account="default")
+
+
+@pytest.mark.peers
+def test_terraform_imports_an_internal_balancer_and_labels_without_a_change(desk):
+    declare_networks(desk.site)
+    desk.site.converge()
+    desk.export()
+    tofu = desk.tofu()
+    tofu.init()
+    imports, others = planned(tofu)
+    assert others == "" and any("region_backend_service" in each for each in imports)
+    tofu.run("apply", "tofu.plan")
+    desk.export("--offline")
+    assert planned(tofu)[1] == ""
+    desk.run("release", "--yes")
+
+    desk.run("adopt", "out/terraform.tfstate", "--yes")
+
+    assert desk.site.changes() == {}
+
+
+@pytest.mark.direct
+def test_a_lost_file_is_recovered_with_its_internal_balancer(desk):
+    declare_networks(desk.site)
+    del desk.site.file["default_tags"]
+    desk.site.converge()
+    desk.site.path.unlink()
+
+    desk.run("adopt", "--from-cloud", "--cloud", "gcp", "--name", "demo", "--yes")
+
+    desk.run("plan", "--detailed-exitcode")
+    fleet = fleetform.load(desk.site.path)
+    inner = fleet.load_balancers["inner"]
+    assert not inner.floating_ip and inner.services["sql"].allow == ("192.0.2.0/24",)
+    assert [rule.protocol for rule in fleet.nodes()["app-1"].settings.allow] == ["112"]

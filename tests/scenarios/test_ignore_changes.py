@@ -41,6 +41,7 @@ OWN_EDITS = {
         "labels": {"a": "b"},
         "local_ssds": 1,
         "deletion_protection": True,
+        "deny_others": True,
         "ip_forward": True,
         "gpus": {"type": "nvidia-tesla-t4"},
         "shielded": {"secure_boot": True},

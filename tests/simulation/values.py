@@ -277,7 +277,10 @@ GCP = {
     "service_account.email": ["default", "node@sandbox.iam.gserviceaccount.com"],
     "service_account.scopes": [["storage-ro"], ["logging-write"]],
     "networks.*.subnets": [{"us-east1": "10.20.3.0/24"}],
-    LB: [{"floating_ip": True, "per_node": {"ssh": SSH}, "services": {"sql": WEB}}],
+    LB: [
+        {"floating_ip": True, "per_node": {"ssh": SSH}, "services": {"sql": WEB}},
+        {"services": {"sql": WEB}},
+    ],
     f"{LB}.network": ["front"],
     f"{LB}.subnet": ["front"],
     f"{LB}.subnets": [["front"]],

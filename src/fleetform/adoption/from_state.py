@@ -38,7 +38,10 @@ def select(state: TerraformState, cloud: str) -> Selection:
     for entry in state.entries:
         by_type[entry.type][entry.id] = _selected(entry)
     mappings = PROVIDERS[cloud].terraform.mappings
-    by_kind = {kind: by_type[mapping.type] for kind, mapping in mappings.items()}
+    by_kind = {
+        kind: {id_: each for type_ in mapping.types for id_, each in by_type[type_].items()}
+        for kind, mapping in mappings.items()
+    }
     return Selection(by_type | by_kind, from_state=True, secrets=state.secrets)
 
 
@@ -59,7 +62,11 @@ def taken(
 ) -> dict[StateEntry, bool]:
     """Say of each resource whether it is one of the adopted parts, or an attachment of one."""
     bridge = PROVIDERS[cloud].terraform
-    adopted = {(bridge.mappings[part.kind].type, part.state_id or part.id) for part in parts}
+    adopted = {
+        (type_, part.state_id or part.id)
+        for part in parts
+        for type_ in bridge.mappings[part.kind].types
+    }
     # Google's provider may name a part by the last word of its id.
     ids = {word for _, id_ in adopted for word in (id_, id_.rpartition("/")[2])}
     return {

@@ -103,6 +103,10 @@ class TerraformMapping:
     # What `release` tells the user if the cloud cannot take this kind's mark off.
     release_note: str = ""
 
+    @property
+    def types(self) -> tuple[str, ...]:
+        return (self.type,)
+
     def items(self, export: "Export[Any]", resource: Resource) -> Iterator[ExportedResource]:
         if (arguments := self.arguments(export, resource)) is not None:
             yield self._item(export, resource, arguments)

@@ -76,7 +76,7 @@ class Cloud(base.Cloud):
                 going=doc.get("_busy") == "delete",
             )
         addresses = self._all("addresses")
-        private = [doc for doc in addresses if doc.get("addressType") == "INTERNAL"]
+        private = [doc for doc in addresses if doc.get("purpose") == "GCE_ENDPOINT"]
         things = {sort: frozenset(d["id"] for d in self._all(k)) for sort, k in SORTS.items()}
         things |= {
             "disks": frozenset(disks.values()),
@@ -84,7 +84,9 @@ class Cloud(base.Cloud):
             "addresses": frozenset(doc["address"] for doc in addresses if doc not in private),
             "listeners": frozenset(
                 base.Listener(
-                    d["id"], int(d["portRange"].split("-")[0]), base.node_in(d["description"])
+                    d["id"],
+                    int((d.get("ports") or d["portRange"].split("-"))[0]),
+                    base.node_in(d["description"]),
                 )
                 for d in self._all("forwardingRules")
             ),
@@ -92,11 +94,12 @@ class Cloud(base.Cloud):
         return Sight(servers, things)
 
     def expected_counts(self, fleet, nodes):
-        settings = [node.settings for node in nodes]
+        settings, balancers = [node.settings for node in nodes], fleet.load_balancers.values()
         return {
             "disks": base.made_volumes(nodes) + len(nodes),
             "nics": sum(len(each.nics) for each in settings),
-            "addresses": base.made_addresses([*settings, *fleet.load_balancers.values()]),
+            "addresses": base.made_addresses([*settings, *balancers])
+            + sum(not each.floating_ip for each in balancers),
             "listeners": base.listeners(fleet),
             "pools": base.listeners(fleet),
         }

@@ -1,7 +1,7 @@
 """What the fleet uses but does not own, and how the file's names resolve to it."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -25,6 +25,9 @@ ADDRESS_KINDS = ("private_ip", "floating_ip", "load_balancer")
 # Begins a name that an offline export does not know. What follows is the name that it was given:
 # of the network for a subnet, and of the subnet for a network.
 UNKNOWN = "?"
+# The fleet's rules that deny come just after those of the usual priority, its own among them. So
+# they override Google's default-allow rules, and no rule that an administrator has put first.
+DENY_PRIORITY = 1001
 _ZONAL = {"flavor": "machineTypes", "disk type": "diskTypes", "GPU type": "acceleratorTypes"}
 _FOR_INSTANCES = ("PRIVATE", "PRIVATE_RFC_1918")  # Subnets of other purposes take no NIC.
 _SUBNET_PATH = re.compile(r"projects/[\w.:-]+/regions/[\w-]+/subnetworks/[\w-]+")
@@ -54,6 +57,10 @@ class Catalog:
     subnets: Sequence[Doc] = ()
     # For each of the fleet's own networks, its subnets' ranges by region.
     own_ranges: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # The networks on which others' rules let in what `deny_others` would keep out.
+    open_networks: frozenset[str] = frozenset()
+    # Offline only: by node, whether the last export gave it `deny_others`.
+    denied_before: Mapping[str, bool] = field(default_factory=dict)
 
     def find(self, reference: Reference, node: Node, *path: str | int) -> Lookup:
         """Resolve what the file says at `path`. A failure travels in the result."""
@@ -139,7 +146,19 @@ async def resolve(client: Client, references: Sequence[Reference], listing: List
         disks,
         regions,
         list(listing.docs("subnet").values()),
+        open_networks=frozenset(
+            path_of(rule["network"])
+            for rule in others_allowing(listing)
+            if rule["priority"] >= DENY_PRIORITY
+        ),
     )
+
+
+def others_allowing(listing: Listing) -> Iterator[Doc]:
+    """Yield the firewall rules of other people that let something in."""
+    for rule in listing.theirs("firewall"):
+        if rule.get("allowed") and rule["direction"] == "INGRESS" and not rule.get("disabled"):
+            yield rule
 
 
 async def _first(client: Client, collection: str, *names: str) -> Doc | list[str]:
@@ -267,4 +286,10 @@ def offline_catalog(references: Sequence[Reference], view: View[None], choices: 
 
     answers = {question: answer(question) for question in _questions(references)}
     tags = frozenset(each.name for each in references if each.sort == SOURCE)
-    return Catalog(project, answers, tags, _reservations(view.listing))
+    denied = {}
+    for server in (Address(key, "server") for key in view.nodes):
+        # An export that knows the server, and has no such pin, is older than the setting.
+        pin = choices.recall(server, "deny_others")
+        if isinstance(pin, bool) or (pin is None and choices.recall(server, "image")):
+            denied[server.node] = bool(pin)
+    return Catalog(project, answers, tags, _reservations(view.listing), denied_before=denied)

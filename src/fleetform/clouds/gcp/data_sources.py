@@ -1,5 +1,7 @@
 """How an export refers to what the fleet borrows, and what the kinds' mappings share."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from fleetform.clouds.gcp import relations
@@ -7,9 +9,17 @@ from fleetform.clouds.gcp.catalog import UNKNOWN, Catalog, place_key
 from fleetform.clouds.gcp.documents import link_of
 from fleetform.clouds.gcp.names import name_for, name_of
 from fleetform.clouds.gcp.settings import settings_of
-from fleetform.clouds.terraform import Attr, Body, Code, Data, Export, TerraformMapping
+from fleetform.clouds.terraform import (
+    Attr,
+    Body,
+    Code,
+    Data,
+    Export,
+    ExportedResource,
+    TerraformMapping,
+)
 from fleetform.model.address import Address, Lookup, Ref
-from fleetform.model.resource import Observed
+from fleetform.model.resource import Observed, Resource
 from fleetform.spec.node import Node
 
 Job = Export[Catalog]
@@ -35,9 +45,28 @@ def mapping(
         return ["description"] if found.raw.get("description") else []
 
     type_ = f"google_compute_{type_}"
+    more["unread_on_import"] = ("labels",)
     return TerraformMapping(
         type_, arguments=named, ignored_after_import=differs, import_id=import_id, **more
     )
+
+
+@dataclass(frozen=True)
+class ByScope(TerraformMapping):
+    """A kind whose global and regional resources are different types to Terraform."""
+
+    variants: tuple[TerraformMapping, ...] = ()
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        return tuple(each.type for each in self.variants)
+
+    def items(self, export: Job, resource: Resource) -> Iterator[ExportedResource]:
+        return self.variants[bool(getattr(resource, "region", ""))].items(export, resource)
+
+
+def by_scope(world: TerraformMapping, regional: TerraformMapping) -> ByScope:
+    return ByScope(world.type, release_note=world.release_note, variants=(world, regional))
 
 
 def import_id(export: Job, found: Observed[Any]) -> str:

@@ -43,7 +43,7 @@ class GoogleDriver(Driver[Client, Catalog]):
         self.client.session.close()
 
     async def list_all(self, listing: MutableListing) -> Sequence[Record]:
-        await list_all(self.client, listing, self.fleet.networks)
+        await list_all(self.client, listing, self.fleet)
         return self.locks.among(listing.theirs("health_check"), listing.theirs("server_group"))
 
     @staticmethod

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from fleetform.clouds.gcp.build.firewall import GOOGLE_RANGES
-from fleetform.clouds.gcp.kinds.firewall import Firewall
+from fleetform.clouds.gcp.kinds.firewall import GOOGLE_RANGES, Firewall
 from fleetform.clouds.gcp.kinds.health_check import HealthCheck
 from fleetform.clouds.gcp.kinds.server.resource import Server
 from fleetform.engine.plan.groups import GroupPlan

@@ -1,6 +1,7 @@
 """Lists a project in bulk, and finds what of other people's stands in the fleet's way."""
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 
 from fleetform.clouds.gcp.catalog import ADDRESS_KINDS, Catalog
 from fleetform.clouds.gcp.client.compute import Client
@@ -21,6 +22,7 @@ from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Doc, Listing, MutableListing
 from fleetform.engine.observation import View
 from fleetform.model.problems import some_of
+from fleetform.spec.fleet import Fleet
 
 _LISTED = [kind for kind in KINDS if issubclass(kind, ComputeKind)]
 
@@ -40,18 +42,23 @@ class _Outages:
         return None
 
 
-async def list_all(client: Client, listing: MutableListing, networks: Collection[str]) -> None:
+async def list_all(client: Client, listing: MutableListing, fleet: Fleet) -> None:
     pending, down = await client.pending(), set[str]()
     names = sorted({kind.collection for kind in _LISTED if kind not in (Networks, Routers)})
     names.remove(Snapshots.collection)
+    regional = [kind.regional_collection for kind in _LISTED if kind.regional_collection]
+    if not all(balancer.floating_ip for balancer in fleet.load_balancers.values()):
+        names, regional = [*names, *regional], []
     listed = await together(
         {name: client.pages(f"{client.project}/{name}", unreachable=down) for name in names}
-        | {Snapshots.collection: Snapshots.if_permitted(client)}
+        | {Snapshots.collection: client.permitted_pages(f"{client.project}/{Snapshots.collection}")}
+        | {name: client.permitted_pages(f"{client.project}/{name}", down) for name in regional}
     )
     for kind in _LISTED:
-        docs = filter(kind.includes, listed.get(kind.collection, ()))
+        collections = (listed.get(name, ()) for name in (kind.collection, kind.regional_collection))
+        docs = filter(kind.includes, chain(*collections))
         listing.add(kind, (with_pending(doc, pending) for doc in docs))
-    await _list_networks(client, listing, networks, pending, down)
+    await _list_networks(client, listing, fleet.networks, pending, down)
     listing.add(_Outages(), ({"scope": scope} for scope in sorted(down)))
 
     async def add_unlisted(kind: type[Servers | Volumes], links: Iterable[str]) -> None:

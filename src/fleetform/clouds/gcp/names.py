@@ -12,6 +12,8 @@ from fleetform.model.marks import TAG_PREFIX, Mark, from_tags, to_tags
 from fleetform.model.values import digest
 
 LABEL = "fleetform-"
+# These begin the keys of the firewall rules that close a node, and that guard an internal balancer.
+DENY, TO_BALANCER = "deny", "to"
 # How Compute begins a link, whichever endpoint gave it.
 LINK = "https://www.googleapis.com/compute/v1/"
 # Release 0.2.0 put this mark first on a placement policy that holds a lease or a roll's record.
@@ -64,6 +66,20 @@ def tag_prefix(owner: Owner) -> str:
 def tag_for(owner: Owner, purpose: str) -> str:
     """Return a network tag that no other fleet has."""
     return f"{tag_prefix(owner)}{slug(purpose, 42)}-{digest(purpose, owner.salt, 8)}"
+
+
+def is_denying(tag: str) -> bool:
+    """Whether a tag of the fleet's is that of a rule that closes its node."""
+    return tag.split("-")[2] == DENY
+
+
+def closing_rule(network: Lookup) -> Address:
+    """Return the rule that keeps out of a node all that `allow` does not name."""
+    return Address("", "firewall", f"{DENY}/{in_key(network)}")
+
+
+def closes_node(rule: Address) -> bool:
+    return rule.key.rpartition("/")[0] == DENY
 
 
 def source_tag(owner: Owner, name: str) -> str:

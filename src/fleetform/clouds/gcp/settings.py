@@ -17,6 +17,7 @@ from fleetform.spec.settings.network import DividedNetwork
 _NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 _NAME_RULE = "Google Cloud takes up to 63 lower-case letters, digits and '-', from a letter on."
 _ZONE = re.compile(r"[a-z]+(-[a-z]+)+[0-9]+-[a-z][a-z0-9]*")
+BUILT_IN_ACCOUNT = re.compile(r"\d+-compute@developer\.gserviceaccount\.com")
 _SCOPE = "https://www.googleapis.com/auth/"
 # gcloud's short names, where they differ from the scope's own.
 _SCOPES = {
@@ -33,6 +34,18 @@ _SCOPES = {
     "trace": "trace.append",
     "userinfo-email": "userinfo.email",
 }
+ALL_SCOPES = f"{_SCOPE}cloud-platform"
+# What Google gives its default account, which in many projects is an editor of everything.
+DEFAULT_SCOPES = frozenset(
+    _SCOPE + name
+    for name in (
+        *("devstorage.read_only", "logging.write", "monitoring.write"),
+        *("service.management.readonly", "servicecontrol", "trace.append"),
+    )
+)
+# A disk has 64 labels, and its mark needs some of them.
+_MOST_DEFAULT_TAGS = 32
+_MOST_INTERNAL_SERVICES = 10
 _OWN_METADATA = {
     "fleetform": ("It holds the owner mark.", "Choose another key."),
     "ssh-keys": ("The fleet manages it line by line.", "Use ssh_keys: {USER: KEY}."),
@@ -124,8 +137,13 @@ class ServiceAccount(Model):
 
     email: Word
     """The service account's email address, or `default`."""
-    scopes: Many[Annotated[Word, AfterValidator(_scope)]] = (f"{_SCOPE}cloud-platform",)
-    """OAuth scopes, as URLs or short names. By default all, so that IAM alone decides."""
+    scopes: Many[Annotated[Word, AfterValidator(_scope)]] = (ALL_SCOPES,)
+    """OAuth scopes, as URLs or short names. By default all, or Google's own for `default`."""
+
+    @property
+    def takes_default_scopes(self) -> bool:
+        is_built_in = self.email == "default" or bool(BUILT_IN_ACCOUNT.fullmatch(self.email))
+        return is_built_in and "scopes" not in self.model_fields_set
 
     def problems(self) -> Iterator[Problem]:
         if self.email != "default" and "@" not in self.email:
@@ -141,6 +159,7 @@ class Settings(common.NodeSettings):
     user_data_limit = 256 * 1024
     guards = ("protect", "deletion_protection")
     keys_in_user_data = takes_gzip = False
+    takes_protocol_numbers = True
 
     image: Word
     """The image or image family, as NAME or PROJECT/NAME."""
@@ -154,6 +173,8 @@ class Settings(common.NodeSettings):
     """`true` for a static external address, `ephemeral`, or `nic` and `address`."""
     server_group: common.Spread | None = None
     """A spread placement policy that the fleet makes."""
+    deny_others: bool | None = None
+    """Keep out what `allow` does not name. By default true for a new node with `allow`."""
     tags: Many[str] = ()
     """Network tags. They are templates."""
     labels: dict[str, str] = Field(default_factory=dict)
@@ -234,21 +255,37 @@ class Settings(common.NodeSettings):
                 yield Problem(
                     f"Invalid network tag {tag}", _NAME_RULE, "Change it.", path=("tags", index)
                 )
-        for key, value in self.labels.items():
-            fits = re.fullmatch(r"[^\W\d_][\w-]{0,62}=[\w-]{0,63}", f"{key}={value}")
-            if not fits or key + value != (key + value).lower():
-                yield Problem(
-                    f"Invalid label {key}",
-                    "Keys and values take up to 63 lower-case letters, digits, '_' and '-'. "
-                    "Keys start with a letter.",
-                    "Change it, or use metadata.",
-                    path=("labels", key),
-                )
+        yield from _label_problems("labels", self.labels)
         yield from common.length_problems("metadata", self.metadata, 128, 256 * 1024)
+
+    @classmethod
+    def default_tags_problems(cls, tags: dict[str, str]) -> Iterator[Problem]:
+        yield from _label_problems("default_tags", tags)
+        if len(tags) > _MOST_DEFAULT_TAGS:
+            cause = f"Google Cloud has room for {_MOST_DEFAULT_TAGS} beside a disk's mark."
+            yield Problem("Too many default_tags", cause, "Use fewer.", path=("default_tags",))
+        for key in (key for key in tags if key.startswith("fleetform-")):
+            cause, fix = "Such labels hold the owner mark.", "Choose another key."
+            yield Problem(f"Label {key} is reserved", cause, fix, path=("default_tags", key))
+
+
+def _label_problems(setting: str, labels: dict[str, str]) -> Iterator[Problem]:
+    for key, value in labels.items():
+        fits = re.fullmatch(r"[^\W\d_][\w-]{0,62}=[\w-]{0,63}", f"{key}={value}")
+        if not fits or key + value != (key + value).lower():
+            yield Problem(
+                f"Invalid label {key}",
+                "Keys and values take up to 63 lower-case letters, digits, '_' and '-'. "
+                "Keys start with a letter.",
+                "Change it, or use metadata.",
+                path=(setting, key),
+            )
 
 
 class Network(DividedNetwork):
     """A VPC network that the fleet makes and deletes, with a subnet in each region."""
+
+    mtus = range(1300, 8897)
 
 
 def settings_of(node: Node) -> Settings:
@@ -256,7 +293,7 @@ def settings_of(node: Node) -> Settings:
 
 
 class LoadBalancer(balancer.LoadBalancer):
-    """A global proxy Network Load Balancer."""
+    """A Network Load Balancer: a global proxy with `floating_ip`, and else an internal one."""
 
     deregistration_delay: Annotated[Duration, Field(le=3600)] | None = None
     """How long a node that leaves a service keeps its connections. A new service gets 30s."""
@@ -267,10 +304,33 @@ class LoadBalancer(balancer.LoadBalancer):
 
     def cloud_problems(self, targets: balancer.Targets) -> Iterator[Problem]:
         if not self.floating_ip:
-            cause = "On Google Cloud, fleetform makes public balancers only."
-            yield Problem("The balancer needs floating_ip", cause, "Add floating_ip: true.")
-        if self.allow or any(entry.allow for _, entry in self.entries()):
+            yield from self._internal_problems()
+        elif self.allow or any(entry.allow for _, entry in self.entries()):
             cause = "Google's proxies take every connection, and hide its source from firewalls."
-            fix = "Remove allow, and attach a Cloud Armor policy to the backend services."
-            yield Problem("A balancer takes no allow on Google Cloud", cause, fix, path=("allow",))
+            fix = (
+                "Remove floating_ip for an internal balancer. Or remove allow, and attach a "
+                "Cloud Armor policy to the backend services."
+            )
+            summary = "A public balancer takes no allow on Google Cloud"
+            yield Problem(summary, cause, fix, path=("allow",))
         yield from super().cloud_problems(targets)
+
+    def _internal_problems(self) -> Iterator[Problem]:
+        cause = "Without floating_ip a balancer is internal, and passes packets on unchanged."
+        if self.per_node:
+            fix = "Remove it, and connect to each node's own address."
+            yield Problem("An internal balancer has no per_node", cause, fix, path=("per_node",))
+        if len(self.services) > _MOST_INTERNAL_SERVICES:
+            limit = f"Google lets {_MOST_INTERNAL_SERVICES} share an internal address."
+            yield Problem("Too many services", limit, "Add another balancer.", path=("services",))
+        for name, service in self.services.items():
+            if service.target_port != service.port:
+                summary = "An internal balancer cannot change the port"
+                fix = f"Write port: {service.target_port}."
+                yield Problem(summary, cause, fix, path=("services", name, "target_port"))
+            if service.idle_timeout:
+                summary = "An internal balancer has no idle_timeout"
+                yield Problem(summary, cause, "Remove it.", path=("services", name, "idle_timeout"))
+            for cidr in (cidr for cidr in service.allow if ":" in cidr):
+                summary, only = f"Cannot allow {cidr}", "An internal balancer has only IPv4."
+                yield Problem(summary, only, "Remove it.", path=("services", name, "allow"))

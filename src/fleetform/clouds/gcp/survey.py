@@ -16,22 +16,17 @@ async def survey(client: Client, wishes: Wishes) -> Survey:
     project, zone = client.project, await _zone(client, wishes)
     flavor = await _first(client, f"{project}/zones/{zone}/machineTypes", _FLAVORS)
     family = await _first(client, "projects/ubuntu-os-cloud/global/images/family", _FAMILIES)
-    subnets = await client.pages(f"{project}/regions/{region_of(zone)}/subnetworks")
-    borrows = (
-        not wishes.own_network and [name_of(d["network"]) for d in subnets].count("default") == 1
-    )
-    notes = ("The network `default` may have rules of its own that let anybody reach SSH.",)
+    # The network `default` gives private nodes no way out, so the fleet gets one of its own.
     return Survey(
-        head={"project": client.session.project},
-        network=None if borrows else {"cidr": "10.20.0.0/16", "gateway": True},
+        head={"project": client.session.project, "region": region_of(zone)},
+        network={"cidr": "10.20.0.0/16", "gateway": True},
         defaults={
             "flavor": flavor,
             "image": f"ubuntu-os-cloud/{family}",
             "zone": zone,
-            "nics": [{"network": "default" if borrows else OWN_NETWORK}],
+            "nics": [{"network": OWN_NETWORK}],
         },
         floating_ip=True,
-        notes=notes if borrows else (),
     )
 
 

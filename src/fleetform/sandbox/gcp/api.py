@@ -117,9 +117,8 @@ def _call(
         case "DELETE", True, None if collection != "operations":
             return run("delete", lambda: _delete(cloud, cloud.need(path)))
         case "PATCH" | "PUT", True, None if kind.patchable or kind.update:
-            return run(
-                "patch", lambda: _act(cloud, cloud.need(path), kind.update or _patch, request)
-            )
+            verb = "update" if request.method == "PUT" else "patch"
+            return run(verb, lambda: _act(cloud, cloud.need(path), kind.update or _patch, request))
         case "POST", True, _ if method in actions:
             return run(method, lambda: _act(cloud, cloud.need(path), actions[method], request))
     return None
@@ -194,7 +193,8 @@ def _patch(cloud: Compute, doc: Doc, request: Request) -> None:
     check_description(body)
     if "fingerprint" in doc:
         check_fingerprint("The", body.get("fingerprint"), doc["fingerprint"])
-    fixed = {"kind", "id", "name", "creationTimestamp", "selfLink", "network", "_usage"}
+    fixed = {"kind", "id", "name", "creationTimestamp", "selfLink", "network", "region"}
+    fixed.add("_usage")
     for key in "name", "network":
         if key in body and name_of(body[key]) != name_of(doc.get(key, "")):
             raise invalid(f"resource.{key}", body[key], "It cannot be changed.")

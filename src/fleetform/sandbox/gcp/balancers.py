@@ -1,4 +1,7 @@
-"""The global proxy Network Load Balancer: rule -> proxy -> backend service -> endpoint groups."""
+"""Network Load Balancers: rule -> proxy -> backend service -> endpoint groups.
+
+The global one is a proxy. The regional one is internal and passes packets through, with no proxy.
+"""
 
 import re
 import time
@@ -7,9 +10,13 @@ from itertools import islice
 
 from fleetform.sandbox import Doc, Request
 from fleetform.sandbox.gcp import listing
-from fleetform.sandbox.gcp.networks import allocate, ip_key, reservation
+from fleetform.sandbox.gcp.networks import HOLDERS, allocate, check_inside, ip_key, reservation
 from fleetform.sandbox.gcp.rules import check_unique, invalid, required
 from fleetform.sandbox.gcp.state import Compute, Kind, name_of, region_of, scope_of
+
+PORTLESS = "GCE_VM_IP"
+SERVING_PORT = "USE_SERVING_PORT"
+MOST_RULES_ON_AN_ADDRESS = 10
 
 
 def _link(cloud: Compute, doc: Doc, link: str, collection: str) -> str:
@@ -18,7 +25,7 @@ def _link(cloud: Compute, doc: Doc, link: str, collection: str) -> str:
 
 def _prepare_check(cloud: Compute, doc: Doc) -> None:
     details = required(doc, f"{required(doc, 'type').lower()}HealthCheck")
-    if details.get("portSpecification") == "USE_SERVING_PORT" and "port" in details:
+    if details.get("portSpecification") == SERVING_PORT and "port" in details:
         raise invalid("resource.port", details["port"], "USE_SERVING_PORT takes no port.")
     if doc.setdefault("timeoutSec", 5) > doc.setdefault("checkIntervalSec", 5):
         raise invalid("resource.timeoutSec", doc["timeoutSec"], "It exceeds checkIntervalSec.")
@@ -28,8 +35,10 @@ def _prepare_check(cloud: Compute, doc: Doc) -> None:
 
 
 def _prepare_group(cloud: Compute, doc: Doc) -> None:
-    if doc.setdefault("networkEndpointType", "GCE_VM_IP_PORT") != "GCE_VM_IP_PORT":
+    if doc.setdefault("networkEndpointType", "GCE_VM_IP_PORT") not in ("GCE_VM_IP_PORT", PORTLESS):
         raise invalid("networkEndpointType", doc["networkEndpointType"], "Not in the sandbox.")
+    if doc["networkEndpointType"] == PORTLESS and "defaultPort" in doc:
+        raise invalid("resource.defaultPort", doc["defaultPort"], f"{PORTLESS} takes no port.")
     doc["network"] = _link(cloud, doc, required(doc, "network"), "networks")
     automatic = f"{region_of(doc['selfLink'])}/subnetworks/{name_of(doc['network'])}"
     subnet = cloud.refer(doc, "subnetwork", doc.get("subnetwork") or automatic, "subnetworks")
@@ -45,6 +54,10 @@ def _endpoint(cloud: Compute, group: Doc, asked: Doc) -> Doc:
     ips = [nic["networkIP"] for nic in nics if nic["subnetwork"] == group["subnetwork"]]
     if not ips or asked.get("ipAddress", ips[0]) not in ips:
         raise invalid("ipAddress", name, "The instance has no such address in the group's subnet.")
+    if group["networkEndpointType"] == PORTLESS:
+        if asked.get("port"):
+            raise invalid("port", asked["port"], f"{PORTLESS} takes no port.")
+        return {"instance": name, "ipAddress": ips[0]}
     port = asked.get("port") or required(group, "defaultPort")
     return {"instance": name, "ipAddress": ips[0], "port": port}
 
@@ -120,19 +133,49 @@ def _prepare_service(cloud: Compute, doc: Doc) -> None:
     doc["healthChecks"] = [_link(cloud, doc, link, "healthChecks") for link in checks]
     backends = doc["backends"] = doc.get("backends") or []
     for backend in backends:
-        backend["group"] = _link(cloud, doc, required(backend, "group"), "networkEndpointGroups")
-        backend.setdefault("capacityScaler", 1.0)
-        limited = backend.get("maxConnections") or backend.get("maxConnectionsPerEndpoint")
-        if backend.get("balancingMode") != "CONNECTION" or not limited:
-            raise invalid("balancingMode", backend, "Endpoint groups need CONNECTION, and a limit.")
+        _take_backend(cloud, doc, backend)
+    if "region" in doc:
+        _take_internal_service(cloud, doc)
     check_unique("resource.backends.group", (backend["group"] for backend in backends))
     if len(backends) > 50:
         raise invalid("resource.backends", len(backends), "At most 50 backends are allowed.")
     doc.setdefault("protocol", "HTTP")
     doc.setdefault("loadBalancingScheme", "EXTERNAL")
     doc.setdefault("timeoutSec", 30)
+    doc.setdefault("sessionAffinity", "NONE")
+    doc.setdefault("affinityCookieTtlSec", 0)
+    doc.setdefault("description", "")
     doc.setdefault("connectionDraining", {"drainingTimeoutSec": 0})
     doc["fingerprint"] = cloud.fingerprint()
+
+
+def _take_backend(cloud: Compute, doc: Doc, backend: Doc) -> None:
+    link, passes_through = required(backend, "group"), "region" in doc
+    group = cloud.refer(doc, "resource.backends.group", link, "networkEndpointGroups")
+    backend["group"] = group["selfLink"]
+    if (group["networkEndpointType"] == PORTLESS) != passes_through:
+        raise invalid("resource.backends.group", link, "Its type does not suit the service.")
+    is_limited = bool(backend.get("maxConnections") or backend.get("maxConnectionsPerEndpoint"))
+    if backend.get("balancingMode") != "CONNECTION" or is_limited == passes_through:
+        why = "Endpoint groups need CONNECTION, with a limit only behind a proxy."
+        raise invalid("balancingMode", backend, why)
+    if not passes_through:
+        backend.setdefault("capacityScaler", 1.0)
+
+
+def _take_internal_service(cloud: Compute, doc: Doc) -> None:
+    if doc.get("loadBalancingScheme") != "INTERNAL":
+        raise invalid("loadBalancingScheme", doc.get("loadBalancingScheme"), "Not in the sandbox.")
+    doc.setdefault("protocol", "TCP")
+    if link := doc.get("network"):
+        doc["network"] = _link(cloud, doc, link, "networks")
+    groups = [cloud.need(backend["group"]) for backend in doc["backends"]]
+    regions = {region_of(each["selfLink"]) for each in (doc, *groups)}
+    if len(regions) > 1 or len({each.get("network") for each in (doc, *groups)} - {None}) > 1:
+        raise invalid("resource.backends", doc["name"], "They must share a region and a network.")
+    for check in map(cloud.need, doc["healthChecks"]):
+        if check[f"{check['type'].lower()}HealthCheck"].get("portSpecification") == SERVING_PORT:
+            raise invalid("resource.healthChecks", check["name"], "It needs a fixed port.")
 
 
 def _prepare_proxy(cloud: Compute, doc: Doc) -> None:
@@ -145,6 +188,41 @@ def _prepare_proxy(cloud: Compute, doc: Doc) -> None:
 
 def _prepare_rule(cloud: Compute, doc: Doc) -> None:
     doc.pop("labels", None)
+    doc.setdefault("networkTier", "PREMIUM")
+    if "region" in doc:
+        _take_internal_rule(cloud, doc)
+    else:
+        _take_global_rule(cloud, doc)
+    if any(cloud.users(socket, "forwardingRules") for socket in _sockets(doc)):
+        why = "It is in use and would result in a conflict."
+        raise invalid("resource.IPAddress", doc["IPAddress"], why)
+
+
+def _take_internal_rule(cloud: Compute, doc: Doc) -> None:
+    link = required(doc, "backendService")
+    service = cloud.refer(doc, "resource.backendService", link, "backendServices")
+    subnet = cloud.refer(doc, "resource.subnetwork", required(doc, "subnetwork"), "subnetworks")
+    network = service.get("network", subnet["network"])
+    if {service.get("region"), subnet["region"]} != {doc["region"]} or network != subnet["network"]:
+        raise invalid("resource.backendService", link, "It is in another region or network.")
+    if doc.get("loadBalancingScheme") != service["loadBalancingScheme"]:
+        raise invalid("loadBalancingScheme", doc["name"], "It differs from the backend service's.")
+    if "portRange" in doc or len(required(doc, "ports")) > 5:
+        raise invalid("resource.ports", doc.get("ports"), "It takes up to five, and no range.")
+    ip = doc.get("IPAddress") or allocate(cloud, subnet)
+    if "/" in ip:
+        ip = cloud.refer(doc, "resource.IPAddress", ip, "addresses")["address"]
+    check_inside("resource.IPAddress", ip, subnet)
+    is_shared = (reservation(cloud, ip, network) or {}).get("purpose") == "SHARED_LOADBALANCER_VIP"
+    users = cloud.users(ip_key(ip, network), *HOLDERS)
+    if len(users) >= (MOST_RULES_ON_AN_ADDRESS if is_shared else 1):
+        raise invalid("resource.IPAddress", ip, "It is in use, and cannot be shared any further.")
+    doc.setdefault("IPProtocol", "TCP")
+    doc |= {"backendService": service["selfLink"], "subnetwork": subnet["selfLink"]}
+    doc |= {"network": network, "IPAddress": ip}
+
+
+def _take_global_rule(cloud: Compute, doc: Doc) -> None:
     proxy = cloud.refer(doc, "resource.target", required(doc, "target"), "targetTcpProxies")
     scheme = doc.setdefault("loadBalancingScheme", "EXTERNAL")
     if scheme != cloud.need(proxy["service"])["loadBalancingScheme"]:
@@ -161,12 +239,28 @@ def _prepare_rule(cloud: Compute, doc: Doc) -> None:
         raise invalid("resource.IPAddress", ip, "It is not a reserved global address.")
     doc |= {"target": proxy["selfLink"], "portRange": f"{port[1]}-{port[1]}"}
     doc["IPAddress"] = ip or allocate(cloud)
-    if cloud.users(_socket(doc), "forwardingRules"):
-        raise invalid("resource.IPAddress", ip, "It is in use and would result in a conflict.")
 
 
-def _socket(rule: Doc) -> str:
-    return f"{rule['IPAddress']}:{rule['portRange']}"
+def _sockets(rule: Doc) -> list[str]:
+    ports = rule.get("ports") or [rule["portRange"]]
+    return [f"{rule['IPAddress']}:{port}{rule.get('network', '')}" for port in ports]
+
+
+def _rule_uses(rule: Doc) -> list[str]:
+    links = (rule.get(key) for key in ("target", "backendService", "subnetwork"))
+    held = ip_key(rule["IPAddress"], rule.get("network", ""))
+    return [*filter(None, links), held, *_sockets(rule)]
+
+
+def _service_uses(service: Doc) -> list[str]:
+    groups = (each["group"] for each in service["backends"])
+    return [*service["healthChecks"], *groups, *filter(None, [service.get("network")])]
+
+
+def _service_usage(service: Doc) -> dict[str, int]:
+    if "region" in service:
+        return {"REGIONAL_INTERNAL_LB_BACKEND_SERVICES": 1}
+    return {"BACKEND_SERVICES": 1, "GLOBAL_EXTERNAL_PROXY_LB_BACKEND_SERVICES": 1}
 
 
 KINDS = {
@@ -193,10 +287,10 @@ KINDS = {
     ),
     "backendServices": Kind(
         singular="backendService",
-        scopes=("global",),
+        scopes=("global", "regions"),
         prepare=_prepare_service,
-        uses=lambda doc: [*doc["healthChecks"], *(each["group"] for each in doc["backends"])],
-        usage=lambda doc: {"BACKEND_SERVICES": 1, "GLOBAL_EXTERNAL_PROXY_LB_BACKEND_SERVICES": 1},
+        uses=_service_uses,
+        usage=_service_usage,
         queries={"getHealth": _get_health},
         patchable=True,
     ),
@@ -209,10 +303,12 @@ KINDS = {
     ),
     "forwardingRules": Kind(
         singular="forwardingRule",
-        scopes=("global",),
+        scopes=("global", "regions"),
         prepare=_prepare_rule,
-        uses=lambda doc: [doc["target"], ip_key(doc["IPAddress"]), _socket(doc)],
-        usage=lambda doc: {"GLOBAL_EXTERNAL_MANAGED_FORWARDING_RULES": 1},
+        uses=_rule_uses,
+        usage=lambda doc: (
+            {} if "region" in doc else {"GLOBAL_EXTERNAL_MANAGED_FORWARDING_RULES": 1}
+        ),
         labelled=True,
     ),
 }

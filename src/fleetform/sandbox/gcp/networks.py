@@ -54,6 +54,8 @@ def _network_of(cloud: Compute, doc: Doc) -> str:
 
 
 def _prepare_network(cloud: Compute, doc: Doc) -> None:
+    if not 1300 <= doc.get("mtu", 1460) <= 8896:
+        raise invalid("resource.mtu", doc["mtu"], "Must be from 1300 to 8896.")
     doc.setdefault("routingConfig", {"routingMode": "REGIONAL"})
     doc.setdefault("networkFirewallPolicyEnforcementOrder", "AFTER_CLASSIC_FIREWALL")
     if doc.setdefault("autoCreateSubnetworks", True):
@@ -105,6 +107,7 @@ def _prepare_subnet(cloud: Compute, doc: Doc) -> None:
     doc |= {"gatewayAddress": str(cidr[1]), "fingerprint": cloud.fingerprint()}
     doc.setdefault("purpose", "PRIVATE")
     doc.setdefault("stackType", "IPV4_ONLY")
+    doc.setdefault("privateIpGoogleAccess", False)
 
 
 def _prepare_router(cloud: Compute, doc: Doc) -> None:

@@ -1,10 +1,13 @@
 """Translates the fleet's topology into the resources that it should have. Makes no request."""
 
+from dataclasses import replace
+
 from fleetform.clouds.gcp.build.balancers import BalancerBuilder
 from fleetform.clouds.gcp.build.firewall import FirewallBuilder
 from fleetform.clouds.gcp.build.networks import build_networks
 from fleetform.clouds.gcp.build.nodes import NodeBuilder
 from fleetform.clouds.gcp.catalog import Catalog
+from fleetform.clouds.gcp.labels import Labelled
 from fleetform.engine.observation import Observation
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Resource
@@ -21,4 +24,7 @@ def build(seen: Observation[Catalog]) -> list[Resource]:
     if problems:
         raise FleetError(*problems)
     first = (*parts.values(), *balancers.addresses, *firewall.rules.values())
-    return [*build_networks(seen), *first, *servers, *balancers.resources.values()]
+    resources = [*build_networks(seen), *first, *servers, *balancers.resources.values()]
+    if labels := seen.fleet.default_tags:
+        return [replace(r, labels=labels) if isinstance(r, Labelled) else r for r in resources]
+    return resources

@@ -6,10 +6,13 @@ rule in before the old one goes.
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
-from fleetform.clouds.gcp.catalog import Catalog
-from fleetform.clouds.gcp.kinds.firewall import Firewall
-from fleetform.clouds.gcp.names import in_key, source_tag, tag_for
+from fleetform.clouds.gcp.build.closing import closed_nodes
+from fleetform.clouds.gcp.catalog import DENY_PRIORITY, Catalog
+from fleetform.clouds.gcp.kinds.firewall import ANYONE, Firewall
+from fleetform.clouds.gcp.names import DENY, TO_BALANCER, closing_rule, in_key, source_tag, tag_for
 from fleetform.clouds.gcp.settings import settings_of
 from fleetform.clouds.shared import failed
 from fleetform.engine.observation import Observation
@@ -21,8 +24,7 @@ from fleetform.spec.settings.common import Rule
 
 MOST_TAGS = 64
 ICMP_V6 = "58"  # Compute knows it by number only, and refuses plain ICMP from IPv6 ranges.
-# Where a balancer's proxies and health checks connect from.
-GOOGLE_RANGES = frozenset({"35.191.0.0/16", "130.211.0.0/22"})
+_DENYING = {"denied": "all", "ranges": ANYONE, "priority": DENY_PRIORITY}
 
 
 class FirewallBuilder:
@@ -38,6 +40,8 @@ class FirewallBuilder:
         for key in firewall.rule_sets:
             for index, rule in enumerate(nodes[key].settings.allow):
                 self._follow(nodes[key], index, rule)
+        for node in list(closed_nodes(seen, self.tags)):
+            self._close(node)
         kept = {tag.id for key in sorted(firewall.frozen) for tag in self._keep(nodes[key])}
         for name in (*fleet.target_names, *nodes) if kept else firewall.sources:
             if name in firewall.sources or self._source_tag(name) in kept:
@@ -49,11 +53,22 @@ class FirewallBuilder:
         live = self._snapshot.live
         for address in live[Address(node.key, "server")].resource.firewalls:
             rule: Firewall = live[address].resource
-            if rule.ranges != GOOGLE_RANGES:
+            if rule.is_from_allow:
                 self.rules.setdefault(address, rule)
                 self.guarding[node.key].add(address)
                 self._tag(node, tag_for(self._snapshot.owner, address.key))
                 yield from rule.source_tags
+
+    def _close(self, node: Node) -> None:
+        allowing, closing = set(self.guarding[node.key]), []
+        for nic in range(len(node.settings.nics)):
+            network = self._network(node, self._catalog.subnet(node, nic))
+            closing.append(closing_rule(network))
+            self._apply(node, closing[-1], network=network, **_DENYING)
+        # A fleet that has only rules that allow is taken for one whose nodes are open.
+        for address in allowing:
+            if not self.rules[address].waits_for:
+                self.rules[address] = replace(self.rules[address], waits_for=tuple(closing))
 
     def _source_tag(self, name: str) -> str:
         return source_tag(self._snapshot.owner, name)
@@ -81,6 +96,25 @@ class FirewallBuilder:
         ranges: frozenset[str],
         sources: frozenset[Lookup] = frozenset(),
     ) -> None:
+        network = self._network(node, subnet)
+        content = digest([ranges, frozenset(source.name for source in sources)], "", 6)
+        address = Address("", "firewall", f"{allowed}/{in_key(network)}/{content}")
+        self._apply(
+            node, address, network=network, allowed=allowed, ranges=ranges, source_tags=sources
+        )
+
+    def admit_clients(
+        self, node: Node, subnet: Lookup, balancer: Address, port: int, ranges: frozenset[str]
+    ) -> None:
+        """Open a port at an internal balancer's address alone, not at the node's own addresses."""
+        network = self._network(node, subnet)
+        key, allowed = f"{TO_BALANCER}/{balancer.key}", f"tcp:{port}"
+        shared = {"network": network, "balancer": balancer}
+        address = Address("", "firewall", f"{key}/{allowed}/{digest(ranges, '', 6)}")
+        self._apply(node, address, allowed=allowed, ranges=ranges, **shared)
+        self._apply(node, Address("", "firewall", f"{key}/{DENY}"), **_DENYING, **shared)
+
+    def _network(self, node: Node, subnet: Lookup) -> Lookup:
         network = self._catalog.network_of(subnet)
         if network.id and not network.id.startswith(f"{self._catalog.project}/"):
             self._problems.append(
@@ -91,18 +125,13 @@ class FirewallBuilder:
                     node.locate("allow"),
                 )
             )
-        content = digest([ranges, frozenset(source.name for source in sources)], "", 6)
-        address = Address("", "firewall", f"{allowed}/{in_key(network)}/{content}")
+        return network
+
+    def _apply(self, node: Node, address: Address, **fields: Any) -> None:
+        """Ask for a rule, and give the node its tag."""
         tag = tag_for(self._snapshot.owner, address.key)
         if address not in self.rules:
-            self.rules[address] = Firewall(
-                address=address,
-                network=network,
-                allowed=allowed,
-                ranges=ranges,
-                source_tags=sources,
-                target_tags=frozenset({tag}),
-            )
+            self.rules[address] = Firewall(address=address, target_tags=frozenset({tag}), **fields)
         self.guarding[node.key].add(address)
         self._tag(node, tag)
 

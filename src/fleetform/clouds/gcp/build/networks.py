@@ -15,7 +15,7 @@ def build_networks(seen: Observation[Catalog]) -> Iterator[Resource]:
     for name, wanted in seen.fleet.networks.items():
         assert isinstance(wanted, DividedNetwork)
         network = network_address(name)
-        yield Network(address=network)
+        yield Network(address=network, mtu=wanted.mtu)
         for region, cidr in seen.catalog.own_ranges[name].items():
             subnet, router = (
                 Address("", kind, f"{name}/{region}") for kind in ("subnet", "router")

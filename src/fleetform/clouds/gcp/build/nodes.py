@@ -13,6 +13,7 @@ from fleetform.clouds.gcp.kinds.private_ip import PrivateIp
 from fleetform.clouds.gcp.kinds.server.resource import (
     EPHEMERAL,
     Account,
+    DefaultAccount,
     Gpus,
     Nic,
     Nics,
@@ -25,7 +26,7 @@ from fleetform.clouds.gcp.kinds.volume import Volume
 from fleetform.clouds.gcp.names import name_of, named, region_of, slug
 from fleetform.clouds.gcp.relations import ip_in_use, private_ip, reserved
 from fleetform.clouds.gcp.series import default_disk
-from fleetform.clouds.gcp.settings import settings_of
+from fleetform.clouds.gcp.settings import DEFAULT_SCOPES, settings_of
 from fleetform.clouds.shared import basics, failed, machine_basics
 from fleetform.engine.observation import Observation
 from fleetform.model.address import Address, Lookup, Ref
@@ -56,7 +57,6 @@ class NodeBuilder:
 
     def server(self, firewall: FirewallBuilder) -> Server:
         node, settings, boot = self.node, self.settings, self.settings.boot_volume
-        account = settings.service_account
         flavor = self._in_zone("flavor", settings.flavor, "flavor")
         machine = self.catalog.machine_type(settings.flavor, settings.zone)
         bundled_ssds = machine.get("bundledLocalSsds", {}).get("partitionCount", 0)
@@ -80,7 +80,7 @@ class NodeBuilder:
             address=Address(node.key, "server"),
             flavor=flavor,
             cpus=self.catalog.cpus(settings.flavor),
-            service_account=Account(account.email, frozenset(account.scopes)) if account else None,
+            service_account=self._account(),
             image=self.catalog.find(Reference("image", settings.image), node, "image"),
             boot_size=boot.size if boot else None,
             boot_type=self._disk_type(boot.type if boot else None, "boot_volume"),
@@ -101,13 +101,20 @@ class NodeBuilder:
                 f"{user}:{key}" for user, keys in settings.ssh_keys.items() for key in keys
             ),
             metadata=settings.metadata,
-            labels=settings.labels,
+            labels={**self.seen.fleet.default_tags, **settings.labels},
+            boot_labels={} if self.boot_disk else self.seen.fleet.default_tags,
             tags=frozenset(settings.tags),
             firewall_tags=frozenset(firewall.tags[node.key]),
             firewalls=Uses(sorted(firewall.guarding[node.key])),
             power_state=settings.power_state,
             running=settings.power_state == "running",
         )
+
+    def _account(self) -> Account | None:
+        account = self.settings.service_account
+        if account and account.takes_default_scopes:
+            return DefaultAccount(account.email, DEFAULT_SCOPES)
+        return Account(account.email, frozenset(account.scopes)) if account else None
 
     def _nic(self, index: int) -> Nic:
         subnet, ip = self.catalog.subnet(self.node, index), self.settings.nics[index].ip

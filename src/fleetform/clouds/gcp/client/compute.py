@@ -80,6 +80,15 @@ class Client:
                 return found
             query = {**query, "pageToken": page["nextPageToken"]}
 
+    async def permitted_pages(self, path: str, unreachable: set[str] | None = None) -> list[Doc]:
+        """For what only some fleets have. The others need no permission to list it."""
+        try:
+            return await self.pages(path, unreachable=unreachable)
+        except CloudError as error:
+            if error.code != DENIED or error.failure is not Failure.FINAL:
+                raise
+            return []
+
     async def write(
         self, method: str, path: str, body: Doc | None = None, *, urgent: bool = False, **query: str
     ) -> Doc:

@@ -1,4 +1,4 @@
-"""Global proxy Network Load Balancers as `load_balancers`."""
+"""Global proxy and internal passthrough Network Load Balancers as `load_balancers`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -22,10 +22,12 @@ from fleetform.clouds.gcp.build.balancers import IDLE_SECONDS
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.client.compute import Client
 from fleetform.clouds.gcp.discovery.servers import candidate
-from fleetform.clouds.gcp.documents import link_of
+from fleetform.clouds.gcp.documents import ip_key, link_of, reserved_key
 from fleetform.clouds.gcp.inheritance import group_address
 from fleetform.clouds.gcp.kinds.backend import Backends
+from fleetform.clouds.gcp.kinds.base import SHARED
 from fleetform.clouds.gcp.kinds.endpoint_group import EndpointGroups
+from fleetform.clouds.gcp.kinds.firewall import ANYONE
 from fleetform.clouds.gcp.kinds.health_check import HealthChecks
 from fleetform.clouds.gcp.kinds.listener import Listeners
 from fleetform.clouds.gcp.kinds.load_balancer import SCHEME, Balancers
@@ -40,7 +42,7 @@ from fleetform.model.address import Address
 @dataclass(kw_only=True)
 class _Route(Route):
     rule: Doc
-    proxy: Doc
+    proxy: Doc | None
     backend: Doc
     check: Doc
     groups: list[Doc]
@@ -56,16 +58,26 @@ async def discover_balancers(
     leading = set() if selection.from_state else await reader.leading_here()
     rules = defaultdict(list)
     for doc in view.listing.docs("listener").values():
-        if link_of(doc) in selection.of("listener") or doc["IPAddress"] in leading:
-            rules[doc["IPAddress"]].append(doc)
-    for ip, own in rules.items():
+        if link_of(doc) in selection.of("listener") or _address_key(doc) in leading:
+            rules[_address_key(doc)].append(doc)
+    for key, own in rules.items():
         try:
-            await reader.add(found, ip, own, is_alone=len(rules) == 1)
+            await reader.add(found, key, own, is_alone=len(rules) == 1)
         except UnfitError as reason:
             found.notes.append(reason.note(own[0]["name"]))
-    for id_ in selection.of("google_compute_forwarding_rule"):
-        found.notes.append(UnfitError("it is regional").note(name_of(id_)))
+    listed = set(map(link_of, view.listing.docs("listener").values()))
+    for id_ in sorted(selection.of("google_compute_forwarding_rule").keys() - listed):
+        unfit = UnfitError("it is regional, and no internal passthrough balancer")
+        found.notes.append(unfit.note(name_of(id_)))
     return found
+
+
+def _address_key(rule: Doc) -> str:
+    return ip_key(rule["IPAddress"], rule.get("subnetwork", ""))
+
+
+def _next_hop(rule: Doc) -> str:
+    return str(rule.get("target") or rule.get("backendService", ""))
 
 
 class _Reader:
@@ -84,7 +96,7 @@ class _Reader:
         for key, server in nodes.items():
             doc = docs("server")[server.own.id]
             self._holders[doc["name"], doc["networkInterfaces"][0].get("networkIP")] = key
-        self._users = Counter(path_of(doc["target"]) for doc in docs("listener").values())
+        self._users = Counter(path_of(_next_hop(doc)) for doc in docs("listener").values())
         self._users.update(path_of(doc.get("service", "")) for doc in docs("proxy").values())
         for doc in docs("backend").values():
             self._users.update(path_of(each["group"]) for each in doc.get("backends", ()))
@@ -102,7 +114,8 @@ class _Reader:
             if any(each["group"] in groups for each in doc.get("backends", ()))
         }
         proxies = {d["selfLink"] for d in docs("proxy").values() if d.get("service") in services}
-        return {d["IPAddress"] for d in docs("listener").values() if d.get("target") in proxies}
+        hops = proxies | services
+        return {_address_key(d) for d in docs("listener").values() if _next_hop(d) in hops}
 
     async def _endpoints(self, group: Doc) -> list[tuple[str, int | None]]:
         """Return each endpoint's port, and its node if the endpoint is a node's first NIC."""
@@ -114,18 +127,23 @@ class _Reader:
         return [(self._holders.get(place, ""), port) for place, port in places]
 
     async def add(
-        self, found: DiscoveredBalancers, ip: str, rules: list[Doc], is_alone: bool
+        self, found: DiscoveredBalancers, address_key: str, rules: list[Doc], is_alone: bool
     ) -> None:
         routes = [await self._route(rule) for rule in rules]
         addresses = self.view.listing.docs("load_balancer").values()
-        if not (held := next((doc for doc in addresses if doc.get("address") == ip), None)):
-            raise UnfitError("its address is not reserved")
+        if not (held := next((doc for doc in addresses if reserved_key(doc) == address_key), None)):
+            shared = f" as a {SHARED}" if "region" in rules[0] else ""
+            raise UnfitError(f"its address is not reserved{shared}")
         first = candidate(Listeners, rules[0]["name"], rules[0])
         address = candidate(Balancers, held["name"], held)
         is_own = self.selection.takes(address, first)
         named = address if is_own else first
         name = balancer_name(self.view.fleet, self.selection, named, found.settings, is_alone)
-        settings: Body = {"floating_ip": True if is_own else {"address": ip}}
+        settings: Body = {}
+        if "region" not in held:
+            settings["floating_ip"] = True if is_own else {"address": held["address"]}
+        elif not is_own:
+            raise UnfitError("an internal balancer cannot borrow its address")
         parts = [(Address("", "load_balancer", name), address)] * is_own
         for entry in entries(self.view.fleet, name, routes, self.nodes):
             settings.setdefault(entry.section, {})[entry.label] = entry.settings
@@ -143,7 +161,9 @@ class _Reader:
     def _parts(self, route: _Route, backend: Address) -> Iterator[tuple[Address, Candidate]]:
         yield backend._replace(kind="listener"), candidate(Listeners, backend.key, route.rule)
         yield backend, candidate(Backends, backend.key, route.backend)
-        fixed = {backend._replace(kind="proxy"): candidate(Proxies, backend.key, route.proxy)}
+        fixed = {}
+        if route.proxy:
+            fixed[backend._replace(kind="proxy")] = candidate(Proxies, backend.key, route.proxy)
         for group in route.groups:
             address = group_address(self.view.listing, backend, group)
             fixed[address] = candidate(EndpointGroups, backend.key, group)
@@ -159,12 +179,20 @@ class _Reader:
         return doc
 
     async def _route(self, rule: Doc) -> _Route:
-        where = f"port {(port := int(rule.get('portRange', '0').partition('-')[0]))}"
-        if rule.get("loadBalancingScheme") != SCHEME:
-            raise UnfitError(f"the scheme of {where} is not {SCHEME}")
-        proxy = self._only_its(rule["target"], "targetTcpProxies", where, "a TCP proxy")
-        backend = self._only_its(proxy["service"], "backendServices", where, "a backend service")
-        if proxy.get("proxyHeader", "NONE") != "NONE" or backend.get("protocol") != "TCP":
+        is_internal, proxy = "region" in rule, None
+        if is_internal and len(rule.get("ports", ())) != 1:
+            raise UnfitError(f"{rule['name']} does not have one port")
+        port = int(
+            rule["ports"][0] if is_internal else rule.get("portRange", "0").partition("-")[0]
+        )
+        where, service = f"port {port}", _next_hop(rule)
+        if not is_internal:
+            if rule.get("loadBalancingScheme") != SCHEME:
+                raise UnfitError(f"the scheme of {where} is not {SCHEME}")
+            proxy = self._only_its(rule["target"], "targetTcpProxies", where, "a TCP proxy")
+            service = proxy["service"]
+        backend = self._only_its(service, "backendServices", where, "a backend service")
+        if (proxy or {}).get("proxyHeader", "NONE") != "NONE" or backend.get("protocol") != "TCP":
             raise UnfitError(f"{where} is not plain TCP")
         check = self._docs.get(path_of(next(iter(backend.get("healthChecks", ())), "")))
         if not check or check["type"] not in ("HTTP", "TCP"):
@@ -178,6 +206,10 @@ class _Reader:
             for node, target_port in await self._endpoints(group):
                 nodes.append(node)
                 ports.add(target_port)
+        if is_internal:
+            ports = {port}
+            if any(group.get("subnetwork") != rule["subnetwork"] for group in groups):
+                raise UnfitError(f"the endpoints of {where} are in another subnet")
         places = {(group["zone"], group.get("subnetwork")) for group in groups}
         own, is_even = (
             candidate(Listeners, "", rule),
@@ -189,19 +221,38 @@ class _Reader:
             )
         seen = HealthChecks.resource_of(check, Address("", ""), self.view)
         idle = backend.get("timeoutSec", 30)
+        settings: Body = {"target_port": next(iter(ports), None)}
+        if is_internal:
+            settings["allow"] = self._clients(rule, port) if nodes else None
+        elif idle != IDLE_SECONDS:
+            settings["idle_timeout"] = f"{idle}s"
         return _Route(
             port=port,
             nodes=nodes,
-            settings={
-                "target_port": next(iter(ports), None),
-                "idle_timeout": None if idle == IDLE_SECONDS else f"{idle}s",
-            },
-            health=health_of(seen.path, seen.port),
+            settings=settings,
+            health=health_of(seen.path, 0 if is_internal and seen.port == port else seen.port),
             mark=own.mark,
-            repeats=in_series(self.selection, own, where),
+            repeats=in_series(self.selection, own, where) and not is_internal,
             rule=rule,
             proxy=proxy,
             backend=backend,
             check=check,
             groups=groups,
         )
+
+    def _clients(self, rule: Doc, port: int) -> list[str] | None:
+        """Return an internal service's `allow`. A guess could let in more than gets in today."""
+        wanted = (
+            rule["network"],
+            [f"{rule['IPAddress']}/32"],
+            [{"IPProtocol": "tcp", "ports": [str(port)]}],
+        )
+        ranges = {
+            cidr
+            for doc in self.view.listing.docs("firewall").values()
+            if (doc["network"], doc.get("destinationRanges"), doc.get("allowed")) == wanted
+            for cidr in (() if doc.get("disabled") else doc.get("sourceRanges", ()))
+        }
+        if not ranges:
+            raise UnfitError(f"no firewall rule is for port {port} of its address alone")
+        return None if ranges == ANYONE else sorted(ranges)

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from fleetform.clouds.gcp.catalog import Catalog
-from fleetform.clouds.gcp.data_sources import Job, mapping
-from fleetform.clouds.gcp.kinds.base import ComputeKind
+from fleetform.clouds.gcp.data_sources import Job, by_scope, mapping
+from fleetform.clouds.gcp.kinds.base import INTERNAL, ComputeKind
 from fleetform.clouds.gcp.kinds.load_balancer import SCHEME
-from fleetform.clouds.gcp.names import LINK, path_of
+from fleetform.clouds.gcp.names import LINK, name_of, path_of
 from fleetform.clouds.gcp.relations import path_to, ref_to
 from fleetform.clouds.terraform import Attr, Blocks, Body
 from fleetform.engine.kind import Update
@@ -18,8 +18,8 @@ from fleetform.model.effects import INTERRUPTS, NONE, if_dropped
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Observed, Resource, updates
 
-# Compute demands a limit. It only steers traffic between zones, and refuses no connection.
-CAPACITY = {"balancingMode": "CONNECTION", "maxConnectionsPerEndpoint": 10_000}
+# A proxy demands a limit. That only steers traffic between zones, and refuses no connection.
+PROXY_LIMIT = 10_000
 # How long the connections to a leaving target of a new service may go on.
 DRAIN_SECONDS = 30
 
@@ -29,18 +29,21 @@ class Backend(Resource):
     removal, paced = INTERRUPTS, False
     groups: frozenset[Ref] = updates(effect=if_dropped, shared=True)
     health_check: Ref | None = updates(effect=NONE)
-    idle_timeout: int = updates(effect=NONE, terraform="timeout_sec")
+    idle_timeout: int | None = updates(None, effect=NONE, terraform="timeout_sec")
     deregistration_delay: int | None = updates(None, effect=NONE)
+    region: str = ""  # Of an internal balancer. Its endpoint groups tell Compute the network.
 
     def usage(self) -> Mapping[str, int]:
+        if self.region:
+            return {f"REGIONAL_INTERNAL_LB_BACKEND_SERVICES in {self.region}": 1}
         return {"BACKEND_SERVICES": 1, "GLOBAL_EXTERNAL_PROXY_LB_BACKEND_SERVICES": 1}
 
 
 def _arguments(export: Job, backend: Backend) -> Body:
     assert isinstance(backend.health_check, Address)
     limit = {
-        "balancing_mode": CAPACITY["balancingMode"],
-        "max_connections_per_endpoint": CAPACITY["maxConnectionsPerEndpoint"],
+        "balancing_mode": "CONNECTION",
+        "max_connections_per_endpoint": None if backend.region else PROXY_LIMIT,
     }
     groups = sorted(group for group in backend.groups if isinstance(group, Address))
     # The provider's default is not Compute's.
@@ -50,8 +53,9 @@ def _arguments(export: Job, backend: Backend) -> Body:
     if backend.deregistration_delay is not None:
         draining = [backend.deregistration_delay]
     return {
+        "region": backend.region or None,
         "protocol": "TCP",
-        "load_balancing_scheme": SCHEME,
+        "load_balancing_scheme": INTERNAL if backend.region else SCHEME,
         "connection_draining_timeout_sec": draining[0] if draining else None,
         "health_checks": [Attr(backend.health_check, "self_link")],
         "backend": Blocks({"group": Attr(group, "self_link"), **limit} for group in groups),
@@ -60,8 +64,11 @@ def _arguments(export: Job, backend: Backend) -> Body:
 
 class Backends(ComputeKind[Backend]):
     name, collection = "backend", "global/backendServices"
+    regional_collection = "aggregated/backendServices"
     resource = Backend
-    terraform = mapping("backend_service", _arguments)
+    terraform = by_scope(
+        mapping("backend_service", _arguments), mapping("region_backend_service", _arguments)
+    )
 
     @classmethod
     def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> Backend:
@@ -71,20 +78,24 @@ class Backends(ComputeKind[Backend]):
             health_check=next((ref_to(view, link) for link in doc.get("healthChecks", [])), None),
             idle_timeout=doc.get("timeoutSec", 30),
             deregistration_delay=doc.get("connectionDraining", {}).get("drainingTimeoutSec", 0),
+            region=name_of(doc.get("region", "")),
         )
 
     def body(self, desired: Backend) -> Doc:
         groups = sorted(path_to(self.run, group) for group in desired.groups)
         delay = desired.deregistration_delay
+        capacity: Doc = {"balancingMode": "CONNECTION"}
+        if not desired.region:
+            capacity["maxConnectionsPerEndpoint"] = PROXY_LIMIT
         return {
             **({} if delay is None else {"connectionDraining": {"drainingTimeoutSec": delay}}),
             "protocol": "TCP",
-            "loadBalancingScheme": SCHEME,
-            "backends": [{"group": LINK + path, **CAPACITY} for path in groups],  # No partial link.
+            "loadBalancingScheme": INTERNAL if desired.region else SCHEME,
+            "backends": [{"group": LINK + path, **capacity} for path in groups],  # No partial link.
             "healthChecks": [path_to(self.run, desired.health_check)]
             if desired.health_check
             else [],
-            "timeoutSec": desired.idle_timeout,
+            **({"timeoutSec": desired.idle_timeout} if desired.idle_timeout else {}),
         }
 
     async def create(self, desired: Backend, mark: Mark) -> str | Observed[Backend]:

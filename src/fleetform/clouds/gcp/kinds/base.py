@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import ClassVar
 
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.client.compute import CONFLICT, FEW, Client
 from fleetform.clouds.gcp.documents import PENDING, id_path, link_of, reserved_key, with_pending
+from fleetform.clouds.gcp.labels import Labelled, set_labels
 from fleetform.clouds.gcp.names import (
     LABEL,
     from_labels,
@@ -20,7 +22,7 @@ from fleetform.clouds.naming import TakenNames
 from fleetform.clouds.shared import are_few, together
 from fleetform.clouds.terraform import TerraformMapping
 from fleetform.engine.calls import CloudError
-from fleetform.engine.kind import Kind, R
+from fleetform.engine.kind import Kind, R, Update
 from fleetform.engine.listing import Doc
 from fleetform.engine.observation import View
 from fleetform.model.address import Address
@@ -28,6 +30,8 @@ from fleetform.model.marks import Mark, from_text, to_text
 from fleetform.model.resource import Observed, State
 
 RELEASED = f"{LABEL}released"
+# The scheme of an internal balancer, and the purpose of its address.
+INTERNAL, SHARED = "INTERNAL", "SHARED_LOADBALANCER_VIP"
 STATES = {
     **dict.fromkeys(("CREATING", "RESTORING", "RESERVING", "PENDING"), State.BUSY),
     **dict.fromkeys(("PROVISIONING", "STAGING", "REPAIRING", "DEPROVISIONING"), State.BUSY),
@@ -49,6 +53,8 @@ class ComputeKind(GoogleKind[R]):
     """A kind whose mark is in a description that can be patched."""
 
     collection: ClassVar[str]  # Such as "aggregated/disks" or "global/firewalls".
+    # Where the parts of internal balancers are, if the kind is otherwise global.
+    regional_collection: ClassVar[str] = ""
 
     @classmethod
     @abstractmethod
@@ -61,7 +67,10 @@ class ComputeKind(GoogleKind[R]):
     @classmethod
     def includes(cls, doc: Doc) -> bool:
         """Whether a document of the collection is of this kind."""
-        return True
+        is_regional = bool(cls.regional_collection) and "region" in doc
+        return not is_regional or (
+            doc.get("loadBalancingScheme") == INTERNAL and "target" not in doc
+        )
 
     @classmethod
     def aliases(cls, doc: Doc) -> Iterable[str]:
@@ -108,7 +117,12 @@ class ComputeKind(GoogleKind[R]):
         pending = await client.pending() if busy else {}
         docs: dict[str, Doc | None] = {}
         if ids is None or not are_few(ids, known, 4 * FEW):
-            docs = {d["id"]: d for d in await client.pages(f"{client.project}/{self.collection}")}
+            listed = await client.pages(f"{client.project}/{self.collection}")
+            if self.regional_collection:
+                listed += await client.permitted_pages(
+                    f"{client.project}/{self.regional_collection}"
+                )
+            docs = {doc["id"]: doc for doc in listed}
         # A listing may lag behind; a read by id does not.
         late = [id_ for id_ in ids or () if id_ not in docs and id_ in known]
         docs |= await together({id_: client.find(self.path(known[id_])) for id_ in late})
@@ -170,6 +184,17 @@ class LabelledKind(ComputeKind[R]):
         labels = doc.get("labels", {})
         return None if RELEASED in labels else from_labels(labels) or super().mark_of(doc)
 
+    @classmethod
+    def parse(cls, doc: Doc, mark: Mark, view: View[Catalog]) -> Observed[R]:
+        found = super().parse(doc, mark, view)
+        if isinstance(found.resource, Labelled) and (labels := other_labels(doc.get("labels", {}))):
+            return replace(found, resource=replace(found.resource, labels=labels))
+        return found
+
+    async def change(self, update: Update[R]) -> None:
+        if labels := update.diffs.get("labels"):
+            await set_labels(self.client, self.path(update.found.raw), labels)
+
     async def write_mark(self, found: Observed[R], mark: Mark | None) -> None:
         def body(doc: Doc) -> Doc:
             released = {RELEASED: "yes"} if from_text(doc.get("description"))[0] else {}
@@ -180,14 +205,15 @@ class LabelledKind(ComputeKind[R]):
 
 
 class AddressKind(LabelledKind[R]):
-    """One of the three kinds that are Compute's addresses: private, regional and global."""
+    """One of the three kinds that are Compute's addresses: a NIC's, a node's and a balancer's."""
 
     collection = "aggregated/addresses"
 
     @classmethod
     def includes(cls, doc: Doc) -> bool:
-        public = "floating_ip" if "region" in doc else "load_balancer"
-        return cls.name == ("private_ip" if "subnetwork" in doc else public)
+        if "subnetwork" in doc:
+            return cls.name == ("load_balancer" if doc.get("purpose") == SHARED else "private_ip")
+        return cls.name == ("floating_ip" if "region" in doc else "load_balancer")
 
     @classmethod
     def aliases(cls, doc: Doc) -> Iterable[str]:

@@ -26,7 +26,7 @@ class EndpointGroup(Resource):
 
     zone: str
     subnet: Lookup = replaces()
-    port: int
+    port: int | None  # An internal balancer passes every port on as it is.
 
     def usage(self) -> Mapping[str, int]:
         return {f"NETWORK_ENDPOINT_GROUPS in {region_of(self.zone)}": 1}
@@ -35,13 +35,15 @@ class EndpointGroup(Resource):
 def endpoint_group_address(
     backend: Address, zone: str, subnet: Lookup, port: int | None
 ) -> Address:
-    return Address(backend.node, "endpoint_group", f"{backend.key}/{zone}/{in_key(subnet)}/{port}")
+    key = f"{backend.key}/{zone}/{in_key(subnet)}/{port or 'any'}"
+    return Address(backend.node, "endpoint_group", key)
 
 
 def _arguments(export: Job, group: EndpointGroup) -> Body:
     return {
         "network": data_sources.network(export, export.view.catalog.network_of(group.subnet)),
         "subnetwork": data_sources.subnet(export, group.subnet),
+        "network_endpoint_type": None if group.port else "GCE_VM_IP",
     }
 
 
@@ -57,7 +59,7 @@ class EndpointGroups(FixedKind[EndpointGroup]):
     @classmethod
     def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> EndpointGroup:
         zone, subnet = name_of(doc["zone"]), place(view.listing, doc["subnetwork"])
-        return EndpointGroup(address=address, zone=zone, subnet=subnet, port=doc["defaultPort"])
+        return EndpointGroup(address=address, zone=zone, subnet=subnet, port=doc.get("defaultPort"))
 
     def path(self, doc: Doc) -> str:
         """This kind is known by name only."""
@@ -65,8 +67,8 @@ class EndpointGroups(FixedKind[EndpointGroup]):
 
     def body(self, desired: EndpointGroup) -> Doc:
         return {
-            "networkEndpointType": "GCE_VM_IP_PORT",
+            "networkEndpointType": "GCE_VM_IP_PORT" if desired.port else "GCE_VM_IP",
             "network": self.run.catalog.network_of(desired.subnet).id,
             "subnetwork": desired.subnet.id,
-            "defaultPort": desired.port,
+            **({"defaultPort": desired.port} if desired.port else {}),
         }

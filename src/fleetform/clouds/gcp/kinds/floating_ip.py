@@ -8,6 +8,7 @@ from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.data_sources import STAYS, mapping
 from fleetform.clouds.gcp.kinds.base import AddressKind
 from fleetform.clouds.gcp.kinds.server.resource import EPHEMERAL
+from fleetform.clouds.gcp.labels import Labelled
 from fleetform.clouds.gcp.names import name_of
 from fleetform.engine.listing import Doc
 from fleetform.engine.observation import View
@@ -16,7 +17,7 @@ from fleetform.model.resource import PublicAddress, replaces
 
 
 @dataclass(frozen=True, kw_only=True)
-class FloatingIp(PublicAddress):
+class FloatingIp(Labelled, PublicAddress):
     setting = "floating_ip"
 
     region: str = replaces(setting="zone", terraform="region")

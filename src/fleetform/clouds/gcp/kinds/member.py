@@ -55,7 +55,7 @@ def _arguments(export: Job, member: Member) -> Body:
 def _import_id(export: Job, found: Observed[Member]) -> str:
     group = export.desired[found.resource.group]
     ip = ip_in_use(export.view, found.address.node, group.subnet)
-    return f"{link_of(found.raw)}/{found.resource.instance}/{ip}/{group.port}"
+    return f"{link_of(found.raw)}/{found.resource.instance}/{ip}/{group.port or 0}"
 
 
 async def list_members(
@@ -132,7 +132,7 @@ class Members(GoogleKind[Member]):
         endpoint = {
             "instance": server.raw["name"],
             "ipAddress": ip_in_use(self.run, node, group.resource.subnet),
-            "port": group.resource.port,
+            **({"port": group.resource.port} if group.resource.port else {}),
         }
         body = {"networkEndpoints": [endpoint]}
         await self.client.write("POST", f"{path}/attachNetworkEndpoints", body)

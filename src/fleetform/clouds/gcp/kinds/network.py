@@ -31,8 +31,15 @@ _NAT = {
 }
 
 
+def _fixed_mtu(old: int, new: int) -> tuple[str, str]:
+    cause = f"Its mtu is {old}, which Google changes only while every instance on it is stopped."
+    return cause, f"Keep {old}, or add a network under another name and put the NICs on that."
+
+
 @dataclass(frozen=True, kw_only=True)
 class Network(NetworkPart):
+    mtu: int | None = updates(None, effect=NONE, terraform="mtu", refuse=_fixed_mtu)
+
     def usage(self) -> Mapping[str, int]:
         return {"NETWORKS": 1}
 
@@ -64,7 +71,7 @@ def _others_on(listing: Listing, network: str) -> str:
     subnets = {d["selfLink"] for d in listing.docs("subnet").values() if d["network"] == network}
     theirs = [
         doc["name"]
-        for kind in ("server", "private_ip", "listener", "endpoint_group")
+        for kind in ("server", "private_ip", "load_balancer", "listener", "endpoint_group")
         for doc in listing.theirs(kind)
         if any(each.get("subnetwork") in subnets for each in doc.get("networkInterfaces", [doc]))
     ]
@@ -82,7 +89,7 @@ class Networks(FixedKind[Network]):
 
     @classmethod
     def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> Network:
-        return Network(address=address)
+        return Network(address=address, mtu=doc.get("mtu", 1460))
 
     @classmethod
     def parse(cls, doc: Doc, mark: Mark, view: View[Catalog]) -> Observed[Network]:
@@ -90,7 +97,7 @@ class Networks(FixedKind[Network]):
         return replace(super().parse(doc, mark, view), undeletable=others)
 
     def body(self, desired: Network) -> Doc:
-        return {"autoCreateSubnetworks": False}
+        return {"autoCreateSubnetworks": False} | ({"mtu": desired.mtu} if desired.mtu else {})
 
 
 class Subnets(FixedKind[Subnet]):

@@ -7,6 +7,7 @@ from fleetform.clouds.gcp import data_sources
 from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.data_sources import STAYS, Job, mapping
 from fleetform.clouds.gcp.kinds.base import AddressKind
+from fleetform.clouds.gcp.labels import Labelled
 from fleetform.clouds.gcp.names import name_of
 from fleetform.clouds.gcp.relations import ip_in_use, place
 from fleetform.clouds.terraform import Body, Pinned
@@ -14,11 +15,11 @@ from fleetform.engine.listing import Doc
 from fleetform.engine.observation import View
 from fleetform.model.address import Address, Lookup
 from fleetform.model.effects import INTERRUPTS
-from fleetform.model.resource import Resource, replaces
+from fleetform.model.resource import replaces
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrivateIp(Resource):
+class PrivateIp(Labelled):
     """A NIC's address, reserved so that peers can know it and a successor can have it."""
 
     removal = INTERRUPTS

@@ -6,13 +6,11 @@ from dataclasses import replace
 from functools import cached_property
 
 from fleetform.clouds.gcp.catalog import Catalog
-from fleetform.clouds.gcp.client.compute import DENIED, Client
 from fleetform.clouds.gcp.documents import link_of
 from fleetform.clouds.gcp.kinds.base import LabelledKind
 from fleetform.clouds.gcp.names import to_labels
 from fleetform.clouds.shared import together
 from fleetform.clouds.snapshots import NOT_EXPORTED, copies
-from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Doc
 from fleetform.engine.observation import Observation, View
 from fleetform.engine.poller import Poller
@@ -23,6 +21,8 @@ from fleetform.model.problems import Problem
 from fleetform.model.resource import Observed, State
 from fleetform.model.snapshots import SNAPSHOT, VolumeSnapshot
 
+_UPLOAD_WAITS = 48  # Times the usual wait: a day.
+
 
 def _is_captured(doc: Doc | None) -> bool:
     """Google lets work on the disk resume once the upload has begun."""
@@ -32,16 +32,6 @@ def _is_captured(doc: Doc | None) -> bool:
 class Snapshots(LabelledKind[VolumeSnapshot]):
     name, collection = SNAPSHOT, "global/snapshots"
     resource, terraform = VolumeSnapshot, NOT_EXPORTED
-
-    @classmethod
-    async def if_permitted(cls, client: Client) -> list[Doc]:
-        """A fleet that takes no snapshots needs no permission for them."""
-        try:
-            return await client.pages(f"{client.project}/{cls.collection}")
-        except CloudError as error:
-            if error.code != DENIED:
-                raise
-            return []
 
     @classmethod
     def resource_of(cls, doc: Doc, address: Address, view: View[Catalog]) -> VolumeSnapshot:
@@ -61,7 +51,7 @@ class Snapshots(LabelledKind[VolumeSnapshot]):
         return {"sourceDisk": link_of(self.run.listing.docs("volume")[desired.source])}
 
     def marked(self, body: Doc, mark: Mark) -> Doc:
-        return body | {"labels": to_labels(mark)}
+        return body | {"labels": {**self.run.fleet.default_tags, **to_labels(mark)}}
 
     async def insert(self, place: str, body: Doc) -> None:
         """Return at the capture. The operation lasts through the upload, which may take hours."""
@@ -74,6 +64,11 @@ class Snapshots(LabelledKind[VolumeSnapshot]):
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def settled(self, id_: str) -> Observed[VolumeSnapshot]:
+        """Google shows no progress of an upload, so the wait is simply much longer."""
+        seconds = _UPLOAD_WAITS * self.timing.wait
+        return await self.wait(id_, lambda found: found.state is State.READY, "upload", seconds)
 
     @cached_property
     def _by_path(self) -> Poller[Doc | None]:

@@ -9,6 +9,7 @@ from fleetform.clouds.gcp.catalog import Catalog
 from fleetform.clouds.gcp.data_sources import Job, mapping
 from fleetform.clouds.gcp.documents import data_disks, id_path, link_of
 from fleetform.clouds.gcp.kinds.base import LabelledKind
+from fleetform.clouds.gcp.labels import Labelled
 from fleetform.clouds.gcp.names import lookup, name_of, named, path_of, region_of, to_labels
 from fleetform.clouds.gcp.settings import settings_of
 from fleetform.clouds.shared import copied, kept_twin
@@ -39,7 +40,7 @@ def disk_usage(zone: str | None, type_: str, size: int | None) -> dict[str, int]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Volume(Disk):
+class Volume(Labelled, Disk):
     setting = "volumes"
 
     zone: str = replaces(setting="zone", terraform="zone")
@@ -144,7 +145,7 @@ class Volumes(LabelledKind[Volume]):
 
     def marked(self, body: Doc, mark: Mark) -> Doc:
         # A disk takes labels at birth, so it needs no description that release could not remove.
-        return body | {"labels": to_labels(mark)}
+        return body | {"labels": {**self.run.fleet.default_tags, **to_labels(mark)}}
 
     @classmethod
     def check_removal(cls, change: Change, seen: Observation[Catalog]) -> Iterator[Problem]:
@@ -155,6 +156,7 @@ class Volumes(LabelledKind[Volume]):
 
     async def change(self, update: Update[Volume]) -> None:
         path, desired, diffs = self.path(update.found.raw), update.desired, update.diffs
+        await super().change(update)
         if "size" in diffs:
             await self.client.write("POST", f"{path}/resize", {"sizeGb": str(desired.size)})
         # In one request, as Compute takes a change of performance only every few hours.

@@ -163,6 +163,8 @@ def _carry_firewall(firewall: Resource, servers: list[Server], is_own: bool, gra
     found = list(_rules(firewall, servers, is_own, graph))
     for server in reached:
         server.rules += found
+        if found and not is_own:  # The network's other rules reach these servers too.
+            server.settings["deny_others"] = False
 
 
 def _rules(firewall: Resource, servers: list[Server], is_own: bool, graph: Graph) -> Iterator[Rule]:

@@ -56,6 +56,9 @@ class Checks:
             yield from self._machine()
         if self._sets("metadata", "ssh_keys"):
             yield from self._metadata()
+        if len(self.server.labels) > 64:
+            cause = "An instance takes 64, with those of default_tags."
+            yield Problem("Too many labels", cause, "Drop some.", self.locate("labels"))
         if self._sets(*USUAL_SHIELDING) and any(
             getattr(self.server, n) is not None for n in USUAL_SHIELDING
         ):

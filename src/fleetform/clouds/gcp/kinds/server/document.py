@@ -1,6 +1,7 @@
 """Converts between Compute's document of an instance and a Server."""
 
 import secrets
+from collections.abc import Mapping
 
 from fleetform.clouds import passthrough
 from fleetform.clouds.gcp.catalog import Catalog
@@ -20,6 +21,7 @@ from fleetform.clouds.gcp.names import (
     lookup,
     name_of,
     named,
+    path_of,
     slug,
     tag_prefix,
 )
@@ -119,7 +121,17 @@ def read(view: View[Catalog], doc: Doc, address: Address) -> Server:
         boot_disk=Uses([kept_boot] if isinstance(kept_boot, Address) else []),
         keeps_boot_disk=not boot.get("autoDelete") or None,
         gpus=next(gpus, None),
+        boot_labels={} if isinstance(kept_boot, Address) else _boot_labels(view, disk),
+        has_outside_rules=any(
+            path_of(nic.get("network", "")) in view.catalog.open_networks
+            for nic in doc["networkInterfaces"]
+        ),
     )
+
+
+def _boot_labels(view: View[Catalog], disk: Doc) -> Mapping[str, str]:
+    """A disk that is newer than the listing has the labels that this run asked for."""
+    return disk.get("labels", {}) if disk else view.fleet.default_tags
 
 
 def _public(view: View[Catalog], doc: Doc) -> Public | None:
@@ -181,8 +193,10 @@ def write(run: Run[Client, Catalog], server: Server) -> Doc:
 def _disks(run: Run[Client, Catalog], server: Server, zone: str) -> list[Doc]:
     assert isinstance(server.image, Lookup)
     # If a disk of this name existed, Compute would boot from that one, whoever it belongs to.
-    boot = {"diskName": f"{slug(server.name, 49)}-boot-{secrets.token_hex(4)}"}
+    boot: Doc = {"diskName": f"{slug(server.name, 49)}-boot-{secrets.token_hex(4)}"}
     boot["sourceImage"] = server.image.id
+    if server.boot_labels:
+        boot["labels"] = dict(server.boot_labels)
     if server.boot_size:
         boot["diskSizeGb"] = str(server.boot_size)
     if server.boot_type:

@@ -13,6 +13,7 @@ from fleetform.clouds.gcp.kinds.server.document import MARK, SSH_KEYS
 from fleetform.clouds.gcp.kinds.server.resource import Server
 from fleetform.clouds.gcp.kinds.server.terraform import MAPPING
 from fleetform.clouds.gcp.kinds.volume import Volumes
+from fleetform.clouds.gcp.labels import edited_map, set_labels
 from fleetform.clouds.gcp.names import path_of
 from fleetform.clouds.gcp.relations import path_to
 from fleetform.clouds.shared import slips_in_new_server
@@ -88,17 +89,11 @@ class Servers(ComputeKind[Server]):
         if diffs.keys() & {"metadata", "ssh_keys"}:
             await self._edit_metadata(doc, lambda _, metadata: _new_metadata(metadata, diffs))
         if "labels" in diffs:
-            await self.client.edit(
-                self.path(doc), "/setLabels", lambda now: _new_labels(now, diffs)
-            )
+            await set_labels(self.client, self.path(doc), diffs["labels"])
         if diffs.keys() & {"tags", "firewall_tags"}:
             await self.client.edit(self.path(doc), "/setTags", lambda now: _new_tags(now, diffs))
-        if "boot_size" in diffs:
-            disk = path_of(boot_disk(doc)["source"])
-            await self.client.write(
-                "POST", f"{disk}/resize", {"sizeGb": str(diffs["boot_size"].new)}
-            )
-            self.run.listing.add(Volumes, [await self.client.get(disk)])
+        if diffs.keys() & {"boot_size", "boot_labels"}:
+            await self._change_boot_disk(path_of(boot_disk(doc)["source"]), diffs)
         if "keeps_boot_disk" in diffs:
             goes = "false" if diffs["keeps_boot_disk"].new else "true"
             device = boot_disk(doc)["deviceName"]
@@ -112,6 +107,13 @@ class Servers(ComputeKind[Server]):
         if "floating_ip" in diffs:
             await self._change_public(update)
         await self._change_power(update)
+
+    async def _change_boot_disk(self, disk: str, diffs: Mapping[str, Diff]) -> None:
+        if size := diffs.get("boot_size"):
+            await self.client.write("POST", f"{disk}/resize", {"sizeGb": str(size.new)})
+        if labels := diffs.get("boot_labels"):
+            await set_labels(self.client, disk, labels)
+        self.run.listing.add(Volumes, [await self.client.get(disk)])
 
     async def _do(self, doc: Doc, action: str, body: Doc | None = None, **query: str) -> None:
         await self.client.write("POST", f"{self.path(doc)}/{action}", body, urgent=False, **query)
@@ -226,12 +228,6 @@ class Servers(ComputeKind[Server]):
 # Each of these applies only the difference, so that what was added since our reading survives.
 
 
-def _edit_map(current: Mapping[str, str], diff: Diff | None) -> dict[str, str]:
-    old, new = (diff.old, diff.new) if diff else ({}, {})
-    kept = {key: value for key, value in current.items() if key in new or key not in old}
-    return kept | {key: value for key, value in new.items() if old.get(key) != value}
-
-
 def _edit_list(current: Iterable[str], diff: Diff | None) -> list[str]:
     old, new = (diff.old, diff.new) if diff else (frozenset(), frozenset())
     kept = [item for item in current if item in new or item not in old]
@@ -239,17 +235,12 @@ def _edit_list(current: Iterable[str], diff: Diff | None) -> list[str]:
 
 
 def _new_metadata(metadata: dict[str, str], diffs: Mapping[str, Diff]) -> dict[str, str]:
-    metadata = _edit_map(metadata, diffs.get("metadata"))
+    metadata = edited_map(metadata, diffs.get("metadata"))
     if "ssh_keys" in diffs:
         lines = _edit_list(document.key_lines(metadata), diffs["ssh_keys"])
         metadata.pop(SSH_KEYS, None)
         metadata |= {SSH_KEYS: "\n".join(lines)} if lines else {}
     return metadata
-
-
-def _new_labels(doc: Doc, diffs: Mapping[str, Diff]) -> Doc:
-    labels = _edit_map(doc.get("labels", {}), diffs["labels"])
-    return {"labels": labels, "labelFingerprint": doc["labelFingerprint"]}
 
 
 def _new_tags(doc: Doc, diffs: Mapping[str, Diff]) -> Doc:

@@ -1,17 +1,18 @@
 """An instance's fields, and what a change to each means."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from fleetform.clouds.gcp.kinds.volume import disk_usage
 from fleetform.clouds.gcp.names import (
+    is_denying,
     region_of,
 )
 from fleetform.clouds.gcp.series import default_disk, series_of
+from fleetform.clouds.gcp.settings import ALL_SCOPES, BUILT_IN_ACCOUNT
 from fleetform.model.address import Address, Lookup, Ref
-from fleetform.model.effects import NONE, if_dropped, stops_server
+from fleetform.model.effects import INTERRUPTS, NONE, Effect, if_dropped, stops_server
 from fleetform.model.resource import (
     Machine,
     cannot_shrink,
@@ -65,8 +66,22 @@ class Account(NamedTuple):
     def matches(self, other: object) -> bool:
         if not isinstance(other, Account) or other.scopes != self.scopes:
             return False
-        built_in = re.fullmatch(r"\d+-compute@developer\.gserviceaccount\.com", other.email)
-        return other.email == self.email or (self.email == "default" and bool(built_in))
+        is_built_in = bool(BUILT_IN_ACCOUNT.fullmatch(other.email))
+        return other.email == self.email or (self.email == "default" and is_built_in)
+
+
+class DefaultAccount(Account):
+    """Has Google's default scopes. An instance with all scopes keeps them until it is rebuilt."""
+
+    def matches(self, other: object) -> bool:
+        return super().matches(other) or Account(self.email, frozenset({ALL_SCOPES})).matches(other)
+
+
+def _if_shut_out(old: frozenset[str], new: frozenset[str], server: "Server") -> Effect:
+    """Losing the tag of an allow rule cuts traffic, and so may gaining that of a deny rule."""
+    loses = not all(map(is_denying, old - new))
+    gains = server.has_outside_rules and any(map(is_denying, new - old))
+    return INTERRUPTS if loses or gains else NONE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +116,7 @@ class Server(Machine):
     tags: frozenset[str] = updates(
         frozenset(), effect=if_dropped, paced=False, setting="tags", shared=True
     )
-    firewall_tags: frozenset[str] = updates(frozenset(), effect=if_dropped, paced=False)
+    firewall_tags: frozenset[str] = updates(frozenset(), effect=_if_shut_out, paced=False)
     firewalls: Uses = updates(Uses(), effect=NONE)
     power_state: str = power_state_field("running")
     # A boot disk that outlives the instance, and whether Compute has been told to leave it.
@@ -140,6 +155,9 @@ class Server(Machine):
         setting="shielded.integrity_monitoring",
         api="shieldedInstanceConfig.enableIntegrityMonitoring",
     )
+    boot_labels: Mapping[str, str] = updates({}, effect=NONE, shared=True)
+    # Whether a network of its has rules that `deny_others` would override.
+    has_outside_rules: bool = False
     # What comes with the machine type.
     cpus: int = 0
     bundled_ssds: int = 0

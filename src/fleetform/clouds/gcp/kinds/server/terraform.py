@@ -7,9 +7,10 @@ from fleetform.clouds.gcp import data_sources
 from fleetform.clouds.gcp.data_sources import Job
 from fleetform.clouds.gcp.documents import data_disks, metadata_of
 from fleetform.clouds.gcp.kinds.server.document import SSH_KEYS, USER_DATA
-from fleetform.clouds.gcp.kinds.server.resource import USUAL_SHIELDING, Server
+from fleetform.clouds.gcp.kinds.server.resource import USUAL_SHIELDING, DefaultAccount, Server
+from fleetform.clouds.gcp.names import closes_node
 from fleetform.clouds.gcp.series import WITH_GPUS, series_of
-from fleetform.clouds.gcp.settings import settings_of
+from fleetform.clouds.gcp.settings import ALL_SCOPES, settings_of
 from fleetform.clouds.terraform import (
     Attr,
     Blocks,
@@ -44,6 +45,8 @@ def _arguments(export: Job, server: Server) -> Body:
     node, address, public = export.node(server), server.address, server.floating_ip
     settings, account = settings_of(node), server.service_account
     data_sources.keep_places(export, node)
+    is_closed = any(map(closes_node, server.firewalls))
+    export.keep(address, "deny_others", is_closed if settings.allow else "no rules")
     # A family's next image must replace nothing.
     image = export.pin(
         address, "image", lambda f: f.resource.image and f.resource.image.id, settings.image
@@ -75,6 +78,7 @@ def _arguments(export: Job, server: Server) -> Body:
                 image=image or settings.image,
                 size=server.boot_size,
                 type=server.boot_type and str(server.boot_type),
+                labels=server.boot_labels or None,
             )
         ),
         "scratch_disk": Blocks([{"interface": "NVME"}] * settings.local_ssds),
@@ -97,7 +101,7 @@ def _arguments(export: Job, server: Server) -> Body:
             }
             for index, nic in enumerate(server.nics)
         ),
-        "service_account": block(email=email, scopes=account and sorted(account.scopes)),
+        "service_account": block(email=email, scopes=account and _scopes(export, server)),
         "scheduling": block(
             **(_SPOT if server.spot else {}), on_host_maintenance="TERMINATE" if has_gpus else None
         ),
@@ -108,6 +112,22 @@ def _arguments(export: Job, server: Server) -> Body:
             enable_integrity_monitoring=server.integrity_monitoring,
         ),
     }
+
+
+def _scopes(export: Job, server: Server) -> list[str]:
+    """An instance with all scopes keeps them. So does one from an export that has no such pin."""
+    account, address = server.service_account, server.address
+    assert account
+    if not isinstance(account, DefaultAccount):
+        return sorted(account.scopes)
+    if found := export.view.live.get(address):
+        held = found.resource.service_account
+        scopes = sorted((held if account.matches(held) else account).scopes)
+    else:
+        usual = [ALL_SCOPES] if export.recall(address, "image") else sorted(account.scopes)
+        scopes = export.recall(address, "scopes") or usual
+    export.keep(address, "scopes", scopes)
+    return scopes
 
 
 def _devices(export: Job, server: Server) -> dict[Any, str]:
@@ -135,6 +155,8 @@ def _differs(export: Job, found: Observed[Server]) -> Iterator[str]:
     # What the file leaves to the cloud, and Terraform would put back to its default.
     seen = found.resource
     left = {
+        # The provider would replace the instance for these.
+        "boot_disk[0].initialize_params[0].labels": wanted.boot_labels,
         "scratch_disk": wanted.bundled_ssds,
         "guest_accelerator": seen.gpus and not wanted.gpus,
         "can_ip_forward": seen.ip_forward and wanted.ip_forward is None,
