@@ -4,7 +4,7 @@ import pytest
 
 from fleetform import FleetError
 from fleetform.engine.plan.unchecked import check_gates
-from tests.engine.values import fleet_of, group, observed, plan
+from tests.engine.values import fleet_of, group, observed, plan, steps
 
 DATA = {"volumes": {"data": {"size": 5}}}
 POOL = {"lb": {"network": "net", "services": {"web": {"port": 80, "targets": ["db"]}}}}
@@ -86,3 +86,15 @@ def test_a_node_that_joins_a_serving_pool_is_checked_first(had, rollout, checked
 def test_a_url_is_no_command(name):
     with pytest.raises(FleetError, match=f"{name} has a URL where a command goes"):
         group(rollout={name: "http://{ip}:8080/healthz"})
+
+
+@pytest.mark.parametrize("intent", [{}, {"command": "heal", "targets": frozenset({"db-2"})}])
+def test_a_server_that_is_built_again_is_out_of_its_pool_until_it_is_ready(intent):
+    fleet = fleet_of(groups={"db": {"count": 2}}, load_balancers=POOL)
+    have = observed(fleet)
+    del have["db-2/server"]
+
+    turn = plan(fleet, have, **intent).turns["db-2"]
+
+    assert [str(member.address) for member in turn.places] == ["db-2/member"]
+    assert steps(turn.work.held) == ["create db-2/server"]

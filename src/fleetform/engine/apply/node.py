@@ -115,9 +115,8 @@ class Turn:
         self.writes.release([snapshot])
 
     async def _rejoin_pools(self) -> None:
-        await all_of(
-            [self.writes.carry_out(self.plan.rejoin), *map(self._return, self.plan.places)]
-        )
+        await all_of(map(self._return, self.plan.places))
+        await self.writes.carry_out(self.plan.rejoin)
         await self.writes.ended(self.plan.pool_writes)
         if self.plan.pools and self._is_running:
             with self._stage("rejoin"):

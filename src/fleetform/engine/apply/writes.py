@@ -95,7 +95,9 @@ class Writes:
                 spare = staging_address(step.change.found)
                 await reconcile.create(kind, replace(step.desired, address=spare))
             case Update():
-                await reconcile.update(kind, step.desired, step.found)
+                # A pool member that has left and returned is a new object.
+                found = self._run.live.get(step.address, step.found)
+                await reconcile.update(kind, step.desired, found)
             case Restart():
                 await reconcile.restart(kind, step.found.id)
             case CancelRestart():
@@ -106,7 +108,7 @@ class Writes:
                 await reconcile.retain(kind, step.found, step.mark, step.change.detaches)
             case Dispose():
                 # It has been detached and marked anew since the plan saw it.
-                if found := await kind.current(step.found.id):
-                    await reconcile.delete(kind, found)
+                if current := await kind.current(step.found.id):
+                    await reconcile.delete(kind, current)
             case Delete():
                 await reconcile.delete(kind, step.found)

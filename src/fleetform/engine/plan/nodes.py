@@ -103,7 +103,7 @@ def plan_node(
     work = [s for s in own if not (serves(s) or isinstance(s, Dispose) or _is_snapshot(s))]
     is_checked = gates.pools and (is_relied_on or not operation.is_arrival)
     members = request.members.get(node, ()) if is_checked else ()
-    joins = [step for step in pooling if isinstance(step, Create)]
+    joins = [step for step in pooling if not isinstance(step, Delete)]
     arrival = NodePlan(
         node=node,
         operation=operation,
@@ -115,11 +115,13 @@ def plan_node(
         pools=tuple(each.address for each in members),
     )
     if operation.is_arrival:
-        return replace(
-            arrival,
-            gates=replace(gates, before=None, after=None, recheck=None),
-            rejoin=Phase(() if rollout.check_new is False else joins, pooling),
-        )
+        arrival = replace(arrival, gates=replace(gates, before=None, after=None, recheck=None))
+        if rollout.check_new is False:
+            return replace(arrival, rejoin=Phase((), pooling))
+        # A member outlives its server, and would send traffic to the new one at once.
+        boots = list(filter(_builds_server, work))
+        places = _places(request, node, pooling) if boots else ()
+        return replace(arrival, places=places, work=Phase(boots if places else (), work))
     turn = _with_departure(replace(arrival, follows=rollout.follows), request, own, work)
     return _with_preparations(turn, graph, work)
 
@@ -131,11 +133,8 @@ def _with_departure(
     node, server = turn.node, request.seen.server(turn.node)
     leaving = [step for step in own if serves(step) and isinstance(step, Delete)]
     is_disturbed = turn.operation is not Operation.RECHECK and any(
-        step.change.effect or step.change.removes for step in own
+        step.change.effect or step.change.removes or _builds_server(step) for step in own
     )
-    staying = request.live.keys() if is_disturbed else ()
-    changed = {step.address for step in leaving}
-    members = request.members.get(node, ())
     # A node that keeps its place in a pool until its turn keeps its firewall rules as long.
     moves = node not in request.lacking and any(s.change.action is Action.DELETE for s in leaving)
     downing = [step for step in work if _is_downing(step, moves)]
@@ -158,7 +157,7 @@ def _with_departure(
         returns=request.should_run(node),
         record=record,
         edits=[s for s in work if isinstance(s, Update) and not s.needs and s not in held],
-        places=tuple(m for m in members if m.address in staying and m.address not in changed),
+        places=_places(request, node, leaving) if is_disturbed else (),
         leave=Phase(leaving, leaving),
         goes_down=bool(downing),
         stops=bool(snapshots or restored) and any(_stops(s, bool(restored)) for s in downing),
@@ -184,6 +183,17 @@ def _with_preparations(turn: NodePlan, graph: Graph, work: list[ChangeStep]) -> 
     return replace(turn, prepare=Phase(stages, early))
 
 
+def _places(request: Request, node: str, steps: Sequence[Step]) -> tuple[Resource, ...]:
+    """Return the node's pool members that exist, and that none of these steps deletes."""
+    deleted = {step.address for step in steps if isinstance(step, Delete)}
+    members = request.members.get(node, ())
+    return tuple(m for m in members if m.address in request.live and m.address not in deleted)
+
+
+def _builds_server(step: Step) -> bool:
+    return isinstance(step, Create) and step.address.kind == "server"
+
+
 def _is_snapshot(step: Step) -> bool:
     return step.address.kind == SNAPSHOT
 
@@ -192,7 +202,7 @@ def _brings_back(step: ChangeStep) -> bool:
     """Whether it boots the node or gives it restored data, which the record must come before."""
     if isinstance(step, Swap):
         return origin_of(step.change) is not None
-    return isinstance(step, Create | Restart) and step.address.kind == "server"
+    return _builds_server(step) or isinstance(step, Restart)
 
 
 def _urgency(request: Request, node: str, gates: Gates) -> Urgency:

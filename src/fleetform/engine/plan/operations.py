@@ -126,13 +126,17 @@ def _arrivals(request: Request, unchecked: set[str]) -> Iterator[tuple[str, Oper
 
 
 def _joining_a_serving_pool(request: Request) -> set[str]:
-    new = [c.desired for c in request.changes if c.desired and c.desired.serves and not c.found]
-    members = (found.resource for found in request.live.values() if new and found.resource.serves)
+    """Return the nodes that get a place in a pool which has a running member, or a server there."""
+    made = [c.desired for c in request.changes if c.desired and c.action is not Action.UPDATE]
+    built = {each.address.node for each in made if each.address.kind == "server"}
+    members = (found.resource for found in request.live.values() if made and found.resource.serves)
     held = {(member.service(), member.address.node) for member in members}
-    serving = {service for service, _ in held}
-    # A node that moves within its pool, as to another port, is in service already.
+    serving = {service for service, node in held if is_up(request.seen.server(node))}
     return {
-        member.address.node
-        for member in new
-        if member.service() in serving and (member.service(), member.address.node) not in held
+        node
+        for node, own in (request.members.items() if serving else ())
+        for member in own
+        if member.service() in serving
+        # A node that only moves within its pool, as to another port, is in service already.
+        if node in built or ((member.service(), node) not in held and node in request.by_node)
     }
