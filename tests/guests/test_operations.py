@@ -90,8 +90,13 @@ def test_stop_start_and_a_snapshot_act_on_the_guest(etcd):
     storage.delete_snapshot(snapshot)
 
 
-def test_a_surge_roll_of_a_web_tier_drops_no_request(rehearsal):
-    fleet, check = rehearsal, {"http": "http://{ip}:8080/"}
+# `before` lets the requests that the node has accepted end.
+SURGE = {"surge": 1, "before": "sleep 2", "ready": {"http": "http://{ip}:8080/"}, "timeout": "30m"}
+
+
+@pytest.mark.parametrize("rollout", [SURGE, None], ids=["surge", "no rollout"])
+def test_a_roll_of_a_web_tier_drops_no_request(rehearsal, rollout):
+    fleet = rehearsal
     web = {
         "count": 2,
         "flavor": "m1.xs",
@@ -100,8 +105,7 @@ def test_a_surge_roll_of_a_web_tier_drops_no_request(rehearsal):
         "allow": [{"port": 8080, "from": ["192.0.2.0/24", "10.10.0.0/16"]}],
         "user_data": "#!/bin/sh\nmkdir /srv/www; hostname > /srv/www/index.html\n"
         "systemd-run python3 -m http.server -d /srv/www 8080\n",
-        # `before` lets the requests that the node has accepted end.
-        "rollout": {"surge": 1, "before": "sleep 2", "ready": check, "timeout": "30m"},
+        **({"rollout": rollout} if rollout else {}),
     }
     service = {"targets": ["web"], "port": 80, "target_port": 8080, "health": {"http": "/"}}
     front = {"network": "private", "floating_ip": "floating", "services": {"www": service}}
@@ -127,7 +131,7 @@ def test_a_surge_roll_of_a_web_tier_drops_no_request(rehearsal):
         assert roll.returncode == 0, roll.stderr.read()
     print(dict(answers))
 
-    assert "dropped" not in answers and len(answers) == 3
+    assert "dropped" not in answers and len(answers) == (3 if rollout else 2)
     after = fleet.outputs()["nodes"]
     assert after.keys() == before["nodes"].keys()
     assert all(after[key]["instance_id"] != before["nodes"][key]["instance_id"] for key in after)

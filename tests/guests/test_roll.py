@@ -11,9 +11,9 @@ from tests.support.guests import APPLY, IMAGE, NEW_IMAGE, eventually
 LONGEST_GAP = 5
 
 
-def run_until(etcd, is_fatal):
+def run_until(etcd, is_fatal, flags):
     """Apply, and kill -9 at the first line that `is_fatal`. Return whether it was killed."""
-    with etcd.spawn(*APPLY, "--verbose") as process:
+    with etcd.spawn(*APPLY, *flags, "--verbose") as process:
         for line in process.stderr:
             if not line[0].isdigit():  # The log of requests starts with the time.
                 print(time.strftime("%X"), line, end="")
@@ -24,14 +24,14 @@ def run_until(etcd, is_fatal):
     return process.returncode != 0
 
 
-def roll_under_writes(etcd, is_fatal):
+def roll_under_writes(etcd, is_fatal, *flags):
     """Roll to the other image, resuming after each kill. Return how many kills there were."""
     before = etcd.outputs()["nodes"]
     image = etcd.group["image"] = IMAGE if etcd.group.get("image") == NEW_IMAGE else NEW_IMAGE
 
     kills = 0
     with etcd.writer() as writer:
-        while run_until(etcd, is_fatal):
+        while run_until(etcd, is_fatal, flags):
             kills += 1
         ended = len(writer.acknowledged)
         eventually(lambda: len(writer.acknowledged) > ended + 5 or writer.longest_gap > LONGEST_GAP)
@@ -71,16 +71,15 @@ def test_a_roll_that_is_killed_at_each_of_its_steps_loses_no_write(etcd):
 
 
 @pytest.mark.guests
-def test_without_its_gates_the_same_roll_stops_the_cluster(etcd):
-    # A roll also waits for a pool's health check, so that is a gate too.
-    gated = etcd.group["rollout"]
-    etcd.group["rollout"] = {"healthy": None, "before": None, "ready": None}
-    etcd.overlay["load_balancers"] = {"front": {"services": {"kv": {"health": None}}}}
-    etcd.apply()
+def test_without_its_rollout_the_roll_is_refused_and_without_gates_it_stops_the_cluster(etcd):
+    gated, before = etcd.group["rollout"], etcd.outputs()
+    etcd.group["rollout"] = None
     try:
+        refused = etcd.run(*APPLY, "--replace", "etcd", check=False)
+        assert refused.returncode == 1 and "when a node of etcd is back" in refused.stderr
+        assert etcd.outputs() == before
         with pytest.raises(AssertionError, match="the cluster stopped serving"):
-            roll_under_writes(etcd, once_at("etcd-2/server: creating"))
+            roll_under_writes(etcd, once_at("etcd-2/server: creating"), "--skip-gates")
     finally:
         etcd.group["rollout"] = gated
-        del etcd.overlay["load_balancers"]
         etcd.apply()
