@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from fleetform.clouds import PROVIDERS
-from fleetform.engine import healing, planning, saved, session
+from fleetform.engine import copies, healing, planning, saved, session
 from fleetform.engine.apply import lease
 from fleetform.engine.calls import Calls, CloudError, Timing
 from fleetform.engine.console import console_log
@@ -63,6 +63,7 @@ class Connection:
         delete_data: bool = False,
         replace: Collection[str] = (),
         cancel_replace: bool = False,
+        resend: Collection[str] = (),
         skip_gates: bool = False,
         targets: Collection[str] = (),
         limit: int | None = None,
@@ -74,6 +75,7 @@ class Connection:
             delete_data=delete_data,
             replace=_names(replace),
             cancel_replace=cancel_replace,
+            resend=_names(resend),
             skip_gates=skip_gates,
             targets=_names(targets),
             limit=limit,
@@ -84,6 +86,22 @@ class Connection:
     def plan_reboot(self, targets: Collection[str] = (), *, skip_gates: bool = False) -> Plan:
         """Return a plan that reboots these nodes and groups, and any that an earlier one left."""
         intent = Intent(command="reboot", reboot=_names(targets), skip_gates=skip_gates)
+        return self.perform(planning.plan, intent, check_health=True)
+
+    def plan_run(
+        self,
+        targets: Collection[str],
+        command: str,
+        *,
+        reboot: bool = False,
+        skip_gates: bool = False,
+    ) -> Plan:
+        """Return a plan that runs a shell command as root on each of these nodes and groups."""
+        if not (targets and command.strip()) or "\0" in command:
+            raise FleetError(Problem("This needs a group or a node, and a command"))
+        names = _names(targets)
+        intent = Intent(command="run", targets=names, script=command, skip_gates=skip_gates)
+        intent = replace(intent, reboot=names) if reboot else intent
         return self.perform(planning.plan, intent, check_health=True)
 
     def plan_heal(self, *, allow_destroy: bool = True) -> Plan:
@@ -124,6 +142,14 @@ class Connection:
     def document(self, plan: Plan) -> dict[str, Any]:
         """Return the plan as JSON data without secrets, as `plan --json` prints it."""
         return document(plan, self.fleet.redact)
+
+    def diff(self, plan: Plan) -> list[dict[str, Any]]:
+        """Read the nodes, and return the lines that the plan changes in their files."""
+        return self.perform(copies.differences, plan)
+
+    def files(self) -> dict[str, dict[str, Any]]:
+        """Read the nodes, and return whether each file is the same, edited, missing or pending."""
+        return self.perform(copies.states)
 
     def save_plan(self, plan: Plan, path: str | Path) -> None:
         saved.write(Path(path), plan, self.document(plan))

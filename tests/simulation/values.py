@@ -19,6 +19,8 @@ BALANCERS = {
     "gcp": {"floating_ip": True},
 }
 SSH = {"targets": ["app"], "first_port": 2200, "target_port": 22}
+FILE = {"content": "one", "restart": "true"}
+PEERS = {"template": "{% for peer in nodes.values() %}{{ peer.ips }}{% endfor %}", "reload": "true"}
 LB = "load_balancers.*"
 
 # Each with the reason.
@@ -54,6 +56,16 @@ COMMON = {
     "ssh.user": ["ops", "debian"],
     "ssh.jump_host": ["door.example"],
     "ssh.identity_file": ["key"],
+    "files": [{"/etc/a": FILE}, {"/etc/a": FILE, "/etc/peers": PEERS}, {"/etc/peers": PEERS}],
+    "files.*": [FILE, PEERS],
+    "files.*.template": ["{{ node }}", SECRET, PEERS["template"]],
+    "files.*.content": ["one", "two"],
+    "files.*.owner": ["ops"],
+    "files.*.group": ["ops"],
+    "files.*.mode": ["0640"],
+    "files.*.check": ["test -s {path}"],
+    "files.*.reload": ["true"],
+    "files.*.restart": ["true"],
     "nics.*.key": ["one", "two"],
     "nics.*.name": ["{{ node }}-nic"],
     "nics.*.description": ["one", SECRET],

@@ -75,6 +75,7 @@ class Rehearsal:
         )
         path = os.pathsep.join([str(folder / "bin"), str(BIN), os.environ["PATH"]])
         self.environment = os.environ | {"PATH": path, "ANSIBLE_HOME": str(folder)}
+        self.environment["FLEETFORM_KNOWN_HOSTS"] = str(folder / "known_hosts")
 
     def _command(self, *args):
         (self.folder / "overlay.yaml").write_text(json.dumps(self.overlay))

@@ -9,7 +9,16 @@ import sys
 
 import fleetform
 
-INTENT = ("destroy", "delete_data", "replace", "cancel_replace", "skip_gates", "targets", "limit")
+INTENT = (
+    "destroy",
+    "delete_data",
+    "replace",
+    "cancel_replace",
+    "skip_gates",
+    "targets",
+    "limit",
+    "resend",
+)
 
 
 def with_checks(file):

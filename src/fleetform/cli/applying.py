@@ -18,6 +18,10 @@ Replace = Annotated[
     list[str] | None,
     typer.Option("--replace", metavar="TARGET", help="Rebuild this node or group. Repeatable."),
 ]
+Resend = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TARGET", help="Send this node or group its files again. Repeatable."),
+]
 DeleteData = Annotated[
     bool,
     typer.Option("--delete-data", help="Delete the volumes and addresses that would be retained."),

@@ -17,6 +17,7 @@ from fleetform.cli.applying import (
     MaxEffect,
     Parallelism,
     Replace,
+    Resend,
     SkipGates,
     Targets,
     Timeout,
@@ -43,6 +44,7 @@ def plan(
     targets: Targets = None,
     limit: Limit = None,
     replace: Replace = None,
+    resend: Resend = None,
     cancel_replace: CancelReplace = False,
     skip_gates: SkipGates = False,
     delete_data: DeleteData = False,
@@ -50,6 +52,9 @@ def plan(
     ignore_quota: IgnoreQuota = False,
     health: Annotated[
         bool, typer.Option("--health", help="Run `healthy`, which decides who goes first.")
+    ] = False,
+    diff: Annotated[
+        bool, typer.Option("--diff", help="Read the nodes, and show the lines of their files.")
     ] = False,
 ) -> None:
     """Show what would change, and why.
@@ -61,11 +66,14 @@ def plan(
       fleetform plan --sandbox --format markdown
       fleetform plan --sandbox --out plan.json
     """
+    from fleetform.render.files import diff_lines
     from fleetform.render.markdown import plan_markdown
     from fleetform.render.plan import plan_lines
 
     if as_json and format not in (None, "json"):
         raise FleetError(Problem(f"Both --json and --format {format}", fix="Keep one."))
+    if diff and format == "markdown":
+        raise FleetError(Problem("Both --diff and --format markdown", fix="Keep one."))
     if destroy and replace:
         raise FleetError(Problem("Both --destroy and --replace", fix="Keep one."))
     if out and out.exists() and any(p.exists() and out.samefile(p) for p in options.paths):
@@ -75,6 +83,7 @@ def plan(
             destroy=destroy,
             delete_data=delete_data,
             replace=replace or (),
+            resend=resend or (),
             cancel_replace=cancel_replace,
             skip_gates=skip_gates,
             targets=targets or (),
@@ -88,6 +97,7 @@ def plan(
             )
         except FleetError as error:
             refusals += error.problems
+        document |= {"diff": connection.diff(made)} if diff else {}
         if out and not refusals:
             connection.save_plan(made, out)
     if as_json or format == "json":
@@ -96,6 +106,7 @@ def plan(
         terminal.result(plan_markdown(document))
     else:
         terminal.show(plan_lines(document, terminal.width()))
+        terminal.show(diff_lines(document.get("diff", [])))
     if refusals:
         terminal.fail(refusals, as_json=False)
         raise typer.Exit(1)
@@ -120,6 +131,7 @@ def apply(
     targets: Targets = None,
     limit: Limit = None,
     replace: Replace = None,
+    resend: Resend = None,
     cancel_replace: CancelReplace = False,
     skip_gates: SkipGates = False,
     delete_data: DeleteData = False,
@@ -148,6 +160,7 @@ def apply(
                 connection.plan(
                     delete_data=delete_data,
                     replace=replace or (),
+                    resend=resend or (),
                     cancel_replace=cancel_replace,
                     skip_gates=skip_gates,
                     targets=targets or (),
@@ -163,6 +176,7 @@ def apply(
             or skip_gates > intent.skip_gates
             or limit not in (None, intent.limit)
             or not all({*(nodes((name,)) or [name])} <= intent.replace for name in replace or ())
+            or not {*nodes(tuple(resend or ()))} <= intent.resend
             or (targets and not {*nodes(tuple(targets))} <= intent.targets)
         ):
             raise FleetError(

@@ -24,6 +24,9 @@ def status(
     health: Annotated[
         bool, typer.Option("--health", help="Run each node's `healthy` check.")
     ] = False,
+    files: Annotated[
+        bool, typer.Option("--files", help="Read the nodes, and find files edited by hand.")
+    ] = False,
     detailed_exitcode: Annotated[
         bool,
         typer.Option(
@@ -39,17 +42,22 @@ def status(
     Examples:
       fleetform status --sandbox
     """
+    from fleetform.render.files import remarks, state_lines
     from fleetform.render.status import status_lines
 
     with connected(options) as connection:
         document = connection.status(health=health)
+        document |= {"files": connection.files()} if files else {}
     if as_json:
         terminal.result_json(document)
     else:
         terminal.show(status_lines(document, terminal.width()))
+        if files:
+            terminal.show(state_lines(document["files"], terminal.width()))
         if health and not any(node["health"] for node in document["nodes"].values()):
             terminal.say("No health was checked: no running node has `healthy` in its `rollout`.")
     drift = document["drift"] or any(node["drift"] for node in document["nodes"].values())
+    drift = drift or remarks(document.get("files", {}))
     if detailed_exitcode and (drift or document["additions"] or document["problems"]):
         raise typer.Exit(2)
 

@@ -20,6 +20,7 @@ from fleetform.model.plan import Action, Change
 from fleetform.model.problems import FleetError, some_of
 from fleetform.model.resource import Disk, Machine, NeededVolumes, Observed, Resource
 from fleetform.model.values import digest
+from fleetform.spec.files import reads_volumes
 from fleetform.spec.node import Node
 from fleetform.spec.user_data_checks import cloud_config_mistakes
 
@@ -41,7 +42,7 @@ def build(driver: type[AnyDriver], seen: Observation[Any]) -> list[Resource]:
     }
     for place, resource in enumerate(resources):
         key = resource.address.node
-        if isinstance(resource, Machine) and seen.nodes[key].used_volumes:
+        if isinstance(resource, Machine) and _names_disks(seen.nodes[key]):
             resource = _with_disks(driver, seen, resource)
         if key in accounts and isinstance(resource, Machine | Disk):
             resource = accounts[key].noted_on(resource)
@@ -78,17 +79,21 @@ def _replaces_for_user_data(change: Change) -> bool:
     return change.action is Action.REPLACE and any(d.name == "user_data" for d in change.diffs)
 
 
+def _names_disks(node: Node) -> bool:
+    return bool(node.used_volumes) or reads_volumes(node)
+
+
 def _with_disks(driver: type[AnyDriver], seen: Observation[Any], server: Machine) -> Machine:
     node = seen.nodes[server.address.node]
     # Two unknown volumes can look like one. The plan is then refused for them.
     named = zip(node.settings.volumes, driver.volume_paths(seen, server), strict=False)
-    disks = {
+    every = {
         name: (ref, GuestDisk("", patterns, driver.attaches_volumes_late))
         for name, (ref, patterns) in named
-        if name in node.used_volumes
     }
+    disks = {name: every[name] for name in node.used_volumes if name in every}
     own = (ref for ref, _ in disks.values() if isinstance(ref, Address))
-    return replace(server, disks=disks, needed_volumes=NeededVolumes(own))
+    return replace(server, disks=disks, needed_volumes=NeededVolumes(own), file_disks=every)
 
 
 def _by_node(seen: Observation[Any]) -> dict[str, dict[Address, Observed[Any]]]:

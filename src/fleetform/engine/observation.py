@@ -1,7 +1,7 @@
 """What the cloud had when it was listed. Nothing changes an observation once it is made."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -67,6 +67,8 @@ class Observation(View[CatalogT]):
     observed: Sequence[Observed[Resource]] = ()  # All that bears the fleet's mark.
     records: Sequence[Record] = ()
     zones: Mapping[str, str] = field(default_factory=dict)  # Where nodes are, or last were.
+    # Returns what templates see of the nodes and balancers.
+    read_peers: Callable[[View[CatalogT]], dict[str, Any]] = lambda view: {}
 
     @property
     def target(self) -> Target:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.kind import AnyKind
 from fleetform.engine.listing import MutableListing
 from fleetform.engine.observation import Observation, View
+from fleetform.engine.outputs import peers
 from fleetform.engine.owner import SECRETS
 from fleetform.engine.plan.ownership import check_identity, placed_zones, sort_out
 from fleetform.engine.plan.renames import check_clashes
@@ -51,6 +53,7 @@ async def observe(
         observed=observed,
         records=records,
         zones=zones,
+        read_peers=partial(peers, type(driver)),
         findings=await driver.inspect(view),
     )
 

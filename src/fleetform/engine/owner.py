@@ -10,6 +10,7 @@ from fleetform.model.plan import Diff
 from fleetform.model.renames import WAS, Renames
 from fleetform.model.resource import FieldRule, Machine, Observed, Resource, parts, rules
 from fleetform.model.roll import HEALED
+from fleetform.model.sent import FILES, KEYS, SentFiles, SentKeys
 from fleetform.model.values import (
     ITEM_DIGEST,
     describe,
@@ -32,7 +33,8 @@ UNCOPIED = "uncopied"
 # The note by which `reboot` outlives the run that asked for it.
 REBOOT = "reboot"
 # These notes come from no field, and stay through an update.
-_CARRIED = (UNCOPIED, REBOOT, HEALED)
+_CARRIED = (UNCOPIED, REBOOT, HEALED, FILES)
+_NEW_SERVER = SentFiles(is_new=True).note()
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,34 @@ class Owner:
                 notes[name] = self._note(getattr(desired, name), rule)
         notes[USER_DATA_PARTS] = self._parts_note(desired, found)
         notes[SECRETS] = self._secrets_note(desired, found)
+        if isinstance(desired, Machine) and (node := self.nodes.get(desired.address.node)):
+            keys = self.sent_keys(desired, found) if node.cloud_init_keys else None
+            notes[KEYS] = (found and found.mark.notes.get(KEYS)) or (keys.note() if keys else "")
+            if not node.settings.files and notes.get(FILES) == _NEW_SERVER:
+                del notes[FILES]
         return self.bare_mark(desired.address, **notes)
+
+    def first_mark(self, desired: Resource) -> Mark:
+        """Return the mark for the create request. An adopted server never bears it."""
+        node = self.nodes.get(desired.address.node) if isinstance(desired, Machine) else None
+        mark = self.mark(desired)
+        return mark.noting(**{FILES: _NEW_SERVER}) if node and node.settings.files else mark
+
+    def sent_keys(self, desired: Resource, found: Observed[Resource] | None) -> SentKeys | None:
+        """Return the `ssh_keys` that a server has, if they are known and can change in place."""
+        node = self.nodes.get(desired.address.node)
+        if not (node and node.settings.ssh and isinstance(desired, Machine)):
+            return None
+        if found is None:
+            return SentKeys.of(node.cloud_init_keys, self.salt)
+        if note := found.mark.notes.get(KEYS):
+            return SentKeys.from_note(note)
+        had = _items(self._parts_note(desired, found))
+        now = dict(desired.user_data_parts).get("ssh_keys", "")
+        for identity, keys in (now, node.cloud_init_keys), ("", {}):
+            if item_digest(("ssh_keys", identity), self.salt) in had:
+                return SentKeys.of(keys, self.salt)
+        return None
 
     def interim_mark(self, desired: Resource, found: Observed[Resource]) -> Mark:
         """Return the mark for the time of an update: it lists both old and new items as ours."""
@@ -147,7 +176,10 @@ class Owner:
             return desired.ignores_user_data
         given = desired.user_data_parts
         changed = {part[0] for part in given if item_digest(part, self.salt) not in had}
-        return bool(changed) and changed <= desired.ignored
+        in_place = (
+            {"ssh_keys"} if "ssh_keys" in changed and self.sent_keys(desired, found) else set()
+        )
+        return bool(changed) and changed <= desired.ignored | in_place
 
     def _parts_note(self, desired: Resource, found: Observed[Resource] | None) -> str:
         """A server keeps the note that it was made with, as it keeps its user data."""
@@ -159,10 +191,22 @@ class Owner:
             for node in self._earlier_nodes(found) if note else ():
                 for old, new in zip(node.user_data_parts, given, strict=False):
                     note = note.replace(item_digest(old, self.salt), item_digest(new, self.salt))
-            return note
+            return note or self._late_parts_note(desired, found)
         if not (desired.ignores_user_data or any(identity for _, identity in given)):
             return ""
         return "".join(item_digest(part, self.salt) for part in given)
+
+    def _late_parts_note(self, desired: Machine, found: Observed[Resource]) -> str:
+        """Work out the note of a server that was made without, so that its keys can change."""
+        node, built = self.nodes.get(desired.address.node), found.mark.notes.get("user_data")
+        if not (node and node.settings.ssh and node.cloud_init_keys):
+            return ""
+        parts = desired.user_data_parts
+        if not built and not any(text for name, text in parts if name != "ssh_keys"):
+            parts = tuple((name, "") for name, _ in parts)
+        elif built != digest(node.user_data_identity, self.salt):
+            return ""
+        return "".join(item_digest(part, self.salt) for part in parts)
 
     def _secrets_note(self, desired: Resource, found: Observed[Resource] | None) -> str:
         """This note changes only along with a field, so it is never a change of its own."""

@@ -49,6 +49,7 @@ async def plan(
     intent = replace(
         intent,
         replace=nodes_of(seen, intent.replace, "replace"),
+        resend=nodes_of(seen, intent.resend, "send files to"),
         reboot=nodes_of(seen, intent.reboot, "reboot"),
         targets=nodes_of(seen, _chosen(intent, seen), "target", leaving=True),
     )

@@ -173,7 +173,7 @@ def route_to(driver: AnyDriver, view: View[Any], key: str) -> Route | None:
         "load_balancers": {n: driver.balancer_outputs(view, n) or {} for n in fleet.load_balancers},
     }
     # A file that says nothing of the route has its checks and hooks connect to {ip}.
-    entries = ssh_entries(fleet) if ssh or (node and getattr(node.settings, "files", None)) else ()
+    entries = ssh_entries(fleet) if ssh or (node and node.settings.files) else ()
     return routes(outputs, entries, settings=settings).get(key)
 
 

@@ -11,6 +11,7 @@ from fleetform.engine.observation import CatalogT, View
 from fleetform.model.address import Address, Ref
 from fleetform.model.plan import Change
 from fleetform.model.resource import Machine, Observed
+from fleetform.spec.files import Renderer
 
 ClientT = TypeVar("ClientT")
 T = TypeVar("T")
@@ -63,6 +64,11 @@ class Run(View[CatalogT], Generic[ClientT, CatalogT]):
             self.live.pop(address, None)
         if address.kind not in _UNSEEN_BY_PEERS:
             self._cache.pop(self.read_peers, None)
+            self._cache.pop(_renderer, None)
+
+    def renderer(self) -> Renderer:
+        """Return what renders files, given the peers' addresses as they are now."""
+        return self.get(_renderer)
 
     def user_data(self, server: Machine) -> str | None:
         """Return what a server boots with, given its peers' addresses as they are now."""
@@ -83,3 +89,7 @@ class Run(View[CatalogT], Generic[ClientT, CatalogT]):
                     raise
             await asyncio.sleep(self.timing.pause(attempt))
         return await work()
+
+
+def _renderer(run: Run[Any, Any]) -> Renderer:
+    return Renderer(run.fleet.secrets, run.owner.salt, lambda: run.get(run.read_peers))

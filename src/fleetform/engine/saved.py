@@ -39,6 +39,7 @@ def write(path: Path, plan: Plan, document: dict[str, Any]) -> None:
         "skip_gates": intent.skip_gates,
         "targets": sorted(intent.targets - surge_nodes(plan.seen)),
         "limit": intent.limit,
+        **({"resend": sorted(intent.resend)} if intent.resend else {}),
         "checksum": checksum(plan),
         "rollouts_checksum": rollouts_checksum(plan, [roll.group for roll in plan.rolls]),
     }
@@ -62,6 +63,7 @@ def read(path: Path) -> SavedPlan:
                 cancel_replace=data.get("cancel_replace") is True,
                 skip_gates=data.get("skip_gates") is True,
                 targets=frozenset(map(str, data.get("targets", ()))),
+                resend=frozenset(map(str, data.get("resend", ()))),
                 limit=int(data.get("limit") or 0) or None,
             )
             changes = [{**each, "address": str(each["address"])} for each in data["changes"]]

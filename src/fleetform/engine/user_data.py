@@ -14,10 +14,7 @@ from fleetform.model.problems import FleetError, Problem, suggest
 from fleetform.model.resource import Machine
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import STAND_IN_ID, Node
-from fleetform.spec.peers import peer_values
-
-# Reserved for documentation, so that nobody takes it for a real address.
-STAND_IN = "192.0.2.1"
+from fleetform.spec.peers import STAND_IN, peer_values
 
 
 async def user_data(driver: AnyDriver, key: str, show_secrets: bool = False) -> dict[str, Any]:

@@ -28,5 +28,7 @@ class Guest:
     """By name. Empty if the user data has no use for them."""
     numbered_users: tuple[str, ...] = ()
     """The accounts of `ssh_keys` whose uids cloud-init chose on the node's earlier servers."""
+    grows: bool = True
+    """Whether each boot grows the file systems. Terraform would replace a server for that line."""
     released_keys: bool = False
     """Whether `ssh_keys` must be written as the first release did, to the letter."""

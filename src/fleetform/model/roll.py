@@ -18,7 +18,9 @@ class Operation(StrEnum):
 
     CREATE = "create"
     START = "start"  # The node has a server, but is not known to be in service yet.
+    RELOAD = "reload"  # It changes inside, and keeps serving.
     UPDATE = "update"
+    RUN = "run"
     RESTART = "restart"
     REPLACE = "replace"
     RESTORE = "restore"

@@ -88,7 +88,7 @@ def _role(change: Doc) -> str:
 def _short(role: str) -> str:
     """Beyond a balancer's entry, a role tells only where the node is: its zone and subnet."""
     parts = role.split("/")
-    return "/".join([*parts[:3], "*"]) if parts[3:] else role
+    return "/".join([*parts[:3], "*"]) if parts[3:] and parts[0] != "file" else role
 
 
 def _shape(change: Doc, node: str) -> Hashable:

@@ -20,6 +20,7 @@ _DONE = {
     "update": "changed",
     "restart": "restarted",
     "restore": "restored",
+    "run": "given the command",
     "replace": "replaced",
     "delete": "deleted",
 }
@@ -61,7 +62,9 @@ def node_summary(plan: Doc) -> str:
     for change in plan["changes"]:
         if change["node"] and change["kind"] != "roll":
             changes[change["node"]].append((change["kind"], change["action"]))
-    named = {n: each for n, each in plan["operations"].items() if each in ("restart", "restore")}
+    named = {
+        n: each for n, each in plan["operations"].items() if each in ("restart", "restore", "run")
+    }
     counts = Counter(named.get(node) or node_action(own) for node, own in changes.items())
     parts = [f"{counts[action]} {word}" for action, word in _DONE.items() if counts[action]]
     sizes = [
@@ -77,9 +80,11 @@ def summary(plan: Doc) -> str:
     counts = [f"{number} to {action}" for action, number in plan["summary"].items() if number]
     if counts:
         return f"Plan: {', '.join(counts)}."
-    if idle := {"reboot": "Nothing to reboot.", "heal": "Nothing to repair."}.get(
-        plan.get("command", "")
-    ):
+    if idle := {
+        "reboot": "Nothing to reboot.",
+        "run": "No node is running.",
+        "heal": "Nothing to repair.",
+    }.get(plan.get("command", "")):
         return idle
     return "No changes. " + (
         "There is nothing to destroy." if plan["destroy"] else "The cloud matches the file."

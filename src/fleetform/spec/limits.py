@@ -5,6 +5,9 @@ MAX_DEPTH = 40
 MAX_VALUES = 500_000
 """Values in one file, with aliases expanded."""
 MAX_NODES = 20_000
+MAX_NODE_FILES = 50
+"""The entries of one node's `files`."""
+MAX_NODE_FILE_BYTES = 1024 * 1024
 
 MAX_TEMPLATE_TOKENS = 40_000
 """Names, signs and stretches of text in one template."""

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from fleetform.model.problems import FleetError, Location, Problem, some_of, suggest
 from fleetform.spec.balancers import balancer_problems
 from fleetform.spec.dialect import Dialect
+from fleetform.spec.files import check_files
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.members import Roster
 from fleetform.spec.networks import check_networks
@@ -113,6 +114,7 @@ def _build(
     nodes = fleet.expand({}, report)
     _check_region(fleet, nodes, dialect.zone_outside_region, report)
     check_user_data(fleet, nodes, report)
+    check_files(fleet, nodes, report)
     _check_balancers(fleet, nodes, report)
     check_networks(fleet, nodes, report)
     check_rollouts(fleet, nodes, report)

@@ -11,7 +11,7 @@ from fleetform.model.problems import FleetError, Location
 from fleetform.model.resource import Peers
 from fleetform.spec import cloud_init
 from fleetform.spec.cloud_init.message import is_for_cloud_init, is_surely_for_cloud_init
-from fleetform.spec.cloud_init.mounts import mount_commands, wait_commands
+from fleetform.spec.cloud_init.mounts import grow_command, mount_commands, wait_commands
 from fleetform.spec.report import Report
 from fleetform.spec.secrets import HIDDEN, Secrets, masked
 from fleetform.spec.settings.base import ValidationError, refuse
@@ -192,6 +192,8 @@ class Node:
         if guest and guest.released_keys and self.cloud_init_keys and not self.used_volumes:
             return cloud_init.with_released_keys(text, self.cloud_init_keys)
         commands = list(mount_commands(disks, mounts))
+        if not guest or guest.grows:
+            commands += (grow_command(folder) for folder, _ in sorted(mounts.values()))
         if is_surely_for_cloud_init(text):
             commands += wait_commands({k: disk for k, disk in disks.items() if k not in mounts})
         numbered = guest.numbered_users if guest and is_for_cloud_init(text) else ()

@@ -10,7 +10,7 @@ from fleetform.model.problems import FleetError
 from fleetform.spec.report import Report
 from fleetform.spec.settings.base import switch
 from fleetform.spec.settings.common import ALIASES
-from fleetform.spec.source import read_text, read_user_data
+from fleetform.spec.source import read_exactly, read_text, read_user_data
 from fleetform.spec.tree import Item, merge
 
 # Their keys are the user's own, so `metadata: {env: prod}` is a map and not a reference.
@@ -28,7 +28,7 @@ _NAMED_ENTRIES = (
     "networks",
 )
 _REFERENCES = {"file": {"file"}, "env": {"env", "optional"}}
-_FILE_BODIES = ("user_data", "user_data_template", "content")
+_FILE_BODIES = ("user_data", "user_data_template", "content", "files.content", "files.template")
 
 
 def combine(documents: Sequence[Item], report: Report) -> Item:
@@ -128,7 +128,9 @@ def _resolve(item: Item, key: str, report: Report, read: Callable[[Path], str]) 
     elif isinstance(item.value, list):
         item = replace(item, value=[_resolve(entry, key, report, read) for entry in item.value])
     elif item.map:
-        item = item.having({k: _resolve(v, k, report, read) for k, v in item.map.items()})
+        # Only the entries of `files` are named by a path.
+        under = "files." if key.startswith("/") else ""
+        item = item.having({k: _resolve(v, under + k, report, read) for k, v in item.map.items()})
     if item.text and (item.origin == "env" or key == "admin_pass"):
         report.secrets.given.add(item.text)
     return item
@@ -161,6 +163,7 @@ def _read_variable(item: Item, report: Report) -> str:
 def _read_file(item: Item, key: str, report: Report, read: Callable[[Path], str]) -> str:
     target = item.get("file").text or ""
     read = read_user_data if key.startswith("user_data") else read
+    read = read_exactly if key == "files.content" else read
     try:
         text = read(Path(item.at.file).parent / os.path.expanduser(target.replace("\0", "")))
     except FleetError as error:

@@ -6,6 +6,9 @@ from typing import Any
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
 
+# Reserved for documentation, so that nobody takes it for a real address.
+STAND_IN = "192.0.2.1"
+
 
 def peer_values(
     fleet: Fleet,

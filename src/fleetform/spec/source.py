@@ -32,6 +32,11 @@ def read_text(path: str | Path, limit: int = MAX_FILE_BYTES) -> str:
     return read_source(path, limit).text.replace("\r\n", "\n")
 
 
+def read_exactly(path: Path) -> str:
+    """Return a file's bytes as they are. Those that are not UTF-8 become surrogates."""
+    return _read_bytes(path, MAX_FILE_BYTES).decode(errors="surrogateescape")
+
+
 def read_user_data(path: Path) -> str:
     """As `read_text`, but the file may be gzipped."""
     data = _read_bytes(path, MAX_FILE_BYTES)

@@ -15,7 +15,7 @@ _FULLY_CHECKED = 100
 
 
 def check_user_data(fleet: Fleet, nodes: Mapping[str, Node], report: Report) -> None:
-    peers = cache(lambda: _stand_ins(fleet, nodes))
+    peers = cache(lambda: stand_ins(fleet, nodes))
     for like in _alike(nodes.values()):
         # Each rendering may loop over every peer, so of a large fleet only the ends are tried.
         ends = like[0].settings.user_data_template is None or len(nodes) > _FULLY_CHECKED
@@ -33,7 +33,7 @@ def cloud_config_mistakes(
 
     Loading does not ask: a fleet that already runs with such a mistake must stay manageable.
     """
-    peers, report = cache(lambda: _stand_ins(fleet, nodes)), Report(fleet.secrets)
+    peers, report = cache(lambda: stand_ins(fleet, nodes)), Report(fleet.secrets)
     for like in _alike(nodes[key] for key in chosen):
         for node in like[0], like[-1]:
             for each in mistakes(node.own_user_data(peers, report)):
@@ -46,7 +46,7 @@ def reads_addresses(
     fleet: Fleet, nodes: Mapping[str, Node], readers: Iterable[str], peers: Iterable[str]
 ) -> Node | None:
     """Return a node among `readers` whose user data changes with the addresses of `peers`."""
-    usual, moved, report = _stand_ins(fleet, nodes), _stand_ins(fleet, nodes), Report(fleet.secrets)
+    usual, moved, report = stand_ins(fleet, nodes), stand_ins(fleet, nodes), Report(fleet.secrets)
     for key in moved["nodes"].keys() & peers:
         peer = moved["nodes"][key]
         peer.update(ip="10.0.0.2", ips=["10.0.0.2"] * len(peer["ips"]))
@@ -75,7 +75,7 @@ def _alike(nodes: Iterable[Node]) -> Iterator[list[Node]]:
     return iter(alike.values())
 
 
-def _stand_ins(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[str, Any]:
+def stand_ins(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[str, Any]:
     peers: dict[str, Any] = {}
     groups: dict[str, list[Any]] = {name: [] for name in fleet.source.get("groups").map}
     for key, member in fleet.members.items():

@@ -104,9 +104,10 @@ def _forms(annotation: Any) -> Iterator[Any]:
 
 def _takes_any_text(annotation: Any) -> bool:
     forms = list(_forms(annotation))
+    is_text = bytes in forms or (str in forms and int not in forms)
     # A lone text stands for a list of one.
     lists = (get_args(form)[0] for form in forms if get_origin(form) is tuple)
-    return Any in forms or (str in forms and int not in forms) or any(map(_takes_any_text, lists))
+    return Any in forms or is_text or any(map(_takes_any_text, lists))
 
 
 def _entry_of(annotation: Any) -> Any:

@@ -121,6 +121,7 @@ def _write(job: Export[Any], folder: Path, pins: Pins, force: bool, online: bool
 def _left_behind(nodes: Collection[Node]) -> Iterator[str]:
     used = {
         "rollout": any(node.rollout.model_fields_set for node in nodes),
+        "files": any(node.settings.files for node in nodes),
         "protect": any(node.settings.protect for node in nodes),
         "ignore_changes": any(node.settings.ignore_changes for node in nodes),
     }

@@ -20,6 +20,14 @@ _FAILED = re.compile(
     r"|Datasource DataSourceNone|Failed to start .*([Cc]loud-(init|config|final)|cloud user/final)"
     r"|fleetform: volume \S+ (did not|holds|could not) [a-z ]+)"
 )
+_HOST_KEYS = re.compile(r"BEGIN SSH HOST KEY KEYS-----(.*?)-----END SSH HOST KEY KEYS", re.DOTALL)
+_HOST_KEY = re.compile(r"(?:ssh|ecdsa)-[\w-]+ AAAA[A-Za-z0-9+/]+=*(?= )")
+
+
+def host_keys(log: str) -> list[str]:
+    """Return the host keys that cloud-init printed last, each as "TYPE KEY"."""
+    blocks = _HOST_KEYS.findall(log)
+    return _HOST_KEY.findall(blocks[-1]) if blocks else []
 
 
 def _latest_boot(log: str) -> str:

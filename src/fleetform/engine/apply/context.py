@@ -1,11 +1,12 @@
 """What the turns of one run share."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from fleetform.engine.apply import health
+from fleetform.engine.apply.link import Links
 from fleetform.engine.apply.progress import Progress
 from fleetform.engine.apply.records import RollRecords
 from fleetform.engine.apply.writes import Writes
@@ -13,6 +14,7 @@ from fleetform.engine.driver import AnyDriver
 from fleetform.engine.plan.groups import Facts
 from fleetform.engine.run import Run
 from fleetform.model.address import Address
+from fleetform.model.resource import Resource
 
 
 @dataclass(kw_only=True)
@@ -23,6 +25,8 @@ class Context:
     records: RollRecords
     progress: Progress
     facts: Facts
+    desired: Mapping[Address, Resource]
+    links: Links
     failed: dict[str, Address] = field(default_factory=dict)  # What stopped each node or group.
     taken_down: set[str] = field(default_factory=set)  # By this run, and not back in service.
     _news: asyncio.Event = field(default_factory=asyncio.Event)

@@ -8,7 +8,11 @@ from typing import Any
 
 from fleetform.engine.apply.context import Context
 from fleetform.engine.apply.group import Roll
+from fleetform.engine.apply.in_place import InPlaceWork
+from fleetform.engine.apply.link import Links
+from fleetform.engine.apply.node import all_of
 from fleetform.engine.apply.progress import Halted, Progress
+from fleetform.engine.apply.reach import reach_all
 from fleetform.engine.apply.records import RollRecords
 from fleetform.engine.apply.writes import Writes
 from fleetform.engine.driver import AnyDriver
@@ -31,11 +35,16 @@ async def execute(driver: AnyDriver, run: Run[Any, Any], plan: Plan, progress: P
         records=RollRecords(driver, plan.seen),
         progress=progress,
         facts=facts_of(plan, plan.turns, plan.sick),
+        desired=plan.desired,
+        links=Links(run.timing),
     )
     for found, mark in plan.reminders:
         await run.repeat(partial(writes.kind(found.address.kind).write_mark, found, mark))
     try:
         await _record_arrivals(plan, context)
+        await all_of(
+            InPlaceWork(t, context).note_growth() for t in plan.turns.values() if t.in_place
+        )
     except Halted:
         return
     try:
@@ -43,8 +52,7 @@ async def execute(driver: AnyDriver, run: Run[Any, Any], plan: Plan, progress: P
             writes.start(tasks)
             for node in plan.turns:
                 progress.queue(node_record(node), "finish")
-            for roll in plan.rolls:
-                tasks.create_task(Roll(roll, context).run())
+            tasks.create_task(_roll_all(plan, context))
             _Followed(plan, context, tasks)
             for change in plan.changes:
                 is_dropped = change.address.kind == ROLL and change.action is Action.DELETE
@@ -52,6 +60,20 @@ async def execute(driver: AnyDriver, run: Run[Any, Any], plan: Plan, progress: P
                     tasks.create_task(_drop_record(change.address, context))
     finally:
         progress.outcome.down += sorted(context.taken_down, key=natural)
+        await context.links.close_all()
+
+
+async def _roll_all(plan: Plan, context: Context) -> None:
+    rolls = [Roll(roll, context) for roll in plan.rolls]
+    try:
+        await reach_all(plan, context)
+    except Halted as halted:
+        for roll in rolls:
+            roll.abandon(halted.cause)
+        return
+    async with asyncio.TaskGroup() as tasks:
+        for roll in rolls:
+            tasks.create_task(roll.run())
 
 
 async def _record_arrivals(plan: Plan, context: Context) -> None:

@@ -10,6 +10,7 @@ from fleetform.engine.apply.context import Context
 from fleetform.engine.apply.node import Turn, all_of
 from fleetform.engine.apply.progress import Halted
 from fleetform.engine.plan.groups import GroupPlan, Move, Verdict, finish, next_move
+from fleetform.model.address import Address
 from fleetform.model.roll import group_record, is_up, node_record
 
 # Before each batch, the servers of a group up to this size are read again. In a larger group that
@@ -42,11 +43,14 @@ class Roll:
                 if arrivals.intersection(batch) and arrivals.isdisjoint(self.waiting):
                     await self._drop_record_of_arrivals()
         except Halted as halted:
-            for node in self.waiting:
-                del self.facts.pending[node]
-                self.context.failed[node] = halted.cause
-                self.turns[node].abandon(halted.cause)
-            self.context.announce()
+            self.abandon(halted.cause)
+
+    def abandon(self, cause: Address) -> None:
+        for node in self.waiting:
+            del self.facts.pending[node]
+            self.context.failed[node] = cause
+            self.turns[node].abandon(cause)
+        self.context.announce()
 
     async def _next_batch(self) -> tuple[str, ...]:
         """A batch goes only if it is still the choice after a look at all the other nodes."""

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from fleetform.engine.apply import health, reconcile
 from fleetform.engine.apply.context import Context
+from fleetform.engine.apply.in_place import InPlaceWork
 from fleetform.engine.apply.progress import Halted
 from fleetform.engine.calls import CloudError
 from fleetform.engine.plan.nodes import NodePlan, Phase
@@ -24,6 +25,7 @@ class Turn:
     def __init__(self, plan: NodePlan, context: Context) -> None:
         self.plan, self.context, self.node = plan, context, plan.node
         self.run, self.writes = context.run, context.writes
+        self.inside = InPlaceWork(plan, context)
 
     async def prepare(self) -> None:
         """Make what can be made while the node still serves."""
@@ -31,9 +33,10 @@ class Turn:
         if self.plan.successor:
             with self._stage("prepare"):
                 self.run.check_user_data(self.plan.successor)
+        await self.inside.check()
 
     async def take(self) -> None:
-        plan, gates, writes = self.plan, self.plan.gates, self.writes
+        plan, writes = self.plan, self.writes
         await writes.ended(plan.edits)  # A disk that is still growing cannot be detached.
         await self._record()
         try:
@@ -42,15 +45,32 @@ class Turn:
             await self._leave_pools(last_ones=True)
             await self._stop()
             await all_of(map(self._capture, plan.snapshots))
+            await self.inside.run_command()
             await writes.carry_out(plan.work)
         except Halted as halted:
             await self._undo_leaving(halted.cause)
             raise
         await self._await_boot()
+        try:
+            await self.inside.send()
+            await self._return_to_service()
+        except Halted:
+            if await self.inside.revert():
+                await self._return_to_service()
+                await self._finish()
+            raise
+        await self.inside.confirm()
+        await self._finish()
+
+    async def _return_to_service(self) -> None:
+        gates = self.plan.gates
         await self._check("ready", "ready", gates.ready)
         await self._rejoin_pools()
         await self._hook("after", gates.after)
         await self._check("recheck", "healthy", gates.recheck)
+
+    async def _finish(self) -> None:
+        plan, writes = self.plan, self.writes
         writes.release(plan.clean_up.held)
         await writes.ended(plan.clean_up.awaited)
         await writes.succeeded(plan.snapshots)
@@ -125,8 +145,9 @@ class Turn:
                     await kind.wait_healthy(member, self.plan.gates.timeout)
 
     async def _return(self, member: Resource) -> None:
-        with self.context.progress.step(member.address, "return"):
-            await reconcile.create(self.writes.kind(member.address.kind), member)
+        if member.address not in self.run.live:
+            with self.context.progress.step(member.address, "return"):
+                await reconcile.create(self.writes.kind(member.address.kind), member)
 
     async def _undo_leaving(self, cause: Address) -> None:
         """Put the node back into its pools if it could not be taken down after all."""
@@ -152,8 +173,7 @@ class Turn:
             self.context.progress.say(f"{self.node} did not go down, and is back in its pools.")
 
     async def _await_boot(self) -> None:
-        has_booted = self.plan.goes_down or not self.plan.interrupts
-        if self.plan.gates.boot and has_booted and self._is_running:
+        if self.plan.gates.boot and self.plan.boots and self._is_running:
             values, timeout = self.context.values(self.node), self.plan.gates.timeout
             with self._stage("ready") as remarks:
                 if not await health.wait_for_boot(values, timeout, self.run.timing):

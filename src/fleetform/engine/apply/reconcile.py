@@ -116,7 +116,7 @@ async def delete(kind: AnyKind, found: Observed[Resource]) -> None:
 
 async def send_once(kind: AnyKind, desired: Resource) -> str | Observed[Any]:
     """Create; after a lost reply, look for the mark before sending the request again."""
-    timing, mark = kind.timing, kind.run.owner.mark(desired)
+    timing, mark = kind.timing, kind.run.owner.first_mark(desired)
     attempt = 0
     while True:
         try:

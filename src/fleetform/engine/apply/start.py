@@ -1,13 +1,11 @@
 """Makes the run for one apply."""
 
 from collections.abc import Collection
-from functools import partial
 from typing import Any
 
 from fleetform.engine.calls import Fence
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observation import Observation
-from fleetform.engine.outputs import peers
 from fleetform.engine.plan.restore import origin_of
 from fleetform.engine.run import Run
 from fleetform.model.plan import Action, Change
@@ -27,7 +25,7 @@ def start_run(
         fence=fence,
         deletions={c.found.id: c for c in changes if c.removes and c.found},
         blank_volumes=frozenset(c.address for c in changes if _is_blank_volume(c, seen)),
-        read_peers=partial(peers, type(driver)),
+        read_peers=seen.read_peers,
     )
 
 

@@ -1,21 +1,29 @@
 """Each command chooses its changes, and an operation for each node. That is all a command is."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from fleetform.engine.observation import Observation
 from fleetform.engine.owner import REBOOT
-from fleetform.engine.plan import operations, rejoining, repairs, restore, selection, snapshots
+from fleetform.engine.plan import (
+    in_place,
+    operations,
+    rejoining,
+    repairs,
+    restore,
+    selection,
+    snapshots,
+)
 from fleetform.engine.plan.comparison import compare
 from fleetform.engine.plan.diff import TAINTED, is_rebuilt
 from fleetform.engine.plan.gates import no_gates, repair_gates, usual_gates
 from fleetform.engine.plan.request import Request
 from fleetform.engine.plan.restarts import restarts
-from fleetform.model.address import Address, natural
+from fleetform.model.address import Address, is_surge, natural
 from fleetform.model.marks import Mark
-from fleetform.model.plan import Action, Intent
-from fleetform.model.problems import FleetError, Problem
+from fleetform.model.plan import Action, Change, Intent
+from fleetform.model.problems import FleetError, Problem, some_of
 from fleetform.model.resource import Machine, Observed, Resource, State
 from fleetform.model.roll import is_up
 from fleetform.model.snapshots import RESTORE
@@ -33,6 +41,10 @@ def request_of(
             return _heal(compare(seen, desired, intent, hold_both, repairs.REASON), intent)
         case "reboot":
             request = _reboot(compare(seen, desired, intent, hold_both), intent)
+        case "run":
+            # No later run knows the command, so none is reminded of the reboot that follows it.
+            request = _run(compare(seen, desired, intent, hold_both), intent)
+            return replace(request, gates_of=no_gates if intent.skip_gates else usual_gates)
         case "apply" | "restore":
             desired, notes = restore.with_origins(seen, desired, intent)
             whole = compare(seen, desired, intent, hold_both)
@@ -55,6 +67,7 @@ def _apply(whole: Request, intent: Intent) -> Request:
         if change.address not in removed
     ]
     request = replace(whole, changes=(*whole.changes, *pending))
+    request = in_place.with_changes(request, intent.resend)
     if intent.targets:
         request = selection.targeted(request, intent.targets)
     resumed = {node for node in whole.seen.rolls if not intent.targets or node in intent.targets}
@@ -62,10 +75,22 @@ def _apply(whole: Request, intent: Intent) -> Request:
     return snapshots.with_roll_snapshots(request)
 
 
-def _reboot(whole: Request, intent: Intent) -> Request:
+def _run(whole: Request, intent: Intent) -> Request:
+    """Run a command on the targets that are running, and change no more than a reboot does."""
+    targets = sorted((node for node in intent.targets if not is_surge(node)), key=natural)
+    up = [node for node in targets if is_up(whole.seen.server(node)) and node in whole.seen.nodes]
+    others = [node for node in targets if node not in up]
+    notes = (f"{some_of(others, 8)}: not running, and so left out.",) if others else ()
+    commands = [in_place.command(node, intent.script) for node in up]
+    intent = replace(intent, reboot=intent.reboot.intersection(up))
+    return _reboot(replace(whole, notes=notes), intent, commands)
+
+
+def _reboot(whole: Request, intent: Intent, commands: Sequence[Change] = ()) -> Request:
     """Restart servers. The file's edits wait for `apply`, but a roll's temporary nodes come."""
     chosen = [change for change in whole.changes if change.is_temporary]
     removed = {change.address for change in chosen if change.removes}
+    chosen += commands
     chosen += (
         c for c in restarts(replace(whole, changes=()), intent.reboot) if c.address not in removed
     )
@@ -87,6 +112,8 @@ def _reboot(whole: Request, intent: Intent) -> Request:
         for node in whole.seen.rolls
         if is_up(whole.seen.server(node)) or node in request.by_node or not whole.should_run(node)
     }
+    temporary = (key for key, node in whole.seen.nodes.items() if node.is_temporary)
+    request = in_place.with_first_files(request, {*resumed, *temporary})
     return operations.with_turns(request, resumed)
 
 
@@ -96,6 +123,7 @@ def _heal(whole: Request, intent: Intent) -> Request:
     targets = intent.targets - spared.keys()
     request = selection.only(whole, repairs.changes(whole, intent, targets))
     request, _ = rejoining.with_places_in_pools(request, whole, targets & whole.seen.rolls.keys())
+    request = in_place.with_first_files(request, targets)
     notes = (*repairs.differences(request, whole), *request.notes)
     return replace(
         operations.with_turns_for(request, sorted(targets, key=natural)),

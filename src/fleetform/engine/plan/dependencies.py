@@ -21,6 +21,7 @@ from fleetform.engine.plan.steps import (
 )
 from fleetform.engine.plan.succession import is_retired
 from fleetform.model.address import Address, Lookup
+from fleetform.model.in_place import InPlace
 from fleetform.model.network import NetworkPart, is_on_network
 from fleetform.model.plan import ROLL, Action, Change
 from fleetform.model.resource import Disk, Machine, Resource, parts, rules
@@ -39,7 +40,8 @@ class Graph:
         self._yielding: set[Step] = set()  # Steps that free something for a write.
         self._restarts: list[Restart | CancelRestart] = []
         for change in changes:
-            if change.address.kind != ROLL:  # A roll's records are written by the roll.
+            # A turn writes its record, and makes the changes inside its node.
+            if change.address.kind != ROLL and not isinstance(change, InPlace):
                 self._add_change(change)
         for step in self._restarts:
             step.needs += filter(None, [self._writes.get(step.address)])

@@ -7,6 +7,7 @@ from typing import Any
 from fleetform.engine.plan.document import diffs_of
 from fleetform.engine.plan.plan import Plan
 from fleetform.model.address import Lookup
+from fleetform.model.in_place import InPlace
 from fleetform.model.plan import Action, Change, reading_order
 from fleetform.model.resource import parts
 from fleetform.model.values import plain, slow_digest
@@ -44,6 +45,8 @@ def fingerprint(plan: Plan) -> list[Any]:
         values = {diff.name: diff.new for diff in diffs_of(change) if diff.name not in _DERIVED}
         if change.address.kind == "load_balancer" and change.action is not Action.UPDATE:
             values = {name: v for name, v in values.items() if (name, v) != ("protect", False)}
+        if isinstance(change, InPlace):
+            values = {"in_place": change.agreed}
         if change.stops:
             values.setdefault("power_state", "stopped for the restore")
         ids = sorted(p.id for v in values.values() for p in parts(v) if isinstance(p, Lookup))

@@ -31,12 +31,10 @@ def usual_gates(rollout: Rollout) -> Gates:
     healthy = rollout.health_check
     # A node may be healthy only once `after` has run, as with a cordon.
     ready = rollout.ready or (None if rollout.after else healthy)
-    # A boot may scroll out of the console log, and says nothing about the node today.
-    lasting = tuple(c for c in listed(rollout.ready) if not (isinstance(c, Probe) and c.cloud_init))
     return Gates(
         timeout=rollout.timeout,
         pause=rollout.pause or 0,
-        healthy=healthy if rollout.healthy else lasting or None,
+        healthy=healthy if rollout.healthy else _lasting(rollout.ready),
         has_own_healthy=bool(healthy),
         before=rollout.before,
         boot=not ready,
@@ -45,6 +43,16 @@ def usual_gates(rollout: Rollout) -> Gates:
         after=rollout.after,
         recheck=None if healthy == ready and not rollout.after else healthy,
     )
+
+
+def without_a_boot(gates: Gates, goes_down: bool) -> Gates:
+    """For a turn that changes only what is inside a running node."""
+    return replace(gates, ready=_lasting(gates.ready), after=gates.after if goes_down else None)
+
+
+def _lasting(ready: Ready | None) -> Ready | None:
+    """A boot may scroll out of the console log, and says nothing about the node today."""
+    return tuple(c for c in listed(ready) if not (isinstance(c, Probe) and c.cloud_init)) or None
 
 
 def no_gates(rollout: Rollout) -> Gates:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 
+from fleetform.engine.plan import in_place
 from fleetform.engine.plan.dependencies import Graph, serves
-from fleetform.engine.plan.gates import Gates
+from fleetform.engine.plan.gates import Gates, without_a_boot
 from fleetform.engine.plan.request import Request
 from fleetform.engine.plan.restore import origin_of
 from fleetform.engine.plan.steps import (
@@ -21,6 +22,7 @@ from fleetform.engine.plan.steps import (
     Update,
 )
 from fleetform.model.address import Address
+from fleetform.model.in_place import InPlace
 from fleetform.model.network import NetworkPart
 from fleetform.model.plan import Action
 from fleetform.model.resource import Machine, Resource
@@ -70,6 +72,8 @@ class NodePlan:
     stops: bool = False  # Its server is shut down, so that its disks are at rest.
     snapshots: Sequence[ChangeStep] = ()
     work: Phase = Phase()
+    boots: bool = True  # Whether its server may have just booted, once the work is done.
+    in_place: Sequence[InPlace] = ()  # A command runs before the work, and the rest after it.
     rejoin: Phase = Phase()
     pool_writes: Sequence[Step] = ()  # Shared writes that lead traffic to its pools.
     pools: tuple[Address, ...] = ()  # The members that must pass their pools' health checks.
@@ -78,6 +82,11 @@ class NodePlan:
     @property
     def interrupts(self) -> bool:
         return self.urgency is not Urgency.OUT_OF_SERVICE
+
+    @property
+    def stops_serving(self) -> bool:
+        """A reload is paced like any other turn, but its node stays in service."""
+        return self.interrupts and self.operation is not Operation.RELOAD
 
     @property
     def phases(self) -> tuple[Phase, ...]:
@@ -104,12 +113,16 @@ def plan_node(
     is_checked = gates.pools and (is_relied_on or not operation.is_arrival)
     members = request.members.get(node, ()) if is_checked else ()
     joins = [step for step in pooling if not isinstance(step, Delete)]
+    inside = in_place.of(request.by_node.get(node, ()))
+    peers = [graph.peers_exist] if any(change.reads_peers for change in inside) else []
     arrival = NodePlan(
         node=node,
         operation=operation,
         urgency=Urgency.OUT_OF_SERVICE,
         gates=gates,
+        prepare=Phase((), peers),
         work=Phase((), work),
+        in_place=inside,
         rejoin=Phase(joins, pooling),
         pool_writes=graph.leading_to(members),
         pools=tuple(each.address for each in members),
@@ -123,6 +136,8 @@ def plan_node(
         places = _places(request, node, pooling) if boots else ()
         return replace(arrival, places=places, work=Phase(boots if places else (), work))
     turn = _with_departure(replace(arrival, follows=rollout.follows), request, own, work)
+    if inside and not turn.boots:
+        turn = replace(turn, gates=without_a_boot(gates, turn.goes_down))
     return _with_preparations(turn, graph, work)
 
 
@@ -132,8 +147,10 @@ def _with_departure(
     """Add all that takes the node out of service, and hold that back until its turn."""
     node, server = turn.node, request.seen.server(turn.node)
     leaving = [step for step in own if serves(step) and isinstance(step, Delete)]
-    is_disturbed = turn.operation is not Operation.RECHECK and any(
-        step.change.effect or step.change.removes or _builds_server(step) for step in own
+    restarts = any(change.interrupts for change in turn.in_place)
+    is_disturbed = restarts or (
+        turn.operation not in (Operation.RECHECK, Operation.RELOAD)
+        and any(step.change.effect or step.change.removes or _builds_server(step) for step in own)
     )
     # A node that keeps its place in a pool until its turn keeps its firewall rules as long.
     moves = node not in request.lacking and any(s.change.action is Action.DELETE for s in leaving)
@@ -149,9 +166,10 @@ def _with_departure(
         restore=restored[0] if restored else "",
         is_repair=node in request.repairs,
     )
+    urgency = _urgency(request, node, turn.gates)
     turn = replace(
         turn,
-        urgency=_urgency(request, node, turn.gates),
+        urgency=urgency,
         reason=next((step.change.reason for step in (*held, *leaving)), ""),
         zone=record.zone,
         returns=request.should_run(node),
@@ -159,7 +177,8 @@ def _with_departure(
         edits=[s for s in work if isinstance(s, Update) and not s.needs and s not in held],
         places=_places(request, node, leaving) if is_disturbed else (),
         leave=Phase(leaving, leaving),
-        goes_down=bool(downing),
+        goes_down=bool(downing) or restarts,
+        boots=bool(downing) or urgency is Urgency.OUT_OF_SERVICE,
         stops=bool(snapshots or restored) and any(_stops(s, bool(restored)) for s in downing),
         snapshots=snapshots,
         work=Phase(held, work),
@@ -175,7 +194,8 @@ def _with_preparations(turn: NodePlan, graph: Graph, work: list[ChangeStep]) -> 
     # A new disk waits for the node's turn, so that only one batch needs quota twice.
     stages = [step for step in work if isinstance(step, Stage)]
     shared = (need for step in work for need in step.needs if not need.address.node)
-    early: list[Step] = [*stages, *filter(_can_be_made_early, (*work, *shared))]
+    early: list[Step] = [*turn.prepare.awaited, *stages]
+    early += filter(_can_be_made_early, (*work, *shared))
     for step in work:
         server = step.desired if isinstance(step, Create) else None
         if isinstance(server, Machine) and server.reads_peers:

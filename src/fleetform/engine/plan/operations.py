@@ -3,10 +3,12 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from fleetform.engine.plan import in_place
 from fleetform.engine.plan.pools import neighbours, only_follows_its_node, returning_members
 from fleetform.engine.plan.request import Request
 from fleetform.engine.plan.restore import origin_of
 from fleetform.model.address import Address
+from fleetform.model.in_place import COMMAND, InPlace
 from fleetform.model.plan import ROLL, Action, Change
 from fleetform.model.resource import State
 from fleetform.model.roll import Operation, group_record, is_up, node_record
@@ -19,6 +21,8 @@ def with_turns(request: Request, resumed: set[str], targets: Collection[str] = (
     seen = request.seen
     # A node that leaves the fleet and is not running has nothing to be paced for.
     due = {node for node in _due(request) if node in seen.nodes or is_up(seen.server(node))}
+    inside = (change.address.node for change in in_place.of(request.changes) if not change.is_first)
+    due |= {node for node in inside if is_up(seen.server(node))}
     request = with_turns_for(request, due | (resumed & seen.nodes.keys()))
     unchecked = {
         group
@@ -39,7 +43,7 @@ def with_turns(request: Request, resumed: set[str], targets: Collection[str] = (
 def with_turns_for(request: Request, nodes: Iterable[str]) -> Request:
     """Give turns to just these nodes."""
     seen, due = request.seen, _due(request)
-    operations = {node: _operation(request.by_node.get(node, ()), node in due) for node in nodes}
+    operations = {node: _operation(request, node, node in due) for node in nodes}
     # Leaving the pools and returning is part of a turn, and no change of its own.
     changes = [
         c for c in request.changes if not (c.address.node in due and only_follows_its_node(c))
@@ -65,7 +69,8 @@ def _dropping(record: Address) -> Change:
     return Change(action=Action.DELETE, address=record, reason=_UNFINISHED)
 
 
-def _operation(changes: Collection[Change], is_due: bool) -> Operation:
+def _operation(request: Request, node: str, is_due: bool) -> Operation:
+    changes = request.by_node.get(node, ())
     actions = {c.action for c in changes if c.address.kind == "server" and not c.is_duplicate}
     if any(map(origin_of, changes)):
         return Operation.RESTORE
@@ -73,9 +78,14 @@ def _operation(changes: Collection[Change], is_due: bool) -> Operation:
         return Operation.REMOVE
     if actions & {Action.CREATE, Action.REPLACE}:
         return Operation.REPLACE
+    if any(change.address.kind == COMMAND for change in changes):
+        return Operation.RUN
     if Action.RESTART in actions:
         return Operation.RESTART
-    return Operation.UPDATE if is_due else Operation.RECHECK
+    if is_due:
+        return Operation.UPDATE
+    reloads = any(not change.is_first for change in in_place.of(changes))
+    return Operation.RELOAD if reloads and node not in request.seen.rolls else Operation.RECHECK
 
 
 def _due(request: Request) -> set[str]:
@@ -89,6 +99,8 @@ def _due(request: Request) -> set[str]:
 def _is_paced(
     change: Change, request: Request, remade: set[Address], returning: Collection[Address]
 ) -> bool:
+    if isinstance(change, InPlace):
+        return change.interrupts
     found, server = change.found, request.seen.server(change.address.node)
     if not (found and server) or (server.unused and server.state is not State.BUSY):
         return False
@@ -107,18 +119,19 @@ def _arrivals(request: Request, unchecked: set[str]) -> Iterator[tuple[str, Oper
     seen, rolled = request.seen, request.operations.keys()
     pooled: Mapping[str, frozenset[str]] = neighbours(request) if rolled else {}
     joining = _joining_a_serving_pool(request)
+    receiving = {change.address.node for change in in_place.of(request.changes)}
     for group, rollouts in seen.groups.items():
         rolls = not (rolled.isdisjoint(rollouts) and rolled.isdisjoint(pooled.get(group, ())))
         for node, rollout in rollouts.items():
-            joins = node in joining and rollout.check_new is not False
-            is_checked = rolls or joins or rollout.check_new
+            needs_turn = node in receiving or (node in joining and rollout.check_new is not False)
+            is_checked = rolls or needs_turn or rollout.check_new
             if node in rolled or not is_checked or not request.should_run(node):
                 continue
             server, changes = seen.server(node), request.by_node.get(node, ())
             actions = {change.action for change in changes if change.address.kind == "server"}
             if server and is_up(server) and server.state is State.READY:
                 is_mended = rolls and changes and node in request.lacking
-                if joins or is_mended or group in unchecked or seen.nodes[node].is_temporary:
+                if needs_turn or is_mended or group in unchecked or seen.nodes[node].is_temporary:
                     yield node, Operation.START
             elif actions:
                 is_built = not actions.isdisjoint((Action.CREATE, Action.REPLACE))

@@ -29,6 +29,7 @@ def check(plan: Plan, cloud_problems: Callable[[Change], Iterable[Problem]]) -> 
         problems += _unresolved(change)
         problems += _impossible(change, node)
         problems += _undeletable(change)
+        problems += _locks_out(change, node)
         problems += _held_back(change, plan, node)
         problems += [*protection.problems(change, plan)] or _holds_data(change, node, plan.intent)
         problems += _taken(change, node, plan.seen.findings.taken)
@@ -40,6 +41,7 @@ def check_intent(intent: Intent) -> None:
     given = {
         "--replace": intent.replace,
         "--cancel-replace": intent.cancel_replace,
+        "--resend": intent.resend,
         "--target": intent.targets,
         "--limit": intent.limit is not None,
     }
@@ -174,6 +176,23 @@ def _held_back(change: Change, plan: Plan, node: Node | None) -> Iterator[Proble
             "Give that NIC the `key` of the one that the node has, or stop ignoring `nics`.",
             node.locate("ignore_changes"),
         )
+
+
+def _locks_out(change: Change, node: Node | None) -> Iterator[Problem]:
+    """Where the cloud itself changes the keys, no second login can try them first."""
+    user = node.settings.ssh.user if node and node.settings.ssh else None
+    for diff in change.diffs if node and user and change.action is Action.UPDATE else ():
+        if diff.rule.setting == "ssh_keys" and node:
+            had, has = (
+                any(k.startswith(f"{user}:") for k in keys) for keys in (diff.old, diff.new)
+            )
+            if had and not has:
+                yield Problem(
+                    f"{node.key} would lose the last key of {user}",
+                    "That is the account that `ssh` logs in to.",
+                    "Keep a key for it, or change `ssh.user`.",
+                    node.locate("ssh_keys"),
+                )
 
 
 def _undeletable(change: Change) -> Iterator[Problem]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from fleetform.engine.plan import in_place
 from fleetform.engine.plan.request import Request
 from fleetform.model.address import Address, natural
 from fleetform.model.plan import Action, Change
@@ -50,7 +51,8 @@ def needed_by(request: Request, nodes: Collection[str]) -> set[Address]:
         for c in request.changes
         if c.address.node in nodes and c.action is not Action.UPDATE
     )
-    if any(isinstance(each, Machine) and each.reads_peers for each in booting):
+    files = (c for c in in_place.of(request.changes) if c.address.node in nodes and c.reads_peers)
+    if any(isinstance(each, Machine) and each.reads_peers for each in booting) or any(files):
         missing = (each for address, each in request.desired.items() if address not in request.live)
         queue += [each for each in missing if each.shown_to_peers()]
     needed = {each.address for each in queue}

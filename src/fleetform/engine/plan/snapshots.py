@@ -12,6 +12,7 @@ from fleetform.model.address import Address, natural
 from fleetform.model.plan import LEASE, Action, Change, Intent
 from fleetform.model.problems import FleetError, Problem, some_of
 from fleetform.model.resource import Disk, Observed, Resource, State
+from fleetform.model.roll import Operation
 from fleetform.model.snapshots import (
     SNAPSHOT,
     VolumeSnapshot,
@@ -110,6 +111,7 @@ def with_roll_snapshots(request: Request) -> Request:
         if node.rollout.snapshots
         and key in request.operations
         and not request.operations[key].is_arrival
+        and request.operations[key] is not Operation.RELOAD
     }
     if not kept:
         return request

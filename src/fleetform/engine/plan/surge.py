@@ -19,7 +19,7 @@ def with_surge(plan: Plan) -> Observation[Any] | None:
         for roll in plan.rolls
         if roll.group in seen.fleet.groups and seen.fleet.groups[roll.group].rollout.surge
         for turn in roll.turns.values()
-        if turn.interrupts and turn.returns
+        if turn.stops_serving and turn.returns
     }
     if not (zones and plan.may_surge):
         return None

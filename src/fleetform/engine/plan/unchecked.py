@@ -15,7 +15,7 @@ def check_gates(plan: Plan) -> None:
         nodes = [
             node
             for node, turn in roll.turns.items()
-            if turn.interrupts and turn.gates.knows_only_the_boot and node in holding
+            if turn.stops_serving and turn.gates.knows_only_the_boot and node in holding
         ]
         if len(nodes) < 2 or not any(map(plan.should_run, seen.groups[roll.group])):
             continue

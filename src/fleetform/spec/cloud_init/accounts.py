@@ -58,6 +58,12 @@ def additions(own: Config, ssh_keys: Keys, numbered: Collection[str]) -> dict[st
     return config
 
 
+def account_command(names: Sequence[str]) -> list[str]:
+    """Return the command that makes those of the accounts which a running node lacks."""
+    accounts = (f"{name}:{uid}:always" for name, uid in _uids(names).items())
+    return ["sh", "-c", _MAKE_ACCOUNTS, "ssh_keys", *accounts]
+
+
 def overrides(own: Config, ssh_keys: Keys) -> dict[str, Any]:
     """Return the user's own entries with our keys in them: of two, cloud-init reads the first."""
 

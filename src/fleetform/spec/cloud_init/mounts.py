@@ -42,6 +42,28 @@ if ! grep -q "x-fleetform=$name " /etc/fstab; then
 fi
 mountpoint -q "$dir" || mount "$dir" || fail "could not be mounted"
 """
+# Takes the folder, and the GiB that the disk is to have. A SCSI disk must be asked for its size.
+_GROW = """\
+disk=$(findmnt -nvo SOURCE --mountpoint "$1") || { echo "$1 is not mounted"; exit 1; }
+for try in $(seq 60) ""; do
+  [ "$(blockdev --getsize64 "$disk")" -lt $(($2 * 1073741824)) ] || break
+  [ "$try" ] || { echo "$disk does not show its new size"; exit 1; }
+  rescan=/sys/class/block/${disk##*/}/device/rescan
+  [ ! -w "$rescan" ] || echo 1 >"$rescan"
+  sleep 1
+done
+case $(findmnt -no FSTYPE --mountpoint "$1") in
+  ext?) resize2fs "$disk" ;;
+  xfs) xfs_growfs "$1" ;;
+  btrfs) btrfs filesystem resize max "$1" ;;
+  *) echo "$1 is not ext4, xfs or btrfs"; exit 1 ;;
+esac
+"""
+
+
+def grow_command(folder: str, size: int | None = None) -> list[str]:
+    """Return the command that makes a mounted file system fill its volume."""
+    return ["sh", "-c", _GROW, "grow", folder, str(size or 0)]
 
 
 def mount_commands(

@@ -23,6 +23,7 @@ from fleetform.spec.settings.base import (
     spelled,
     switch,
 )
+from fleetform.spec.settings.files import File, path_problems
 from fleetform.spec.settings.ssh import Ssh
 
 ALIASES = {"instance_type": "flavor", "machine_type": "flavor", "ami": "image"}
@@ -339,7 +340,9 @@ class NodeSettings(Model):
     ssh_keys: dict[Identifier, PublicKeys] = Field(default_factory=dict)
     """A public key, or several, for each user. `default` is the image's own user."""
     ssh: Ssh | None = None
-    """The route to the node, for checks, hooks, `ssh` and `inventory`."""
+    """The route to the node, for files, checks, hooks, `run`, `ssh` and `inventory`."""
+    files: dict[str, File] = Field(default_factory=dict)
+    """Files to keep on the node, by path. A change is sent over ssh, and replaces nothing."""
     metadata: dict[str, str] = Field(default_factory=dict)
     """Keys and values on the server. The values are templates."""
     protect: bool = False
@@ -379,6 +382,7 @@ class NodeSettings(Model):
                 summary = f"{self.cloud_title} has no protocol by number"
                 cause, fix = "It takes protocols by name.", "Write tcp, udp, icmp or all."
                 yield Problem(summary, cause, fix, path=("allow", index, "protocol"))
+        yield from path_problems(list(self.files))
         yield from self.network_problems()
         keys = [nic.key for nic in self.nics]
         for index, key in enumerate(keys):
