@@ -63,8 +63,9 @@ def test_the_last_way_in_cannot_be_removed(site):
 def test_a_key_that_a_killed_run_added_can_be_taken_back(site):
     site.converge()
     site.group("db", ssh_keys={"default": [OURS, AMYS]})
-    with crashing(3, "before", lease=False):  # After the roll's record, and the mark of doubt.
+    with crashing(2, "before", lease=False) as crash:  # The first write is the mark of doubt.
         site.try_apply()
+    assert crash.happened
     assert AMYS in lines(site)
 
     site.group("db", ssh_keys={"default": OURS})

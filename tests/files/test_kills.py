@@ -22,7 +22,7 @@ def test_a_crash_at_any_write_is_finished_by_the_next_run(everywhere, then):
 
     for at in count(1):
         old, site.vars["memory"] = site.vars["memory"], f"{at}kB"
-        with crashing((at + 1) // 2, "before" if at % 2 else "after", lease=False) as crash:
+        with crashing((at + 1) // 2, "before" if at % 2 else "after") as crash:
             site.try_apply()
         assert site.machines.read(CONFIG) == site.machines.read("/srv/twin")
         if then == "goes back":

@@ -24,7 +24,7 @@ def status(
     health: Annotated[
         bool, typer.Option("--health", help="Run each node's `healthy` check.")
     ] = False,
-    files: Annotated[
+    reads_files: Annotated[
         bool, typer.Option("--files", help="Read the nodes, and find files edited by hand.")
     ] = False,
     detailed_exitcode: Annotated[
@@ -47,12 +47,12 @@ def status(
 
     with connected(options) as connection:
         document = connection.status(health=health)
-        document |= {"files": connection.files()} if files else {}
+        document |= {"files": connection.files()} if reads_files else {}
     if as_json:
         terminal.result_json(document)
     else:
         terminal.show(status_lines(document, terminal.width()))
-        if files:
+        if reads_files:
             terminal.show(state_lines(document["files"], terminal.width()))
         if health and not any(node["health"] for node in document["nodes"].values()):
             terminal.say("No health was checked: no running node has `healthy` in its `rollout`.")
