@@ -16,6 +16,7 @@ from tests.simulation import edits, renaming
 from tests.simulation.clouds.base import OFF, UP
 from tests.simulation.guests import Guests
 from tests.simulation.identity import Identity
+from tests.simulation.inside import Inside
 from tests.simulation.machine import Machine
 from tests.simulation.others import Others
 from tests.simulation.settings import settings_of
@@ -61,6 +62,7 @@ class Story:
         self.log, self.tally = [], Counter()
         self.past = Past(theirs={*self.cloud.look().ids()})
         self.guests, self.identity = Guests(machine), Identity()
+        self.inside = Inside(machine, self.guests)
         self.others = Others(machine, self.past)
         self.secrets, self.snapshots, self.flags, self.roughness = [], [], {}, 0
         self.last_files = {}  # By node, the last accepted file that had it.
@@ -509,6 +511,7 @@ class Story:
         with self.connect() as colleague:
             document = colleague.document(plan := colleague.plan())
             assert document["changes"] == [], f"unfinished: {document['changes']}"
+            assert not (stale := self.inside.stale(plan)), f"stale: {stale}"
             if "token" in json.dumps(self.file["groups"]).lower():
                 self.hear(colleague.outputs(), colleague.status())
         sight, nodes, past = self.cloud.look(), self.fleet.nodes(), self.past

@@ -19,7 +19,8 @@ BALANCERS = {
     "gcp": {"floating_ip": True},
 }
 SSH = {"targets": ["app"], "first_port": 2200, "target_port": 22}
-FILE = {"content": "one", "restart": "true"}
+RESTART = "restart the service"
+FILE = {"content": "one", "restart": RESTART}
 PEERS = {"template": "{% for peer in nodes.values() %}{{ peer.ips }}{% endfor %}", "reload": "true"}
 LB = "load_balancers.*"
 
@@ -65,7 +66,7 @@ COMMON = {
     "files.*.mode": ["0640"],
     "files.*.check": ["test -s {path}"],
     "files.*.reload": ["true"],
-    "files.*.restart": ["true"],
+    "files.*.restart": [RESTART],
     "nics.*.key": ["one", "two"],
     "nics.*.name": ["{{ node }}-nic"],
     "nics.*.description": ["one", SECRET],

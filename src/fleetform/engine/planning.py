@@ -12,7 +12,7 @@ from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import peers
-from fleetform.engine.plan import renames, safety
+from fleetform.engine.plan import in_place, renames, safety
 from fleetform.engine.plan.gates import Gates
 from fleetform.engine.plan.nodes import NodePlan
 from fleetform.engine.plan.ownership import check_overlap
@@ -81,6 +81,16 @@ async def plan(
             safety.check(thrifty, partial(cloud_problems, driver, seen))
             return thrifty
     return made
+
+
+async def with_moved_peers(driver: AnyDriver, applied: Plan) -> Plan | None:
+    """Plan to send those files of a finished plan again whose peers moved after they were sent."""
+    files = {change.address for change in in_place.of(applied.changes) if change.is_provisional}
+    if not (nodes := frozenset(a.node for a in files if not is_surge(a.node))):
+        return None
+    made = await plan(driver, Intent(targets=nodes, skip_gates=applied.intent.skip_gates))
+    is_approved = all(change.address in files for change in made.changes)
+    return made if made.changes and is_approved else None
 
 
 async def _sick(driver: AnyDriver, made: Plan) -> set[str]:

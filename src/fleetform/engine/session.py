@@ -19,7 +19,7 @@ from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.planner import schedule
 from fleetform.engine.plan.request import Request
 from fleetform.engine.plan.surge import surge_nodes
-from fleetform.engine.planning import cloud_problems, plan
+from fleetform.engine.planning import cloud_problems, plan, with_moved_peers
 from fleetform.engine.run import Run
 from fleetform.model.events import EventHandler, Outcome
 from fleetform.model.plan import Action, Intent
@@ -55,6 +55,8 @@ async def apply(
             progress.say(f"These nodes are not healthy, and go first: {some_of(sick, 8)}.")
         run = await carry_out(current)
         await healing.note_attempts(driver, run, current, outcome)
+        if outcome.ok and (resending := await with_moved_peers(driver, current)):
+            await carry_out(resending)
         if outcome.ok and (extra := surge_nodes(current.seen)):
             # What the run made is not what it planned to delete, so that takes a plan of its own.
             last = await plan(driver, Intent(targets=extra, skip_gates=intent.skip_gates))
