@@ -18,7 +18,7 @@ from fleetform.cli import (
     files,
     guests,
     operations,
-    run,
+    remote,
     sandbox,
     selftest,
     snapshots,
@@ -33,7 +33,7 @@ from fleetform.model.problems import FleetError, Problem
 SECTIONS = {
     "Write the fleet file": (files,),
     "Change the fleet": (changes,),
-    "Operate it": (operations, run, snapshots, selftest),
+    "Operate it": (operations, remote, snapshots, selftest),
     "Look at it": (views, discover, access, user_data),
     "Come from Terraform, or go back": (convert, adopt, terraform),
 }

@@ -24,7 +24,7 @@ def render(
     Examples:
       fleetform render NODE --sandbox
     """
-    from fleetform.engine.user_data import STAND_IN
+    from fleetform.spec.peers import STAND_IN
 
     with connected(options) as connection:
         document = connection.render(node, show_secrets=show_secrets)

@@ -134,13 +134,15 @@ class Links:
     ) -> AsyncIterator[Link]:
         """Keep trying for `patience` seconds."""
         async with self._open:
-            link = await self._kept(values["node"]) or await self.new(values, patience, is_booting)
+            link = await self._kept(values["instance_id"]) or await self.new(
+                values, patience, is_booting
+            )
             try:
                 if is_booting:
                     await link.ask(_AWAIT_CLOUD_INIT, patience)
                 yield link
             finally:
-                self._idle[values["node"]] = link
+                self._idle[values["instance_id"]] = link
                 if len(self._idle) > _KEPT_OPEN:
                     await self.close(next(iter(self._idle)))
 
@@ -162,15 +164,15 @@ class Links:
                     raise GateError(f"cannot log in as root: {error}", fix=fix) from None
             await asyncio.sleep(min(self._timing.poll_limit * 2, max(self._timing.poll, age / 4)))
 
-    async def close(self, node: str) -> None:
-        if link := self._idle.pop(node, None):
+    async def close(self, server: str) -> None:
+        if link := self._idle.pop(server, None):
             await link.close()
 
     async def close_all(self) -> None:
         await asyncio.gather(*map(self.close, list(self._idle)))
 
-    async def _kept(self, node: str) -> Link | None:
-        if link := self._idle.pop(node, None):
+    async def _kept(self, server: str) -> Link | None:
+        if link := self._idle.pop(server, None):
             with suppress(GateError):
                 await link.ask(":")
                 return link

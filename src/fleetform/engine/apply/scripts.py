@@ -98,11 +98,7 @@ class Transaction:
         for parcel in self._written:
             if parcel.check:
                 copy = self._folder(parcel) + self._name(parcel)[1:]
-                # A path that a shell could misread travels in a variable.
-                word = copy if quote(copy) == copy else '"$FLEETFORM_PATH"'
-                check = re.sub(
-                    rf"""(["']?){re.escape(PATH)}\1""", lambda _, w=word: w, parcel.check
-                )  # type: ignore[misc]
+                check = _with_path(parcel.check, copy)
                 lines.append(f"export FLEETFORM_PATH={quote(copy)}")
                 lines += self._attempt(
                     check, f"the check of {parcel.path}, `{parcel.check.strip()}`,"
@@ -171,6 +167,12 @@ def run(command: str, variables: Mapping[str, str]) -> str:
 def _script(lines: Iterable[str], variables: Mapping[str, str] = {}) -> str:
     exports = (f"export FLEETFORM_{name.upper()}={quote(text)}" for name, text in variables.items())
     return "\n".join([_FUNCTIONS, *exports, *lines])
+
+
+def _with_path(check: str, path: str) -> str:
+    """Fill in the path, in quotes or not. A path that a shell could misread goes by a variable."""
+    word = path if quote(path) == path else '"$FLEETFORM_PATH"'
+    return re.sub(rf"""(["']?){re.escape(PATH)}\1""", lambda _: word, check)
 
 
 def _write(data: bytes, target: str) -> Iterator[str]:
