@@ -35,6 +35,17 @@ def load_edited(
     return loader.load(tuple(PROVIDERS.values()), paths, vars, texts)
 
 
+def load_to_look(paths: Sequence[str | Path], vars: Mapping[str, str]) -> Fleet:
+    """Load a fleet that is not to be planned, and so needs no secret of its user data or files."""
+    try:
+        return load(paths, vars)
+    except FleetError as error:
+        try:
+            return loader.load(tuple(PROVIDERS.values()), paths, vars, {}, needs_secrets=False)
+        except FleetError:
+            raise error from None
+
+
 def _as_text(data: Mapping[str, Any]) -> str:
     try:
         return json.dumps(dict(data), indent=2, ensure_ascii=False)

@@ -39,7 +39,7 @@ def ssh(
       fleetform ssh web-1 --user ubuntu
       fleetform ssh web --user ubuntu -- uname -r
     """
-    fleet = options.load()
+    fleet = options.load(needs_secrets=False)
     if not (nodes := fleet.targets((target,))):
         fix = suggest(
             target, {*fleet.members, *(each.group or "" for each in fleet.members.values())} - {""}
@@ -114,7 +114,7 @@ def logs(
     """
     from rich.text import Text
 
-    with connected(options) as connection:
+    with connected(options, options.load(needs_secrets=False)) as connection:
         name, log = connection.fleet.name, connection.logs(node)
     if as_json:
         terminal.result_json({"format_version": 1, "fleet": name, "node": node, "log": log})

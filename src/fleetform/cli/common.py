@@ -31,10 +31,10 @@ class Options:
     def paths(self) -> tuple[Path, ...]:
         return self.files or (DEFAULT_FILE,)
 
-    def load(self) -> "Fleet":
-        from fleetform import load
+    def load(self, needs_secrets: bool = True) -> "Fleet":
+        from fleetform.loading import load, load_to_look
 
-        fleet = load(self.paths, self.vars)
+        fleet = (load if needs_secrets else load_to_look)(self.paths, self.vars)
         terminal.hide(fleet.redact)
         logging.getLogger("fleetform").debug(
             "Read fleet %s from %s", fleet.name, ", ".join(map(str, self.paths))

@@ -45,7 +45,7 @@ def status(
     from fleetform.render.files import remarks, state_lines
     from fleetform.render.status import status_lines
 
-    with connected(options) as connection:
+    with connected(options, options.load(needs_secrets=reads_files)) as connection:
         document = connection.status(health=health)
         document |= {"files": connection.files()} if reads_files else {}
     if as_json:
@@ -72,7 +72,7 @@ def output(options: Options, as_json: AsJson = False, show_secrets: ShowSecrets 
     """
     from fleetform.render.status import output_lines
 
-    with connected(options) as connection:
+    with connected(options, options.load(needs_secrets=show_secrets)) as connection:
         outputs = connection.outputs(show_secrets=show_secrets)
     _name_the_sandbox(options)
     if as_json:
@@ -109,7 +109,7 @@ def inventory(
     if format == "hosts" and (user or jump_host):
         cause, fix = "It holds only names and addresses.", "Use --format ssh-config."
         raise FleetError(Problem("A hosts file has no --user or --jump-host", cause, fix))
-    with connected(options) as connection:
+    with connected(options, options.load(needs_secrets=False)) as connection:
         fleet, outputs = connection.fleet, connection.outputs(show_secrets=show_secrets)
     ways = ssh_routes(fleet, outputs, user, jump_host, private, by_port=format != "hosts")
     write = {"ansible": formats.ansible, "ssh-config": formats.ssh_config, "hosts": formats.hosts}

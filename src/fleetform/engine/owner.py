@@ -1,5 +1,6 @@
 """Makes a fleet's marks, and compares a desired resource with an observed one and its mark."""
 
+import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +11,7 @@ from fleetform.model.plan import Diff
 from fleetform.model.renames import WAS, Renames
 from fleetform.model.resource import FieldRule, Machine, Observed, Resource, parts, rules
 from fleetform.model.roll import HEALED
-from fleetform.model.sent import FILES, KEYS, SentFiles, SentKeys
+from fleetform.model.sent import FILES, INPUT_DIGEST, KEYS, SentFiles, SentKeys, split
 from fleetform.model.values import (
     ITEM_DIGEST,
     describe,
@@ -28,12 +29,14 @@ _SET = "yes"
 SECRETS = "secrets"
 # The note that tells apart the settings which went into a server's user data.
 USER_DATA_PARTS = "user_data_parts"
+# The note that tells apart the values which a server's `user_data_template` read.
+_INPUTS, _MOST_INPUTS = "user_data_inputs", 80
 # The note that lists the settings which `adopt` could not copy into the file.
 UNCOPIED = "uncopied"
 # The note by which `reboot` outlives the run that asked for it.
 REBOOT = "reboot"
 # These notes come from no field, and stay through an update.
-_CARRIED = (UNCOPIED, REBOOT, HEALED, FILES)
+_CARRIED = (UNCOPIED, REBOOT, HEALED, FILES, _INPUTS)
 _NEW_SERVER = SentFiles(is_new=True).note()
 
 
@@ -78,7 +81,32 @@ class Owner:
         """Return the mark for the create request. An adopted server never bears it."""
         node = self.nodes.get(desired.address.node) if isinstance(desired, Machine) else None
         mark = self.mark(desired)
+        if node and (inputs := self._input_digests(node)):
+            mark = mark.noting(**{_INPUTS: "".join(inputs.values())})
         return mark.noting(**{FILES: _NEW_SERVER}) if node and node.settings.files else mark
+
+    def changed_in_user_data(self, desired: Machine, found: Observed[Resource]) -> list[str]:
+        """Name the settings or variables behind a change of the user data, if the mark tells."""
+        node, had = self.nodes[desired.address.node], _items(self._parts_note(desired, found))
+        parts = desired.user_data_parts if had else ()
+        names = [part[0] for part in parts if item_digest(part, self.salt) not in had]
+        if "user_data_template" in names and (note := found.mark.notes.get(_INPUTS)):
+            noted = split(note, INPUT_DIGEST)
+            inputs = [name for name, each in self._input_digests(node).items() if each not in noted]
+            names = [name for name in names if not inputs or name != "user_data_template"] + inputs
+        return names
+
+    def _input_digests(self, node: Node) -> dict[str, str]:
+        """A template that reads no variable needs no note."""
+        inputs = list(node.user_data_inputs.items())[:_MOST_INPUTS]
+        if not any(name.startswith("vars") for name, _ in inputs):
+            return {}
+        return {
+            name: (slow_digest if self.secrets.went_into(value) else digest)(
+                json.dumps([name, value], sort_keys=True), self.salt, INPUT_DIGEST
+            )
+            for name, value in inputs
+        }
 
     def sent_keys(self, desired: Resource, found: Observed[Resource] | None) -> SentKeys | None:
         """Return the `ssh_keys` that a server has, if they are known and can change in place."""

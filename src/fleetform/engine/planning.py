@@ -42,6 +42,8 @@ async def plan(
 
     With `check_health`, the order of each roll takes the nodes' `healthy` checks into account.
     """
+    if unset := driver.fleet.secrets.unset:
+        raise FleetError(*unset)
     seen = seen or await observe(driver)
     check_overlap(seen, intent.destroy)
     if not intent.destroy:

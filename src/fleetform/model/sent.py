@@ -40,7 +40,7 @@ class SentFiles:
             path, rest = entry[:ITEM_DIGEST], entry[ITEM_DIGEST:]
             if len(rest) > 2 * DIGEST:
                 inputs, content, flag = rest[:DIGEST], rest[DIGEST : 2 * DIGEST], rest[2 * DIGEST]
-                each = _split(rest[2 * DIGEST + 1 :], INPUT_DIGEST)
+                each = split(rest[2 * DIGEST + 1 :], INPUT_DIGEST)
                 files[path] = SentFile(inputs, content, flag == "s", each)
         return cls(files, _NEW in entries)
 
@@ -69,7 +69,7 @@ class SentKeys:
 
     @classmethod
     def from_note(cls, note: str) -> "SentKeys":
-        pairs = _split(note.partition(_END)[0][DIGEST:], 2 * ITEM_DIGEST)
+        pairs = split(note.partition(_END)[0][DIGEST:], 2 * ITEM_DIGEST)
         return cls(note[:DIGEST], frozenset((p[:ITEM_DIGEST], p[ITEM_DIGEST:]) for p in pairs))
 
     def note(self) -> str:
@@ -81,5 +81,5 @@ def key_of(line: str) -> str:
     return next((word for word in line.split() if word.startswith("AAAA")), line.strip())
 
 
-def _split(text: str, width: int) -> tuple[str, ...]:
+def split(text: str, width: int) -> tuple[str, ...]:
     return tuple(text[start : start + width] for start in range(0, len(text), width))

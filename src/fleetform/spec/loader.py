@@ -36,6 +36,7 @@ def load(
     paths: Sequence[str | Path],
     vars: Mapping[str, str],
     texts: Mapping[Path, str],
+    needs_secrets: bool = True,
 ) -> Fleet:
     """Read, merge and check fleet files. Those in `texts` are not read from the disk."""
     files = tuple(map(Path, paths))
@@ -50,7 +51,7 @@ def load(
             report.problems += error.problems
     fleet = None
     if len(documents) == len(files):
-        root = layered(documents[0].at, combine(documents, report))
+        root = layered(documents[0].at, combine(documents, report, needs_secrets))
         fleet = _build(root, files, vars, report)
     report.raise_any(map(str, files))
     assert fleet is not None
@@ -113,8 +114,9 @@ def _build(
     )
     nodes = fleet.expand({}, report)
     _check_region(fleet, nodes, dialect.zone_outside_region, report)
-    check_user_data(fleet, nodes, report)
-    check_files(fleet, nodes, report)
+    if not report.secrets.unset:
+        check_user_data(fleet, nodes, report)
+        check_files(fleet, nodes, report)
     _check_balancers(fleet, nodes, report)
     check_networks(fleet, nodes, report)
     check_rollouts(fleet, nodes, report)

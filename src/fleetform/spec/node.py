@@ -130,6 +130,15 @@ class Node:
         parts.append(("volumes", json.dumps(volumes, sort_keys=True) if volumes else ""))
         return tuple(sorted(parts))
 
+    @property
+    def user_data_inputs(self) -> dict[str, Any]:
+        """Its template, and the values that the template reads, by name. They may be secrets."""
+        if not (template := self._template):
+            return {}
+        uses = sorted(path for path in template.uses if path[0] in self.values)
+        values = {".".join(map(str, path)): reached(self.values, path) for path in uses}
+        return {"user_data_template": template.source, **values}
+
     def nic_names_own_groups(self, index: int) -> bool:
         """Whether a NIC's security groups were typed under `nics`, and are not the node's."""
         own = self.source.get("nics").items[index].get("security_groups")

@@ -1,13 +1,14 @@
 """Several files become one tree: spellings folded, files merged, `{file:}` and `{env:}` read."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import cache, reduce
 from pathlib import Path
 
 from fleetform.model.problems import FleetError
 from fleetform.spec.report import Report
+from fleetform.spec.secrets import UNSET
 from fleetform.spec.settings.base import switch
 from fleetform.spec.settings.common import ALIASES
 from fleetform.spec.source import read_exactly, read_text, read_user_data
@@ -31,17 +32,40 @@ _REFERENCES = {"file": {"file"}, "env": {"env", "optional"}}
 _FILE_BODIES = ("user_data", "user_data_template", "content", "files.content", "files.template")
 
 
-def combine(documents: Sequence[Item], report: Report) -> Item:
+def combine(documents: Sequence[Item], report: Report, needs_secrets: bool = True) -> Item:
     """Merge the files, the later over the earlier."""
     marked = (_mark_references(document, free=True) for document in documents)
     folded = (_each_layer(document, lambda layer: _fold(layer, report)) for document in marked)
-    resolved = _resolve(reduce(_overlay, folded), "", report, cache(read_text))
+    merged = reduce(_overlay, folded)
+    if not needs_secrets:
+        merged = _with_stand_ins(merged, report)
+    resolved = _resolve(merged, "", report, cache(read_text))
     return spell_out_shorthands(resolved)
 
 
 def spell_out_shorthands(document: Item) -> Item:
     """Call this whenever texts have changed, so that later layers merge into what they now say."""
     return _each_layer(document, _spell_out)
+
+
+def _with_stand_ins(document: Item, report: Report) -> Item:
+    """Put a stand-in for each unset variable in `vars`, and in what goes only into a server."""
+
+    def fill(item: Item) -> Item:
+        if item.origin == "env":
+            trial = Report()
+            _read_variable(item, trial)
+            report.secrets.unset += trial.problems
+            return replace(item, value=UNSET, origin="", style='"') if trial.problems else item
+        if isinstance(item.value, list):
+            return replace(item, value=list(map(fill, item.value)))
+        return within(item, item.map) if item.map else item
+
+    def within(item: Item, keys: Container[str]) -> Item:
+        return item.having({k: fill(v) if k in keys else v for k, v in item.map.items()})
+
+    unshown = ("user_data", "user_data_template", "admin_pass", "files")
+    return _each_layer(within(document, ("vars",)), lambda layer: within(layer, unshown))
 
 
 def _overlay(base: Item, over: Item) -> Item:

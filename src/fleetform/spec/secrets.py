@@ -5,9 +5,11 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
+from fleetform.model.problems import Problem
 from fleetform.model.values import parts_as_text
 
 HIDDEN = "(hidden)"
+UNSET = "(a secret that is not set)"
 DISTINCTIVE = 8
 """Text of this length is not met by chance, so it is hidden wherever it stands."""
 
@@ -22,6 +24,8 @@ class Secrets(Set[str]):
         """Each text that a template computed from a secret, and the first setting to hold it."""
         self.earlier: set[str] = set()
         """Secrets that the cloud still has, and the file no longer gives."""
+        self.unset: list[Problem] = []
+        """The variables for which UNSET stands in. With any, the fleet can only be looked at."""
         self._in_user_data: set[str] = set()
         self._holders: set[str] = set()  # Rendered texts of which only a part is secret.
         self._redactor = 0, redactor(())

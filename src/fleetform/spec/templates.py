@@ -10,7 +10,7 @@ from jinja2.exceptions import SecurityError
 from jinja2.meta import find_undeclared_variables
 
 from fleetform.spec.limits import MAX_TEMPLATE_TOKENS
-from fleetform.spec.secrets import Secrets
+from fleetform.spec.secrets import UNSET, Secrets
 from fleetform.spec.settings.base import KeyPath, ValidationError, refuse
 from fleetform.spec.template_budget import Budget
 from fleetform.spec.template_sandbox import ENVIRONMENT, UnknownNameError, metered
@@ -57,6 +57,8 @@ class Template:
 
     def pieces(self, values: Mapping[str, Any], secrets: Secrets, budget: Budget) -> list[str]:
         """Render it, in pieces that are by turns public and computed from a secret."""
+        if secrets.unset and any(UNSET in str(reached(values, path)) for path in self.uses):
+            raise refuse("The template reads a variable that is not set")
         known = (path for path in self.uses if path[0] not in LATE) if secrets else ()
         secret = frozenset(path for path in known if secrets.went_into(reached(values, path)))
         template = compiled(self.source, secret) if secret else self

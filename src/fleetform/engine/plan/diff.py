@@ -64,6 +64,9 @@ def _towards(
         reason = f"restored to {desired.origin}"
     elif forcing := [diff for diff in diffs if diff.rule.replaces]:
         reason = _changed(forcing)
+        if isinstance(desired, Machine) and any(diff.name == "user_data" for diff in forcing):
+            causes = owner.changed_in_user_data(desired, found)
+            reason += f" by {', '.join(causes)}" if causes not in ([], ["user_data"]) else ""
     elif is_rebuilt(desired) and (address.node in intent.replace or tainted):
         reason = REQUESTED if tainted else replace_reason
     else:
