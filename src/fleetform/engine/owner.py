@@ -11,7 +11,15 @@ from fleetform.model.plan import Diff
 from fleetform.model.renames import WAS, Renames
 from fleetform.model.resource import FieldRule, Machine, Observed, Resource, parts, rules
 from fleetform.model.roll import HEALED
-from fleetform.model.sent import FILES, INPUT_DIGEST, KEYS, SentFiles, SentKeys, split
+from fleetform.model.sent import (
+    FILES,
+    INPUT_DIGEST,
+    KEYS,
+    LONGEST_ENTRY,
+    SentFiles,
+    SentKeys,
+    split,
+)
 from fleetform.model.values import (
     ITEM_DIGEST,
     describe,
@@ -84,6 +92,11 @@ class Owner:
         if node and (inputs := self._input_digests(node)):
             mark = mark.noting(**{_INPUTS: "".join(inputs.values())})
         return mark.noting(**{FILES: _NEW_SERVER}) if node and node.settings.files else mark
+
+    def largest_mark(self, desired: Machine) -> Mark:
+        """Return a mark that is as long as the server's can get, for checking a cloud's limit."""
+        mark, files = self.first_mark(desired), self.nodes[desired.address.node].settings.files
+        return mark.noting(**{FILES: "0" * LONGEST_ENTRY * len(files)}) if files else mark
 
     def changed_in_user_data(self, desired: Machine, found: Observed[Resource]) -> list[str]:
         """Name the settings or variables behind a change of the user data, if the mark tells."""

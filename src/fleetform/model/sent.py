@@ -7,7 +7,8 @@ from fleetform.model.marks import Mark
 from fleetform.model.values import ITEM_DIGEST, digest, item_digest
 
 FILES, KEYS = "files", "keys"
-DIGEST, INPUT_DIGEST = 8, 3
+DIGEST, INPUT_DIGEST, NAMED_INPUTS = 8, 3, 12
+LONGEST_ENTRY = ITEM_DIGEST + 2 * DIGEST + 2 + NAMED_INPUTS * INPUT_DIGEST
 # A long note spans several tags, and a crash may leave the old note's last tags behind its end.
 _END = "."
 _NEW = "new"

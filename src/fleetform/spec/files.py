@@ -9,7 +9,7 @@ from typing import Any
 
 from fleetform.model.problems import FleetError
 from fleetform.model.resource import Peers
-from fleetform.model.sent import DIGEST, INPUT_DIGEST, SentFile
+from fleetform.model.sent import DIGEST, INPUT_DIGEST, NAMED_INPUTS, SentFile
 from fleetform.model.values import digest, slow_digest
 from fleetform.spec.fleet import Fleet
 from fleetform.spec.node import Node
@@ -22,7 +22,6 @@ from fleetform.spec.templates import PEERS, compiled, reached
 from fleetform.spec.user_data_checks import stand_ins
 
 Volumes = Mapping[str, Mapping[str, str]]
-_NAMED_INPUTS = 12
 PRIVATE_KEY = b"PRIVATE KEY"
 _OWN = ("fleet", "group", "node", "number", "zone", "volumes")
 
@@ -106,7 +105,7 @@ class Renderer:
     def _extended(self, inputs: Inputs, texts: Mapping[str, str]) -> Inputs:
         each = {name: digest(f"{name}={t}", self._salt, INPUT_DIGEST) for name, t in texts.items()}
         whole = digest(f"{inputs.digest}{texts}", self._salt, DIGEST)
-        named = list({**inputs.each, **each}.items())[:_NAMED_INPUTS]
+        named = list({**inputs.each, **each}.items())[:NAMED_INPUTS]
         return Inputs(whole, dict(named), inputs.salt)
 
     def _render(self, node: Node, file: File, inputs: Inputs, volumes: Volumes) -> Rendered:

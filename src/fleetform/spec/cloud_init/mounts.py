@@ -56,13 +56,13 @@ case $(findmnt -no FSTYPE --mountpoint "$1") in
   ext?) resize2fs "$disk" ;;
   xfs) xfs_growfs "$1" ;;
   btrfs) btrfs filesystem resize max "$1" ;;
-  *) echo "$1 is not ext4, xfs or btrfs"; exit 1 ;;
-esac
+  *) echo "$1 is not ext4, xfs or btrfs"; false ;;
+esac || [ "$2" = 0 ]
 """
 
 
 def grow_command(folder: str, size: int | None = None) -> list[str]:
-    """Return the command that makes a mounted file system fill its volume."""
+    """Make a mounted file system fill its volume. With no `size`, as at boot, that may fail."""
     return ["sh", "-c", _GROW, "grow", folder, str(size or 0)]
 
 

@@ -34,7 +34,7 @@ def launch_problems(change: Change, seen: AwsObservation) -> Iterator[Problem]:
         yield from () if swapped else taken_devices(change, node, slot)
         return
     image, at = catalog.images.get(desired.image.id, {}), node.locate("image")
-    marks = len(to_tags(seen.owner.mark(desired)))
+    marks = len(to_tags(seen.owner.largest_mark(desired)))
     if len(desired.metadata) > (room := TAG_LIMIT - marks - 1):
         cause = f"Beside its name and its owner mark, {node.key} has room for {room}."
         yield Problem(
