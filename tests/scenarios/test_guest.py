@@ -39,7 +39,8 @@ def test_user_data_names_each_volume_by_a_path_that_never_moves(sandbox_site):
         "aws": f"nvme-Amazon_Elastic_Block_Store_{id_.replace('-', '')}",
         "gcp": "google-wal",
     }.get(cloud)
-    mount, *waits = boot_commands(site)
+    mount, grow, *waits = boot_commands(site)
+    assert grow == ["grow", "/srv/data", "0"]
     assert mount[:2] + mount[3:] == ["mount", "data", "/srv/data", "ext4", "new"]
     assert [wait[:2] for wait in waits] == [["await", "wal"]] * (cloud == "aws")
 
