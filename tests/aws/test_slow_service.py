@@ -87,6 +87,30 @@ def test_a_node_with_stop_protection_is_rebooted_without_a_stop(site, ec2, sent)
     assert "RebootInstances" in sent and site.servers() == before
 
 
+def test_a_restore_that_stop_protection_would_break_is_refused_before_the_node_drains(site, ec2):
+    site.group("db", count=1, volumes=DATA)
+    site.converge()
+    ec2.modify_instance_attribute(
+        InstanceId=site.servers()["db-1"].id, DisableApiStop={"Value": True}
+    )
+    run(site, "snapshot", "db", name="one")
+
+    with pytest.raises(FleetError, match="db-1/server has EC2's stop protection"):
+        try_run(site, "restore", "db", "one")
+
+
+def test_a_reboot_is_over_only_when_the_console_shows_the_next_boot(site, ec2):
+    site.group("app", count=1, floating_ip="ephemeral")
+    site.converge()
+    site.sandbox.settings.shutdown_time = 20 * site.timing.settle
+
+    for count in 1, 2:
+        run(site, "reboot", "app")
+
+        log = ec2.get_console_output(InstanceId=site.servers()["app-1"].id)["Output"]
+        assert log.count("reboot: Restarting system") == count
+
+
 def test_a_restored_volume_is_filled_at_the_rate_that_the_file_gives(site, ec2):
     def rate():
         [doc] = ec2.describe_volumes(VolumeIds=[volume_of(site, "db-1")])["Volumes"]

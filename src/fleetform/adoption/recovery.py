@@ -87,8 +87,24 @@ async def _draft(driver: AnyDriver, head: Body) -> Draft:
             f"Balancer entry {key} could not be recovered. Add it, or apply will delete it."
         )
     return Draft(
-        head | {"networks": networks or None}, [*nodes.values()], balancers.settings, notes
+        head | {"default_tags": _default_tags(seen) or None, "networks": networks or None},
+        [*nodes.values()],
+        balancers.settings,
+        notes,
     )
+
+
+def _default_tags(seen: Observation[Any]) -> dict[str, str]:
+    """Where the marks list them. A node's `metadata` may override a value, so it counts least."""
+    tags: dict[str, str] = {}
+    for address, found in seen.live.items():
+        server = seen.live.get(Address(address.node, "server"))
+        for key, value in getattr(found.resource, "default_tags", {}).items():
+            if key not in tags or not (
+                server and seen.owner.has_added(server.mark, "metadata", key)
+            ):
+                tags[key] = value
+    return tags
 
 
 def _omissions(nodes: Any) -> Iterator[str]:

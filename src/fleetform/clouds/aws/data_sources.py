@@ -148,7 +148,7 @@ def metadata_on(
 
 def foreign_tags(export: AwsExport, found: Observed[Any]) -> list[str]:
     desired, tags = export.desired[found.address], split(found.raw)[1]
-    own = {"Name", *getattr(desired, "metadata", ())}
+    own = {"Name", *getattr(desired, "metadata", ()), *desired.default_tags}
     own.update(key for key, value in getattr(desired, "tags", {}).items() if tags.get(key) == value)
     return keys_of("tags", (k for k in tags if k not in own and k[:4] != "aws:"))
 

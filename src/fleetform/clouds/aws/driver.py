@@ -1,17 +1,17 @@
 """The AWS driver: joins the client, the kinds, the catalog and the builder for the engine."""
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
 
 from fleetform.clouds.aws import build, catalog, findings, outputs, own_networks, preflight, quotas
 from fleetform.clouds.aws.catalog import AwsObservation, AwsView, Catalog
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.client.session import Session
 from fleetform.clouds.aws.kinds import KINDS
+from fleetform.clouds.aws.kinds.server.power import read_console
 from fleetform.clouds.aws.listing import list_all
 from fleetform.clouds.aws.locks import KeyPairLocks
 from fleetform.clouds.aws.volume_paths import volume_paths
-from fleetform.engine.calls import Calls, CloudError
+from fleetform.engine.calls import Calls
 from fleetform.engine.driver import Driver
 from fleetform.engine.listing import Doc, Listing, MutableListing
 from fleetform.engine.observation import Findings
@@ -36,7 +36,7 @@ class AwsDriver(Driver[Client, Catalog]):
     def __init__(self, fleet: Fleet, calls: Calls, sandbox: str | None) -> None:
         super().__init__(fleet, calls, sandbox)
         self.client = Client(Session(fleet, calls.timing, sandbox), calls)
-        self.locks = KeyPairLocks(self.client, fleet.name)
+        self.locks = KeyPairLocks(self.client, fleet.name, fleet.default_tags)
 
     def close(self) -> None:
         self.client.session.close()
@@ -56,14 +56,7 @@ class AwsDriver(Driver[Client, Catalog]):
         return await findings.inspect(self.client, view)
 
     async def console_log(self, server: Observed[Resource]) -> str:
-        read = partial(self.client.read, "ec2:GetConsoleOutput", InstanceId=server.id)
-        try:
-            reply = await read(Latest=True)
-        except CloudError as error:
-            if error.code != "UnsupportedOperation":
-                raise
-            reply = await read()  # Xen has only a copy, which is posted some minutes after boot.
-        return str(reply.get("Output") or "")
+        return await read_console(self.client, server.id)
 
     async def preflight(self, plan: Plan) -> tuple[list[Problem], list[str]]:
         return await preflight.preflight(self.client, plan)

@@ -49,7 +49,7 @@ def _rule_holders(plan: Plan, id_: str, address: Address, going: Collection[str]
             continue
         is_named = _names(doc.get("IpPermissions", []), id_)
         if is_named and mark and (found := plan.live.get(mark.address)):
-            added = (rule for _, rule in plan.seen.owner.additions(found))
+            added = (rule for name, rule in plan.seen.owner.additions(found) if name == "rules")
             is_named = any(rule.source == address for rule in added)
         if is_named or _names(doc.get("IpPermissionsEgress", []), id_):
             yield f"a rule of the security group {doc['GroupName']} ({holder})"

@@ -7,7 +7,7 @@ import asyncio
 import base64
 import hashlib
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.client.errors import DENIED
@@ -47,8 +47,8 @@ class KeyPairs:
 class KeyPairLocks(LockStore):
     lags = True
 
-    def __init__(self, client: Client, fleet: str) -> None:
-        self._client, self._fleet = client, fleet
+    def __init__(self, client: Client, fleet: str, tags: Mapping[str, str]) -> None:
+        self._client, self._fleet, self._tags = client, fleet, tags
 
     def among(self, key_pairs: list[Doc]) -> list[Record]:
         return [
@@ -70,7 +70,7 @@ class KeyPairLocks(LockStore):
                 "ec2:ImportKeyPair",
                 KeyName=self._name(mark),
                 PublicKeyMaterial=PUBLIC_KEY,
-                TagSpecifications=specification("key-pair", mark),
+                TagSpecifications=specification("key-pair", mark, self._tags),
             )
         except CloudError as error:
             if error.code in (*DENIED, "KeyPairLimitExceeded"):

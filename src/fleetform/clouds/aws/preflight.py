@@ -59,36 +59,32 @@ async def preflight(client: Client, plan: Plan) -> tuple[list[Problem], list[str
 
 async def _protections(client: Client, plan: Plan) -> list[Problem]:
     """Stop protection guards against termination too."""
-    flags = []
+    flags: dict[tuple[str, str], tuple[Address, str]] = {}  # By id and flag: whose, and why.
+    for node, turn in plan.turns.items():
+        if turn.stops and (server := plan.seen.server(node)):
+            flags[server.id, "stop"] = server.address, f"stop it ({turn.reason})"
     for change in plan.changes:
         found = change.found
         if not (found and isinstance(found.resource, Instance)) or found.state is State.GOING:
             continue
-        stops = (
-            change.stops
-            or is_resize(change)
-            or any(diff.name == "power_state" for diff in change.diffs)
-        )
+        stops = is_resize(change) or any(diff.name == "power_state" for diff in change.diffs)
         if change.removes:
-            flags += [(change, found.id, "termination"), (change, found.id, "stop")]
+            why = change.address, f"{change.action} it ({change.reason})"
+            flags |= {(found.id, "termination"): why, (found.id, "stop"): why}
         elif stops and found.resource.running:
-            flags.append((change, found.id, "stop"))
+            flags[found.id, "stop"] = change.address, f"stop it ({change.reason})"
     jobs = {
-        f"{id_} {word}": read_flag(client, id_, f"DisableApi{word.title()}")
-        for _, id_, word in flags
+        f"{id_} {word}": read_flag(client, id_, f"DisableApi{word.title()}") for id_, word in flags
     }
     is_set, problems = await together(jobs), []
-    for change, id_, word in flags:
+    for (id_, word), (address, deed) in flags.items():
         if is_set[f"{id_} {word}"]:
             fix = "Run `aws ec2 modify-instance-attribute "
             fix += f"--instance-id {id_} --no-disable-api-{word}`"
             if word == "termination":
                 fix += ", or set `termination_protection: false` and apply that by itself first"
-            verb = change.action if change.removes else "stop"
-            cause = f"The plan would {verb} it ({change.reason})."
-            problems.append(
-                Problem(f"{change.address} has EC2's {word} protection", cause, f"{fix}.")
-            )
+            summary = f"{address} has EC2's {word} protection"
+            problems.append(Problem(summary, f"The plan would {deed}.", f"{fix}."))
     return problems
 
 

@@ -20,6 +20,7 @@ TUNABLE_TYPES = ("gp3", "gp3a")  # These may have `iops` and `throughput`.
 PROVISIONED_TYPES = ("io1", "io2", "io2a")  # These must have `iops`.
 # EC2 takes 50 tags. The others are the name and the owner mark.
 MOST_TAGS = 34
+MOST_DEFAULT_TAGS = 30
 MAX_LISTENERS = 50
 # The sort of a reference to the network of a first NIC that has no public address.
 NAT_USER = "nat_user"
@@ -192,7 +193,7 @@ class Settings(common.NodeSettings):
             yield Problem(
                 "The node both wants and refuses an address", cause, "Remove one.", path=path
             )
-        if len(self.metadata) > (most := MOST_TAGS - bool(self.spot_max_price)):
+        if len(self.metadata) > (most := self.most_tags):
             cause = f"EC2 has room for {most} beside the name and the owner mark."
             yield Problem("Too many entries in metadata", cause, "Remove some.", path=("metadata",))
         if self.boot_volume and self.boot_volume.type in ("sc1", "st1"):
@@ -200,6 +201,21 @@ class Settings(common.NodeSettings):
             yield Problem(
                 f"The boot volume cannot be {self.boot_volume.type}", cause, "Use gp3.", path=at
             )
+
+    @property
+    def most_tags(self) -> int:
+        return MOST_TAGS - bool(self.spot_max_price)
+
+    @classmethod
+    def default_tags_problems(cls, tags: dict[str, str]) -> Iterator[Problem]:
+        if len(tags) > MOST_DEFAULT_TAGS:
+            cause = f"AWS has room for {MOST_DEFAULT_TAGS} beside names and owner marks."
+            yield Problem("Too many default_tags", cause, "Use fewer.", path=("default_tags",))
+        yield from _tag_problems("default_tags", tags)
+        for key, value in tags.items():
+            if not (key and re.fullmatch(r"[\w .:/=+@-]*", key + value)):
+                cause = "A balancer's tags take only letters, digits, spaces and _.:/=+-@."
+                yield Problem(f"Invalid tag {key}", cause, "Change it.", path=("default_tags", key))
 
     def references(self) -> Iterator[Reference]:
         image, zone = self.image, self.zone or ""
@@ -233,7 +249,7 @@ class Settings(common.NodeSettings):
 
     def rendered_problems(self) -> Iterator[Problem]:
         yield from super().rendered_problems()
-        yield from common.length_problems("metadata", self.metadata, 127, 256)
+        yield from _tag_problems("metadata", self.metadata)
         public, first = self.floating_ip, self.nics[0].key if self.nics else ""
         if public and public.ephemeral and (public.nic != first or len(self.nics) > 1):
             cause = "AWS gives one only to an instance with a single interface."
@@ -241,15 +257,17 @@ class Settings(common.NodeSettings):
             yield Problem(
                 "An ephemeral address needs a lone NIC", cause, fix, path=("floating_ip",)
             )
-        for key in self.metadata:
-            if key.lower().startswith(("aws:", TAG_PREFIX)):
-                cause = f"AWS keeps the prefix aws: for itself, and owner marks use {TAG_PREFIX}."
-                yield Problem(f"Reserved tag {key}", cause, "Rename it.", path=("metadata", key))
-            elif key == "Name":
-                cause = "The Name tag holds the node's name."
-                yield Problem(
-                    "Reserved tag Name", cause, "Set name instead.", path=("metadata", key)
-                )
+
+
+def _tag_problems(setting: str, tags: dict[str, str]) -> Iterator[Problem]:
+    yield from common.length_problems(setting, tags, 127, 256)
+    for key in tags:
+        if key.lower().startswith(("aws:", TAG_PREFIX)):
+            cause = f"AWS keeps the prefix aws: for itself, and owner marks use {TAG_PREFIX}."
+            yield Problem(f"Reserved tag {key}", cause, "Rename it.", path=(setting, key))
+        elif key == "Name":
+            cause = "The Name tag holds the node's name."
+            yield Problem("Reserved tag Name", cause, "Set name instead.", path=(setting, key))
 
 
 class Network(DividedNetwork):

@@ -28,8 +28,10 @@ def tag_list(tags: Mapping[str, str]) -> list[Doc]:
     return [{"Key": key, "Value": value} for key, value in tags.items()]
 
 
-def specification(sort: str, mark: Mark, tags: Mapping[str, str] = {}) -> list[Doc]:
-    return [{"ResourceType": sort, "Tags": tag_list({**tags, **to_tags(mark)})}]
+def specification(sort: str, mark: Mark | None, *tags: Mapping[str, str]) -> list[Doc]:
+    """Return the tags of a create request. Of two with one key, the later counts."""
+    merged = {key: value for each in (*tags, to_tags(mark)) for key, value in each.items()}
+    return [{"ResourceType": sort, "Tags": tag_list(merged)}] if merged else []
 
 
 def unique_name(salt: str, fleet: str, address: Address, length: int = 255) -> str:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from fleetform.clouds.aws import catalog, own_networks
 from fleetform.clouds.aws.catalog import Catalog
 from fleetform.clouds.aws.data_sources import AwsExport, private_ip
+from fleetform.clouds.aws.default_tags import exporting_default_tags
 from fleetform.clouds.aws.driver import AwsDriver
 from fleetform.clouds.aws.kinds import KINDS
 from fleetform.clouds.terraform import (
@@ -25,7 +26,7 @@ from fleetform.spec.node import Node
 class AwsBridge(Bridge[Catalog]):
     provider, source, version = "aws", "hashicorp/aws", "~> 6.10"
     driver = AwsDriver
-    mappings: ClassVar = {kind.name: kind.terraform for kind in KINDS}
+    mappings: ClassVar = {kind.name: exporting_default_tags(kind.terraform) for kind in KINDS}
     attachments: ClassVar = {
         "aws_volume_attachment": ("instance_id",),
         "aws_network_interface_attachment": ("network_interface_id",),

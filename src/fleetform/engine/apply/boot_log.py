@@ -20,6 +20,7 @@ _FAILED = re.compile(
     r"|Datasource DataSourceNone|Failed to start .*([Cc]loud-(init|config|final)|cloud user/final)"
     r"|fleetform: volume \S+ (did not|holds|could not) [a-z ]+)"
 )
+_OVERLAP = 500  # So many characters tell where one reading of a log goes on from another.
 _HOST_KEYS = re.compile(r"BEGIN SSH HOST KEY KEYS-----(.*?)-----END SSH HOST KEY KEYS", re.DOTALL)
 _HOST_KEY = re.compile(r"(?:ssh|ecdsa)-[\w-]+ AAAA[A-Za-z0-9+/]+=*(?= )")
 
@@ -39,6 +40,11 @@ def failure(log: str) -> str | None:
     """Return the words that report cloud-init's first failure, if it has had one."""
     found = _FAILED.search(_latest_boot(log))
     return found[0].strip() if found else None
+
+
+def has_rebooted(before: str, after: str) -> bool:
+    """Whether a boot has ended or begun between two readings of a log that may have scrolled."""
+    return bool(_BOUNDARY.search(_COLOUR.sub("", after.rpartition(before[-_OVERLAP:])[2])))
 
 
 def has_finished(log: str) -> bool:

@@ -9,8 +9,10 @@ from fleetform.clouds.aws.build.networks import build_networks, unrouted
 from fleetform.clouds.aws.build.nodes import NodeBuilder
 from fleetform.clouds.aws.build.sites import site_of
 from fleetform.clouds.aws.catalog import AwsObservation
+from fleetform.clouds.aws.default_tags import with_default_tags
 from fleetform.clouds.aws.kinds.server.instance import Instance
 from fleetform.clouds.aws.kinds.server_group import Placement
+from fleetform.clouds.aws.settings import settings_of
 from fleetform.model.address import Address
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Resource
@@ -38,17 +40,28 @@ def build(seen: AwsObservation) -> list[Resource]:
         for part in machines
         if isinstance(part, Instance) and isinstance(part.server_group, Address)
     }
-    problems += (*_crowded(machines, nodes), *unrouted(seen))
+    problems += (*_crowded(machines, nodes), *unrouted(seen), *_too_many_tags(seen))
     if problems:
         raise FleetError(*problems)
     shared = (*access.security_groups(), *groups.values(), *(each.balancer for each in balancing))
-    return [
+    resources = [
         *build_networks(seen, sites),
         *shared,
         *network,
         *machines,
         *(part for each in balancing for part in each.parts),
     ]
+    return [with_default_tags(each, seen.fleet.default_tags) for each in resources]
+
+
+def _too_many_tags(seen: AwsObservation) -> Iterator[Problem]:
+    """The mark takes a tag more to list the default ones."""
+    defaults = seen.fleet.default_tags
+    for key, node in seen.nodes.items() if defaults else ():
+        settings = settings_of(node)
+        if len({*defaults, *settings.metadata}) > (most := settings.most_tags - 1):
+            cause = f"With default_tags, {key} has room for {most} tags in all."
+            yield Problem("Too many tags", cause, "Remove some.", node.locate("metadata"))
 
 
 def _crowded(resources: list[Resource], nodes: Mapping[str, Node]) -> Iterator[Problem]:

@@ -4,11 +4,13 @@ import secrets
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
-from fleetform.clouds.aws.catalog import Catalog
+from fleetform.clouds.aws.catalog import AwsView, Catalog
 from fleetform.clouds.aws.client import FILTER_VALUES, Client
+from fleetform.clouds.aws.default_tags import Taggable, node_tags, read_default_tags
 from fleetform.clouds.aws.tags import FLEET_FILTER, cloud_name, split, tag_list, tags_of
 from fleetform.clouds.naming import TakenNames
 from fleetform.clouds.terraform import TerraformMapping
@@ -48,7 +50,9 @@ class AwsKind(Kind[R, Client, Catalog]):
         return [(doc, mark) for doc in docs if (mark := listing.our_mark(cls, doc))]
 
     @classmethod
-    def observed(cls, resource: R, doc: Doc, mark: Mark, **more: Any) -> Observed[R]:
+    def observed(cls, resource: R, doc: Doc, mark: Mark, view: AwsView, **more: Any) -> Observed[R]:
+        if isinstance(resource, Taggable) and (tags := read_default_tags(view, doc, mark)):
+            resource = replace(resource, default_tags=tags)
         return Observed(resource=resource, id=cls.id_of(doc), mark=mark, raw=doc, **more)
 
     async def fetch(self, ids: Collection[str] | None) -> list[Doc]:
@@ -84,9 +88,27 @@ class Tagged(AwsKind[R]):
             diffs = self.run.owner.differences(update.desired, found)
             return found.mark == update.mark and all(diff.rule.replaces for diff in diffs)
 
-        await super().update(update)
+        await super().update(await self._change_default_tags(update))
         with suppress(CloudError):
             await self.wait(update.found.id, shown, "show the change", 3 * self.timing.settle)
+
+    async def _change_default_tags(self, update: Update[R]) -> Update[R]:
+        """Return what is left of the update."""
+        if not (diff := update.diffs.get("default_tags")):
+            return update
+        found = replace(update.found, mark=update.interim_mark)
+        if found.mark != update.found.mark:
+            await self.write_mark(update.found, found.mark)
+        put = {key: value for key, value in diff.new.items() if diff.old.get(key) != value}
+        drop = sorted(diff.old.keys() - diff.new.keys() - node_tags(update.desired).keys())
+        for id_ in self.tagged_with(found):
+            await self.retag(id_, put, drop)
+        diffs = {name: each for name, each in update.diffs.items() if each is not diff}
+        return replace(update, found=found, diffs=diffs)
+
+    def tagged_with(self, found: Observed[R]) -> list[str]:
+        """Return the ids of what shares a resource's default tags, its own last."""
+        return [found.id]
 
     async def write_mark(self, found: Observed[R], mark: Mark | None) -> None:
         new = to_tags(mark)

@@ -10,6 +10,7 @@ from fleetform.clouds.aws.data_sources import (
     foreign_tags,
     part_tags,
 )
+from fleetform.clouds.aws.default_tags import Taggable
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.tags import specification
 from fleetform.clouds.shared import failed
@@ -25,7 +26,7 @@ from fleetform.model.resource import Observed, PublicAddress, noted, replaces, u
 
 
 @dataclass(frozen=True, kw_only=True)
-class ElasticIp(PublicAddress):
+class ElasticIp(PublicAddress, Taggable):
     setting = "floating_ip"
 
     ip: Lookup | None = replaces(None, setting="floating_ip")
@@ -113,7 +114,7 @@ class ElasticIps(Ec2Kind[ElasticIp]):
             allocated="borrowed" not in mark.notes,
             nic=ref(view, nic) if nic else None,
         )
-        return cls.observed(address, doc, mark, attached=bool(nic), ips=(doc["PublicIp"],))
+        return cls.observed(address, doc, mark, view, attached=bool(nic), ips=(doc["PublicIp"],))
 
     @classmethod
     def check(cls, change: Change, seen: AwsObservation) -> Iterator[Problem]:
@@ -134,7 +135,7 @@ class ElasticIps(Ec2Kind[ElasticIp]):
             await self.retag(desired.ip.id, to_tags(mark), ())
             return desired.ip.id
         name = {"Name": f"{self.run.fleet.name}-{desired.address.node}", **desired.tags}
-        tags = specification("elastic-ip", mark, name)
+        tags = specification("elastic-ip", mark, desired.default_tags, name)
         reply = await self.client.create(
             "ec2:AllocateAddress", Domain="vpc", TagSpecifications=tags
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fleetform.clouds.aws.catalog import AwsView
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.data_sources import AwsExport, foreign_tags, name_tag
+from fleetform.clouds.aws.default_tags import Taggable
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.kinds.network import others_in
 from fleetform.clouds.aws.tags import specification
@@ -24,7 +25,7 @@ ANYWHERE = "0.0.0.0/0"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gateway(NetworkPart):
+class Gateway(NetworkPart, Taggable):
     name: str = ""
     network: Address = replaces(terraform="vpc_id")  # It goes with it, as it holds it.
     attached: bool = updates(True, effect=NONE)
@@ -124,10 +125,10 @@ class Gateways(Ec2Kind[Gateway]):
         others = others_in(view.listing, vpc)
         if vpc and not gateway.attached:
             others = f"somebody has attached it to {vpc}"
-        return cls.observed(gateway, doc, mark, attached=bool(vpc), undeletable=others)
+        return cls.observed(gateway, doc, mark, view, attached=bool(vpc), undeletable=others)
 
     async def create(self, desired: Gateway, mark: Mark) -> str:
-        tags = specification("internet-gateway", mark, {"Name": desired.name})
+        tags = specification("internet-gateway", mark, desired.default_tags, {"Name": desired.name})
         reply = await self.client.create("ec2:CreateInternetGateway", TagSpecifications=tags)
         return str(reply["InternetGateway"]["InternetGatewayId"])
 

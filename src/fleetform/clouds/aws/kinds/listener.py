@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fleetform.clouds.aws.catalog import AwsView, ref
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.data_sources import AwsExport, foreign_tags
+from fleetform.clouds.aws.default_tags import Taggable
 from fleetform.clouds.aws.kinds.base import ElbKind
 from fleetform.clouds.aws.tags import tag_list
 from fleetform.clouds.terraform import Attr, Body, Pinned, TerraformMapping, block
@@ -28,7 +29,7 @@ USUAL_IDLE_TIMEOUT = 350
 
 
 @dataclass(frozen=True, kw_only=True)
-class Listener(BalancerResource):
+class Listener(BalancerResource, Taggable):
     """Its key is BALANCER/ENTRY."""
 
     balancer: Ref = replaces(terraform="load_balancer_arn")
@@ -98,7 +99,7 @@ class Listeners(ElbKind[Listener]):
             pool=ref(view, pool) if pool else "",
             idle_timeout=int(attributes.get(IDLE_TIMEOUT, 0)),
         )
-        return cls.observed(listener, doc, mark)
+        return cls.observed(listener, doc, mark, view)
 
     async def create(self, desired: Listener, mark: Mark) -> str:
         assert not isinstance(desired.pool, str)
@@ -108,7 +109,7 @@ class Listeners(ElbKind[Listener]):
             Protocol=desired.protocol.upper(),
             Port=desired.port,
             DefaultActions=[{"Type": "forward", "TargetGroupArn": self.run.id_of(desired.pool)}],
-            Tags=tag_list(to_tags(mark)),
+            Tags=tag_list({**desired.default_tags, **to_tags(mark)}),
         )
         return await self.checked(reply["Listeners"][0], mark)
 

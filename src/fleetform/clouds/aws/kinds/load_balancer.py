@@ -14,6 +14,7 @@ from fleetform.clouds.aws.data_sources import (
     pinned_name,
     subnet_id,
 )
+from fleetform.clouds.aws.default_tags import Taggable
 from fleetform.clouds.aws.kinds.base import ElbKind
 from fleetform.clouds.aws.kinds.floating_ip import address_claim
 from fleetform.clouds.aws.kinds.listener import listeners_of
@@ -38,7 +39,7 @@ FOREIGN_FIX = "Delete those listeners, or move them to another balancer."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Balancer(Protectable):
+class Balancer(Protectable, Taggable):
     removal = LOSES
     vpc: str = replaces()
     public: bool = replaces(False)
@@ -138,6 +139,7 @@ class Balancers(ElbKind[Balancer]):
             balancer,
             doc,
             mark,
+            view,
             state=STATES.get(status, State.READY),
             status=status,
             fault=doc["State"].get("Reason", ""),
@@ -174,7 +176,7 @@ class Balancers(ElbKind[Balancer]):
             SubnetMappings=_mappings(self.run.id_of, desired),
             # A balancer that starts without a security group can never have one.
             **present(SecurityGroups=sorted(map(self.run.id_of, desired.security_groups)) or None),
-            Tags=tag_list(to_tags(mark)),
+            Tags=tag_list({**desired.default_tags, **to_tags(mark)}),
         )
         return await self.checked(reply["LoadBalancers"][0], mark)
 

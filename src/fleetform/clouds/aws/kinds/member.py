@@ -106,7 +106,7 @@ class Members(AwsKind[Member]):
         member = sort(address=mark.address, pool=pool, nic=nic, port=doc["Target"]["Port"])
         state = State.GOING if status == "draining" else State.READY
         attached = pool.node in ("", nic.node)
-        return cls.observed(member, doc, mark, state=state, status=status, attached=attached)
+        return cls.observed(member, doc, mark, view, state=state, status=status, attached=attached)
 
     async def create(self, desired: Member, mark: Mark) -> str:
         arn, ip = self.run.id_of(desired.pool), self.run.live[desired.nic].resource.ip

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fleetform.clouds.aws.catalog import AwsView, ref
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.data_sources import foreign_tags, name_tag
+from fleetform.clouds.aws.default_tags import Taggable
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.kinds.route_table import others_behind_nat
 from fleetform.clouds.aws.tags import specification
@@ -24,7 +25,7 @@ NAT_QUOTA = "NAT gateways in "
 
 
 @dataclass(frozen=True, kw_only=True)
-class NatAddress(NetworkPart):
+class NatAddress(NetworkPart, Taggable):
     name: str = ""
 
     def usage(self) -> dict[str, int]:
@@ -32,7 +33,7 @@ class NatAddress(NetworkPart):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Nat(NetworkPart):
+class Nat(NetworkPart, Taggable):
     name: str = ""
     zone: str = ""
     subnet: Ref = replaces(terraform="subnet_id")
@@ -70,13 +71,14 @@ class NatAddresses(Ec2Kind[NatAddress]):
             NatAddress(address=mark.address),
             doc,
             mark,
+            view,
             attached=bool(doc.get("AssociationId")),
             ips=(doc["PublicIp"],),
             undeletable=others_behind_nat(view.listing, mark.address.key),
         )
 
     async def create(self, desired: NatAddress, mark: Mark) -> str:
-        tags = specification("elastic-ip", mark, {"Name": desired.name})
+        tags = specification("elastic-ip", mark, desired.default_tags, {"Name": desired.name})
         reply = await self.client.create(
             "ec2:AllocateAddress", Domain="vpc", TagSpecifications=tags
         )
@@ -123,6 +125,7 @@ class Nats(Ec2Kind[Nat]):
             nat,
             doc,
             mark,
+            view,
             state=STATES.get(doc["State"], State.READY),
             status=doc["State"],
             created=doc.get("CreateTime", ""),
@@ -144,7 +147,9 @@ class Nats(Ec2Kind[Nat]):
             desired.address,
             SubnetId=self.run.id_of(desired.subnet),
             AllocationId=self.run.id_of(desired.ip),
-            TagSpecifications=specification("natgateway", mark, {"Name": desired.name}),
+            TagSpecifications=specification(
+                "natgateway", mark, desired.default_tags, {"Name": desired.name}
+            ),
         )
         return str(reply["NatGateway"]["NatGatewayId"])
 

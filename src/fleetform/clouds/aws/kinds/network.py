@@ -7,6 +7,7 @@ from typing import Any
 from fleetform.clouds.aws.catalog import AwsView
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.data_sources import AwsExport, foreign_tags, name_tag
+from fleetform.clouds.aws.default_tags import Taggable
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.kinds.nic import Nics
 from fleetform.clouds.aws.layout import is_private
@@ -24,7 +25,7 @@ from fleetform.spec.fleet import Fleet
 
 
 @dataclass(frozen=True, kw_only=True)
-class Vpc(NetworkPart):
+class Vpc(NetworkPart, Taggable):
     name: str = ""
     cidr: str = replaces(terraform="cidr_block")
     # Private host names and zones need it. It is wanted, and read, only where we made the VPC so.
@@ -36,7 +37,7 @@ class Vpc(NetworkPart):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Subnet(NetworkPart):
+class Subnet(NetworkPart, Taggable):
     name: str = ""
     network: Ref = replaces()
     zone: str = replaces(terraform="availability_zone")
@@ -124,13 +125,14 @@ class Vpcs(Ec2Kind[Vpc]):
             ),
             doc,
             mark,
+            view,
             attached=any(each["VpcId"] == doc["VpcId"] for each, _ in view.listing.ours("subnet")),
             undeletable=others_in(view.listing, doc["VpcId"]),
             **_state(doc),
         )
 
     async def create(self, desired: Vpc, mark: Mark) -> str:
-        tags = specification("vpc", mark, {"Name": desired.name})
+        tags = specification("vpc", mark, desired.default_tags, {"Name": desired.name})
         reply = await self.client.create(
             "ec2:CreateVpc", CidrBlock=desired.cidr, TagSpecifications=tags
         )
@@ -170,7 +172,7 @@ class Subnets(Ec2Kind[Subnet]):
             cidr=doc["CidrBlock"],
         )
         others = others_in(view.listing, doc["VpcId"])
-        return cls.observed(subnet, doc, mark, undeletable=others, **_state(doc))
+        return cls.observed(subnet, doc, mark, view, undeletable=others, **_state(doc))
 
     async def create(self, desired: Subnet, mark: Mark) -> str:
         reply = await self.client.create(
@@ -178,7 +180,9 @@ class Subnets(Ec2Kind[Subnet]):
             VpcId=self.run.id_of(desired.network),
             AvailabilityZone=desired.zone,
             CidrBlock=desired.cidr,
-            TagSpecifications=specification("subnet", mark, {"Name": desired.name}),
+            TagSpecifications=specification(
+                "subnet", mark, desired.default_tags, {"Name": desired.name}
+            ),
         )
         return str(reply["Subnet"]["SubnetId"])
 

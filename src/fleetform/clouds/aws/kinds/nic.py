@@ -15,6 +15,7 @@ from fleetform.clouds.aws.data_sources import (
     part_tags,
     subnet_id,
 )
+from fleetform.clouds.aws.default_tags import Taggable
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.tags import specification, tags_of
 from fleetform.clouds.networks import own_or
@@ -25,11 +26,11 @@ from fleetform.engine.listing import Doc
 from fleetform.model.address import Lookup, Ref
 from fleetform.model.effects import INTERRUPTS, NONE, if_dropped, if_set
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Observed, Resource, State, noted, replaces, rules, updates
+from fleetform.model.resource import Observed, State, noted, replaces, rules, updates
 
 
 @dataclass(frozen=True, kw_only=True)
-class Nic(Resource):
+class Nic(Taggable):
     removal = INTERRUPTS
     setting = "nics"
 
@@ -121,6 +122,7 @@ class Nics(Ec2Kind[Nic]):
             nic,
             doc,
             mark,
+            view,
             state=state,
             status=doc["Status"],
             attached=attached,
@@ -129,7 +131,10 @@ class Nics(Ec2Kind[Nic]):
 
     async def create(self, desired: Nic, mark: Mark) -> Observed[Nic]:
         tags = specification(
-            "network-interface", mark, present(Name=desired.name or None) | {**desired.tags}
+            "network-interface",
+            mark,
+            desired.default_tags,
+            present(Name=desired.name or None) | {**desired.tags},
         )
         # What can change in place follows as an update: a create takes few attributes.
         fixed = [name for name, rule in rules(Nic).items() if rule.replaces]

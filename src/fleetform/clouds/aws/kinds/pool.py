@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fleetform.clouds.aws.catalog import AwsView, real_vpc, vpc_key
 from fleetform.clouds.aws.client import Client, present
 from fleetform.clouds.aws.data_sources import AwsExport, foreign_tags, pinned_name, vpc_id
+from fleetform.clouds.aws.default_tags import Taggable
 from fleetform.clouds.aws.kinds.base import ElbKind
 from fleetform.clouds.aws.kinds.security_group import guard_of, vpc_of_group
 from fleetform.clouds.aws.tags import tag_list
@@ -15,7 +16,7 @@ from fleetform.engine.listing import Doc, Listing
 from fleetform.model.address import Address
 from fleetform.model.effects import INTERRUPTS, NONE
 from fleetform.model.marks import Mark, to_tags
-from fleetform.model.resource import Observed, Resource, noted, replaces, updates
+from fleetform.model.resource import Observed, noted, replaces, updates
 from fleetform.spec.fleet import Fleet
 
 DELAY = "deregistration_delay.timeout_seconds"
@@ -23,7 +24,7 @@ USUAL_DELAY = "300"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pool(Resource):
+class Pool(Taggable):
     """Its key is BALANCER/ENTRY."""
 
     removal, paced = INTERRUPTS, False
@@ -126,7 +127,7 @@ class Pools(ElbKind[Pool]):
                 (a["Value"] for a in doc.get("Attributes", []) if a["Key"] == DELAY), ""
             ),
         )
-        return cls.observed(pool, doc, mark, attached=bool(doc.get("LoadBalancerArns")))
+        return cls.observed(pool, doc, mark, view, attached=bool(doc.get("LoadBalancerArns")))
 
     async def create(self, desired: Pool, mark: Mark) -> str:
         reply = await self.create_named(
@@ -137,7 +138,7 @@ class Pools(ElbKind[Pool]):
             VpcId=real_vpc(self.run, vpc_of_group(desired.guard)),
             # An address, unlike an instance, can be any NIC's and outlasts a replacement.
             TargetType="ip",
-            Tags=tag_list(to_tags(mark)),
+            Tags=tag_list({**desired.default_tags, **to_tags(mark)}),
             **_health(desired),
         )
         return await self.checked(reply["TargetGroups"][0], mark)

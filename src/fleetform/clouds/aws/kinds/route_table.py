@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fleetform.clouds.aws.catalog import AwsView, ref
 from fleetform.clouds.aws.data_sources import AwsExport, foreign_tags, name_tag
+from fleetform.clouds.aws.default_tags import Taggable
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.kinds.gateway import ANYWHERE, default_route, set_default_route
 from fleetform.clouds.aws.kinds.network import others_in
@@ -21,7 +22,7 @@ from fleetform.model.resource import Observed, replaces, updates
 
 
 @dataclass(frozen=True, kw_only=True)
-class RouteTable(NetworkPart):
+class RouteTable(NetworkPart, Taggable):
     name: str = ""
     network: Ref = replaces(terraform="vpc_id")
     nat: Ref | None = updates(None, effect=NONE)
@@ -84,14 +85,16 @@ class RouteTables(Ec2Kind[RouteTable]):
             subnets=frozenset(ref(view, id_) for id_ in subnets),
         )
         others = others_in(view.listing, doc["VpcId"], subnets)
-        return cls.observed(table, doc, mark, attached=bool(subnets), undeletable=others)
+        return cls.observed(table, doc, mark, view, attached=bool(subnets), undeletable=others)
 
     async def create(self, desired: RouteTable, mark: Mark) -> str:
         reply = await self.create_once(
             "ec2:CreateRouteTable",
             desired.address,
             VpcId=self.run.id_of(desired.network),
-            TagSpecifications=specification("route-table", mark, {"Name": desired.name}),
+            TagSpecifications=specification(
+                "route-table", mark, desired.default_tags, {"Name": desired.name}
+            ),
         )
         return str(reply["RouteTable"]["RouteTableId"])
 

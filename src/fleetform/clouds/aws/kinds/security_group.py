@@ -15,6 +15,7 @@ from fleetform.clouds.aws.data_sources import (
     pinned_name,
     vpc_id,
 )
+from fleetform.clouds.aws.default_tags import Taggable
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.tags import specification
 from fleetform.clouds.shared import rule_text
@@ -24,7 +25,7 @@ from fleetform.engine.listing import Doc
 from fleetform.model.address import Address, Ref
 from fleetform.model.effects import INTERRUPTS, if_dropped
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Observed, Resource, replaces, updates
+from fleetform.model.resource import Observed, replaces, updates
 
 GUARD_PREFIX = "balancer/"
 
@@ -54,7 +55,7 @@ def vpc_of_group(group: Address) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SecurityGroup(Resource):
+class SecurityGroup(Taggable):
     """Its key ends in @VPC, so that a fleet that moves has both until the last node has."""
 
     removal, paced = INTERRUPTS, False
@@ -127,7 +128,7 @@ class SecurityGroups(Ec2Kind[SecurityGroup]):
         )
         network = own_vpc(vpc_of_group(mark.address))
         group = SecurityGroup(address=mark.address, network=network, rules=rules)
-        return cls.observed(group, doc, mark)
+        return cls.observed(group, doc, mark, view)
 
     @staticmethod
     def _permits(permission: Doc, view: AwsView) -> Iterator[Permit]:
@@ -147,7 +148,9 @@ class SecurityGroups(Ec2Kind[SecurityGroup]):
             GroupName=name,
             Description=f"Part of the fleet {self.run.fleet.name}",
             VpcId=real_vpc(self.run, vpc_of_group(desired.address)),
-            TagSpecifications=specification("security-group", mark, {"Name": name}),
+            TagSpecifications=specification(
+                "security-group", mark, desired.default_tags, {"Name": name}
+            ),
         )
         return str(reply["GroupId"])
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fleetform.clouds.aws.catalog import AwsView
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.data_sources import foreign_tags, pinned_name
+from fleetform.clouds.aws.default_tags import Taggable
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.tags import FLEET_FILTER, specification
 from fleetform.clouds.terraform import TerraformMapping
@@ -13,13 +14,13 @@ from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Doc, Listing
 from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Observed, Resource, State, replaces
+from fleetform.model.resource import Observed, State, replaces
 
 STATES = {"pending": State.BUSY, "deleting": State.GOING}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Placement(Resource):
+class Placement(Taggable):
     removal = NONE
     setting = "server_group"
 
@@ -68,14 +69,14 @@ class Placements(Ec2Kind[Placement]):
     def parse(cls, doc: Doc, mark: Mark, view: AwsView) -> Observed[Placement]:
         group = Placement(address=mark.address, policy=doc["Strategy"])
         state = STATES.get(doc["State"], State.READY)
-        return cls.observed(group, doc, mark, state=state, status=doc["State"])
+        return cls.observed(group, doc, mark, view, state=state, status=doc["State"])
 
     async def create(self, desired: Placement, mark: Mark) -> str:
         reply = await self.create_named(
             "ec2:CreatePlacementGroup",
             GroupName=self.free_name(desired.address),
             Strategy=desired.policy,
-            TagSpecifications=specification("placement-group", mark),
+            TagSpecifications=specification("placement-group", mark, desired.default_tags),
         )
         return str(reply["PlacementGroup"]["GroupId"])
 

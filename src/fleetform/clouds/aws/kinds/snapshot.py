@@ -49,6 +49,7 @@ class Snapshots(Ec2Kind[VolumeSnapshot]):
             snapshot,
             doc,
             mark,
+            view,
             state=STATES.get(doc["State"], State.FAILED),
             status=doc["State"],
             fault=doc.get("StateMessage", ""),
@@ -64,7 +65,7 @@ class Snapshots(Ec2Kind[VolumeSnapshot]):
         reply = await self.client.create(
             "ec2:CreateSnapshot",
             VolumeId=desired.source,
-            TagSpecifications=specification("snapshot", mark, tags),
+            TagSpecifications=specification("snapshot", mark, self.run.fleet.default_tags, tags),
         )
         return str(reply["SnapshotId"])
 

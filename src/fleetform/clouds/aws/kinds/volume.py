@@ -12,6 +12,7 @@ from fleetform.clouds.aws.data_sources import (
     part_tags,
     subnet_id,
 )
+from fleetform.clouds.aws.default_tags import Taggable
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.tags import specification
 from fleetform.clouds.shared import copied, kept_twin, made_together
@@ -32,7 +33,7 @@ UNMOUNTED = "be detached (is it still mounted?)"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Volume(Disk):
+class Volume(Disk, Taggable):
     setting = "volumes"
 
     zone: str = replaces(setting="zone")
@@ -124,6 +125,7 @@ class Volumes(Ec2Kind[Volume]):
             volume,
             doc,
             mark,
+            view,
             state=STATES.get(doc["State"], State.READY),
             status=doc["State"],
             created=doc.get("CreateTime", ""),
@@ -150,7 +152,9 @@ class Volumes(Ec2Kind[Volume]):
             SnapshotId=source and source.id,
             VolumeInitializationRate=source and desired.initialization_rate,
             Encrypted=desired.encrypts or None,
-            TagSpecifications=specification("volume", mark, {"Name": name, **desired.tags}),
+            TagSpecifications=specification(
+                "volume", mark, desired.default_tags, {"Name": name, **desired.tags}
+            ),
             **{"VolumeType": desired.usual_type} | passthrough.to_request(desired),
         )
         return str(reply["VolumeId"])

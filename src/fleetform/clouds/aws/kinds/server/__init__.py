@@ -1,6 +1,5 @@
 """EC2 instances: the calls that launch, change and terminate them."""
 
-import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import count
@@ -21,7 +20,7 @@ from fleetform.clouds.aws.kinds.server.instance import (
 )
 from fleetform.clouds.aws.kinds.server.launch import launch, profile_of, rehearse
 from fleetform.clouds.aws.kinds.server.mapping import MAPPING
-from fleetform.clouds.aws.kinds.server.power import resize, start, start_resized, stop
+from fleetform.clouds.aws.kinds.server.power import reboot, resize, start, start_resized, stop
 from fleetform.clouds.aws.kinds.volume import UNMOUNTED, Volumes
 from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.aws.tags import split
@@ -99,6 +98,7 @@ class Servers(Ec2Kind[Instance]):
             instance,
             doc,
             mark,
+            view,
             state=STATES.get(status, State.BUSY),
             status=status,
             created=doc.get("LaunchTime", ""),
@@ -199,7 +199,8 @@ class Servers(Ec2Kind[Instance]):
         put, drop = {}, []
         if diff := update.diffs.get("metadata"):
             put = {key: value for key, value in diff.new.items() if diff.old.get(key) != value}
-            drop = [key for key in diff.old if key not in diff.new]
+            kept = diff.new.keys() | update.desired.default_tags.keys()
+            drop = [key for key in diff.old if key not in kept]
             # The parts come first: until the instance shows the change, a later run repeats it.
             for id_ in self._parts(update.found):
                 with ignore_missing():
@@ -207,6 +208,9 @@ class Servers(Ec2Kind[Instance]):
         if "name" in update.diffs:
             put["Name"] = update.desired.name
         await self.retag(update.found.id, put, drop)
+
+    def tagged_with(self, found: Observed[Instance]) -> list[str]:
+        return [*filter(None, [root_volume_id(found.raw)]), found.id]
 
     def _parts(self, found: Observed[Instance]) -> list[str]:
         """Return the ids of what bears its metadata too. Nothing borrowed does."""
@@ -249,9 +253,7 @@ class Servers(Ec2Kind[Instance]):
             or server.ephemeral_ip
             or await read_flag(self.client, found.id, "DisableApiStop")
         ):
-            await self.client.write("ec2:RebootInstances", InstanceIds=[found.id])
-            # So that `ready` does not meet the old boot.
-            await asyncio.sleep(6 * self.timing.settle)
+            await reboot(self, found.id)
             return
         if server.running:
             await stop(self, found.id)

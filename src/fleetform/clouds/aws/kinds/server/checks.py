@@ -35,7 +35,7 @@ def launch_problems(change: Change, seen: AwsObservation) -> Iterator[Problem]:
         return
     image, at = catalog.images.get(desired.image.id, {}), node.locate("image")
     marks = len(to_tags(seen.owner.largest_mark(desired)))
-    if len(desired.metadata) > (room := TAG_LIMIT - marks - 1):
+    if len({*desired.metadata, *desired.default_tags}) > (room := TAG_LIMIT - marks - 1):
         cause = f"Beside its name and its owner mark, {node.key} has room for {room}."
         yield Problem(
             "Too many entries in metadata", cause, "Remove some.", node.locate("metadata")

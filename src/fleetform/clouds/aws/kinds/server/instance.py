@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fleetform.clouds import passthrough
 from fleetform.clouds.aws.catalog import AwsView, ref
+from fleetform.clouds.aws.default_tags import Taggable, read_default_tags
 from fleetform.clouds.aws.kinds.floating_ip import public_claim
 from fleetform.clouds.aws.kinds.volume import Volume
 from fleetform.clouds.aws.settings import settings_of
@@ -29,7 +30,7 @@ ENDED = ("shutting-down", "terminated")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Instance(Machine):
+class Instance(Machine, Taggable):
     image: Lookup = replaces(remembered="text", setting="image")
     key_pair: Lookup | str = replaces("", setting="key_pair")
     user_data: str | None = user_data_field()
@@ -167,6 +168,11 @@ def parse_instance(view: AwsView, doc: Doc, mark: Mark) -> Instance:
     hot = frozenset(nic for id_, nic in ours.items() if _is_hotplugged(view, nic, id_))
     running = doc["State"]["Name"] in ("pending", "running")
     key_pair, flavor = doc.get("KeyName"), doc["InstanceType"]
+    defaults = read_default_tags(view, doc, mark)
+
+    def is_only_default(key: str) -> bool:
+        return key in defaults and not view.owner.has_added(mark, "metadata", key)
+
     return Instance(
         address=mark.address,
         name=tags.pop("Name", ""),
@@ -184,7 +190,7 @@ def parse_instance(view: AwsView, doc: Doc, mark: Mark) -> Instance:
             for device, ebs in disks(doc).items()
             if device != doc.get("RootDeviceName")
         },
-        metadata=tags,
+        metadata={key: value for key, value in tags.items() if not is_only_default(key)},
         power_state="running" if running else "stopped",
         instance_profile=profile_name(doc),
         ephemeral_ip=_has_ephemeral_ip(view, doc, mark),

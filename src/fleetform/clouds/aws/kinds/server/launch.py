@@ -10,7 +10,7 @@ from fleetform.clouds.aws.client import Client, present
 from fleetform.clouds.aws.kinds.server.instance import ENDED, Instance
 from fleetform.clouds.aws.kinds.volume import USUAL_TYPE
 from fleetform.clouds.aws.settings import Settings
-from fleetform.clouds.aws.tags import specification, tag_list
+from fleetform.clouds.aws.tags import specification
 from fleetform.engine.calls import CloudError
 from fleetform.engine.listing import Doc
 from fleetform.engine.run import Run
@@ -87,9 +87,13 @@ def _request(run: Run[Client, Catalog], desired: Instance, mark: Mark, nics: lis
         run.live.get(desired.server_group) if isinstance(desired.server_group, Address) else None
     )
     price = {"MaxPrice": desired.spot_max_price} if desired.spot_max_price else None
-    tags = specification("instance", mark, {"Name": desired.name, **desired.metadata})
-    if desired.metadata:
-        tags.append({"ResourceType": "volume", "Tags": tag_list(desired.metadata)})
+    tags = specification(
+        "instance", mark, desired.default_tags, {"Name": desired.name, **desired.metadata}
+    )
+    tags += specification("volume", None, desired.default_tags, desired.metadata)
+    tags += (
+        specification("spot-instances-request", None, desired.default_tags) if desired.spot else []
+    )
     return present(
         MinCount=1,
         MaxCount=1,

@@ -52,7 +52,10 @@ def _arguments(export: AwsExport, server: Instance) -> Body:
         }
     found = export.view.live.get(address)
     root_tags = metadata_on(
-        export, address, server.metadata, found.raw.get("RootVolume", {}) if found else None
+        export,
+        address,
+        {**server.default_tags, **server.metadata},
+        found.raw.get("RootVolume", {}) if found else None,
     )
     price = server.spot_max_price and block(max_price=server.spot_max_price)
     return {
@@ -88,6 +91,8 @@ def _differs(export: AwsExport, found: Observed[Instance]) -> Iterator[str]:
     wanted = export.desired[found.address]
     if _encrypts_by_default(export, wanted):  # It may be older than that default.
         yield "root_block_device[0].encrypted"
+        if "RootVolume" not in found.raw and (wanted.metadata or wanted.default_tags):
+            yield "root_block_device[0].tags"  # They were not read.
     # What it was told at boot may have changed since, or other software launched it.
     adopted = not re.fullmatch("[a-z2-7]{40}", found.raw.get("ClientToken", ""))
     if adopted or export.node(wanted).user_data_varies or wanted.ignores_user_data:

@@ -1,9 +1,14 @@
 """Stops, resizes and starts an instance, so that a failure does not leave it down."""
 
+import asyncio
 import time
+from contextlib import suppress
+from functools import partial
 
+from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.kinds.server.instance import Instance
+from fleetform.engine.apply.boot_log import has_rebooted
 from fleetform.engine.calls import CloudError, Failure
 from fleetform.model.resource import Observed
 
@@ -33,6 +38,36 @@ async def start(kind: Instances, id_: str) -> Observed[Instance]:
         reason = now.raw.get("StateReason", {}).get("Message", "EC2 gives no reason")
         raise CloudError(f"it did not start, and is {now.status}: {reason}")
     return now
+
+
+async def read_console(client: Client, id_: str) -> str:
+    read = partial(client.read, "ec2:GetConsoleOutput", InstanceId=id_)
+    try:
+        reply = await read(Latest=True)
+    except CloudError as error:
+        if error.code != "UnsupportedOperation":
+            raise
+        reply = await read()  # Xen has only a copy, which is posted some minutes after boot.
+    return str(reply.get("Output") or "")
+
+
+async def reboot(kind: Instances, id_: str) -> None:
+    """Return once the old boot is over, so that no check can pass on it.
+
+    EC2 only queues the request. Unless the console shows a new boot, wait for the hard reboot
+    that follows after four minutes.
+    """
+
+    async def console() -> str:
+        with suppress(CloudError):
+            return await read_console(kind.client, id_)
+        return ""
+
+    before = await console()
+    await kind.client.write("ec2:RebootInstances", InstanceIds=[id_])
+    deadline = time.monotonic() + 30 * kind.timing.settle
+    while time.monotonic() < deadline and not (before and has_rebooted(before, await console())):
+        await asyncio.sleep(kind.timing.poll_limit)
 
 
 async def resize(kind: Instances, found: Observed[Instance], flavor: str, *, restart: bool) -> None:
