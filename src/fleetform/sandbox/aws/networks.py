@@ -21,6 +21,7 @@ ALIVE = ("pending", "available", "deleting")
 
 
 class Nat(NatGateway):
+    availability_mode = "zonal"
     failure_code = failure_message = None
 
     def get_filter_value(self, filter_name: str, method_name: str | None = None) -> Any:
