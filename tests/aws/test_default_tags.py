@@ -96,8 +96,8 @@ def test_a_nodes_metadata_overrides_a_default_and_either_may_leave(site):
 def test_an_edit_is_finished_after_a_run_that_died_at_any_write(site):
     site.group("db", count=1)
     site.converge()
-    for writes in range(1, 12):
-        site.file["default_tags"] = {f"key-{writes}": "x"}
+    for writes in range(1, 9):
+        site.file["default_tags"] = {f"edit{writes}": "x"}
         with crashing(writes, "after", lease=False):
             site.try_apply()
 

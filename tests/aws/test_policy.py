@@ -36,7 +36,8 @@ def test_each_permitted_action_is_used(site, sent):
     backend.ec2.delete_nat_gateway(NatGatewayId=nat["NatGatewayId"])
     del sent[own:]
     plugged = [{"network": "cluster"}, {"network": "cluster", "key": "more", "hotplug": True}]
-    site.group("login", metadata={}, iam_instance_profile="two", imds={"hop_limit": 2}, nics=plugged)
+    site.group("login", metadata={}, iam_instance_profile="two", imds={"hop_limit": 2})
+    site.group("login", nics=plugged)
     site.group("edge", zone=there, iam_instance_profile="one")
     site.group("db", flavor=backend.flavors[1], volumes={"data": {"size": 2}})
     site.group("db", allow=[{"port": 23, "from": "login"}], iam_instance_profile="one")
