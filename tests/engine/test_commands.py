@@ -96,6 +96,7 @@ def test_a_restore_stops_each_server_and_swaps_a_volume_that_it_made_before():
     made = plan(group(**DATA), have, command="restore", restore="a", targets={"db-1", "db-2"})
 
     assert operations(made) == {"db-1": "restore", "db-2": "restore"}
+    assert batches(made) == [["db-1", "db-2"]]
     turn = made.turns["db-1"]
     assert steps(turn.prepare.held) == ["create db-1/volume/data"]
     assert turn.stops and "swap db-1/volume/data" in steps(turn.work.held)

@@ -70,11 +70,10 @@ def test_a_snapshot_is_restored_through_the_roll_and_outlives_the_fleet(site):
 
     outcome = run(site, "restore", "db", "Monday")
 
-    assert steps(outcome, "stop", "swap", "ready") == [
-        step
-        for node in ("db-1", "db-2")
-        for step in (f"stop {node}/server", f"swap {node}/volume/data", f"ready {node}/roll")
-    ]
+    order = steps(outcome, "stop", "swap", "ready")
+    assert sorted(order[:2]) == ["stop db-1/server", "stop db-2/server"]
+    for node in "db-1", "db-2":
+        assert order.index(f"swap {node}/volume/data") < order.index(f"ready {node}/roll")
     for node, server in site.servers().items():
         assert (server.id, server.running) == (old[node].id, True)
         assert backend.origin(volume_of(site, node)) == taken[f"{node}/data/Monday"]
@@ -201,6 +200,11 @@ def test_apply_finishes_a_restore_that_stopped_unless_it_is_withdrawn(sandbox_si
     old = {node: volume_of(site, node) for node in ("db-1", "db-2")}
     run(site, "snapshot", "db", name="a")
     assert not try_run(site, "restore", "db", "a").ok
+    assert {node: volume_of(site, node) for node in old} == old
+    assert all(server.running for server in site.servers().values())
+    site.converge(cancel_replace=True)
+    run(site, "restore", "db-1", "a")
+    assert not try_run(site, "restore", "db-2", "a").ok
     restored = volume_of(site, "db-1")
     assert restored != old["db-1"] and site.servers()["db-2"].running
     assert site.changes()["db-2/volume/data"] == "replace"

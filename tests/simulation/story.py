@@ -20,7 +20,7 @@ from tests.simulation.inside import Inside
 from tests.simulation.machine import Machine
 from tests.simulation.others import Others
 from tests.simulation.settings import settings_of
-from tests.simulation.values import BALANCERS, NEVER, UNWORKABLE
+from tests.simulation.values import BALANCERS, CLUSTER, NEVER, UNWORKABLE
 from tests.simulation.witness import Past, Witness, should_run
 
 PROTECTED = re.compile("protect(ion)?: false")
@@ -84,7 +84,7 @@ class Story:
         moves += [lambda: self.edit([dice.choice(["image", "flavor", "metadata"])])] * 3
         moves += [self.edit_named_nodes, self.edit_named_nodes, self.share_a_pool, self.mistype]
         moves += [self.forget_an_overlay, self.add_a_flag, self.break_a_roll, self.break_a_roll]
-        moves += [self.sicken]
+        moves += [self.sicken, self.know_the_cluster, self.know_the_cluster]
         self.roughness = 0.5
         self.apply(rough=dice.random() < self.roughness)
         for _ in range(steps):
@@ -221,6 +221,9 @@ class Story:
         self.set(name, generation=group.get("generation", 0) + 1, rollout=rollout)
         self.run({"allow_destroy": True}, rough=False)
         self.dice.choice([self.narrow, self.reboot, self.restore, self.replace])()
+
+    def know_the_cluster(self):
+        self.set(self.dice.choice(sorted(self.file["groups"])), rollout=dict(CLUSTER))
 
     def sicken(self, node=None):
         """Break a node's service. The cloud sees nothing of that."""
@@ -372,7 +375,7 @@ class Story:
         elif workable != self.file and not flags.get("skip_gates") and self.dice.random() < 0.2:
             flags["skip_gates"] = True
         elif workable != self.file:
-            self.write(edits.without(workable, lambda key, _: key == "check_new"), "mend")
+            self.write(edits.without(workable, lambda key, _: key in ("check_new", "soak")), "mend")
             self.accepted = self.file
         else:
             return False

@@ -23,7 +23,7 @@ from fleetform.model.effects import NONE
 from fleetform.model.plan import Change
 from fleetform.model.resource import FieldRule, PublicAddress
 from fleetform.spec.secrets import Secrets
-from tests.simulation.values import NEVER
+from tests.simulation.values import CLUSTER, NEVER
 
 GATE = {"ready": "true", "timeout": "40s"}
 
@@ -96,6 +96,21 @@ def nothing(*_):
 
 BROKEN = {"ready": NEVER, "healthy": "none", "timeout": "10s"}
 SWITCHES = {
+    "the leader hands over": Switch(
+        [(commands, "usual_gates", _gates_without(handover=None))],
+        [[move("set", "app", rollout=CLUSTER, generation=1)]],
+        "leader",
+    ),
+    "a new node joins its group": Switch(
+        [(commands, "usual_gates", _gates_without(join=None))],
+        [[move("set", "app", rollout=CLUSTER, count=3)]],
+        "members",
+    ),
+    "a node that goes for good leaves its group": Switch(
+        [(commands, "usual_gates", _gates_without(leave=None))],
+        [[move("set", "app", rollout=CLUSTER, count=1)]],
+        "members",
+    ),
     "a roll with no check waits for the boot": Switch(
         [(commands, "usual_gates", _gates_without(boot=False))],
         [[move("set", "app", rollout={}, generation=1)]],
@@ -129,7 +144,7 @@ SWITCHES = {
     ),
     "removals are paced": Switch(
         [(operations, "_due", _removals_are_not_paced)],
-        [[move("set", "app", count=3)], [move("set", "app", count=1, generation=1)]],
+        [[move("set", "app", count=5)], [move("set", "app", count=1)]],
         "batch",
     ),
     "groups that serve one pool share the budget": Switch(

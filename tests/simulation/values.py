@@ -10,6 +10,11 @@ NEVER = "exit 1"
 MISRENDERED = "#!/bin/sh\necho {{ {'10.0.0.1': 'x'}[groups.db[-1].ip] }}"
 # With one of these in the file a run may fail on a calm cloud, though no node may lose its server.
 UNWORKABLE = (NEVER, MISRENDERED)
+# The guests know each of these by its last word.
+CLUSTER = {"ready": "true", "timeout": "40s", "soak": "5s"} | {
+    name: f": {name}"
+    for name in ("leader", "handover", "join", "leave", "start", "finish", "freeze", "thaw")
+}
 WEB = {"targets": ["db"], "port": 5432}
 CONSENT = {"allow_destroy": True, "delete_data": True}
 # The least that a balancer needs.
@@ -33,6 +38,10 @@ LEFT_OUT = {
     "rollout.ready.": "the simulation plays every check alike",
     "rollout.healthy.": "the simulation plays every check alike",
     "rollout.before.": "the simulation plays every hook alike",
+    **{
+        f"rollout.{name}.": "the simulation plays every check and hook alike"
+        for name in ("leader", "handover", "join", "leave", "freeze", "thaw")
+    },
     "rollout.after.": "the simulation plays every hook alike",
 }
 
@@ -41,7 +50,8 @@ COMMON = {
     "names": [["GROUP-1", "GROUP-2"], ["GROUP-2", "GROUP-b"]],
     "first_number": [1, 2],
     "retired": [[1], [2]],
-    "rollout": [{"batch": 1}, {"ready": "true", "timeout": "40s"}],
+    "rollout": [{"batch": 1}, {"ready": "true", "timeout": "40s"}, CLUSTER],
+    **{f"rollout.{name}": [CLUSTER[name]] for name in list(CLUSTER)[2:]},
     "rollout.batch": [1, 2, "50%"],
     "rollout.follows": [["app"], ["db"]],
     "rollout.healthy": ["true", {"tcp": 22}, "none"],

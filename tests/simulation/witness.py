@@ -29,6 +29,7 @@ class Past:
     protected: dict = field(default_factory=dict)  # By node, the server that an apply protected.
     whole: dict = field(default_factory=dict)  # By node, its server when it last matched the file.
     groups: dict = field(default_factory=dict)  # By node.
+    seen_in_files: set = field(default_factory=set)  # Nodes of which a run may have made a part.
     rolled: set = field(default_factory=set)  # Nodes that a run took down, and has not seen ready.
 
     def note(self, sight):
@@ -85,6 +86,9 @@ class Witness:
         self._forget_rolled_nodes()
         self._check_volumes(end, is_ok)
         self._check_data_is_gated()
+        self._check_members(end)
+        if self.writes:
+            self.past.seen_in_files |= self.nodes.keys()
         self._check_no_edit_was_made(end)
         for node, server in self.first.nodes().items() if is_calm else ():
             now = end.nodes().get(node)
@@ -177,7 +181,45 @@ class Witness:
         }
         recovering |= {other for other in self.guests.sick if self._is_watched(other, node)}
         self.past.rolled.add(node)
+        self._check_handover(node, sight)
         self.downings.append((node, sight, recovering))
+
+    def _check_handover(self, key, sight):
+        """A leader hands over before it goes down, if there is a node that can take over."""
+        name = self.past.groups.get(key)
+        group, first = self.fleet.groups.get(name), self.first.nodes().get(key)
+        is_asked = not (self._is_heal or self.flags.get("skip_gates") or self._goes_together(key))
+        if not (group and group.rollout.handover and is_asked and first and first.state == UP):
+            return
+        heirs = [n for n, each in self.nodes.items() if each.group == name and should_run(each)]
+        has_heir = any(n != key and n in sight.nodes() for n in heirs)
+        is_first_step = all(key != other for other, _, _ in self.downings)
+        if has_heir and is_first_step and self.guests.leaders.get(name) == key:
+            self.broken.append(f"leader: {key} went down without a handover")
+
+    def _goes_together(self, key):
+        """The nodes of a group that are restored go down all at once."""
+        operations = (pair for plan in self.plans for pair in plan["operations"].items())
+        restored = {undone(node) for node, operation in operations if operation == "restore"}
+        return key in restored and len(restored) > 1
+
+    def _check_members(self, end):
+        """A node joins a running group before it boots, and leaves it before it is deleted."""
+        first, last = self.first.nodes(), end.nodes()
+        for key in () if self.flags.get("destroy") else first.keys() ^ last.keys():
+            name = self.past.groups.get(key)
+            group = self.fleet.groups.get(name)
+            whole = [
+                n for n, each in self.nodes.items() if each.group == name and n in self.past.whole
+            ]
+            if not (group and any(n in first and n in last for n in whole)):
+                continue
+            is_new = key in last and key not in self.past.seen_in_files
+            if is_new and group.rollout.join and key not in self.guests.joined:
+                self.broken.append(f"members: {key} booted without a join")
+            is_gone = key in first and key not in self.nodes and not first[key].going
+            if is_gone and group.rollout.leave and key not in self.guests.left:
+                self.broken.append(f"members: {key} was deleted without a leave")
 
     def _is_watched(self, key, going):
         """Whether the file has a check by which a run must see that this node is sick."""
@@ -208,7 +250,12 @@ class Witness:
         for key in {key for key, _, _ in self.downings} & first.keys():
             node = self.nodes.get(key)
             is_unchecked = self._gate(key) and not (node.rollout.ready or node.rollout.health_check)
-            if is_unchecked and node.settings.volumes and first[key].state == UP:
+            if (
+                is_unchecked
+                and not self._goes_together(key)
+                and node.settings.volumes
+                and first[key].state == UP
+            ):
                 taken[node.group].add(key)
         for nodes in taken.values():
             if len(nodes - self.was_rolled) > 1:
@@ -267,7 +314,7 @@ class Witness:
         rollout = group.rollout if group else self.fleet.default_rollout
         is_leaving = not (stays and should_run(self.nodes[node]))
         # A node that an earlier run, or another person, left in mid-change was not in service.
-        if node not in first or first[node].state != UP:
+        if node not in first or first[node].state != UP or self._goes_together(node):
             return
         now, last = sight.nodes(), end.nodes()
         if _lacks_a_part(first[node], self.past.whole.get(node), last.get(node)):
@@ -300,7 +347,7 @@ class Witness:
     def _is_down(self, key, first, now, last):
         node = self.nodes.get(key)
         if not (node and should_run(node)):  # It counts while it is on its way down.
-            return bool(first and first.state == UP and now and now.state == BUSY)
+            return bool(first and first.state == UP and now and (now.state == BUSY or now.going))
         if self.flags.keys() & {"targets", "command"} and not first and key not in self.past.built:
             return False  # It has never been built, and this run is not to build it.
         if not now or now.state != UP:

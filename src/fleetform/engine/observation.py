@@ -84,9 +84,10 @@ class Observation(View[CatalogT]):
         return {mark.address.node: RollRecord.from_mark(mark) for mark in marks}
 
     @cached_property
-    def unchecked_groups(self) -> set[str]:
+    def unchecked_groups(self) -> dict[str, RollRecord]:
         """The groups with arrivals that a run never saw pass their checks."""
-        return {r.mark.address.key for r in self.recorded(ROLL) if not r.mark.address.node}
+        marks = (record.mark for record in self.recorded(ROLL) if not record.mark.address.node)
+        return {mark.address.key: RollRecord.from_mark(mark) for mark in marks}
 
     @cached_property
     def groups(self) -> dict[str, dict[str, Rollout]]:
@@ -99,7 +100,18 @@ class Observation(View[CatalogT]):
                 name = found.mark.notes.get("group", "")
                 group = self.fleet.groups.get(name)
                 groups[name][address.node] = group.rollout if group else self.fleet.default_rollout
+        # A node whose server is gone has only its name to tell its group, and must still `leave`.
+        for key in sorted(self.built - {node for own in groups.values() for node in own}):
+            name = key.rpartition("-")[0]
+            if name in self.fleet.groups and self.fleet.groups[name].rollout.leave:
+                groups[name][key] = self.fleet.groups[name].rollout
         return dict(groups)
+
+    @cached_property
+    def built(self) -> set[str]:
+        """The nodes that have anything but the data that outlives a node."""
+        own = (found for found in self.live.values() if "keep" not in found.mark.notes)
+        return {found.address.node for found in own} - {""}
 
     @cached_property
     def topology(self) -> Topology:

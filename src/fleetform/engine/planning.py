@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 from fleetform.engine import guest
-from fleetform.engine.apply import health
+from fleetform.engine.apply import cluster, health
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
@@ -62,12 +62,15 @@ async def plan(
         )
     desired = [] if intent.destroy else guest.build(type(driver), seen)
     made = make_plan(seen, desired, intent)
-    if sick := await _sick(driver, made) if check_health else ():
-        made = make_plan(seen, desired, intent, sick=sick)
+    sick = await _sick(driver, made) if check_health else ()
+    leaders = await _leaders(driver, made) if check_health else {}
+    remake = partial(make_plan, sick=sick, leaders=leaders)
+    if sick or leaders:
+        made = remake(seen, desired, intent)
     if surged := with_surge(made):
         seen, desired = surged, guest.build(type(driver), surged)
         intent = replace(intent, targets=intent.targets and intent.targets | surge_nodes(seen))
-        made = make_plan(seen, desired, intent, sick=sick)
+        made = remake(seen, desired, intent)
     made = guest.review(made)
     renames.check_stranded(made)
     safety.check(made, partial(cloud_problems, driver, seen))
@@ -77,7 +80,7 @@ async def plan(
         raise FleetError(*problems)
     made = await _with_quotas(driver, replace(made, notes=(*made.notes, *warnings)))
     if any(q.short for q in made.quotas) and any(c.builds_first for c in made.changes):
-        thrifty = make_plan(seen, desired, intent, hold_both=False, sick=sick)
+        thrifty = remake(seen, desired, intent, hold_both=False)
         thrifty = await _with_quotas(driver, guest.review(thrifty))
         if not any(quota.short for quota in thrifty.quotas):
             safety.check(thrifty, partial(cloud_problems, driver, seen))
@@ -108,6 +111,12 @@ async def _sick(driver: AnyDriver, made: Plan) -> set[str]:
     values_of = partial(health.node_values, driver, made.seen)
     verdicts = await health.verdicts(checks, values_of, driver.calls.timing, _HEALTH_SECONDS)
     return {node for node, error in verdicts.items() if error}
+
+
+async def _leaders(driver: AnyDriver, made: Plan) -> dict[str, frozenset[str]]:
+    led = (roll for roll in made.rolls if roll.led and roll.batches)
+    found = {roll.group: await cluster.leaders(driver, made.seen, roll.led) for roll in led}
+    return {group: nodes for group, nodes in found.items() if nodes is not None}
 
 
 def _chosen(intent: Intent, seen: Observation[Any]) -> set[str]:

@@ -179,7 +179,7 @@ def route_to(driver: AnyDriver, view: View[Any], key: str) -> Route | None:
 
 def addresses(driver: AnyDriver, view: View[Any], key: str) -> tuple[list[str], list[str]]:
     """Return a node's private and public addresses. It may have left the file."""
-    if node := view.nodes.get(key):
+    if (node := view.nodes.get(key)) and view.server(key):
         return driver.private_ips(view, node), driver.node_outputs(view, node)["floating_ips"]
     own = sorted((f for a, f in view.live.items() if a.node == key), key=lambda f: f.created)
     public = [ip for f in own if isinstance(f.resource, PublicAddress) for ip in f.ips]

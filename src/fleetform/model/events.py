@@ -17,6 +17,7 @@ class Event:
     address: Address
     # A write: create, update, restart, swap, delete. Or a stage of a node's turn: pause, prepare,
     # healthy, begin, leave, before, stop, capture, ready, return, rejoin, after, recheck, finish.
+    # Or a further hook or wait: start, handover, join, depart, freeze, thaw, soak, end.
     # Inside the node: reach, stage, run, revert, confirm.
     verb: str
     message: str = ""

@@ -17,6 +17,7 @@ class Operation(StrEnum):
     """What happens to a node in its turn."""
 
     CREATE = "create"
+    JOIN = "join"  # It is new to a running group that has a `join` hook.
     START = "start"  # The node has a server, but is not known to be in service yet.
     RELOAD = "reload"  # It changes inside, and keeps serving.
     UPDATE = "update"
@@ -25,6 +26,7 @@ class Operation(StrEnum):
     REPLACE = "replace"
     RESTORE = "restore"
     REMOVE = "remove"
+    SNAPSHOT = "snapshot"  # It keeps running, between `freeze` and `thaw`.
     RECHECK = "recheck"  # A stopped roll did the node's work, and never saw it come back.
 
     @property
@@ -42,6 +44,8 @@ class RollRecord:
     snapshot: str = ""  # The name of the snapshots that the turn takes.
     restore: str = ""  # The name of the snapshots that it restores.
     is_repair: bool = False
+    joins: bool = False  # The node is new, and gets a server only once `join` has run.
+    founds: bool = False  # Of a group's record: its arrivals are the group's first members.
     restart_failed: bool = False
     repairs: str = ""  # As the note HEALED.
 
@@ -54,6 +58,8 @@ class RollRecord:
             snapshot=notes.get("snapshot", ""),
             restore=notes.get("restore", ""),
             is_repair=notes.get("by") == "heal",
+            joins="joins" in notes,
+            founds="founds" in notes,
             restart_failed="restarted" in notes,
             repairs=notes.get(HEALED, ""),
         )
@@ -63,6 +69,8 @@ class RollRecord:
             "zone": self.zone,
             "server": self.server,
             "by": "heal" if self.is_repair else "",
+            "joins": "yes" if self.joins else "",
+            "founds": "yes" if self.founds else "",
             "restore": self.restore,
             "snapshot": self.snapshot,
             HEALED: self.repairs,

@@ -38,12 +38,14 @@ class NodeLog:
             self._queued.add((event.address, event.verb))
             return None
         if event.phase == "started":
-            if event.verb not in ("healthy", "pause"):
+            if event.verb not in ("healthy", "pause", "start", "end"):
                 self._began.setdefault(subject, time.monotonic())
             return line(f"{subject}: going down") if event.verb == "before" else None
         self._left[subject] -= (event.address, event.verb) in self._queued
         if event.phase != "done":
             self._unfinished.add(subject)
+            return event_line(event)
+        if event.verb in ("handover", "end"):
             return event_line(event)
         self._done[subject].append(event)
         if not subject or self._left[subject] or subject in self._unfinished:

@@ -103,6 +103,9 @@ def footnotes(plan: Doc) -> Iterator[tuple[str, str, str]]:
             order += f". Not healthy, and so first: {spans(sick)}."
         elif sick is not None:
             order += ". A node that is not healthy goes first."
+        if (leader := roll.get("leader_last")) is not None:
+            who = f", now {spans(leader)}," if leader else ""
+            order = f"{order.removesuffix('.')}. The leader{who} goes last."
         yield label, order, ""
     if kept := plan["retained"]:
         yield "Retained", f"{retained(kept)} (kept unless you add --delete-data)", ""

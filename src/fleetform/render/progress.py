@@ -29,6 +29,10 @@ _WORDS = {
     "return": ("returning to its pool", "returned to its pool"),
     "capture": ("taking a snapshot", "took a snapshot"),
     "after": ("running `after`", "ran `after`"),
+    "handover": ("handing over", "handed over"),
+    "join": ("running `join`", "ran `join`"),
+    "depart": ("running `leave`", "ran `leave`"),
+    "soak": ("soaking", "soaked"),
     "pause": ("pausing before its batch", "paused"),
     "before": ("running `before`", "going down"),
     "ready": ("waiting until ready", "back in service"),
@@ -48,6 +52,10 @@ _STAGES = {
     "healthy": "the check on the rest of the group",
     "rejoin": "the balancer's health check",
     "after": "the `after` hook",
+    **{hook: f"the `{hook}` hook" for hook in ("start", "handover", "join", "freeze", "thaw")},
+    "depart": "the `leave` hook",
+    "end": "the `finish` hook",
+    "soak": "the soak",
     "recheck": "the `healthy` check",
 }
 _ROWS = 8
@@ -171,7 +179,7 @@ def what_next(outcome: Outcome, command: str, replacing: bool) -> Iterator[str]:
             f"What was done stays. Another {command} will fail in the same way until the cause "
             "above is fixed, in the file or in the cloud."
         )
-    elif verbs & {"healthy", "before", "ready", "rejoin", "after", "recheck"}:
+    elif verbs & {"healthy", "before", "ready", "rejoin", "after", "recheck", "handover", "soak"}:
         yield (
             f"What was done stays. Fix the node or its check, and run {command} again to do the "
             "rest. In an emergency, --skip-gates goes on without gates."

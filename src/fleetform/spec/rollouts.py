@@ -8,7 +8,7 @@ from fleetform.spec.fleet import Fleet
 from fleetform.spec.members import Member
 from fleetform.spec.node import Node
 from fleetform.spec.report import Report
-from fleetform.spec.settings.checks import NODE_VALUES, PLACEHOLDER, value_name
+from fleetform.spec.settings.checks import CHECKS, NODE_VALUES, PLACEHOLDER, value_name
 
 
 def check_rollouts(fleet: Fleet, nodes: Mapping[str, Node], report: Report) -> None:
@@ -57,7 +57,7 @@ def _check_urls(fleet: Fleet, member: Member, report: Report) -> None:
             if {member.group, member.key} & {*entry.targets}
         )
         known += map(value_name, (f"balancer_{name}", *(f"port_{name}_{label}" for label in ports)))
-    for setting in "ready", "healthy":
+    for setting in CHECKS:
         gate = getattr(member.shape.rollout, setting)
         urls = (
             getattr(each, "http", None) or ""

@@ -25,6 +25,7 @@ class Context:
     records: RollRecords
     progress: Progress
     facts: Facts
+    groups: Mapping[str, Iterable[str]]  # The nodes of each, with those that leave.
     desired: Mapping[Address, Resource]
     links: Links
     failed: dict[str, Address] = field(default_factory=dict)  # What stopped each node or group.

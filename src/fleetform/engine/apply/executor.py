@@ -16,6 +16,7 @@ from fleetform.engine.apply.reach import reach_all
 from fleetform.engine.apply.records import RollRecords
 from fleetform.engine.apply.writes import Writes
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.plan import membership
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.planner import facts_of
 from fleetform.engine.plan.prerequisites import followed
@@ -35,6 +36,7 @@ async def execute(driver: AnyDriver, run: Run[Any, Any], plan: Plan, progress: P
         records=RollRecords(driver, plan.seen),
         progress=progress,
         facts=facts_of(plan, plan.turns, plan.sick),
+        groups=plan.seen.groups,
         desired=plan.desired,
         links=Links(run.timing),
     )
@@ -77,11 +79,15 @@ async def _roll_all(plan: Plan, context: Context) -> None:
 
 
 async def _record_arrivals(plan: Plan, context: Context) -> None:
-    """This comes before any server is made, so that no crash can hide an unchecked node."""
+    """This comes before anything is made, so that no crash can hide a new node's check or join."""
+    for node in membership.newcomers(plan):
+        with context.progress.step(node_record(node), "begin"):
+            await context.records.add(node_record(node), RollRecord(joins=True))
     for roll in plan.rolls:
-        if roll.records_arrivals:
+        founds = membership.is_founded_now(plan.seen, roll.group)
+        if roll.records_arrivals or founds:
             with context.progress.step(group_record(roll.group), "begin"):
-                await context.records.add(group_record(roll.group), RollRecord())
+                await context.records.add(group_record(roll.group), RollRecord(founds=founds))
 
 
 async def _drop_record(address: Address, context: Context) -> None:

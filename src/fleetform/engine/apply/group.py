@@ -2,14 +2,16 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from itertools import count
 from math import ceil
 
-from fleetform.engine.apply import health
+from fleetform.engine.apply import cluster, health, pool_health
 from fleetform.engine.apply.context import Context
 from fleetform.engine.apply.node import Turn, all_of
 from fleetform.engine.apply.progress import Halted
 from fleetform.engine.plan.groups import GroupPlan, Move, Verdict, finish, next_move
+from fleetform.engine.plan.nodes import Urgency
 from fleetform.model.address import Address
 from fleetform.model.roll import group_record, is_up, node_record
 
@@ -24,8 +26,10 @@ class Roll:
         self.waiting = dict(plan.turns)
         self.turns = {node: Turn(each, context) for node, each in plan.turns.items()}
         self._prepared: set[str] = set()
-        self._pause_is_due = False
-        is_watched = plan.checked or len(plan.serving) <= _WATCHED_GROUP
+        self._started: dict[tuple[str | None, str | None], Turn] = {}  # By `start` and `finish`.
+        self._handed_over: set[str] = set()
+        self._pause_is_due = self._has_seen_pools = False
+        is_watched = plan.checked or plan.led or len(plan.serving) <= _WATCHED_GROUP
         self._stride = 1 if is_watched else max(1, ceil(len(plan.batches) / _LOOKS))
         self._batches = count()
 
@@ -38,12 +42,16 @@ class Roll:
                 for node in batch:
                     del self.waiting[node], self.facts.pending[node]
                     self.facts.busy.add(node)
-                await all_of(map(self._take_turn, batch))
+                await self._take_turns(batch)
                 self._pause_is_due |= not arrivals.issuperset(batch)
                 if arrivals.intersection(batch) and arrivals.isdisjoint(self.waiting):
                     await self._drop_record_of_arrivals()
         except Halted as halted:
             self.abandon(halted.cause)
+        finally:
+            for turn in self._started.values():
+                with suppress(Halted):
+                    await turn.hooks.step("finish", turn.plan.gates.finish, verb="end")
 
     def abandon(self, cause: Address) -> None:
         for node in self.waiting:
@@ -61,9 +69,10 @@ class Roll:
             move = next_move(self.plan, self.waiting, self.facts)
             if move.verdict is Verdict.AWAIT_OTHERS:
                 await self._await_others(move)
-                looked_past = ()
+                looked_past, deadline = (), None
                 continue
             gates = self.waiting[move.batch[0]].gates
+            await self._start(move.batch)
             if not self.waiting[move.batch[0]].interrupts:
                 return move.batch
             if move.batch != looked_past:
@@ -74,6 +83,9 @@ class Roll:
                 looked_past = move.batch
             elif move.verdict is Verdict.GO:
                 return move.batch
+            elif move.verdict is Verdict.HAND_OVER:
+                await self._hand_over(move.batch[0])
+                looked_past, deadline = (), None
             elif move.verdict is Verdict.AWAIT_HEALTH and time.monotonic() < (deadline or 0):
                 await asyncio.sleep(self.context.run.timing.poll)
                 looked_past = ()
@@ -86,6 +98,34 @@ class Roll:
         for cause in filter(None, map(self.context.failed.get, sorted(move.awaited))):
             raise Halted(cause)
         await self.context.news()
+
+    async def _start(self, batch: tuple[str, ...]) -> None:
+        for turn in map(self.turns.__getitem__, batch):
+            hooks = turn.plan.gates.start, turn.plan.gates.finish
+            if not turn.plan.operation.is_arrival and hooks not in self._started:
+                self._started[hooks] = turn
+                await turn.hooks.step("start", turn.plan.gates.start)
+
+    async def _hand_over(self, node: str) -> None:
+        """Return once another node leads."""
+        turn, context = self.turns[node], self.context
+        gates = turn.plan.gates
+        with context.progress.step(node_record(node), "handover"):
+            if node in self._handed_over or not gates.handover:
+                raise health.GateError("it leads again, although it has handed over")
+            self._handed_over.add(node)
+            await turn.hooks.call("handover", gates.handover)
+            deadline = time.monotonic() + gates.timeout
+            while len(leaders := await self._ask_who_leads()) != 1 or node in leaders:
+                if time.monotonic() > deadline:
+                    raise health.GateError(f"no other node leads after {gates.timeout:g} s")
+                await asyncio.sleep(context.run.timing.poll)
+
+    async def _ask_who_leads(self) -> frozenset[str]:
+        leaders = await cluster.leaders(self.context.driver, self.context.run, self.plan.led)
+        if self.plan.led and leaders is not None:
+            self.facts.leaders[self.plan.group] = leaders
+        return leaders or frozenset()
 
     async def _get_ready_for(self, batch: tuple[str, ...]) -> None:
         if self._pause_is_due and (pause := self.waiting[batch[0]].gates.pause):
@@ -103,9 +143,10 @@ class Roll:
             await self.turns[node].prepare()
 
     async def _look_past(self, batch: tuple[str, ...]) -> None:
-        """Learn which of the nodes outside the batch are down, and which fail `healthy`."""
+        """Learn which of the nodes outside the batch are down or sick, and which node leads."""
         context, facts = self.context, self.facts
-        if not (others := (self.plan.serving | self.plan.checked.keys()) - {*batch} - facts.busy):
+        others = (self.plan.serving | self.plan.checked.keys()) - {*batch} - facts.busy
+        if not (others or self.plan.led):
             return
         with context.progress.step(node_record(batch[0]), "healthy"):
             context.run.fence.check()
@@ -123,15 +164,36 @@ class Roll:
             for node in checks:
                 facts.sick.pop(node, None)
             facts.sick |= {node: str(error) for node, error in verdicts.items() if error}
+            await self._ask_who_leads()
+            if not (self._has_seen_pools or any(verdicts.values())):
+                self._has_seen_pools = True
+                timeout = self.waiting[batch[0]].gates.timeout
+                await pool_health.check_healthy_nodes(verdicts, context, timeout)
 
-    async def _take_turn(self, node: str) -> None:
+    async def _take_turns(self, batch: tuple[str, ...]) -> None:
+        is_together = self.turns[batch[0]].plan.urgency is Urgency.TOGETHER
+        barrier = asyncio.Barrier(len(batch)) if is_together else None
+        await all_of(self._take_turn(node, batch, barrier) for node in batch)
+
+    async def _take_turn(
+        self, node: str, batch: tuple[str, ...], barrier: asyncio.Barrier | None
+    ) -> None:
+        async def others() -> None:
+            try:
+                if barrier:
+                    await barrier.wait()
+            except asyncio.BrokenBarrierError:
+                raise Halted(next(filter(None, map(self.context.failed.get, batch)))) from None
+
         try:
             await self._prepare(node)
-            await self.turns[node].take()
+            await self.turns[node].take(others)
         except Halted as halted:
             self.facts.unready.add(node)
             self.context.failed[node] = halted.cause
             self.turns[node].abandon(halted.cause)
+            if barrier:
+                await barrier.abort()
             raise
         else:
             finish(node, self.facts)

@@ -15,7 +15,6 @@ from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observation import View
 from fleetform.engine.plan.gates import Gates
 from fleetform.engine.routes import UNATTENDED, Route, addresses, route_to
-from fleetform.model.address import Address
 from fleetform.model.roll import is_up
 from fleetform.spec.settings.checks import Check, Hook, Probe, Ready, Remote, listed, value_name
 
@@ -73,6 +72,16 @@ async def hook(name: str, command: Hook, values: NodeValues, timeout: float) -> 
             return await _run(command, values) if values.can_try(command) else ""
     except TimeoutError:
         raise GateError(f"`{name}` did not end in {timeout:g} s") from None
+
+
+async def try_once(gate: Ready, values: NodeValues, timeout: float) -> None:
+    """Raise GateError unless each check passes at the first try."""
+    try:
+        async with asyncio.timeout(timeout):
+            for check in filter(values.can_try, listed(gate)):
+                await _try(check, values)
+    except TimeoutError:
+        raise GateError(f"the check did not end in {timeout:g} s") from None
 
 
 async def verdicts(
@@ -148,16 +157,16 @@ async def wait_until(
 
 
 def node_values(driver: AnyDriver, view: View[Any], key: str) -> NodeValues:
-    """Describe a node that has a server. It may have left the file."""
-    server = view.live[Address(key, "server")]
+    """Describe a node. It may have left the file, and it may have no server."""
+    server = view.server(key)
     node, (private, public) = view.nodes.get(key), addresses(driver, view, key)
     values = NodeValues(
         fleet=view.fleet.name,
-        group=server.mark.notes.get("group", ""),
+        group=server.mark.notes.get("group", "") if server else (node and node.group) or "",
         node=key,
-        name=node.name if node else server.resource.name,
-        zone=server.resource.zone or "",
-        instance_id=server.id,
+        name=node.name if node else server.resource.name if server else "",
+        zone=(server.resource.zone if server else node and node.zone) or "",
+        instance_id=server.id if server else "",
         ip=next(iter([*public, *private]), ""),
         private_ip=next(iter(private), ""),
         floating_ip=next(iter(public), ""),
@@ -168,7 +177,8 @@ def node_values(driver: AnyDriver, view: View[Any], key: str) -> NodeValues:
     values |= {
         value_name(f"port_{entry}"): str(port) for entry, port in view.node_ports(key).items()
     }
-    values.read_console = partial(driver.console_log, server)
+    if server:
+        values.read_console = partial(driver.console_log, server)
     values.find_route = partial(route_to, driver, view, key)
     values.is_imaginary = rehearsal.is_rehearsal(driver)
     if driver.in_sandbox:

@@ -1,11 +1,13 @@
 """What happens to a node in its turn, whichever command asked for it."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Iterator
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from fleetform.engine.apply import health, reconcile
+from fleetform.engine.apply import health, pool_health, reconcile
 from fleetform.engine.apply.context import Context
+from fleetform.engine.apply.hooks import Hooks
 from fleetform.engine.apply.in_place import InPlaceWork
 from fleetform.engine.apply.progress import Halted
 from fleetform.engine.calls import CloudError
@@ -13,10 +15,8 @@ from fleetform.engine.plan.nodes import NodePlan, Phase
 from fleetform.engine.plan.steps import ChangeStep, Delete
 from fleetform.model.address import Address
 from fleetform.model.resource import Resource
-from fleetform.model.roll import is_up, node_record
-from fleetform.spec.settings.checks import Check, Hook, Ready, listed
-
-_LINES_SHOWN = 10  # Of the output of a hook that passed.
+from fleetform.model.roll import Operation, is_up, node_record
+from fleetform.spec.settings.checks import Hook, Ready, lasting, listed
 
 
 class Turn:
@@ -25,7 +25,7 @@ class Turn:
     def __init__(self, plan: NodePlan, context: Context) -> None:
         self.plan, self.context, self.node = plan, context, plan.node
         self.run, self.writes = context.run, context.writes
-        self.inside = InPlaceWork(plan, context)
+        self.inside, self.hooks = InPlaceWork(plan, context), Hooks(plan, context)
 
     async def prepare(self) -> None:
         """Make what can be made while the node still serves."""
@@ -35,16 +35,20 @@ class Turn:
                 self.run.check_user_data(self.plan.successor)
         await self.inside.check()
 
-    async def take(self) -> None:
+    async def take(self, others: Callable[[], Awaitable[object]]) -> None:
+        """`others` returns once the nodes that must go down with this node have come as far."""
         plan, writes = self.plan, self.writes
         await writes.ended(plan.edits)  # A disk that is still growing cannot be detached.
         await self._record()
         try:
             await self._leave_pools(last_ones=False)
             await self._before()
+            await self._change_membership()
             await self._leave_pools(last_ones=True)
+            await others()
             await self._stop()
-            await all_of(map(self._capture, plan.snapshots))
+            await others()
+            await self._snapshot()
             await self.inside.run_command()
             await writes.carry_out(plan.work)
         except Halted as halted:
@@ -68,6 +72,7 @@ class Turn:
         await self._rejoin_pools()
         await self._hook("after", gates.after)
         await self._check("recheck", "healthy", gates.recheck)
+        await self._soak()
 
     async def _finish(self) -> None:
         plan, writes = self.plan, self.writes
@@ -75,7 +80,8 @@ class Turn:
         await writes.ended(plan.clean_up.awaited)
         await writes.succeeded(plan.snapshots)
         with self._stage("finish"):
-            await self.context.records.remove(node_record(self.node))
+            if plan.record or not plan.returns:
+                await self.context.records.remove(node_record(self.node))
         self.context.taken_down.discard(self.node)
 
     def abandon(self, cause: Address) -> None:
@@ -119,13 +125,30 @@ class Turn:
         record = self.context.records.of(self.node)
         is_old = record is None or record.began_with(self.run.server(self.node))
         with self._stage("before"):
-            await self._run_hook("before", self.plan.gates.before if is_old else None)
+            if (hook := self.plan.gates.before) and is_old and self._is_running:
+                await self.hooks.call("before", hook)
         self._note_down()
+
+    async def _change_membership(self) -> None:
+        plan = self.plan
+        if plan.operation is Operation.JOIN:
+            await self.hooks.step("join", plan.gates.join)
+        elif plan.operation is Operation.REMOVE and self._has_peers_that_stay:
+            await self.hooks.step("leave", plan.gates.leave, verb="depart")
 
     async def _stop(self) -> None:
         if self.plan.stops and (server := self.run.server(self.node)):
             with self.context.progress.step(server.address, "stop"):
                 await self.run.repeat(lambda: reconcile.stop(self.writes.kind("server"), server))
+
+    async def _snapshot(self) -> None:
+        plan = self.plan
+        is_live = bool(plan.snapshots) and self._is_running and not plan.stops
+        try:
+            await self.hooks.step("freeze", plan.gates.freeze if is_live else None)
+            await all_of(map(self._capture, plan.snapshots))
+        finally:
+            await self.hooks.step("thaw", plan.gates.thaw if is_live else None)
 
     async def _capture(self, snapshot: ChangeStep) -> None:
         """Return once the volume may be written again. The cloud may go on copying."""
@@ -141,8 +164,7 @@ class Turn:
         if self.plan.pools and self._is_running:
             with self._stage("rejoin"):
                 for member in filter(None, map(self.run.live.get, self.plan.pools)):
-                    kind = self.writes.kind(member.address.kind)
-                    await kind.wait_healthy(member, self.plan.gates.timeout)
+                    await pool_health.await_service(member, self.context, self.plan.gates.timeout)
 
     async def _return(self, member: Resource) -> None:
         if member.address not in self.run.live:
@@ -182,34 +204,33 @@ class Turn:
     async def _check(self, verb: str, state: str, check: Ready | None) -> None:
         if check and self._is_running:
             values, timeout = self.context.values(self.node), self.plan.gates.timeout
-            self._show_untried(state, listed(check), values)
+            self.hooks.show_untried(state, listed(check), values)
             with self._stage(verb):
                 await health.wait_until(state, check, values, timeout, self.run.timing)
 
     async def _hook(self, name: str, hook: Hook | None) -> None:
         if hook and self._is_running:
             with self._stage(name):
-                await self._run_hook(name, hook)
+                await self.hooks.call(name, hook)
 
-    async def _run_hook(self, name: str, hook: Hook | None) -> None:
-        if hook and self._is_running:
-            values, timeout = self.context.values(self.node), self.plan.gates.timeout
-            self._show_untried(name, [hook], values)
-            output = self.run.fleet.redact(await health.hook(name, hook, values, timeout))
-            for line in output.strip().splitlines()[-_LINES_SHOWN:]:
-                self.context.progress.say(f"{self.node} `{name}`: {line}")
-
-    def _show_untried(
-        self, name: str, checks: Iterable[Check | Hook], values: health.NodeValues
-    ) -> None:
-        for check in checks:
-            if not values.can_try(check):
-                words = health.in_words(check, values)
-                self.context.progress.say(f"{self.node} `{name}`, not run in a sandbox: {words}")
+    async def _soak(self) -> None:
+        gates = self.plan.gates
+        if not (gates.soak and self._is_running) or self.plan.operation.is_arrival:
+            return
+        checks = (*listed(lasting(gates.ready)), *listed(gates.recheck))
+        values, end = self.context.values(self.node), time.monotonic() + gates.soak
+        with self._stage("soak"):
+            while (left := end - time.monotonic()) > 0:
+                await asyncio.sleep(min(left, self.run.timing.poll_limit))
+                await health.try_once(checks, values, gates.timeout)
 
     def _note_down(self) -> None:
-        if self.plan.interrupts and self.plan.returns:
+        if self.plan.stops_serving and self.plan.returns:
             self.context.taken_down.add(self.node)
+
+    @property
+    def _has_peers_that_stay(self) -> bool:
+        return any(node in self.run.nodes for node in self.context.groups[self.plan.group])
 
     @property
     def _is_running(self) -> bool:

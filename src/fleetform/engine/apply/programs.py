@@ -5,7 +5,7 @@ import subprocess
 
 from fleetform.engine.plan.plan import Plan
 from fleetform.model.problems import FleetError, Problem
-from fleetform.spec.settings.checks import Check, Hook, listed
+from fleetform.spec.settings.checks import CHECKS, HOOKS, Check, Hook, listed
 
 # A first word that the shell would expand, or an assignment, is left to the shell.
 _PROGRAM = re.compile(r"\s*([\w./+:@-]+)(\s|;|$)")
@@ -15,7 +15,7 @@ def check_programs(plan: Plan) -> None:
     used: dict[str, tuple[str, str]] = {}
     for roll in plan.rolls:
         for node, turn in roll.turns.items():
-            for name in "ready", "healthy", "recheck", "before", "after":
+            for name in (*CHECKS, "recheck", *HOOKS):
                 for program in filter(None, map(_program, listed(getattr(turn.gates, name)))):
                     used.setdefault(program, (node, "healthy" if name == "recheck" else name))
     for program, (node, name) in used.items():

@@ -24,7 +24,7 @@ class RollRecords:
     def __init__(self, driver: AnyDriver, seen: Observation[Any]) -> None:
         self._driver, self._owner = driver, seen.owner
         self._known = {node_record(node): record for node, record in seen.rolls.items()}
-        self._known |= {group_record(group): RollRecord() for group in seen.unchecked_groups}
+        self._known |= {group_record(group): each for group, each in seen.unchecked_groups.items()}
         # The nodes of a batch share each listing. It still begins after they have asked.
         self._fetch: Fetch = partial(Batcher(self._answer).submit, None)
 

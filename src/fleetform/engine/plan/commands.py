@@ -17,7 +17,7 @@ from fleetform.engine.plan import (
 )
 from fleetform.engine.plan.comparison import compare
 from fleetform.engine.plan.diff import TAINTED, is_rebuilt
-from fleetform.engine.plan.gates import no_gates, repair_gates, usual_gates
+from fleetform.engine.plan.gates import no_gates, repair_gates, snapshot_gates, usual_gates
 from fleetform.engine.plan.request import Request
 from fleetform.engine.plan.restarts import restarts
 from fleetform.model.address import Address, is_surge, natural
@@ -25,7 +25,7 @@ from fleetform.model.marks import Mark
 from fleetform.model.plan import Action, Change, Intent
 from fleetform.model.problems import FleetError, Problem, some_of
 from fleetform.model.resource import Machine, Observed, Resource, State
-from fleetform.model.roll import is_up
+from fleetform.model.roll import Operation, is_up
 from fleetform.model.snapshots import RESTORE
 
 Desired = Mapping[Address, Resource]
@@ -36,7 +36,7 @@ def request_of(
 ) -> Request:
     match intent.command:
         case "snapshot":
-            return snapshots.on_request(seen, desired, intent)
+            return _snapshot(snapshots.on_request(seen, desired, intent))
         case "heal":
             return _heal(compare(seen, desired, intent, hold_both, repairs.REASON), intent)
         case "reboot":
@@ -54,6 +54,15 @@ def request_of(
         gates_of=no_gates if intent.skip_gates else usual_gates,
         reminders=tuple(_reminders(request, intent)),
     )
+
+
+def _snapshot(request: Request) -> Request:
+    """A running node with `freeze` takes a turn. All do so at once, to be caught close together."""
+    seen = request.seen
+    taken = {change.address.node for change in request.changes if change.desired}
+    frozen = (n for n in sorted(taken) if seen.nodes[n].rollout.freeze and is_up(seen.server(n)))
+    operations = dict.fromkeys(frozen, Operation.SNAPSHOT)
+    return replace(request, operations=operations, gates_of=snapshot_gates)
 
 
 def _apply(whole: Request, intent: Intent) -> Request:

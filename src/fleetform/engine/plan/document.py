@@ -30,7 +30,7 @@ def document(plan: Plan, redact: Redact) -> dict[str, Any]:
         "summary": plan.summary,
         **({} if plan.intent.command == "apply" else {"command": plan.intent.command}),
         "effect": str(plan.effect),
-        "rolls": [_roll(roll, plan.sick) for roll in plan.rolls if roll.batches],
+        "rolls": [_roll(roll, plan) for roll in plan.rolls if roll.batches],
         "operations": {n: str(plan.operations[n]) for n in sorted(plan.operations, key=natural)},
         "retained": [
             {
@@ -46,10 +46,15 @@ def document(plan: Plan, redact: Redact) -> dict[str, Any]:
     }
 
 
-def _roll(roll: GroupPlan, sick: frozenset[str]) -> dict[str, Any]:
-    entry = {"group": roll.group or None, "batches": [list(batch) for batch in roll.batches]}
+def _roll(roll: GroupPlan, plan: Plan) -> dict[str, Any]:
+    entry: dict[str, Any] = {
+        "group": roll.group or None,
+        "batches": [list(batch) for batch in roll.batches],
+    }
     if roll.batches[1:] and not roll.checked.keys().isdisjoint(roll.turns):
-        return entry | {"sick_first": sorted(sick & roll.turns.keys(), key=natural)}
+        entry["sick_first"] = sorted(plan.sick & roll.turns.keys(), key=natural)
+    if roll.batches[1:] and roll.led:
+        entry["leader_last"] = sorted(plan.leaders & roll.turns.keys(), key=natural)
     return entry
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from fleetform.spec.settings.checks import Hook, Probe, Ready, listed
+from fleetform.spec.settings.checks import Hook, Ready, lasting
 from fleetform.spec.settings.layout import Rollout
 
 
@@ -12,14 +12,23 @@ class Gates:
 
     timeout: float
     pause: float = 0
+    start: str | None = None
     healthy: Ready | None = None  # The node must pass this before another goes down.
     has_own_healthy: bool = True  # Otherwise `ready` stands in.
+    leader: Ready | None = None
+    handover: Hook | None = None
+    join: Hook | None = None
     before: Hook | None = None
+    leave: Hook | None = None
+    freeze: Hook | None = None
+    thaw: Hook | None = None
     boot: bool = False  # Its console must show a clean boot. This stands in for `ready`.
     ready: Ready | None = None
     pools: bool = False  # Each pool that checks the node's health must have it in service.
     after: Hook | None = None
     recheck: Ready | None = None
+    soak: float = 0
+    finish: str | None = None
 
     @property
     def knows_only_the_boot(self) -> bool:
@@ -34,9 +43,18 @@ def usual_gates(rollout: Rollout) -> Gates:
     return Gates(
         timeout=rollout.timeout,
         pause=rollout.pause or 0,
-        healthy=healthy if rollout.healthy else _lasting(rollout.ready),
+        healthy=healthy if rollout.healthy else lasting(rollout.ready),
         has_own_healthy=bool(healthy),
+        start=rollout.start,
+        leader=rollout.leader,
+        handover=rollout.handover,
+        join=rollout.join,
         before=rollout.before,
+        leave=rollout.leave,
+        freeze=rollout.freeze,
+        thaw=rollout.thaw,
+        soak=rollout.soak or 0,
+        finish=rollout.finish,
         boot=not ready,
         ready=ready,
         pools=True,
@@ -47,18 +65,18 @@ def usual_gates(rollout: Rollout) -> Gates:
 
 def without_a_boot(gates: Gates, goes_down: bool) -> Gates:
     """For a turn that changes only what is inside a running node."""
-    return replace(gates, ready=_lasting(gates.ready), after=gates.after if goes_down else None)
-
-
-def _lasting(ready: Ready | None) -> Ready | None:
-    """A boot may scroll out of the console log, and says nothing about the node today."""
-    return tuple(c for c in listed(ready) if not (isinstance(c, Probe) and c.cloud_init)) or None
+    return replace(gates, ready=lasting(gates.ready), after=gates.after if goes_down else None)
 
 
 def no_gates(rollout: Rollout) -> Gates:
-    return Gates(timeout=rollout.timeout)
+    """A join or a leave is no gate: without it, the cluster's list of members would be wrong."""
+    return Gates(timeout=rollout.timeout, join=rollout.join, leave=rollout.leave)
+
+
+def snapshot_gates(rollout: Rollout) -> Gates:
+    return Gates(timeout=rollout.timeout, freeze=rollout.freeze, thaw=rollout.thaw)
 
 
 def repair_gates(rollout: Rollout) -> Gates:
     """A broken node has nothing to hand over, and need not wait for its group to be well."""
-    return replace(usual_gates(rollout), pause=0, healthy=None, before=None)
+    return replace(usual_gates(rollout), pause=0, healthy=None, leader=None, before=None, soak=0)

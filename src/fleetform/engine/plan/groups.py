@@ -17,7 +17,8 @@ _STAND_IN = "`ready` is asked of the other nodes too, unless the rollout says `h
 class Verdict(Enum):
     GO = auto()
     AWAIT_OTHERS = auto()  # Another group's work comes first.
-    AWAIT_HEALTH = auto()  # A node outside the batch is sick, which may pass.
+    AWAIT_HEALTH = auto()  # Another node is sick, or there is not one leader. That may pass.
+    HAND_OVER = auto()  # The leader is next.
     STOP = auto()
 
 
@@ -39,6 +40,7 @@ class GroupPlan:
     neighbours: frozenset[str] = frozenset()
     serving: frozenset[str] = frozenset()  # Those of the group and its neighbours that should run.
     checked: Mapping[str, Gates] = field(default_factory=dict)  # Those with a `healthy` check.
+    led: Mapping[str, Gates] = field(default_factory=dict)  # Its nodes with a `leader` check.
     # What `forecast` foresees. Arrivals are in no batch.
     batches: tuple[tuple[str, ...], ...] = ()
     stop: Move | None = None
@@ -60,9 +62,17 @@ class Facts:
     down: set[str] = field(default_factory=set)  # Built, but with no running server.
     unready: set[str] = field(default_factory=set)  # Left in mid-roll, or lacking a part.
     sick: dict[str, str] = field(default_factory=dict)  # How each fails `healthy`.
+    leaders: dict[str, frozenset[str]] = field(default_factory=dict)  # By group, once asked.
 
     def urgency(self, turn: NodePlan) -> Urgency:
-        return min(turn.urgency, Urgency.SICK) if turn.node in self.sick else turn.urgency
+        if turn.node in self.sick:
+            return min(turn.urgency, Urgency.SICK)
+        leads = turn.urgency > Urgency.JOINING and turn.node in self.leading
+        return Urgency.LEADING if leads else turn.urgency
+
+    @property
+    def leading(self) -> frozenset[str]:
+        return frozenset().union(*self.leaders.values())
 
     def awaited_by(self, turn: NodePlan) -> frozenset[str]:
         """A node that is out of service already has no reason to wait for `follows`."""
@@ -81,18 +91,37 @@ def next_move(group: GroupPlan, waiting: Mapping[str, NodePlan], facts: Facts) -
         return Move(Verdict.GO, (first.node, *(turn.node for turn in alike)))
     if _neighbours_come_first(group, urgency, facts):
         return Move(Verdict.AWAIT_OTHERS)
+    if urgency is Urgency.TOGETHER:
+        return Move(Verdict.GO, (first.node, *(turn.node for turn in alike)))
 
     # Nodes that are unready and due go one batch after another, so they do not count each other.
     unready = {n for n in facts.unready if urgency > Urgency.SICK or n not in facts.pending}
     out = ((facts.down | unready) & group.serving) - {first.node}
-    if (room := group.size - len(out)) < 1:
+    size = 1 if urgency is Urgency.JOINING else group.size  # A group grows only while it is whole.
+    if (room := size - len(out)) < 1:
         return _out_of_budget(group, first.node, out, facts)
-    in_its_zone = (turn.node for turn in alike if turn.zone == first.zone)
-    batch = (first.node, *islice(in_its_zone, room - 1))
+    leaders = facts.leading
+    company = (turn.node for turn in alike if turn.zone == first.zone and turn.node not in leaders)
+    batch = (first.node, *islice(company, 0 if first.node in leaders else room - 1))
     for node in sorted((facts.sick.keys() & group.checked.keys()) - {*batch}, key=natural):
         fix = "" if group.checked[node].has_own_healthy else _STAND_IN
         return Move(Verdict.AWAIT_HEALTH, batch, f"{node} is {facts.sick[node]}", fix)
-    return Move(Verdict.GO, batch)
+    return _minding_the_leader(group, first, batch, facts)
+
+
+def _minding_the_leader(
+    group: GroupPlan, first: NodePlan, batch: tuple[str, ...], facts: Facts
+) -> Move:
+    leaders = facts.leaders.get(group.group)
+    has_peers = any(node in group.serving and node != first.node for node in group.led)
+    if leaders is None or not (first.gates.leader and first.stops_serving and has_peers):
+        return Move(Verdict.GO, batch)
+    if len(leaders) != 1:
+        names = " and ".join(sorted(leaders, key=natural))
+        reason = f"{names} each pass `leader`" if leaders else "no node passes `leader`"
+        return Move(Verdict.AWAIT_HEALTH, batch, reason)
+    hands_over = first.node in leaders and first.gates.handover
+    return Move(Verdict.HAND_OVER if hands_over else Verdict.GO, batch)
 
 
 def forecast(group: GroupPlan, facts: Facts) -> GroupPlan:
@@ -106,6 +135,7 @@ def forecast(group: GroupPlan, facts: Facts) -> GroupPlan:
         down={node for node in facts.down if node not in others or facts.pending[node].interrupts},
         unready=facts.unready - others,
         sick={node: why for node, why in facts.sick.items() if node in waiting},
+        leaders=facts.leaders,
     )
     batches, stop = [], None
     while waiting:
@@ -130,9 +160,10 @@ def finish(node: str, facts: Facts) -> None:
 
 def _in_line(waiting: Mapping[str, NodePlan], facts: Facts) -> Iterator[NodePlan]:
     """Yield the waiting nodes, the most urgent first."""
-    sick = [waiting[node] for node in sorted(facts.sick.keys() & waiting.keys(), key=natural)]
-    others = (turn for turn in waiting.values() if turn.node not in facts.sick)
-    return heapq.merge(sorted(sick, key=facts.urgency), others, key=facts.urgency)
+    moved = (facts.sick.keys() | facts.leading) & waiting.keys()
+    special = sorted((waiting[node] for node in sorted(moved, key=natural)), key=facts.urgency)
+    others = (turn for turn in waiting.values() if turn.node not in moved)
+    return heapq.merge(special, others, key=facts.urgency)
 
 
 def _neighbours_come_first(group: GroupPlan, urgency: Urgency, facts: Facts) -> bool:

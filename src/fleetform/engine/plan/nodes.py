@@ -34,12 +34,15 @@ from fleetform.spec.settings.layout import Rollout
 class Urgency(IntEnum):
     """The lower goes first."""
 
+    TOGETHER = auto()  # A cluster would undo a restore that went node by node.
     OUT_OF_SERVICE = auto()  # Its turn takes nothing down that serves.
     UNFINISHED = auto()  # A roll that stopped had begun with it.
     SICK = auto()  # It fails `healthy`, or lacks a disk, NIC or address.
+    JOINING = auto()  # It is new to a running group.
     NEEDED = auto()  # Another node needs a name or an address that it gives up.
     SERVING = auto()
     LEAVING = auto()  # It is deleted or powered off.
+    LEADING = auto()
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,9 @@ class NodePlan:
     urgency: Urgency
     gates: Gates
     reason: str = ""
+    group: str = ""
     zone: str = ""
+    has_old_data: bool = False  # It comes up on a data volume that it has had before.
     returns: bool = True  # Whether it is to be running afterwards.
     record: RollRecord | None = None
     follows: tuple[str, ...] = ()  # Groups and nodes whose changes must all be done first.
@@ -85,8 +90,8 @@ class NodePlan:
 
     @property
     def stops_serving(self) -> bool:
-        """A reload is paced like any other turn, but its node stays in service."""
-        return self.interrupts and self.operation is not Operation.RELOAD
+        """A reload or a join is paced like any other turn, but takes nothing out of service."""
+        return self.interrupts and self.operation not in (Operation.RELOAD, Operation.JOIN)
 
     @property
     def phases(self) -> tuple[Phase, ...]:
@@ -120,6 +125,7 @@ def plan_node(
         operation=operation,
         urgency=Urgency.OUT_OF_SERVICE,
         gates=gates,
+        has_old_data=_has_old_data(request, node),
         prepare=Phase((), peers),
         work=Phase((), work),
         in_place=inside,
@@ -127,6 +133,10 @@ def plan_node(
         pool_writes=graph.leading_to(members),
         pools=tuple(each.address for each in members),
     )
+    if operation is Operation.JOIN:
+        arrival = replace(arrival, gates=replace(gates, after=None))
+    if operation is Operation.SNAPSHOT:
+        return replace(arrival, snapshots=_taken(own), boots=False)
     if operation.is_arrival:
         arrival = replace(arrival, gates=replace(gates, before=None, after=None, recheck=None))
         if rollout.check_new is False:
@@ -157,7 +167,7 @@ def _with_departure(
     downing = [step for step in work if _is_downing(step, moves)]
     held = [step for step in work if step in downing or _brings_back(step)]
     restored = [origin.name for step in work if (origin := origin_of(step.change))]
-    snapshots = [s for s in own if _is_snapshot(s) and isinstance(s, Create | Update)]
+    snapshots = _taken(own)
     old = [s for s in own if isinstance(s, Dispose) or (_is_snapshot(s) and not s.change.desired)]
     record = RollRecord(
         zone=(server and server.resource.zone) or "",
@@ -165,6 +175,7 @@ def _with_departure(
         snapshot=name_of(snapshots[0].address) if snapshots else "",
         restore=restored[0] if restored else "",
         is_repair=node in request.repairs,
+        joins=turn.operation is Operation.JOIN,
     )
     urgency = _urgency(request, node, turn.gates)
     turn = replace(
@@ -178,7 +189,7 @@ def _with_departure(
         places=_places(request, node, leaving) if is_disturbed else (),
         leave=Phase(leaving, leaving),
         goes_down=bool(downing) or restarts,
-        boots=bool(downing) or urgency is Urgency.OUT_OF_SERVICE,
+        boots=bool(downing) or urgency in (Urgency.OUT_OF_SERVICE, Urgency.JOINING),
         stops=bool(snapshots or restored) and any(_stops(s, bool(restored)) for s in downing),
         snapshots=snapshots,
         work=Phase(held, work),
@@ -214,6 +225,16 @@ def _builds_server(step: Step) -> bool:
     return isinstance(step, Create) and step.address.kind == "server"
 
 
+def _has_old_data(request: Request, node: str) -> bool:
+    known = request.seen.nodes.get(node)
+    volumes = (Address(node, "volume", name) for name in (known.settings.volumes if known else ()))
+    return any(address in request.live for address in volumes)
+
+
+def _taken(steps: Sequence[ChangeStep]) -> list[ChangeStep]:
+    return [step for step in steps if _is_snapshot(step) and isinstance(step, Create | Update)]
+
+
 def _is_snapshot(step: Step) -> bool:
     return step.address.kind == SNAPSHOT
 
@@ -226,6 +247,10 @@ def _brings_back(step: ChangeStep) -> bool:
 
 
 def _urgency(request: Request, node: str, gates: Gates) -> Urgency:
+    if request.operations[node] is Operation.JOIN:
+        return Urgency.JOINING
+    if node in request.restored_together:
+        return Urgency.TOGETHER
     if request.operations[node] is Operation.RECHECK or not is_up(request.seen.server(node)):
         return Urgency.OUT_OF_SERVICE
     if node in request.seen.rolls and not _is_untouched(request, node, gates):

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from fleetform.engine.plan import in_place
+from fleetform.engine.plan import in_place, membership
 from fleetform.engine.plan.pools import neighbours, only_follows_its_node, returning_members
 from fleetform.engine.plan.request import Request
 from fleetform.engine.plan.restore import origin_of
@@ -23,6 +23,9 @@ def with_turns(request: Request, resumed: set[str], targets: Collection[str] = (
     due = {node for node in _due(request) if node in seen.nodes or is_up(seen.server(node))}
     inside = (change.address.node for change in in_place.of(request.changes) if not change.is_first)
     due |= {node for node in inside if is_up(seen.server(node))}
+    due |= {node for node in membership.newcomers(request) if _gets_a_server(request, node)}
+    due |= _leaving_the_cluster(request)
+    resumed = {node for node in resumed if not membership.has_yet_to_join(seen, node)}
     request = with_turns_for(request, due | (resumed & seen.nodes.keys()))
     unchecked = {
         group
@@ -72,9 +75,11 @@ def _dropping(record: Address) -> Change:
 def _operation(request: Request, node: str, is_due: bool) -> Operation:
     changes = request.by_node.get(node, ())
     actions = {c.action for c in changes if c.address.kind == "server" and not c.is_duplicate}
+    if membership.has_yet_to_join(request.seen, node):
+        return Operation.JOIN
     if any(map(origin_of, changes)):
         return Operation.RESTORE
-    if Action.DELETE in actions:
+    if Action.DELETE in actions or node not in request.seen.nodes:
         return Operation.REMOVE
     if actions & {Action.CREATE, Action.REPLACE}:
         return Operation.REPLACE
@@ -86,6 +91,21 @@ def _operation(request: Request, node: str, is_due: bool) -> Operation:
         return Operation.UPDATE
     reloads = any(not change.is_first for change in in_place.of(changes))
     return Operation.RELOAD if reloads and node not in request.seen.rolls else Operation.RECHECK
+
+
+def _gets_a_server(request: Request, node: str) -> bool:
+    return any(change.address.kind == "server" for change in request.by_node[node])
+
+
+def _leaving_the_cluster(request: Request) -> set[str]:
+    """Return the nodes that go for good and have a `leave` hook, whether they run or not."""
+    seen = request.seen
+    return {
+        node
+        for rollouts in seen.groups.values()
+        for node, rollout in rollouts.items()
+        if rollout.leave and node not in seen.nodes and node in request.by_node
+    }
 
 
 def _due(request: Request) -> set[str]:
@@ -122,9 +142,10 @@ def _arrivals(request: Request, unchecked: set[str]) -> Iterator[tuple[str, Oper
     receiving = {change.address.node for change in in_place.of(request.changes)}
     for group, rollouts in seen.groups.items():
         rolls = not (rolled.isdisjoint(rollouts) and rolled.isdisjoint(pooled.get(group, ())))
+        is_founded = membership.is_founded_now(seen, group)
         for node, rollout in rollouts.items():
             needs_turn = node in receiving or (node in joining and rollout.check_new is not False)
-            is_checked = rolls or needs_turn or rollout.check_new
+            is_checked = rolls or needs_turn or rollout.check_new or is_founded
             if node in rolled or not is_checked or not request.should_run(node):
                 continue
             server, changes = seen.server(node), request.by_node.get(node, ())

@@ -18,6 +18,7 @@ class Plan(Request):
     steps: tuple[Step, ...] = ()  # Each comes after those that it waits for.
     rolls: tuple[GroupPlan, ...] = ()
     sick: frozenset[str] = frozenset()  # The nodes that failed `healthy` as the plan was made.
+    leaders: frozenset[str] = frozenset()  # And those that passed `leader`.
     quotas: tuple[Quota, ...] = ()
 
     @cached_property

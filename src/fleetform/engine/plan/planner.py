@@ -9,6 +9,7 @@ from fleetform.engine.plan import networks, pools, prerequisites, selection
 from fleetform.engine.plan.commands import request_of
 from fleetform.engine.plan.dependencies import Graph
 from fleetform.engine.plan.groups import Facts, GroupPlan, forecast
+from fleetform.engine.plan.membership import has_yet_to_join
 from fleetform.engine.plan.nodes import NodePlan, Urgency, plan_node
 from fleetform.engine.plan.notes import notes
 from fleetform.engine.plan.plan import Plan
@@ -26,17 +27,26 @@ def make_plan(
     *,
     hold_both: bool = True,
     sick: Collection[str] = (),
+    leaders: Mapping[str, frozenset[str]] = {},
 ) -> Plan:
-    """`hold_both` says that there is quota for a new disk beside the old. `sick` nodes go first."""
+    """`hold_both` says that there is quota for a new disk beside the old.
+
+    `sick` nodes go first, and the `leaders` of each group last.
+    """
     desired = networks.after_networks({resource.address: resource for resource in resources})
     request = request_of(seen, desired, intent, hold_both)
-    plan = schedule(request, intent, sick)
+    plan = schedule(request, intent, sick, leaders)
     if intent.limit and (later := set(_beyond(plan, intent.limit))):
-        plan = schedule(selection.without(request, later), intent, sick)
+        plan = schedule(selection.without(request, later), intent, sick, leaders)
     return replace(plan, notes=(*notes(plan), *plan.notes))
 
 
-def schedule(request: Request, intent: Intent, sick: Collection[str] = ()) -> Plan:
+def schedule(
+    request: Request,
+    intent: Intent,
+    sick: Collection[str] = (),
+    leaders: Mapping[str, frozenset[str]] = {},
+) -> Plan:
     """Turn a request's changes into steps, and its operations into rolls."""
     graph = Graph(request.changes)
     pools.link_pools(request, graph)
@@ -44,7 +54,7 @@ def schedule(request: Request, intent: Intent, sick: Collection[str] = ()) -> Pl
     turns = dict(_turns(request, graph, neighbours))
     steps = prerequisites.in_order(graph.steps)
     turns = prerequisites.with_prerequisites(turns, steps, request.seen)
-    facts = facts_of(request, turns, sick)
+    facts = replace(facts_of(request, turns, sick), leaders=dict(leaders))
     groups = (_group(request, name, turns, others) for name, others in neighbours.items())
     given: dict[str, Any] = {each.name: getattr(request, each.name) for each in fields(Request)}
     given["changes"] = tuple(sorted(request.changes, key=reading_order))
@@ -54,6 +64,7 @@ def schedule(request: Request, intent: Intent, sick: Collection[str] = ()) -> Pl
         steps=steps,
         rolls=tuple(forecast(group, facts) for group in groups if group.turns),
         sick=frozenset(sick),
+        leaders=facts.leading,
     )
 
 
@@ -61,17 +72,18 @@ def facts_of(request: Request, turns: Mapping[str, NodePlan], sick: Collection[s
     """Return what the observation tells of the nodes, before any turn."""
     seen = request.seen
     built = {address.node for address in seen.live} & seen.nodes.keys() if turns else set()
+    outside = {node for node in built | seen.rolls.keys() if has_yet_to_join(seen, node)}
     untouched = {node for node, turn in turns.items() if turn.urgency > Urgency.UNFINISHED}
     # Whoever skips the gates does not ask whether a running node is ready.
     unfinished = {
         node
-        for node in seen.rolls.keys() & seen.nodes.keys() - untouched
+        for node in seen.rolls.keys() & seen.nodes.keys() - untouched - outside
         if request.gates_of(seen.nodes[node].rollout).pools
     }
     return Facts(
         pending=dict(turns),
-        down={node for node in built if not is_up(seen.server(node))},
-        unready=unfinished | (request.lacking if turns else set()),
+        down={node for node in built - outside if not is_up(seen.server(node))},
+        unready=unfinished | (request.lacking - outside if turns else set()),
         sick=dict.fromkeys(sick, "not healthy"),
     )
 
@@ -90,7 +102,8 @@ def _turns(
         rollouts = seen.groups[group]
         is_relied_on = not (going_down.isdisjoint(rollouts) and going_down.isdisjoint(others))
         for node in filter(request.operations.__contains__, rollouts):
-            yield node, plan_node(request, graph, node, rollouts[node], is_relied_on)
+            turn = plan_node(request, graph, node, rollouts[node], is_relied_on)
+            yield node, replace(turn, group=group)
 
 
 def _group(
@@ -112,6 +125,7 @@ def _group(
         neighbours=neighbours,
         serving=serving,
         checked={node: each for node, each in gates.items() if each.healthy},
+        led={node: each for node, each in gates.items() if each.leader and node in rollouts},
     )
 
 

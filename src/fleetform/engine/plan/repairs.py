@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from fleetform.engine.owner import Remade
 from fleetform.engine.plan import protection
 from fleetform.engine.plan.diff import is_rebuilt
+from fleetform.engine.plan.membership import has_yet_to_join
 from fleetform.engine.plan.request import Request
 from fleetform.engine.plan.restarts import restart
 from fleetform.engine.plan.selection import needed_by
@@ -44,6 +45,8 @@ def obstacles(whole: Request, intent: Intent) -> Iterator[tuple[str, str]]:
     """Yield each target that must not be rebuilt, and the reason."""
     for change in changes(whole, intent, intent.targets):
         node, found = change.address.node, change.found
+        if has_yet_to_join(whole.seen, node):
+            yield node, "it has yet to join its group, which `apply` sees to"
         if change.address.kind == "volume" and change.action is Action.CREATE:
             yield node, f"its {change.address.role} would be a new, blank one"
         if not (change.removes and found and node):

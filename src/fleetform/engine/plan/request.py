@@ -66,6 +66,13 @@ class Request:
         }
         return loose & {change.address.node for change in (*self.changes, *self.left_out)}
 
+    @cached_property
+    def restored_together(self) -> set[str]:
+        """The nodes that are restored along with another of their group."""
+        restored = {node for node, each in self.operations.items() if each is Operation.RESTORE}
+        by_group = (restored.intersection(own) for own in self.seen.groups.values() if restored)
+        return {node for nodes in by_group if len(nodes) > 1 for node in nodes}
+
     def should_run(self, node: str) -> bool:
         desired = self.desired.get(Address(node, "server"))
         return isinstance(desired, Machine) and desired.running

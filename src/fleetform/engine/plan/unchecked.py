@@ -16,6 +16,7 @@ def check_gates(plan: Plan) -> None:
             node
             for node, turn in roll.turns.items()
             if turn.stops_serving and turn.gates.knows_only_the_boot and node in holding
+            if node not in plan.restored_together
         ]
         if len(nodes) < 2 or not any(map(plan.should_run, seen.groups[roll.group])):
             continue

@@ -36,6 +36,8 @@ class Health(Model):
     """Check that a connection opens. A number is the port to try."""
     port: Port | None = None
     """The port to check. By default the target port."""
+    expect: Literal["all", "some"] = "all"
+    """`some` is for a check that picks out a role. A roll then waits for any healthy member."""
 
     @classmethod
     def long_form(cls, value: Any) -> Any:

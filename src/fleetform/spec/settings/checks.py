@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Discriminator, Tag
 
@@ -16,6 +16,9 @@ NODE_VALUES = (
     *("fleet", "group", "node", "name", "zone", "instance_id"),
     *("ip", "private_ip", "floating_ip"),
 )
+# The settings of a rollout that hold either.
+CHECKS = ("ready", "healthy", "leader")
+HOOKS = ("start", "handover", "join", "before", "leave", "freeze", "thaw", "after", "finish")
 
 
 def value_name(text: str) -> str:
@@ -69,6 +72,8 @@ class Remote(Model):
     """The command, which runs through the system's `ssh`."""
     user: Word | None = None
     """The user for `ssh`. By default the node's `ssh.user`."""
+    run_on: Literal["node", "peer"] = "node"
+    """With `peer`, it runs on a healthy other member of the group: the leader, if that is known."""
 
     def problems(self) -> Iterator[Problem]:
         return _user_problems(self.ssh, self.user)
@@ -90,6 +95,11 @@ Hook = Annotated[_Command | Annotated[Remote, Tag("<map>")], Discriminator(_form
 
 def listed(gate: Ready | None) -> tuple[Check, ...]:
     return gate if isinstance(gate, tuple) else () if gate is None else (gate,)
+
+
+def lasting(gate: Ready | None) -> Ready | None:
+    """Leave out `cloud_init`: a boot may scroll out of the log, and says nothing about today."""
+    return tuple(c for c in listed(gate) if not (isinstance(c, Probe) and c.cloud_init)) or None
 
 
 def url_problems(name: str, gate: Ready | Hook | None) -> Iterator[Problem]:

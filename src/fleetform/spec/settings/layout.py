@@ -20,7 +20,7 @@ from fleetform.spec.settings.base import (
     refuse,
     spelled,
 )
-from fleetform.spec.settings.checks import Hook, Ready, url_problems
+from fleetform.spec.settings.checks import CHECKS, HOOKS, Hook, Ready, Remote, lasting, url_problems
 
 
 def _batch(value: Any) -> int | str:
@@ -48,6 +48,24 @@ class Rollout(Model):
     """What a node must pass to be back: a command, a check such as {tcp: 22}, or a list."""
     after: Hook | None = None
     """A command to run once each node is back."""
+    leader: Ready | None = None
+    """A check that only the group's leader passes. The leader then goes last, and alone."""
+    handover: Hook | None = None
+    """A command for the leader when only it is left. The roll waits until another node leads."""
+    join: Hook | None = None
+    """A command for a node that is new to a running group, once it has its address."""
+    leave: Hook | None = None
+    """A command for a node that goes for good, after `before`. Also for one that is dead."""
+    start: str | None = None
+    """A command to run here once, before the group's roll."""
+    finish: str | None = None
+    """A command to run here once after the group's roll, also when that failed."""
+    soak: Seconds | None = None
+    """How long a node must keep passing its checks before the next one goes."""
+    freeze: Hook | None = None
+    """A command to run before a snapshot of a running node."""
+    thaw: Hook | None = None
+    """A command to run after that snapshot, also when it failed."""
     pause: Seconds | None = None
     """How long to wait between batches, such as 2m."""
     surge: Annotated[int, Field(ge=0, le=100)] = 0
@@ -73,7 +91,16 @@ class Rollout(Model):
         if self.check_new and not (self.ready or self.health_check):
             cause, fix = "It runs the `ready` check on new nodes.", "Add ready."
             yield Problem("check_new has no check", cause, fix, path=("check_new",))
-        for name in "healthy", "before", "ready", "after":
+        for name, needed in ("handover", "leader"), ("freeze", "thaw"), ("thaw", "freeze"):
+            if getattr(self, name) and not getattr(self, needed):
+                yield Problem(f"{name} needs {needed}", fix=f"Add {needed}.", path=(name,))
+        if self.soak and not (self.health_check or lasting(self.ready)):
+            cause = "It repeats `ready` and `healthy`, but for `cloud_init`."
+            yield Problem("soak has no check", cause, "Add ready.", path=("soak",))
+        if isinstance(self.join, Remote) and self.join.run_on != "peer":
+            cause = "It runs before the new node boots."
+            yield Problem("join cannot run on its node", cause, "Add run_on: peer.", path=("join",))
+        for name in (*CHECKS, *HOOKS):
             yield from url_problems(name, getattr(self, name))
 
 

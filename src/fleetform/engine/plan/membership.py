@@ -1,0 +1,34 @@
+"""Which nodes join a running group, and which are a group's first members."""
+
+from typing import Any
+
+from fleetform.engine.observation import Observation
+from fleetform.engine.plan.request import Request
+
+
+def is_founded_now(seen: Observation[Any], group: str) -> bool:
+    """Whether a group with `join` is being built for the first time, however many runs it takes."""
+    rollouts = seen.groups.get(group, {})
+    if not any(rollout.join for rollout in rollouts.values()):
+        return False
+    record = seen.unchecked_groups.get(group)
+    return bool(record and record.founds) or not any(map(seen.server, rollouts))
+
+
+def has_yet_to_join(seen: Observation[Any], node: str) -> bool:
+    """A node that has only lost its server is a member still."""
+    if node not in seen.nodes or not seen.nodes[node].rollout.join or seen.server(node):
+        return False
+    return seen.rolls[node].joins if node in seen.rolls else node not in seen.built
+
+
+def newcomers(request: Request) -> list[str]:
+    """Return the nodes that have yet to join, and of which this run makes any part."""
+    seen = request.seen
+    return [
+        node
+        for group, rollouts in seen.groups.items()
+        if not is_founded_now(seen, group)
+        for node in rollouts
+        if node in request.by_node and has_yet_to_join(seen, node)
+    ]
