@@ -48,7 +48,11 @@ SERVER_END = "# more"
     ("cloud", "network", "device"),
     [
         ("openstack", {"dns": ["192.0.2.53"], "gateway": "public"}, "/dev/vdc"),
-        ("aws", {"gateway": True, "subnets": {"eu-west-1b": "10.1.1.0/24"}}, "/dev/sdh"),
+        (
+            "aws",
+            {"gateway": True, "nat": False, "subnets": {"eu-west-1b": "10.1.1.0/24"}},
+            "/dev/sdh",
+        ),
         ("gcp", {"gateway": True, "subnets": {"us-east1": "10.1.0.0/16"}}, "pg"),
     ],
 )
@@ -199,7 +203,9 @@ def test_servers_in_the_default_vpc_get_a_vpc_like_it():
 
     done = Converted("aws", SAMPLES["aws"], source)
 
-    assert done.file["networks"] == {"main": {"cidr": "172.31.0.0/16", "gateway": True}}
+    assert done.file["networks"] == {
+        "main": {"cidr": "172.31.0.0/16", "gateway": True, "nat": False}
+    }
     assert (done.db.floating_ip.ephemeral, openings(done.db)) == (True, DB)
     assert "The fleet makes a VPC of its own" in done.said
 

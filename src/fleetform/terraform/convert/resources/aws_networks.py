@@ -22,6 +22,8 @@ from fleetform.terraform.convert.resources.server import Rule, Server, Settings
 _RULES = (
     "aws_security_group_rule aws_vpc_security_group_ingress_rule aws_vpc_security_group_egress_rule"
 )
+_INTERNET_GATEWAY = {"gateway": True, "nat": False}
+"""In the source, nodes without a public address have no way out."""
 _DEFAULT_RANGE = "172.31.0.0/16"
 
 
@@ -97,7 +99,7 @@ def _replace_default_vpc(networks: Settings, servers: list[Server], graph: Graph
     for server in servers:
         if server.settings.pop("auto_public_ip", True):
             server.settings.setdefault("floating_ip", "ephemeral")
-    _own(networks, None, {"cidr": _DEFAULT_RANGE, "gateway": True}, servers)
+    _own(networks, None, {"cidr": _DEFAULT_RANGE, **_INTERNET_GATEWAY}, servers)
     cause = "The servers were in the default VPC. The new one is like it, but holds nothing else."
     fix = "To stay in the default VPC, give each NIC the id of a subnet instead."
     graph.notes.add("The fleet makes a VPC of its own", cause, fix, at)
@@ -157,7 +159,7 @@ class _Vpc:
         for gateway in self._gateways():
             graph.carry(gateway).take("vpc_id")
         subnets = {zone: rules.cidr(each.peek("cidr_block")) for each, zone in self.zones.items()}
-        gateway_setting = {"gateway": True} if self._gateways() else {}
+        gateway_setting = _INTERNET_GATEWAY if self._gateways() else {}
         return {"cidr": rules.cidr(vpc.take("cidr_block")), **gateway_setting, "subnets": subnets}
 
     def _gateways(self) -> list[Resource]:
