@@ -9,7 +9,9 @@ VARIANTS = {
         "Listings lag, and what has just changed is refused once as still busy",
         {"listing_lag": 2.0},
     ),
-    "throttled": Variant("Launches are throttled for a minute", {"throttle_time": 60.0}),
+    "throttled": Variant(
+        "Launches are throttled for a minute, and each snapshot once", {"throttle_time": 60.0}
+    ),
     "scarce-capacity": Variant("Each launch and each start is refused once for want of capacity"),
     "slow-health": Variant("A new target takes 90 s to become healthy", {"health_time": 90.0}),
     "least-privilege": Variant("The sandbox's credentials hold just the documented permissions"),
