@@ -43,5 +43,6 @@ load_balancers:
   front:
     network: private
     floating_ip: floating
+    allow: 192.0.2.0/24  # Its clients. This etcd asks for no password.
     services:
       kv: {targets: [etcd], port: 2379, health: {http: /health}}

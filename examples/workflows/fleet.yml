@@ -1,19 +1,15 @@
-# A GitHub Actions workflow: show the plan on a pull request, and apply it on merge.
-# Copy it to .github/workflows/, set FLEETFORM below, and add the three secrets.
+# A GitHub Actions workflow: show the plan on a pull request, and apply harmless changes on merge.
+# For any other change, run it by hand: it saves a plan, waits for approval, and applies that plan.
+# Copy it to .github/workflows/, set FLEETFORM below, add the three secrets, and make an environment
+# `fleet` with required reviewers. Without those, a run by hand applies its plan unread.
 name: fleet
 
+# No `paths` filter: an overlay, a template or any other file that the fleet reads can change it.
 on:
   pull_request:
-    paths: [fleet.yaml]
   push:
     branches: [main]
-    paths: [fleet.yaml]
   workflow_dispatch:
-    inputs:
-      allow_destroy:
-        description: Let this run delete or replace servers
-        type: boolean
-        default: false
 
 env:
   # Your copy of fleetform, pinned to a commit. For AWS or Google Cloud: fleetform[aws], fleetform[gcp].
@@ -47,8 +43,8 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           NUMBER: ${{ github.event.pull_request.number }}
 
-  apply:
-    if: github.event_name != 'pull_request' && github.ref == 'refs/heads/main'
+  merge:
+    if: github.event_name == 'push'
     runs-on: ubuntu-latest
     concurrency: fleet-apply
     steps:
@@ -56,8 +52,29 @@ jobs:
       - uses: actions/setup-python@v5
         with: {python-version: "3.12"}
       - run: pip install "$FLEETFORM"
-      # A merge alone never interrupts anything: that takes a run by hand, with the box ticked.
-      - if: ${{ !inputs.allow_destroy }}
-        run: fleetform apply --yes --lock-timeout 10m --max-effect none
-      - if: ${{ inputs.allow_destroy }}
-        run: fleetform apply --yes --lock-timeout 10m --allow-destroy
+      - run: fleetform apply --yes --lock-timeout 10m --max-effect none
+
+  propose:
+    if: github.event_name == 'workflow_dispatch' && github.ref == 'refs/heads/main'
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.12"}
+      - run: pip install "$FLEETFORM"
+      - run: fleetform plan --out plan.json --format markdown > "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v4
+        with: {name: plan, path: plan.json}
+
+  apply:
+    needs: propose
+    environment: fleet
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.12"}
+      - run: pip install "$FLEETFORM"
+      - uses: actions/download-artifact@v4
+        with: {name: plan}
+      - run: fleetform apply --plan plan.json --allow-destroy --lock-timeout 10m

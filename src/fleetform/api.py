@@ -19,7 +19,7 @@ from fleetform.engine.console import console_log
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import outputs
-from fleetform.engine.plan import safety
+from fleetform.engine.plan import consent, look_alikes, quotas, safety
 from fleetform.engine.plan.document import document
 from fleetform.engine.plan.fingerprint import fingerprint
 from fleetform.engine.plan.plan import Plan
@@ -60,7 +60,7 @@ class Connection:
         self,
         *,
         destroy: bool = False,
-        delete_data: bool = False,
+        delete_data: bool | Collection[str] = False,
         replace: Collection[str] = (),
         cancel_replace: bool = False,
         resend: Collection[str] = (),
@@ -72,7 +72,8 @@ class Connection:
         """Return what would change. Writes nothing, and runs no check unless `health` is set."""
         intent = Intent(
             destroy=destroy,
-            delete_data=delete_data,
+            delete_data=bool(delete_data),
+            data_names=frozenset() if isinstance(delete_data, bool) else _names(delete_data),
             replace=_names(replace),
             cancel_replace=cancel_replace,
             resend=_names(resend),
@@ -166,23 +167,30 @@ class Connection:
         plan: Plan,
         *,
         allow_destroy: bool = False,
+        reviewed: bool = False,
         ignore_quota: bool = False,
         max_effect: str = "loses",
     ) -> None:
-        """Raise what `apply` would raise before its first write."""
-        safety.check_effect(plan, max_effect, self.fleet.redact)
+        """Raise what `apply` would raise before its first write.
+
+        `reviewed` says that a person has read this very plan and approved it.
+        """
+        consent.check_effect(plan, max_effect, self.fleet.redact)
         safety.check_budget(plan)
         check_gates(plan)
         if not ignore_quota:
-            safety.check_quotas(plan)
+            quotas.check_quotas(plan)
+        if not reviewed:
+            look_alikes.check(plan)
         if not allow_destroy:
-            safety.check_consent(plan)
+            consent.refuse_losses(consent.losses(plan))
 
     def apply(
         self,
         plan: Plan,
         *,
         allow_destroy: bool = False,
+        reviewed: bool = False,
         ignore_quota: bool = False,
         max_effect: str = "loses",
         lock_timeout: float = 0,
@@ -204,6 +212,7 @@ class Connection:
             self.check(
                 current,
                 allow_destroy=allow_destroy,
+                reviewed=reviewed,
                 ignore_quota=ignore_quota,
                 max_effect=max_effect,
             )
@@ -219,7 +228,11 @@ class Connection:
 
         outcome = Outcome()
         self.check(
-            plan, allow_destroy=allow_destroy, ignore_quota=ignore_quota, max_effect=max_effect
+            plan,
+            allow_destroy=allow_destroy,
+            reviewed=reviewed,
+            ignore_quota=ignore_quota,
+            max_effect=max_effect,
         )
         # A dead run's lease is an orphan too, so it is worth a run with nothing else to do.
         tidies = plan.intent.command in ("apply", "snapshot")

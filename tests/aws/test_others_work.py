@@ -58,12 +58,13 @@ def test_a_volume_that_was_swapped_by_hand_stops_the_node_until_one_is_chosen(si
     ec2.attach_volume(VolumeId=copy, InstanceId=server.id, Device="/dev/xvdf")
 
     for intent in {}, {"replace": ["db-1"]}:
-        with pytest.raises(FleetError, match=rf"(?s)db-1.*swapped.*{ours}.*{copy}"):
+        with pytest.raises(FleetError, match=rf"(?s)swapped.*db-1.*{ours}.*{copy}"):
             site.plan(**intent)
 
     if choice == "ours":
         ec2.detach_volume(VolumeId=copy)
     elif choice == "both":
+        ec2.attach_volume(VolumeId=ours, InstanceId=server.id, Device="/dev/sdg")
         site.group("db", volumes={"data": {"size": 1, "device": "/dev/sdg"}})
     else:
         site.group("db", volumes={"data": {"id": copy}})

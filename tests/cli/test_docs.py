@@ -21,6 +21,7 @@ from markdown_it import MarkdownIt
 from ruamel.yaml import YAML
 
 from fleetform.cli.app import build
+from fleetform.cli.applying import with_bare_flags
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -44,7 +45,7 @@ def parse(args):
     while hasattr(command, "commands") and (named := [a for a in args if a in command.commands]):
         command, args = command.commands[named[0]], [arg for arg in args if arg != named[0]]
     if not {"--help", "--version", "--install-completion"} & set(args):
-        command.make_context("fleetform", list(args))
+        command.make_context("fleetform", with_bare_flags(list(args)))
 
 
 def can_run(args):
@@ -150,7 +151,9 @@ def test_the_example_workflow_uses_commands_that_exist():
 
     found = [words for words, _ in commands(script, prompt=False)]
 
-    assert [words[0] for words in found] == ["plan", "apply", "apply"]
+    assert [words[0] for words in found] == ["plan", "apply", "plan", "apply"]
+    assert "--max-effect none" in " ".join(found[1])
+    assert "--plan" in found[3] and jobs["apply"]["environment"]
     for words in found:
         parse(words[: words.index(">")] if ">" in words else words)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from fleetform import FleetError
-from fleetform.engine.plan import safety
+from fleetform.engine.plan import consent, safety
 from fleetform.engine.plan.groups import Facts, next_move
 from fleetform.engine.plan.prerequisites import followed
 from fleetform.model.resource import Resource, State, rules, updates
@@ -151,7 +151,8 @@ def test_a_retained_volume_loses_its_protection_with_its_node():
     have = observed(group(count=1))
     have["v"] = observed(group(count=1, protect=True, **DATA))["db-1/volume/data"]
 
-    [change] = plan(group(count=1), have).changes
+    assert plan(group(count=1), have).is_empty
+    [change] = plan(group(count=1, protect=False), have).changes
 
     assert "protect" not in change.retains.notes and "keep" in change.retains.notes
 
@@ -166,9 +167,9 @@ def test_a_node_that_cannot_be_deleted_is_refused_by_name():
 def test_max_effect_refuses_anything_stronger():
     made = plan(group(flavor="large"), observed(group()))
 
-    safety.check_effect(made, "interrupts", str)
+    consent.check_effect(made, "interrupts", str)
     with pytest.raises(FleetError, match=r"(?s)--max-effect none.*db-1/server \(interrupts\)"):
-        safety.check_effect(made, "none", str)
+        consent.check_effect(made, "none", str)
 
 
 def test_the_plan_warns_of_a_likely_typo_and_what_others_lose():

@@ -35,7 +35,7 @@ class Server(Machine):
     image: str = replaces("one", setting="image")
     power_state: str = updates("active", effect=stops_server, setting="power_state")
     nic: Address = replaces(setting="nics")
-    volumes: frozenset = updates(frozenset(), effect=if_dropped, setting="volumes")
+    volumes: frozenset = updates(frozenset(), effect=if_dropped, shared=True, setting="volumes")
     metadata: dict = updates({}, effect=NONE, shared=True, setting="metadata")
 
 

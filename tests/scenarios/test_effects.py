@@ -34,7 +34,10 @@ def test_a_mistyped_volume_is_refused_if_protected_and_otherwise_stops_at_the_fi
     site.group("db", volumes={"dtaa": {"size": 10}})
     refused(site, "--max-effect none", max_effect="none")
 
-    outcome = site.try_apply(allow_destroy=False)
+    refused(site, "The volume data goes, and dtaa is new.*was: data", reviewed=False)
+    refused(site, "detaches data volumes.*--allow-destroy", allow_destroy=False)
+
+    outcome = site.try_apply()
 
     now = site.servers()
     assert outcome.down == ["db-1"]

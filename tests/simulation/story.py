@@ -24,7 +24,7 @@ from tests.simulation.values import BALANCERS, CLUSTER, NEVER, UNWORKABLE
 from tests.simulation.witness import Past, Witness, should_run
 
 PROTECTED = re.compile("protect(ion)?: false")
-CONSENTS = ("allow_destroy", "max_effect")  # These go to `apply`, and other flags to `plan`.
+CONSENTS = ("allow_destroy", "reviewed", "max_effect")  # These go to `apply`, others to `plan`.
 
 
 def play(cloud, seed, script=None):
@@ -54,6 +54,10 @@ def telling(cloud, seed=0):
 def _vacates_a_mark(change):
     """Whether a change deletes, sets aside or renames a volume, leaving its mark to any copy."""
     return change.address.kind == "volume" and (change.removes or "renamed" in change.reason)
+
+
+def _clears_protection(node):
+    return "protect" in node.settings.model_fields_set and not node.settings.protect
 
 
 class Story:
@@ -130,6 +134,14 @@ class Story:
         file = copy.deepcopy(self.file)
         file["groups"][group] |= settings
         self.write(file, "set")
+
+    def forget(self, group, setting):
+        file = copy.deepcopy(self.file)
+        del file["groups"][group][setting]
+        self.write(file, "forget")
+
+    def withhold_consent(self):
+        self.flags["allow_destroy"] = False
 
     def scale(self):
         self.set(self.dice.choice(sorted(self.file["groups"])), count=self.dice.randint(1, 3))
@@ -294,7 +306,7 @@ class Story:
 
     def apply(self, *, rough):
         flags, self.flags = self.flags, {}
-        flags |= {"allow_destroy": self.dice.random() < 0.5}
+        flags = {"allow_destroy": self.dice.random() < 0.5} | flags
         flags |= {"delete_data": True} if self.dice.random() < 0.15 else {}
         for _ in range(12):
             for name in ("replace", "targets"):
@@ -320,6 +332,8 @@ class Story:
         can_undo = self.file != self.accepted
         if "--max-effect" in refusal:
             del flags["max_effect"]
+        elif "at a prompt" in refusal and not flags.get("reviewed"):
+            flags["reviewed"] = True
         elif "--allow-destroy" in refusal and not flags["allow_destroy"]:
             flags["allow_destroy"] = True
         elif "Nothing tells when" in refusal:
@@ -468,7 +482,7 @@ class Story:
         if not flags.keys() & {"targets", "limit"}:
             self.accepted_whole = self.file
         for key, node in nodes.items():
-            if not node.settings.protect:
+            if _clears_protection(node):
                 self.past.protected.pop(key, None)
 
     def set_weather(self, rough):
@@ -527,7 +541,11 @@ class Story:
         self.check_counts(sight, plan)
         self.identity.converged(self.fleet)
         self.identity.check(self.fleet, sight, past.theirs, False)
-        past.protected = {key: servers[key].id for key in nodes if nodes[key].settings.protect}
+        past.protected = {
+            key: servers[key].id
+            for key, node in nodes.items()
+            if node.settings.protect or (key in past.protected and not _clears_protection(node))
+        }
         past.whole = servers
         past.built &= nodes.keys()
         past.listeners |= sight.things["listeners"]

@@ -9,8 +9,10 @@ from fleetform.engine.apply import executor
 from fleetform.engine.plan import (
     commands,
     comparison,
+    consent,
     dependencies,
     gates,
+    look_alikes,
     nodes,
     operations,
     planner,
@@ -192,8 +194,27 @@ SWITCHES = {
         [[move("set", "db", protect=True)], [move("set", "db", volumes={})]],
         "protect",
     ),
+    "only `protect: false` clears protection": Switch(
+        [(protection, "carried_over", lambda seen, desired: desired)],
+        [
+            [move("set", "db", protect=True)],
+            [move("forget", "db", "protect")],
+            [move("set", "db", generation=1)],
+        ],
+        "protect",
+    ),
+    "detaching data needs consent": Switch(
+        [(consent, "_takes_data_away", nothing)],
+        [[move("set", "db", volumes={}), move("withhold_consent")]],
+        "consent",
+    ),
+    "a look-alike needs a reader": Switch(
+        [(look_alikes, "check", nothing)],
+        [[move("rename_group")]],
+        "slip",
+    ),
     "--max-effect refuses anything stronger": Switch(
-        [(safety, "check_effect", nothing)],
+        [(consent, "check_effect", nothing)],
         [[move("set", "app", flavor="small"), move("limit_effect", "none")]],
         "max-effect",
     ),

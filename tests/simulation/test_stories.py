@@ -217,7 +217,7 @@ def test_a_node_that_lacks_its_disk_goes_before_one_whose_turn_had_only_been_rec
         story.machine.writes_left = 3  # The lease, and the record of db-1.
         assert story.run(CONSENT, rough=False) == ("", "interrupted")
         server = story.cloud.look().nodes()["db-2"]
-        story.cloud.swap_disk(server, *server.disks)
+        story.cloud.detach_disk(server, *server.disks)
         story.machine.now += 5
 
         with story.connect() as connection:

@@ -16,7 +16,7 @@ CLUSTER = {"ready": "true", "timeout": "40s", "soak": "5s"} | {
     for name in ("leader", "handover", "join", "leave", "start", "finish", "freeze", "thaw")
 }
 WEB = {"targets": ["db"], "port": 5432}
-CONSENT = {"allow_destroy": True, "delete_data": True}
+CONSENT = {"allow_destroy": True, "reviewed": True, "delete_data": True}
 # The least that a balancer needs.
 BALANCERS = {
     "openstack": {"network": "private"},

@@ -59,6 +59,7 @@ class Witness:
         self.settled = None  # The first sight after what was under way has ended.
         self.plans, self.broken, self.writes = [], [], 0
         self.downings = []  # Each is a node, the sight once it went down, and who was recovering.
+        self._detached = {}  # The node of each disk that was taken off it without consent.
         past.note(self.first)
         self.was_built, self.was_rolled, self.was_sick = (
             {*past.built},
@@ -97,6 +98,10 @@ class Witness:
                 self.broken.append(f"stranded: {node} is left without a server")
             if now and node not in self.nodes and now.state == UP and server.ips - now.ips:
                 self.broken.append(f"order: {node} lost a NIC, and its server stays")
+        for disk, node in self._detached.items() if is_calm else ():
+            if not any(disk in server.disks for server in end.servers.values()):
+                self.broken.append(f"consent: a disk of {node} was detached without allow_destroy")
+        self._check_exchange(end)
         return self.broken
 
     def _forget_rolled_nodes(self):
@@ -129,6 +134,17 @@ class Witness:
             ):
                 self.broken.append(f"edit: {now.node} was changed by {self.flags['command']}")
 
+    def _check_exchange(self, end):
+        """No group goes while a new one comes, unless a person has read the plan."""
+        before, after = (
+            {self.past.groups.get(s.node) for s in sight.servers.values()} - {None}
+            for sight in (self.first, end)
+        )
+        served = {self.past.groups.get(s.node) for s in self.first.servers.values() if not s.going}
+        gone = (before & served) - after - self.fleet.groups.keys()
+        if gone and after - before and not self.flags.get("reviewed"):
+            self.broken.append(f"slip: {min(gone)} went while {min(after - before)} came")
+
     def _look(self):
         before, after = self.last, self.guests.look()
         if before and before != after:
@@ -159,6 +175,9 @@ class Witness:
             self._check_loss(node, f"the local disks of {node}", "allow_destroy")
         if server.disks - now.disks and self.past.protected.get(node) == server.id:
             self.broken.append(f"protect: a disk of {node} was detached")
+        is_restore = any("restore" in plan["operations"].values() for plan in self.plans)
+        if server.disks - now.disks and not (self.flags.get("allow_destroy") or is_restore):
+            self._detached |= dict.fromkeys(server.disks - now.disks, node)
         # A NIC may go first on request, which `verdict` judges by what becomes of the server.
         if node not in self.nodes and now.state == UP and now.ips == server.ips:
             self.broken.append(f"order: {node} lost a part before its server")

@@ -104,9 +104,9 @@ class Site:
         return {str(change.address): str(change.action) for change in self.plan(**intent).changes}
 
     def try_apply(self, **options):
-        """Run `apply --yes --allow-destroy`, and return the outcome."""
+        """Apply with every consent that a prompt gives, and return the outcome."""
         intent = {name: options.pop(name) for name in INTENT if name in options}
-        options = {"allow_destroy": True, "on_replan": lambda _: None} | options
+        options = {"allow_destroy": True, "reviewed": True, "on_replan": lambda _: None} | options
         with self.connect() as connection:
             plan = connection.plan(**intent)
             return connection.apply(plan, **({"listener": self.events.append} | options))

@@ -360,7 +360,7 @@ def test_a_plan_loads_nothing_of_the_bridge(desk_on):
     )
 
 
-def test_a_rebuild_says_that_it_lacks_the_user_data_that_adopt_could_not_copy(desk_on):
+def test_a_rebuild_is_refused_while_it_lacks_the_user_data_that_adopt_could_not_copy(desk_on):
     desk = desk_on("openstack")
     site = desk.site
     site.group("app", count=1, user_data="#!/bin/sh\necho what Nova does not show")
@@ -377,4 +377,5 @@ def test_a_rebuild_says_that_it_lacks_the_user_data_that_adopt_could_not_copy(de
     old, new = site.backend.images
     site.path.write_text(site.path.read_text().replace(old, new))
 
-    assert "`adopt` could not copy all of user_data" in " ".join(desk.run("plan").said.split())
+    said = " ".join(desk.run("plan", status=1).said.split())
+    assert "`adopt` could not copy all of user_data" in said

@@ -154,7 +154,10 @@ async def _prepare(driver: AnyDriver, selection: Selection) -> Adoption:
         if address in desired
     }
     for key, server in servers.items():
-        uncopied = [*machines[server.own.id].comments, *server.unspoken]
+        uncopied = [
+            *machines[server.own.id].comments,
+            *(n.replace(" ", "_") for n in server.unspoken),
+        ]
         lacking = sorted(
             {name.partition(".")[0] for name in uncopied if not first.nodes[key].has(name)}
         )

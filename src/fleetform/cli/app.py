@@ -27,6 +27,7 @@ from fleetform.cli import (
     user_data,
     views,
 )
+from fleetform.cli.applying import with_bare_flags
 from fleetform.model.problems import FleetError, Problem
 
 # The commands by purpose, as `--help` lists them.
@@ -44,6 +45,9 @@ _INTERRUPTED = 130
 
 class _Sectioned(TyperGroup):
     """Typer shows a command's `rich_help_panel` only with Rich, which is slow to import."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, with_bare_flags(args))
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         sections = defaultdict(list)

@@ -3,6 +3,7 @@
 import sys
 import time
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -14,6 +15,8 @@ from fleetform.model.problems import FleetError, Problem
 if TYPE_CHECKING:
     from fleetform import Connection, Plan
 
+_ALL_DATA = "*"
+
 Replace = Annotated[
     list[str] | None,
     typer.Option("--replace", metavar="TARGET", help="Rebuild this node or group. Repeatable."),
@@ -23,8 +26,13 @@ Resend = Annotated[
     typer.Option(metavar="TARGET", help="Send this node or group its files again. Repeatable."),
 ]
 DeleteData = Annotated[
-    bool,
-    typer.Option("--delete-data", help="Delete the volumes and addresses that would be retained."),
+    list[str] | None,
+    typer.Option(
+        "--delete-data",
+        metavar="[NAME]",
+        help="Delete the volumes and addresses that would be retained: all, or those of this "
+        "group, node or address. Repeatable.",
+    ),
 ]
 Targets = Annotated[
     list[str] | None,
@@ -91,6 +99,7 @@ class Applying:
         connection.check(
             plan,
             allow_destroy=allow_destroy,
+            reviewed=asking,
             ignore_quota=self.ignore_quota,
             max_effect=self.max_effect,
         )
@@ -109,6 +118,7 @@ class Applying:
             outcome = connection.apply(
                 plan,
                 allow_destroy=allow_destroy,
+                reviewed=asking,
                 ignore_quota=self.ignore_quota,
                 max_effect=self.max_effect,
                 lock_timeout=self.lock_timeout,
@@ -130,15 +140,28 @@ class Applying:
 
 
 def _ask(plan: "Plan", possible: bool) -> None:
+    from fleetform.engine.plan.consent import losses
+
     if not possible:
-        is_apply = plan.intent.command in ("apply", "restore") and not plan.intent.destroy
-        destroys = is_apply and any(change.destroys for change in plan.changes)
-        flags = "--yes --allow-destroy" if destroys else "--yes"
+        flags = "--yes --allow-destroy" if losses(plan) else "--yes"
         cause, fix = "There is no terminal to ask on.", f"Add {flags}. Nothing was changed."
         raise FleetError(Problem("This plan needs your approval", cause, fix))
     question = f"Destroy fleet {plan.fleet}?" if plan.intent.destroy else "Apply this plan?"
     if not terminal.agrees(question):
         raise FleetError(Problem("Not approved", "Nothing was changed."))
+
+
+def with_bare_flags(args: list[str]) -> list[str]:
+    """Typer has no option whose value may be left out, so a bare --delete-data is given one."""
+    return [
+        f"{arg}={_ALL_DATA}" if arg == "--delete-data" and following.startswith("-") else arg
+        for arg, following in pairwise([*args, "-"])
+    ]
+
+
+def data_to_delete(names: list[str] | None) -> bool | list[str]:
+    """A name beside the bare flag narrows it."""
+    return [name for name in names or () if name != _ALL_DATA] or bool(names)
 
 
 def positive(timeout: float | None) -> float | None:

@@ -1,6 +1,5 @@
 """`plan`, `apply`, `destroy` and `unlock`."""
 
-from dataclasses import replace as changed
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -22,6 +21,7 @@ from fleetform.cli.applying import (
     Targets,
     Timeout,
     Yes,
+    data_to_delete,
     positive,
 )
 from fleetform.cli.common import AsJson, Options, connected
@@ -47,7 +47,7 @@ def plan(
     resend: Resend = None,
     cancel_replace: CancelReplace = False,
     skip_gates: SkipGates = False,
-    delete_data: DeleteData = False,
+    delete_data: DeleteData = None,
     destroy: Annotated[bool, typer.Option("--destroy", help="Plan to delete the fleet.")] = False,
     ignore_quota: IgnoreQuota = False,
     health: Annotated[
@@ -81,7 +81,7 @@ def plan(
     with connected(options) as connection:
         made = connection.plan(
             destroy=destroy,
-            delete_data=delete_data,
+            delete_data=data_to_delete(delete_data),
             replace=replace or (),
             resend=resend or (),
             cancel_replace=cancel_replace,
@@ -93,7 +93,11 @@ def plan(
         document, refusals = connection.document(made), list[Problem]()
         try:
             connection.check(
-                made, allow_destroy=True, ignore_quota=ignore_quota, max_effect=max_effect
+                made,
+                allow_destroy=True,
+                reviewed=True,
+                ignore_quota=ignore_quota,
+                max_effect=max_effect,
             )
         except FleetError as error:
             refusals += error.problems
@@ -125,7 +129,7 @@ def apply(
     ] = None,
     allow_destroy: Annotated[
         bool,
-        typer.Option("--allow-destroy", help="With --yes or --plan: let servers go or be rebuilt."),
+        typer.Option("--allow-destroy", help="With --yes or --plan: let servers and data go."),
     ] = False,
     max_effect: MaxEffect = "loses",
     targets: Targets = None,
@@ -134,7 +138,7 @@ def apply(
     resend: Resend = None,
     cancel_replace: CancelReplace = False,
     skip_gates: SkipGates = False,
-    delete_data: DeleteData = False,
+    delete_data: DeleteData = None,
     ignore_quota: IgnoreQuota = False,
     lock_timeout: LockTimeout = None,
     parallelism: Parallelism = None,
@@ -150,6 +154,8 @@ def apply(
       fleetform apply --sandbox
       fleetform apply --sandbox --yes --replace web-1 --allow-destroy
     """
+    from fleetform.engine.plan.consent import refuse_losses
+
     run = Applying(
         yes, allow_destroy, ignore_quota, lock_timeout or 0, as_json, saved is not None, max_effect
     )
@@ -158,7 +164,7 @@ def apply(
             return run.carry_out(
                 connection,
                 connection.plan(
-                    delete_data=delete_data,
+                    delete_data=data_to_delete(delete_data),
                     replace=replace or (),
                     resend=resend or (),
                     cancel_replace=cancel_replace,
@@ -169,9 +175,10 @@ def apply(
                 ),
             )
         made = connection.load_plan(saved)
-        intent, nodes = made.intent, connection.fleet.targets
+        intent, nodes, data = made.intent, connection.fleet.targets, data_to_delete(delete_data)
         if (
-            delete_data > intent.delete_data
+            bool(data) > intent.delete_data
+            or (isinstance(data, list) and {*data} != intent.data_names)
             or cancel_replace > intent.cancel_replace
             or skip_gates > intent.skip_gates
             or limit not in (None, intent.limit)
@@ -187,17 +194,15 @@ def apply(
                 )
             )
         # Only `destroy` is its own consent. A file's name does not say what the file does.
-        unnamed = changed(made, intent=changed(made.intent, destroy=False))
-        connection.check(unnamed, allow_destroy=allow_destroy, ignore_quota=ignore_quota)
+        if intent.destroy and not allow_destroy:
+            refuse_losses(made.changes)
         return run.carry_out(connection, made)
 
 
 def destroy(
     options: Options,
     yes: Yes = False,
-    delete_data: Annotated[
-        bool, typer.Option("--delete-data", help="Delete the data volumes too.")
-    ] = False,
+    delete_data: DeleteData = None,
     lock_timeout: LockTimeout = None,
     parallelism: Parallelism = None,
     timeout: Timeout = None,
@@ -213,7 +218,9 @@ def destroy(
     """
     run = Applying(yes, True, False, lock_timeout or 0, as_json)
     with connected(options, parallelism=parallelism, wait=positive(timeout)) as connection:
-        run.carry_out(connection, connection.plan(destroy=True, delete_data=delete_data))
+        run.carry_out(
+            connection, connection.plan(destroy=True, delete_data=data_to_delete(delete_data))
+        )
 
 
 def unlock(options: Options, as_json: AsJson = False) -> None:

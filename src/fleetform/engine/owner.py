@@ -100,9 +100,8 @@ class Owner:
 
     def changed_in_user_data(self, desired: Machine, found: Observed[Resource]) -> list[str]:
         """Name the settings or variables behind a change of the user data, if the mark tells."""
-        node, had = self.nodes[desired.address.node], _items(self._parts_note(desired, found))
-        parts = desired.user_data_parts if had else ()
-        names = [part[0] for part in parts if item_digest(part, self.salt) not in had]
+        node = self.nodes[desired.address.node]
+        names = sorted(self.changed_parts(desired, found) or ())
         if "user_data_template" in names and (note := found.mark.notes.get(_INPUTS)):
             noted = split(note, INPUT_DIGEST)
             inputs = [name for name, each in self._input_digests(node).items() if each not in noted]
@@ -164,7 +163,8 @@ class Owner:
                 is_same = self._note(new, rule) == note or (old and _same(new, old))
                 if not (is_same or self._is_only_renamed(new, rule, found, note)):
                     shown = note if rule.remembered == "text" else old or (note and Unknown())
-                    diffs.append(Diff(name, rule, shown, new))
+                    causes = self._causes(desired, found) if name == "user_data" else ""
+                    diffs.append(Diff(name, rule, shown, new, causes))
             elif rule.shared:
                 target = self._merge(new, old, found.mark.notes.get(name, ""))
                 if (target or old) and not _same(target, old):
@@ -172,6 +172,19 @@ class Owner:
             elif new is not None and not _same(new, old):
                 diffs.append(Diff(name, rule, old, new))
         return diffs
+
+    def _causes(self, desired: Resource, found: Observed[Resource]) -> str:
+        """Name `ssh_keys` where a server's user data differs because of them."""
+        if not isinstance(desired, Machine):
+            return ""
+        changed = self.changed_parts(desired, found)
+        if changed is None:
+            changed = {name for name, identity in desired.user_data_parts if identity}
+            if "user_data" in found.mark.notes:  # An old mark cannot tell its parts apart.
+                return "user_data or ssh_keys" if "ssh_keys" in changed else ""
+        if "ssh_keys" not in changed:
+            return ""
+        return "user_data, ssh_keys" if len(changed) > 1 else "ssh_keys"
 
     def own_items(self, found: Observed[Resource], name: str) -> list[Any]:
         """Return the keys or items of a shared field that fleetform added."""
@@ -212,15 +225,20 @@ class Owner:
         """Whether `ignore_changes` holds a field back. User data is made of several settings."""
         if not (rule.setting == "user_data" and isinstance(desired, Machine)):
             return rule.is_ignored(desired.ignored)
-        if not (had := _items(self._parts_note(desired, found))):
+        if (changed := self.changed_parts(desired, found)) is None:
             # Which of them has changed is unknown, so the server is spared.
             return desired.ignores_user_data
-        given = desired.user_data_parts
-        changed = {part[0] for part in given if item_digest(part, self.salt) not in had}
         in_place = (
             {"ssh_keys"} if "ssh_keys" in changed and self.sent_keys(desired, found) else set()
         )
         return bool(changed) and changed <= desired.ignored | in_place
+
+    def changed_parts(self, desired: Machine, found: Observed[Resource]) -> set[str] | None:
+        """Return the settings whose share of the user data differs, if the mark can tell."""
+        if not (had := _items(self._parts_note(desired, found))):
+            return None
+        given = desired.user_data_parts
+        return {part[0] for part in given if item_digest(part, self.salt) not in had}
 
     def _parts_note(self, desired: Resource, found: Observed[Resource] | None) -> str:
         """A server keeps the note that it was made with, as it keeps its user data."""

@@ -12,12 +12,13 @@ from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import peers
-from fleetform.engine.plan import in_place, renames, safety
+from fleetform.engine.plan import in_place, renames, retention, safety
 from fleetform.engine.plan.gates import Gates
 from fleetform.engine.plan.nodes import NodePlan
 from fleetform.engine.plan.ownership import check_overlap
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.planner import make_plan
+from fleetform.engine.plan.quotas import needs
 from fleetform.engine.plan.succession import staging_address
 from fleetform.engine.plan.surge import surge_nodes, with_surge
 from fleetform.model.address import is_surge
@@ -73,6 +74,7 @@ async def plan(
         made = remake(seen, desired, intent)
     made = guest.review(made)
     renames.check_stranded(made)
+    retention.check_names(seen, intent)
     safety.check(made, partial(cloud_problems, driver, seen))
     _check_user_data(driver, made)
     problems, warnings = await driver.preflight(made)
@@ -175,7 +177,7 @@ def _needs_record(turn: NodePlan) -> bool:
 async def _with_quotas(driver: AnyDriver, made: Plan) -> Plan:
     if made.intent.destroy or made.is_empty:
         return made
-    needed = Counter(safety.needs(made))
+    needed = Counter(needs(made))
     # The lease, unless one is there already, and a record for each node that is down at once.
     records = (not made.seen.recorded(LEASE)) + sum(
         max((sum(_needs_record(roll.turns[n]) for n in batch) for batch in roll.batches), default=0)

@@ -34,6 +34,7 @@ def write(path: Path, plan: Plan, document: dict[str, Any]) -> None:
         raise FleetError(Problem("This plan cannot be saved", cause, "Apply it without saving it."))
     extra = {
         "delete_data": intent.delete_data,
+        **({"data_names": sorted(intent.data_names)} if intent.data_names else {}),
         "replace": sorted(intent.replace),
         "cancel_replace": intent.cancel_replace,
         "skip_gates": intent.skip_gates,
@@ -59,6 +60,7 @@ def read(path: Path) -> SavedPlan:
             intent = Intent(
                 destroy=data["destroy"] is True,
                 delete_data=data["delete_data"] is True,
+                data_names=frozenset(map(str, data.get("data_names", ()))),
                 replace=frozenset(map(str, data["replace"])),
                 cancel_replace=data.get("cancel_replace") is True,
                 skip_gates=data.get("skip_gates") is True,

@@ -1,5 +1,6 @@
 """The values that a plan is made of: where it works, what was asked for, and each change."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -17,6 +18,7 @@ from fleetform.model.resource import (
     Resource,
     State,
 )
+from fleetform.model.snapshots import SNAPSHOT, volume_of
 
 LEASE = "lease"
 ROLL = "roll"
@@ -47,6 +49,7 @@ class Intent:
 
     destroy: bool = False
     delete_data: bool = False
+    data_names: frozenset[str] = frozenset()  # If there are any, `delete_data` covers only these.
     replace: frozenset[str] = frozenset()  # Nodes and groups, as are `targets`.
     cancel_replace: bool = False
     skip_gates: bool = False
@@ -60,6 +63,16 @@ class Intent:
     snapshot: str = ""  # The name of the targets' snapshots to take, or to delete.
     delete_snapshot: bool = False
     restore: str = ""  # Put the targets' data volumes back to their snapshots of this name.
+
+    def may_delete(self, data: Address) -> bool:
+        is_named = not (self.data_names and self.data_names.isdisjoint(names_of_data(data)))
+        return self.delete_data and is_named
+
+
+def names_of_data(address: Address) -> set[str]:
+    """Return the names that stand for a volume or an address. A snapshot goes by its volume's."""
+    own = volume_of(address) if address.kind == SNAPSHOT else address
+    return {str(own), own.node, re.sub(r"-[0-9]+$", "", own.node)} - {""}
 
 
 class Action(StrEnum):
@@ -83,6 +96,13 @@ class Diff:
     rule: FieldRule
     old: Any
     new: Any
+    # Of a field that several settings go into: those that have changed, if not the field's own.
+    causes: str = ""
+
+    @property
+    def label(self) -> str:
+        """What the user knows the change by. Empty for bookkeeping that follows another field."""
+        return self.causes or ("" if self.name == "uids" else self.name)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,6 +13,7 @@ from fleetform.render.words import duration
 
 # Of the resources that no node owns, these take long enough to be worth a line.
 _SHARED = {"load_balancer": "Balancer", "network": "Network"}
+_DATA = ("volume", "boot_volume", "snapshot", "floating_ip")
 # What became of a node, by the verbs of its server. The first that fits is used.
 _RESULTS = (
     ({"create", "delete"}, "replaced"),
@@ -65,9 +66,17 @@ def _result(events: list[Event]) -> str:
     main = {event.verb for event in events if event.address.kind in ("server", *_SHARED)}
     result = next((word for needed, word in _RESULTS if needed <= main), "")
     if not result and any(event.address.kind != "roll" for event in events):
-        result = "updated"
+        result = _of_parts(events)
     if doubt := next((event.message for event in events if event.message), ""):
         return f"{result}, but {doubt}" if result else doubt
     if "begin" in verbs and verbs & {"ready", "rejoin"}:
         return f"{result}, and back in service" if result else "back in service"
     return result
+
+
+def _of_parts(events: list[Event]) -> str:
+    """Where the server stays, a volume, snapshot or address that is deleted is named."""
+    deleted = [e for e in events if e.verb == "delete" and e.address.kind in _DATA]
+    words = [f"deleted {', '.join(event.address.role for event in deleted)}"] if deleted else []
+    is_updated = any(e.address.kind != "roll" and e not in deleted for e in events)
+    return ", ".join(["updated"] * is_updated + words)

@@ -107,6 +107,8 @@ def footnotes(plan: Doc) -> Iterator[tuple[str, str, str]]:
             who = f", now {spans(leader)}," if leader else ""
             order = f"{order.removesuffix('.')}. The leader{who} goes last."
         yield label, order, ""
+    if entries := plan.get("open_to_anyone"):
+        yield "Public", f"{', '.join(entries)}: open to anyone, until `allow` narrows it", "yellow"
     if kept := plan["retained"]:
         yield "Retained", f"{retained(kept)} (kept unless you add --delete-data)", ""
     if quotas := plan["quotas"]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fleetform.engine.observation import Observation
-from fleetform.engine.plan import networks, renames, restore, retention, snapshots
+from fleetform.engine.plan import networks, protection, renames, restore, retention, snapshots
 from fleetform.engine.plan.diff import REQUESTED, changes_towards
 from fleetform.engine.plan.request import Request
 from fleetform.engine.plan.succession import with_successions
@@ -23,6 +23,7 @@ def compare(
 ) -> Request:
     """`hold_both` says that there is quota for a new disk beside the old."""
     seen = snapshots.with_volumes_freed(seen, intent)
+    desired = protection.carried_over(seen, desired)
     nodes = {} if intent.destroy else seen.nodes
     towards = restore.with_stops(changes_towards(seen, desired, intent, replace_reason))
     changes = list(with_successions(towards, seen, intent, hold_both))

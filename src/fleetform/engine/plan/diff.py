@@ -16,6 +16,7 @@ from fleetform.model.snapshots import RESTORE
 # The note by which `--replace` outlives the run that asked for it.
 TAINTED = "doomed"
 REQUESTED = "requested with --replace"
+_OUT_OF_DATE = "its owner mark is out of date"
 
 
 def is_rebuilt(resource: Resource) -> bool:
@@ -65,7 +66,7 @@ def _towards(
     elif forcing := [diff for diff in diffs if diff.rule.replaces]:
         reason = _changed(forcing)
         if isinstance(desired, Machine) and any(diff.name == "user_data" for diff in forcing):
-            causes = owner.changed_in_user_data(desired, found)
+            causes = [n for n in owner.changed_in_user_data(desired, found) if n != "ssh_keys"]
             reason += f" by {', '.join(causes)}" if causes not in ([], ["user_data"]) else ""
     elif is_rebuilt(desired) and (address.node in intent.replace or tainted):
         reason = REQUESTED if tainted else replace_reason
@@ -82,7 +83,7 @@ def _towards(
         elif RESTORE in found.mark.notes:
             reason = "its restore is cancelled"
         elif owner.mark(desired, found) != found.mark:
-            reason = "its owner mark is out of date"
+            reason = _OUT_OF_DATE
         else:
             return None
     return Change(
@@ -91,7 +92,8 @@ def _towards(
 
 
 def _changed(diffs: Iterable[Diff]) -> str:
-    return f"{', '.join(diff.name for diff in diffs)} changed"
+    names = [diff.label for diff in diffs if diff.label]
+    return f"{', '.join(names)} changed" if names else _OUT_OF_DATE
 
 
 def _keeping_zone(change: Change, zones: Mapping[str, str]) -> Change:

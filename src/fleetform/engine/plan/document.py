@@ -41,9 +41,23 @@ def document(plan: Plan, redact: Redact) -> dict[str, Any]:
             }
             for found in plan.retained
         ],
+        **({"open_to_anyone": entries} if (entries := _open_to_anyone(plan)) else {}),
         "quotas": [asdict(quota) for quota in plan.quotas],
         "notes": [redact(note) for note in plan.notes],
     }
+
+
+def _open_to_anyone(plan: Plan) -> list[str]:
+    """Return the public entries that admit every address, if the plan may be what opens one."""
+    written = (change.address for change in plan.changes if change.desired)
+    if not any(address.kind == "listener" or not address.node for address in written):
+        return []
+    return [
+        f"{name}/{label}"
+        for name, balancer in plan.seen.fleet.load_balancers.items()
+        for label, entry in (*balancer.per_node.items(), *balancer.services.items())
+        if balancer.floating_ip and (not entry.allow or any(c.endswith("/0") for c in entry.allow))
+    ]
 
 
 def _roll(roll: GroupPlan, plan: Plan) -> dict[str, Any]:
@@ -70,7 +84,7 @@ def diffs_of(change: Change) -> Iterator[Diff]:
 
 
 def _change(change: Change, redact: Redact) -> dict[str, Any]:
-    diffs = change.diffs
+    diffs = tuple(diff for diff in change.diffs if diff.label)
     if change.action is Action.CREATE:
         diffs = tuple(d for d in diffs_of(change) if d.new and d.name not in _BOOKKEEPING)
     return {
@@ -107,7 +121,7 @@ def _loss(change: Change) -> str | None:
 
 def _fields(diff: Diff, change: Change, redact: Redact) -> Iterator[dict[str, Any]]:
     """Yield one line for a field, or one for each changed key of a map."""
-    pairs = [(diff.name, diff.old, diff.new)]
+    pairs = [(diff.label, diff.old, diff.new)]
     if isinstance(diff.new, Mapping) and isinstance(diff.old or {}, Mapping):
         old = diff.old or {}
         # A dropped value may have come from a secret that the file no longer names.

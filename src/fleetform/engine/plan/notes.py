@@ -1,19 +1,16 @@
 """What a reader should know about a plan, beyond its changes."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
+from collections.abc import Iterator
 
-from fleetform.engine.owner import UNCOPIED
-from fleetform.engine.plan import networks, renames
+from fleetform.engine.plan import look_alikes, networks, protection, renames
 from fleetform.engine.plan.diff import TAINTED, is_rebuilt
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.selection import left_for_later
 from fleetform.model.address import Address, Lookup
 from fleetform.model.plan import Action
 from fleetform.model.problems import some_of
-from fleetform.model.resource import Disk, Machine, PublicAddress, Resource, State, rules
+from fleetform.model.resource import Disk, PublicAddress, State, rules
 from fleetform.model.values import describe
 
 
@@ -24,8 +21,8 @@ def notes(plan: Plan) -> Iterator[str]:
     yield from _stale_lookups(plan)
     yield from _others_work(plan)
     yield from _successions(plan)
-    yield from _uncopied(plan)
-    yield from _look_alikes(plan)
+    yield from look_alikes.notes(plan)
+    yield from protection.notes(plan)
     yield from renames.notes(plan)
     if plan.left_out and plan.is_partial:
         yield left_for_later(plan)
@@ -96,57 +93,7 @@ def _successions(plan: Plan) -> Iterator[str]:
             f"The quota cannot hold a new {some_of(one_at_a_time, 3)} beside the old one, "
             "so the old one is deleted first."
         )
-    for found in plan.retained if plan.intent.delete_data else ():
-        if found.undeletable and not isinstance(found.resource, PublicAddress):
+    for found in plan.retained:
+        is_asked_for = plan.intent.may_delete(found.address)
+        if is_asked_for and found.undeletable and not isinstance(found.resource, PublicAddress):
             yield f"{found.address} ({found.id}) cannot be deleted, as {found.undeletable}."
-
-
-def _uncopied(plan: Plan) -> Iterator[str]:
-    lacking: dict[str, list[str]] = defaultdict(list)
-    for change in plan.changes:
-        node = plan.seen.nodes.get(change.address.node)
-        if node and change.found and change.action is Action.REPLACE:
-            marked = change.found.mark.notes
-            # A recovered file holds back user data that it does not have.
-            held = {"user_data"} & marked.keys() & {*node.settings.ignore_changes}
-            for name in sorted({*marked.get(UNCOPIED, "").split(), *held}):
-                lacking[name] += [] if name == "user_data" and node.has(name) else [node.key]
-    for name, nodes in lacking.items():
-        if nodes:
-            yield (
-                f"{some_of(nodes, 5)}: `adopt` could not copy all of {name} into the file. "
-                "The new server gets only what the file has."
-            )
-
-
-def _look_alikes(plan: Plan) -> Iterator[str]:
-    """Warn where something goes and another of its sort comes: a rename, or a typo."""
-    lasting = [change for change in plan.changes if not change.is_temporary]
-    created = (c.desired for c in lasting if c.action is Action.CREATE and c.desired)
-    before, after = _names(each.resource for each in plan.live.values()), _names(created)
-    dropped = [c.found for c in lasting if c.action is Action.DELETE and c.found]
-    dropped += [found for found in plan.retained if found.attached]
-    staying, pairs = _names(plan.desired.values()), []
-    for place, olds in _names(found.resource for found in dropped).items():
-        for old in sorted(olds - staying[place]):
-            for new in get_close_matches(old, after[place] - before[place], n=1, cutoff=0):
-                pairs.append((place[1], old, new))
-    for sort, old, new in list(dict.fromkeys(pairs))[:5]:
-        yield (
-            f"The {sort} {old} goes, and {new} is new. Is that a typo, or a rename? "
-            f"`was: {old}` on {new} renames it with nothing rebuilt."
-        )
-
-
-def _names(resources: Iterable[Resource]) -> dict[tuple[str, str], set[str]]:
-    """Return the names that the user chose, by the node and the sort within which they differ."""
-    names: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for resource in resources:
-        node, kind, key = resource.address
-        if isinstance(resource, Machine):
-            names["", "group or node"].add(re.sub(r"-[0-9]+$", "", node))
-        elif kind == "load_balancer":
-            names["", "balancer"].add(key)
-        elif kind in ("volume", "nic", "port") and "@" not in key:
-            names[node, kind].add(key)
-    return names

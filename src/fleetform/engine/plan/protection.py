@@ -1,13 +1,63 @@
 """`protect` refuses what loses anything of a node or a balancer, or detaches a node's data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
+from fleetform.engine.observation import Observation
 from fleetform.engine.plan.request import Request
-from fleetform.model.address import Address
+from fleetform.model.address import Address, natural
 from fleetform.model.effects import LOSES
 from fleetform.model.plan import Change
-from fleetform.model.problems import Problem
-from fleetform.model.resource import Machine, Observed, PublicAddress, Resource, State
+from fleetform.model.problems import Problem, some_of
+from fleetform.model.resource import Machine, Observed, Protectable, PublicAddress, Resource, State
+from fleetform.spec.settings.balancer import LoadBalancer
+from fleetform.spec.settings.common import NodeSettings
+
+
+def is_cleared(settings: NodeSettings | LoadBalancer) -> bool:
+    """A missing line clears nothing: it may be in an overlay that was left out."""
+    return not settings.protect and "protect" in settings.model_fields_set
+
+
+def carried_over(
+    seen: Observation[Any], desired: Mapping[Address, Resource]
+) -> Mapping[Address, Resource]:
+    """Return the desired resources, with the protection of earlier applies that still holds."""
+    if not (marked := _only_marked(seen, desired)):
+        return desired
+    nodes = {address.node for address in marked}
+    return {
+        address: replace(each, protect=True)
+        if isinstance(each, Protectable)
+        and (address in marked or (address.node in nodes and address.kind in ("server", "volume")))
+        else each
+        for address, each in desired.items()
+    }
+
+
+def notes(request: Request) -> Iterator[str]:
+    marked = _only_marked(request.seen, request.desired)
+    if names := sorted({each.node or f"balancer {each.key}" for each in marked}, key=natural):
+        yield (
+            f"{some_of(names, 5)}: still protected, although the file has no `protect` line. "
+            "Only `protect: false` clears that."
+        )
+
+
+def _only_marked(seen: Observation[Any], desired: Mapping[Address, Resource]) -> set[Address]:
+    """Return what is protected by its mark, while the file is silent."""
+    marked = (a for a, found in seen.live.items() if "protect" in found.mark.notes and a in desired)
+    return {
+        address
+        for address in marked
+        if "protect" not in _settings_of(address, seen).model_fields_set
+    }
+
+
+def _settings_of(address: Address, seen: Observation[Any]) -> NodeSettings | LoadBalancer:
+    node, _, balancer = address
+    return seen.nodes[node].settings if node else seen.fleet.load_balancers[balancer]
 
 
 def problems(change: Change, request: Request) -> Iterator[Problem]:
@@ -66,7 +116,7 @@ def _guards_node(found: Observed[Resource], request: Request) -> bool:
         return True
     server = request.live.get(Address(found.address.node, "server"))
     # The mark of a failed server cannot be rewritten, so there the file's own word clears it.
-    says_no = node and not node.settings.protect and "protect" in node.settings.model_fields_set
+    says_no = node and is_cleared(node.settings)
     if says_no and any(each and each.state is State.FAILED for each in (server, found)):
         return False
     return any(each and "protect" in each.mark.notes for each in (server, found))
@@ -77,7 +127,7 @@ def _guards_balancer(name: str, request: Request) -> bool:
     found = request.live.get(Address("", "load_balancer", name))
     if settings and settings.protect:
         return True
-    says_no = settings and "protect" in settings.model_fields_set
+    says_no = settings and is_cleared(settings)
     return bool(
         found and "protect" in found.mark.notes and not (says_no and found.state is State.FAILED)
     )

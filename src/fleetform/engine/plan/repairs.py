@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from fleetform.engine.owner import Remade
-from fleetform.engine.plan import protection
+from fleetform.engine.plan import omissions, protection, swapped_disks
 from fleetform.engine.plan.diff import is_rebuilt
 from fleetform.engine.plan.membership import has_yet_to_join
 from fleetform.engine.plan.request import Request
@@ -53,6 +53,10 @@ def obstacles(whole: Request, intent: Intent) -> Iterator[tuple[str, str]]:
             continue
         if any(protection.problems(change, whole)):
             yield node, "it is protected"
+        elif lacking := omissions.lacking(change, whole.seen):
+            yield node, f"the file lacks its {', '.join(lacking)}, which `adopt` could not copy"
+        elif any(swapped_disks.problems(change, whole.seen)):
+            yield node, "somebody has swapped one of its volumes"
         elif found.undeletable:
             yield node, found.undeletable
         elif found.resource.paced and not (is_rebuilt(found.resource) or found.resource.serves):

@@ -1,16 +1,14 @@
 """Reasons to refuse a plan before anything is written."""
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from fleetform.engine.plan import networks, protection
+from fleetform.engine.plan import networks, omissions, protection, swapped_disks
 from fleetform.engine.plan.plan import Plan
 from fleetform.engine.plan.restore import origin_of
 from fleetform.engine.plan.retention import is_kept
-from fleetform.model.address import Lookup, natural
-from fleetform.model.effects import Effect
+from fleetform.model.address import Lookup
 from fleetform.model.plan import Action, Change, Intent
-from fleetform.model.problems import FleetError, Location, Problem, some_of, suggest
+from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.model.resource import (
     Disk,
     State,
@@ -31,6 +29,8 @@ def check(plan: Plan, cloud_problems: Callable[[Change], Iterable[Problem]]) -> 
         problems += _undeletable(change)
         problems += _locks_out(change, node)
         problems += _held_back(change, plan, node)
+        problems += omissions.problems(change, plan.seen)
+        problems += swapped_disks.problems(change, plan.seen)
         problems += [*protection.problems(change, plan)] or _holds_data(change, node, plan.intent)
         problems += _taken(change, node, plan.seen.findings.taken)
     if problems:
@@ -53,39 +53,6 @@ def check_intent(intent: Intent) -> None:
         raise FleetError(Problem(f"Invalid --limit {intent.limit}", fix="Give 1 or more."))
 
 
-def check_effect(plan: Plan, limit: str, redact: Callable[[str], str]) -> None:
-    effects = {str(effect): effect for effect in Effect}
-    if (most := effects.get(limit)) is None:
-        raise FleetError(Problem(f"Unknown effect {limit}", fix=suggest(limit, effects)))
-    if stronger := [change for change in plan.changes if change.effect > most]:
-        stronger.sort(key=lambda change: change.effect, reverse=True)
-        names = [redact(f"{change.address} ({change.effect})") for change in stronger]
-        raise FleetError(
-            Problem(
-                f"This plan does more than --max-effect {most} allows",
-                f"{some_of(names, 8)}.",
-                f"If you intend that, use --max-effect {plan.effect}, or leave it out. "
-                "Nothing was changed.",
-            )
-        )
-
-
-def check_consent(plan: Plan) -> None:
-    """Refuse a plan that destroys what nobody has agreed to lose."""
-    lost = {c.address.node for c in plan.changes if c.destroys and c.found and not is_kept(c.found)}
-    if lost and not plan.intent.destroy:
-        names = sorted(lost, key=natural)
-        raise FleetError(
-            Problem(
-                "This plan deletes or replaces servers"
-                if any(c.destroys and c.removes for c in plan.changes)
-                else "This plan erases the local disks of servers",
-                f"Affected: {some_of(names, 8)}.",
-                "Add --allow-destroy to agree to that. Nothing was changed.",
-            )
-        )
-
-
 def check_budget(plan: Plan) -> None:
     """Refuse a plan whose roll would stop, as too many of a group are down already."""
     if stops := [roll.stop for roll in plan.rolls if roll.stop]:
@@ -99,42 +66,6 @@ def check_budget(plan: Plan) -> None:
                 for stop in stops
             )
         )
-
-
-def check_quotas(plan: Plan) -> None:
-    if short := [quota for quota in plan.quotas if quota.short]:
-        raise FleetError(
-            Problem(
-                "The project's quota is too small for this plan",
-                "; ".join(f"{q.name}: needs {q.needed}, {q.free} free" for q in short) + ".",
-                "Free some quota, ask for more, or add --ignore-quota to try anyway. "
-                "Nothing was changed.",
-            )
-        )
-
-
-def needs(plan: Plan) -> dict[str, int]:
-    """Return the most that the plan can take of each quota, beyond what the fleet has now.
-
-    Of a replacement, its growth counts, and for one batch of each roll also the old disks that
-    stand beside the new. What other changes free does not count: they may come last.
-    """
-    needed: Counter[str] = Counter()
-    doubled: dict[str, Counter[str]] = defaultdict(Counter)
-    for change in plan.changes:
-        if change.desired and not change.successor:
-            held = change.found.resource.usage() if change.found and not change.keeps_old else {}
-            for name, amount in change.desired.usage().items():
-                needed[name] += max(0, amount - held.get(name, 0))
-                if change.builds_first:
-                    doubled[change.address.node][name] += min(amount, held.get(name, 0))
-    for roll in plan.rolls:
-        most: Counter[str] = Counter()
-        for batch in roll.batches:
-            most |= sum((doubled.pop(node, Counter()) for node in batch), Counter[str]())
-        needed += most
-    needed = sum(doubled.values(), needed)
-    return dict(+needed)
 
 
 def _place(node: Node | None, setting: str) -> Location | None:
@@ -214,13 +145,13 @@ def _holds_data(change: Change, node: Node | None, intent: Intent) -> list[Probl
     found = change.found
     if not (found and change.removes and is_kept(found)) or change.is_spare:
         return []
-    if intent.delete_data or intent.delete_snapshot or origin_of(change):
+    if intent.may_delete(change.address) or intent.delete_snapshot or origin_of(change):
         return []
     return [
         Problem(
             f"{change.address} holds data",
             f"The plan would {change.action} it ({change.reason}).",
-            "Undo the change, or add --delete-data to give up what is on the old disk.",
+            f"Undo the change, or add `--delete-data {change.address}` to give up what is on it.",
             _place(node, found.resource.setting),
         )
     ]

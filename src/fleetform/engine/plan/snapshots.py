@@ -62,7 +62,7 @@ def with_volumes_freed(seen: Observation[Any], intent: Intent) -> Observation[An
         return seen
     nodes = {} if intent.destroy else seen.nodes
     ours = (each for each in seen.observed if each.address.kind == SNAPSHOT)
-    going = {each.id for each in ours if is_orphan(each.address, nodes)}
+    going = {e.id for e in ours if is_orphan(e.address, nodes) and intent.may_delete(e.address)}
     freed = {
         address: replace(found, undeletable="")
         for address, found in seen.live.items()
@@ -99,8 +99,26 @@ def on_request(
         raise FleetError(Problem(f"The snapshot {name} exists already", fix=fix))
     taken = {volume_of(change.address) for change in changes}
     older = [str(volume.address) for volume in volumes if volume.address not in taken]
-    notes = (f"{name} of {some_of(older, 5)} is from an earlier run, and stays.",) if older else ()
-    return replace(request, changes=changes, notes=notes)
+    notes = [f"{name} of {some_of(older, 5)} is from an earlier run, and stays."] if older else []
+    notes += _uncovered(request, nodes, {volume.address for volume in volumes})
+    return replace(request, changes=changes, notes=tuple(notes))
+
+
+def _uncovered(request: Request, nodes: list[str], covered: set[Address]) -> Iterator[str]:
+    """Name every node and volume of which no snapshot is taken, with the reason."""
+    gaps = defaultdict(list)
+    for key in nodes:
+        node = request.seen.nodes.get(key)
+        if not (node and node.settings.volumes):
+            gaps["the file gives it no data volume"].append(key)
+        for name, volume in node.settings.volumes.items() if node else ():
+            if (address := Address(key, "volume", name)) in covered:
+                continue
+            found = request.live.get(address)
+            reason = f"it is in {found.status}" if found else "it does not exist"
+            gaps["it is borrowed" if volume.id else reason].append(str(address))
+    for reason, names in gaps.items():
+        yield f"No snapshot of {', '.join(names)}: {reason}."
 
 
 def with_roll_snapshots(request: Request) -> Request:

@@ -61,7 +61,8 @@ def with_successions(
             first = hold_both or stays or bool(change.successor)
             yield replace(change, builds_first=first, keeps_old=stays)
         else:
-            yield replace(change, keeps_old=bool(old.resource.loss()) and not intent.delete_data)
+            may_go = intent.may_delete(old.address)
+            yield replace(change, keeps_old=bool(old.resource.loss()) and not may_go)
 
 
 def _successor(

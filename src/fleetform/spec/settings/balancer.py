@@ -132,7 +132,7 @@ class LoadBalancer(Model):
     allow: Many[Cidr] = ()
     """The CIDRs that may connect. By default anyone."""
     protect: bool = False
-    """Refuse to delete or replace the balancer until an apply of its own clears this."""
+    """Refuse to delete or replace the balancer. Only an apply of `protect: false` clears this."""
     was: Identifier | None = None
     """The balancer's earlier name. It keeps its address and its ports."""
     per_node: dict[Identifier, PerNode] = Field(default_factory=dict)

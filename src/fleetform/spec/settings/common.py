@@ -346,11 +346,14 @@ class NodeSettings(Model):
     metadata: dict[str, str] = Field(default_factory=dict)
     """Keys and values on the server. The values are templates."""
     protect: bool = False
-    """Refuse to delete or replace the node until an apply of its own clears this."""
+    """Refuse to delete or replace the node. Only an apply of `protect: false` clears this."""
     ignore_changes: Many[Word] = ()
     """Settings whose changes leave an existing node as it is."""
-    verbatim: Many[Literal["user_data", "image", "other"]] = ()
-    """What is meant as typed, although it looks like a slip. `other` is every other setting."""
+    verbatim: Many[Literal["user_data", "image", "other", "omissions"]] = ()
+    """What is meant as typed, although it looks like a slip. `other` is every other setting.
+
+    `omissions` lets an adopted node be rebuilt without what `adopt` could not copy.
+    """
     generation: Annotated[int, Field(ge=0)] = 0
     """Raise this number to replace the node."""
     was: Identifier | None = None

@@ -1,15 +1,12 @@
 """Finds in the plan the launches and resizes that EC2 would refuse once the node is down."""
 
 from collections.abc import Iterator
-from typing import cast
 
 from fleetform.clouds.aws.catalog import AwsObservation
 from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.kinds.server.instance import Instance
 from fleetform.clouds.aws.kinds.server.launch import slot
-from fleetform.clouds.aws.settings import settings_of
 from fleetform.clouds.shared import taken_devices
-from fleetform.model.address import Address, Lookup
 from fleetform.model.marks import to_tags
 from fleetform.model.plan import Action, Change
 from fleetform.model.problems import Problem
@@ -21,8 +18,6 @@ def launch_problems(change: Change, seen: AwsObservation) -> Iterator[Problem]:
     desired, catalog = change.desired, seen.catalog
     assert isinstance(desired, Instance)
     node, flavor = seen.nodes[change.address.node], desired.flavor.id
-    swapped = list(_swapped_volumes(change, seen))
-    yield from swapped
     if change.action is Action.UPDATE and change.found:
         if is_resize(change) and (why := catalog.mismatch(change.found.raw, flavor)):
             yield Problem(
@@ -31,7 +26,7 @@ def launch_problems(change: Change, seen: AwsObservation) -> Iterator[Problem]:
                 f"Choose another, or rebuild it from a suitable image with --replace {node.key}.",
                 node.locate("flavor"),
             )
-        yield from () if swapped else taken_devices(change, node, slot)
+        yield from taken_devices(change, node, slot)
         return
     image, at = catalog.images.get(desired.image.id, {}), node.locate("image")
     marks = len(to_tags(seen.owner.largest_mark(desired)))
@@ -54,38 +49,6 @@ def launch_problems(change: Change, seen: AwsObservation) -> Iterator[Problem]:
     if (root := image.get("RootDeviceName")) in desired.volumes.values():
         cause, fix = f"{desired.image} boots from it.", "Give the volume another device."
         yield Problem(f"The device {root} is taken", cause, fix, node.locate("volumes"))
-
-
-def _swapped_volumes(change: Change, seen: AwsObservation) -> Iterator[Problem]:
-    """Find each volume of the node that lies detached while another has its device.
-
-    The other may be a restored copy, with newer data and the same file system UUID.
-    """
-    desired, node = change.desired, seen.nodes[change.address.node]
-    attaches = change.removes or any(diff.name == "volumes" for diff in change.diffs)
-    if not (change.found and attaches and isinstance(desired, Instance)):
-        return
-    attached = cast(Instance, change.found.resource).volumes
-    theirs = {
-        slot(device): volume
-        for volume, device in attached.items()
-        if isinstance(volume, Lookup) and volume not in desired.volumes
-    }
-    for name, settings in settings_of(node).volumes.items():
-        address = Address(node.key, "volume", name)
-        if address not in desired.volumes or address in attached or address not in seen.live:
-            continue
-        ours = seen.live[address]
-        device = settings.device or ours.mark.notes.get("device", "")
-        if other := theirs.get(slot(device)):
-            yield Problem(
-                f"The device {device} of {node.key} is taken",
-                f"Somebody has swapped its volume {name}, {ours.id}, for {other}.",
-                f"Detach that to go back. To keep it, write `id: {other}` in place of the "
-                "volume's size. To have both, give the volume another `device`. "
-                "Nothing was changed.",
-                node.locate("volumes", name),
-            )
 
 
 def is_resize(change: Change) -> bool:
