@@ -32,7 +32,7 @@ def test_a_changed_user_data_names_the_variable_or_the_setting(secretive, monkey
     monkeypatch.setenv("PASSWORD", "first-s3cret")
     site.file["groups"]["db"]["user_data_template"] += " more"
     site.group("db", ssh_keys={"amy": "ssh-ed25519 AAAAamy"})
-    assert reason(site) == "user_data changed by ssh_keys, user_data_template"
+    assert reason(site) == "user_data, ssh_keys changed by user_data_template"
 
 
 def test_commands_that_only_look_work_without_the_secrets(secretive, monkeypatch):
