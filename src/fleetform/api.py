@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Collection, Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -17,6 +18,8 @@ from fleetform.engine.apply import lease
 from fleetform.engine.calls import Calls, CloudError, Timing
 from fleetform.engine.console import console_log
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.history import journal, stale
+from fleetform.engine.history.listing import history
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import outputs
 from fleetform.engine.plan import consent, look_alikes, quotas, safety
@@ -170,11 +173,14 @@ class Connection:
         reviewed: bool = False,
         ignore_quota: bool = False,
         max_effect: str = "loses",
+        overwrite: bool = False,
     ) -> None:
         """Raise what `apply` would raise before its first write.
 
         `reviewed` says that a person has read this very plan and approved it.
         """
+        if not overwrite:
+            stale.check(plan)
         consent.check_effect(plan, max_effect, self.fleet.redact)
         safety.check_budget(plan)
         check_gates(plan)
@@ -193,6 +199,7 @@ class Connection:
         reviewed: bool = False,
         ignore_quota: bool = False,
         max_effect: str = "loses",
+        overwrite: bool = False,
         lock_timeout: float = 0,
         on_replan: Callable[[Plan], None] | None = None,
         listener: EventHandler = lambda _: None,
@@ -203,40 +210,36 @@ class Connection:
         new plan and goes on within the same consents. Failed steps are in the outcome.
         """
 
+        check = partial(
+            self.check,
+            allow_destroy=allow_destroy,
+            ignore_quota=ignore_quota,
+            max_effect=max_effect,
+            overwrite=overwrite,
+            reviewed=reviewed,
+        )
+
         def approve(current: Plan) -> None:
             if current.changes and fingerprint(current) != fingerprint(plan):
                 if on_replan is None:
                     changes = (self.document(each)["changes"] for each in (plan, current))
                     raise FleetError(saved.outdated(*changes))
                 on_replan(current)
-            self.check(
-                current,
-                allow_destroy=allow_destroy,
-                reviewed=reviewed,
-                ignore_quota=ignore_quota,
-                max_effect=max_effect,
-            )
+            check(current)
 
         async def work(driver: AnyDriver) -> None:
             try:
                 with _stopping_on_signals(listener):
-                    await session.apply(
-                        driver, plan.intent, approve, lock_timeout, listener, outcome
-                    )
+                    async with session.opened(driver, lock_timeout, listener, outcome) as opened:
+                        await session.apply(opened, plan, approve)
             except asyncio.CancelledError:
                 outcome.interrupted = True
 
         outcome = Outcome()
-        self.check(
-            plan,
-            allow_destroy=allow_destroy,
-            reviewed=reviewed,
-            ignore_quota=ignore_quota,
-            max_effect=max_effect,
-        )
+        check(plan)
         # A dead run's lease is an orphan too, so it is worth a run with nothing else to do.
         tidies = plan.intent.command in ("apply", "snapshot")
-        if plan.changes or (plan.seen.recorded(LEASE) and tidies):
+        if plan.changes or (plan.seen.recorded(LEASE) and tidies) or journal.is_due(plan):
             self.perform(work)
         return outcome
 
@@ -251,6 +254,10 @@ class Connection:
     def status(self, *, health: bool = False) -> dict[str, Any]:
         """Return each node's state and drift, as `status --json` prints it."""
         return self.perform(status, health)
+
+    def history(self) -> dict[str, Any]:
+        """Return the runs that changed the fleet, newest first, as `history --json` prints them."""
+        return self.perform(history)
 
     def render(self, node: str, *, show_secrets: bool = False) -> dict[str, Any]:
         """Return a node's user data as it would be sent now, as `render --json` prints it."""

@@ -126,6 +126,10 @@ class Backend(base.Backend):
         balancers = listed(elb, "describe_load_balancers", "LoadBalancers[]")
         pools = listed(elb, "describe_target_groups", "TargetGroups[]")
         tables = listed(ec2, "describe_route_tables", "RouteTables[]")
+        pairs = ec2.describe_key_pairs()["KeyPairs"]
+        roles = [
+            tags(p).get("fleetform:role") for p in pairs if p["KeyName"].startswith("fleetform-")
+        ]
         return Counter(
             servers=sum(doc["State"]["Name"] != "terminated" for doc in instances),
             nics=len(listed(ec2, "describe_network_interfaces", "NetworkInterfaces[]")),
@@ -138,12 +142,10 @@ class Backend(base.Backend):
                 for rule in group["IpPermissions"]
             ),
             server_groups=len(self.placement_groups()),
-            records=sum(
-                pair["KeyName"].startswith("fleetform-")
-                for pair in ec2.describe_key_pairs()["KeyPairs"]
-            ),
             nat_gateways=len(self.nat_gateways()),
             route_tables=sum(not any(a["Main"] for a in t["Associations"]) for t in tables),
+            records=len(roles) - roles.count("history"),
+            history=roles.count("history"),
             balancers=len(balancers),
             listeners=sum(len(self.listeners(balancer)) for balancer in balancers),
             pools=len(pools),

@@ -99,7 +99,7 @@ class Backend(ABC):
     def resource_counts(self, fleet):
         """Return a Counter, by sort, of everything that a run may have made, marked or not.
 
-        It includes records, and leaves out what the sandbox was stocked with.
+        It includes records, with "history" as a sort of its own, and leaves out the stock.
         """
 
     @abstractmethod

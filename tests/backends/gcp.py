@@ -107,7 +107,7 @@ class Backend(base.Backend):
         methods = {name: f"{name}.aggregatedList" for name in EVERYWHERE}
         methods |= {name: f"{name}.list" for name in GLOBAL}
         return Counter(
-            name
+            "history" if "role=history" in doc.get("description", "") else name
             for name, method in methods.items()
             for doc in self.google.all(method)
             if doc.get("description") != STOCK

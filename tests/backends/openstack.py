@@ -90,7 +90,10 @@ class Backend(base.Backend):
 
     def resource_counts(self, fleet):
         return Counter(
-            key for key in COLLECTIONS for raw in self._all(key) if self.is_relevant(fleet, raw)
+            "history" if "role=history" in (raw.get("description") or "") else key
+            for key in COLLECTIONS
+            for raw in self._all(key)
+            if self.is_relevant(fleet, raw)
         )
 
     def own_networks(self, fleet):

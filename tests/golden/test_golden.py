@@ -41,6 +41,13 @@ def label(path):
     return path.stem if path in RICH else f"{path.stem}-{cloud_of(path)}"
 
 
+def timeless(document):
+    """Leave out when the last run was, and whose."""
+    if run := document.get("last_run"):
+        return document | {"last_run": run | {"time": "<time>", "who": "<who>"}}
+    return document
+
+
 @pytest.mark.parametrize("path", EXAMPLES + RICH, ids=label)
 def test_a_fleet_behaves_as_recorded(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -98,7 +105,10 @@ class Recording:
                 ("outputs", connection.outputs()),
                 ("status", connection.status()),
             ):
-                yield title, fold(document_lines(self.names.in_data(document)), self.nodes)
+                yield (
+                    title,
+                    fold(document_lines(self.names.in_data(timeless(document))), self.nodes),
+                )
         if self.rich:
             pins, live = self.export("live")
             pins["files"] = sorted(pins["files"])  # The digests are of text with random ids.
@@ -132,11 +142,12 @@ class Recording:
         assert {key: saved.pop(key) for key in document} == document
         # It covers random ids. The compatibility tests compare it with the release's.
         saved["checksum"] = f"<{len(saved['checksum'])} characters>"
-        lines = [*plan_lines(self.names.in_data(document)), f"saved with {flow(saved)}"]
+        lines = [*plan_lines(self.names.in_data(timeless(document))), f"saved with {flow(saved)}"]
         yield f"{step}: plan", fold(lines, self.nodes)
         yield f"{step}: writes", fold(self.writes.take(self.names), self.nodes)
 
         marks = (f"{each.sort} {each.name} {flow(each.mark)}" for each in resources if each.mark)
+        marks = (mark for mark in marks if "role=history" not in mark)
         earlier, self.marks = self.marks, set(map(self.names.in_text, marks))
         if self.rich and self.marks:  # An example's marks show in its writes.
             yield f"{step}: new marks", fold(sorted(self.marks - earlier), self.nodes)

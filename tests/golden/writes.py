@@ -1,7 +1,7 @@
 """Record the write requests that a sandbox accepts, in a form that timing cannot change.
 
 Order is dropped, a batch counts as one request for each of its items, and refused requests and
-the lease and roll records are left out.
+the records of the lease, rolls and history are left out.
 """
 
 import base64
@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlencode
 from tests.golden.lines import flow
 
 READS = re.compile(r"/tokens?$|/listNetworkEndpoints$|/wait$|^(Describe|Get|List)")
-RECORD = re.compile(r"role=(lease|roll)\b|KeyName=fleetform-")
+RECORD = re.compile(r"role=(lease|roll|history)\b|KeyName=fleetform-")
 RECORD_ID = re.compile(r"""(?:'id': '(?=\w{8}-)|'targetId': '|<keyPairId>)([\w-]+)""")
 # Lists whose order means nothing to the cloud, and may follow that of random ids.
 UNORDERED = {"security_groups", "SecurityGroupId", "security_group_rules", "IpPermissions", "Tag"}

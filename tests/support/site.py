@@ -6,6 +6,7 @@ import os
 import secrets
 import subprocess
 import sys
+from collections import Counter
 
 import fleetform
 
@@ -134,7 +135,9 @@ class Site:
         return {name.removeprefix(f"{self.name}-"): server for name, server in found.items()}
 
     def resource_counts(self):
-        return +self.backend.resource_counts(self.name)
+        """The one object that holds the history counts only once the fleet has gone."""
+        counts = +self.backend.resource_counts(self.name)
+        return counts - Counter(history=1) if counts.keys() - {"history"} else counts
 
     def spawn(self, *args):
         """Start the real command line on this site's cloud."""

@@ -17,6 +17,7 @@ from fleetform.cli import (
     discover,
     files,
     guests,
+    history,
     operations,
     remote,
     sandbox,
@@ -35,7 +36,7 @@ SECTIONS = {
     "Write the fleet file": (files,),
     "Change the fleet": (changes,),
     "Operate it": (operations, remote, snapshots, selftest),
-    "Look at it": (views, discover, access, user_data),
+    "Look at it": (views, history, discover, access, user_data),
     "Come from Terraform, or go back": (convert, adopt, terraform),
 }
 

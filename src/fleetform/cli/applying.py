@@ -52,6 +52,9 @@ MaxEffect = Annotated[
     Literal["none", "interrupts", "loses"], typer.Option(help="Refuse any stronger change.")
 ]
 IgnoreQuota = Annotated[bool, typer.Option("--ignore-quota", help="Go on if a quota is too small.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Go on although the file is older than the last apply.")
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", "-auto-approve", help="Do not ask.")]
 LockTimeout = Annotated[
     float | None, duration_option("--lock-timeout", "Wait this long for another run, as in 10m.")
@@ -83,6 +86,7 @@ class Applying:
     is_saved: bool = False
     max_effect: str = "loses"
     is_fixed: bool = False  # Even with --yes, it stops if the plan has changed.
+    overwrite: bool = False
 
     def carry_out(self, connection: "Connection", plan: "Plan") -> None:
         from fleetform.render.lines import line
@@ -96,12 +100,15 @@ class Applying:
         aside = self.as_json or (asking and not sys.stdout.isatty())
         terminal.show(plan_lines(document, terminal.width()), stderr=aside)
         allow_destroy = self.allow_destroy or not approved
+        # Whoever is asked has seen in the plan that the file is stale.
+        overwrite = self.overwrite or (asking and bool(plan.stale))
         connection.check(
             plan,
             allow_destroy=allow_destroy,
             reviewed=asking,
             ignore_quota=self.ignore_quota,
             max_effect=self.max_effect,
+            overwrite=overwrite,
         )
         if not approved:
             _ask(plan, asking)
@@ -121,6 +128,7 @@ class Applying:
                 reviewed=asking,
                 ignore_quota=self.ignore_quota,
                 max_effect=self.max_effect,
+                overwrite=overwrite,
                 lock_timeout=self.lock_timeout,
                 on_replan=on_replan if self.yes and not (self.is_saved or self.is_fixed) else None,
                 listener=listener,

@@ -14,6 +14,7 @@ from fleetform.cli.applying import (
     Limit,
     LockTimeout,
     MaxEffect,
+    Overwrite,
     Parallelism,
     Replace,
     Resend,
@@ -96,6 +97,7 @@ def plan(
                 made,
                 allow_destroy=True,
                 reviewed=True,
+                overwrite=True,
                 ignore_quota=ignore_quota,
                 max_effect=max_effect,
             )
@@ -140,6 +142,7 @@ def apply(
     skip_gates: SkipGates = False,
     delete_data: DeleteData = None,
     ignore_quota: IgnoreQuota = False,
+    overwrite: Overwrite = False,
     lock_timeout: LockTimeout = None,
     parallelism: Parallelism = None,
     timeout: Timeout = None,
@@ -157,7 +160,14 @@ def apply(
     from fleetform.engine.plan.consent import refuse_losses
 
     run = Applying(
-        yes, allow_destroy, ignore_quota, lock_timeout or 0, as_json, saved is not None, max_effect
+        yes,
+        allow_destroy,
+        ignore_quota,
+        lock_timeout or 0,
+        as_json,
+        saved is not None,
+        max_effect,
+        overwrite=overwrite,
     )
     with connected(options, parallelism=parallelism, wait=positive(timeout)) as connection:
         if saved is None:

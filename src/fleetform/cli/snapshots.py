@@ -10,6 +10,7 @@ from fleetform.cli.applying import (
     Applying,
     IgnoreQuota,
     LockTimeout,
+    Overwrite,
     SkipGates,
     Timeout,
     Yes,
@@ -74,6 +75,7 @@ def restore(
     ] = False,
     skip_gates: SkipGates = False,
     ignore_quota: IgnoreQuota = False,
+    overwrite: Overwrite = False,
     lock_timeout: LockTimeout = None,
     timeout: Timeout = None,
     as_json: AsJson = False,
@@ -86,7 +88,9 @@ def restore(
     Examples:
       fleetform restore TARGET --to before-upgrade --sandbox
     """
-    run = Applying(yes, allow_destroy, ignore_quota, lock_timeout or 0, as_json)
+    run = Applying(
+        yes, allow_destroy, ignore_quota, lock_timeout or 0, as_json, overwrite=overwrite
+    )
     with connected(options, wait=positive(timeout)) as connection:
         run.carry_out(connection, connection.plan_restore(target, to, skip_gates=skip_gates))
 

@@ -21,7 +21,7 @@ from fleetform.spec.node import Node
 
 
 class LockStore(ABC):
-    """Keeps records: marks on empty objects, which hold the lease and the state of a roll.
+    """Keeps records: marks on empty objects, which hold the lease, rolls and the history.
 
     All of its calls are urgent.
     """

@@ -8,8 +8,9 @@ from typing import Any, Generic, TypeVar
 
 from fleetform.engine.listing import Listing
 from fleetform.engine.owner import Owner
+from fleetform.model import history
 from fleetform.model.address import Address
-from fleetform.model.plan import ROLL, Record, Target
+from fleetform.model.plan import HISTORY, ROLL, Record, Target
 from fleetform.model.resource import Observed, Resource
 from fleetform.model.roll import RollRecord
 from fleetform.spec.fleet import Fleet
@@ -76,6 +77,12 @@ class Observation(View[CatalogT]):
 
     def recorded(self, kind: str) -> list[Record]:
         return [record for record in self.records if record.mark.address.kind == kind]
+
+    @cached_property
+    def history(self) -> history.History:
+        """What an earlier fleet of this name left behind is not this fleet's history."""
+        marks = (record.mark for record in self.recorded(HISTORY) if self.observed)
+        return history.read(mark for mark in marks if mark.id == self.owner.id)
 
     @cached_property
     def rolls(self) -> dict[str, RollRecord]:

@@ -9,6 +9,7 @@ from typing import Any
 from fleetform.engine import guest
 from fleetform.engine.apply import cluster, health
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.history.stale import staleness
 from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import peers
@@ -80,13 +81,14 @@ async def plan(
     problems, warnings = await driver.preflight(made)
     if problems:
         raise FleetError(*problems)
-    made = await _with_quotas(driver, replace(made, notes=(*made.notes, *warnings)))
+    stale = staleness(seen.fleet, seen.history) if intent.applies_file else ""
+    made = await _with_quotas(driver, replace(made, notes=(*made.notes, *warnings), stale=stale))
     if any(q.short for q in made.quotas) and any(c.builds_first for c in made.changes):
         thrifty = remake(seen, desired, intent, hold_both=False)
         thrifty = await _with_quotas(driver, guest.review(thrifty))
         if not any(quota.short for quota in thrifty.quotas):
             safety.check(thrifty, partial(cloud_problems, driver, seen))
-            return thrifty
+            return replace(thrifty, stale=stale)
     return made
 
 

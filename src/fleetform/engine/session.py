@@ -1,7 +1,8 @@
 """An apply from end to end: take the lease, plan again, carry the plan out, and tidy up."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +13,9 @@ from fleetform.engine.apply.executor import execute
 from fleetform.engine.apply.programs import check_programs
 from fleetform.engine.apply.progress import Progress
 from fleetform.engine.apply.start import start_run
+from fleetform.engine.calls import Fence
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.history.journal import Journal
 from fleetform.engine.observe import observe
 from fleetform.engine.plan import retention, safety
 from fleetform.engine.plan.plan import Plan
@@ -22,50 +25,75 @@ from fleetform.engine.plan.surge import surge_nodes
 from fleetform.engine.planning import cloud_problems, plan, with_moved_peers
 from fleetform.engine.run import Run
 from fleetform.model.events import EventHandler, Outcome
+from fleetform.model.history import DONE, FAILED, INTERRUPTED
 from fleetform.model.plan import Action, Intent
 from fleetform.model.problems import FleetError, some_of
 
 
-async def apply(
-    driver: AnyDriver,
-    intent: Intent,
-    approve: Callable[[Plan], None],
-    timeout: float,
-    on_event: EventHandler,
-    outcome: Outcome,
-) -> None:
-    """Plan under the lease and, unless `approve` raises, carry the plan out.
+class Session:
+    """What a holder of the lease does with a plan."""
 
-    The caller owns `outcome`, which so survives an interruption.
-    """
-    progress = Progress(on_event, outcome, driver.fleet.redact)
-    async with lease.held(driver, timeout, on_event) as fence:
-        took_over = fence.in_doubt
+    def __init__(self, driver: AnyDriver, fence: Fence, progress: Progress) -> None:
+        self.driver, self.fence, self.progress = driver, fence, progress
+        self.journal: Journal | None = None
+        self._took_over = fence.in_doubt
 
-        async def carry_out(made: Plan) -> Run[Any, Any]:
-            run = start_run(driver, made.seen, fence, made.changes)
-            await execute(driver, run, made, progress)
-            return run
+    async def carry_out(self, made: Plan) -> Run[Any, Any]:
+        """The plans of one session share one entry in the history."""
+        if rehearsal.runs_commands(self.driver):
+            check_programs(made)
+        say = self.progress.say
+        self.journal = self.journal or Journal(self.driver, made.seen, self.fence, say)
+        await self.journal.begin(made)
+        run = start_run(self.driver, made.seen, self.fence, made.changes)
+        await execute(self.driver, run, made, self.progress)
+        return run
 
-        current = await plan(driver, intent, check_health=True)
-        approve(current)
-        if rehearsal.runs_commands(driver):
-            check_programs(current)
-        if sick := sorted(current.sick & current.turns.keys()):
-            progress.say(f"These nodes are not healthy, and go first: {some_of(sick, 8)}.")
-        run = await carry_out(current)
-        await healing.note_attempts(driver, run, current, outcome)
-        if outcome.ok and (resending := await with_moved_peers(driver, current)):
-            await carry_out(resending)
-        if outcome.ok and (extra := surge_nodes(current.seen)):
+    async def tidy_up(self, made: Plan, run: Run[Any, Any]) -> None:
+        """Send the files whose peers have moved, and delete temporary nodes and duplicates."""
+        if self.progress.outcome.ok and (resending := await with_moved_peers(self.driver, made)):
+            await self.carry_out(resending)
+        if self.progress.outcome.ok and (extra := surge_nodes(made.seen)):
             # What the run made is not what it planned to delete, so that takes a plan of its own.
-            last = await plan(driver, Intent(targets=extra, skip_gates=intent.skip_gates))
-            again = await carry_out(last)
+            last = await plan(self.driver, Intent(targets=extra, skip_gates=made.intent.skip_gates))
+            again = await self.carry_out(last)
             for address in [address for address in run.live if address.node in extra]:
                 run.set_live(address, again.live.get(address))
-        if fence.in_doubt:
+        if self.fence.in_doubt:
             await asyncio.sleep(run.timing.settle)
-            await carry_out(await _late_duplicates(driver, current, run, took_over))
+            await self.carry_out(await _late_duplicates(self.driver, made, run, self._took_over))
+
+
+@asynccontextmanager
+async def opened(
+    driver: AnyDriver, timeout: float, on_event: EventHandler, outcome: Outcome
+) -> AsyncIterator[Session]:
+    """Hold the lease. The caller owns `outcome`, which so survives an interruption."""
+    async with lease.held(driver, timeout, on_event) as fence:
+        session = Session(driver, fence, Progress(on_event, outcome, driver.fleet.redact))
+        ending = FAILED
+        try:
+            yield session
+            ending = DONE if outcome.ok else FAILED
+        except asyncio.CancelledError:
+            ending = INTERRUPTED
+            raise
+        finally:
+            if session.journal:
+                await session.journal.end(ending)
+
+
+async def apply(session: Session, approved: Plan, approve: Callable[[Plan], None]) -> None:
+    """Plan again and, unless `approve` raises, carry that plan out."""
+    current = await plan(session.driver, approved.intent, check_health=True)
+    approve(current)
+    if sick := sorted(current.sick & current.turns.keys()):
+        session.progress.say(f"These nodes are not healthy, and go first: {some_of(sick, 8)}.")
+    run = await session.carry_out(current)
+    await healing.note_attempts(session.driver, run, current, session.progress.outcome)
+    await session.tidy_up(current, run)
+    if session.journal and session.progress.outcome.ok and not run.live:
+        await session.journal.erase()
 
 
 async def _late_duplicates(

@@ -9,6 +9,7 @@ from fleetform.engine.apply import lease
 from fleetform.engine.apply.health import health_of
 from fleetform.engine.calls import Clock
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.history.listing import paused
 from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import outputs as outputs_of
@@ -80,6 +81,8 @@ async def status(driver: AnyDriver, with_health: bool = False) -> dict[str, Any]
         "rolling": sorted({*seen.rolls, *seen.unchecked_groups}, key=natural),
         "rolls": _rolls(plan) if plan else [],
         "lease": _lease(seen, driver.calls.timing.clock),
+        "last_run": seen.history.last,
+        "paused": paused(seen, driver.calls.timing.clock.now()),
         "problems": [redact(str(problem)) for problem in refusals],
     }
 

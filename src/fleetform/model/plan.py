@@ -22,6 +22,8 @@ from fleetform.model.snapshots import SNAPSHOT, volume_of
 
 LEASE = "lease"
 ROLL = "roll"
+HISTORY = "history"
+RECORDS = (LEASE, ROLL, HISTORY)
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Record:
-    """A mark on an otherwise empty cloud object: a lease, or a node in mid-roll."""
+    """A mark on an otherwise empty cloud object: a lease, a node in mid-roll, or the history."""
 
     id: str
     mark: Mark
@@ -63,6 +65,10 @@ class Intent:
     snapshot: str = ""  # The name of the targets' snapshots to take, or to delete.
     delete_snapshot: bool = False
     restore: str = ""  # Put the targets' data volumes back to their snapshots of this name.
+
+    @property
+    def applies_file(self) -> bool:
+        return self.command in ("apply", "restore") and not self.destroy
 
     def may_delete(self, data: Address) -> bool:
         is_named = not (self.data_names and self.data_names.isdisjoint(names_of_data(data)))

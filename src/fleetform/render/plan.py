@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from fleetform.render import history
 from fleetform.render.fold import Field, Fold, Item, fold, node_action
 from fleetform.render.lines import flow, line, paragraph
 from fleetform.render.words import SIGNS, STYLES, Doc, account, counted, place, spans
@@ -118,6 +119,7 @@ def footnotes(plan: Doc) -> Iterator[tuple[str, str, str]]:
             yield "Quota too small", ", ".join(short), "bold red"
     for note in plan["notes"]:
         yield "Note", note, "yellow"
+    yield from history.remarks(plan)
 
 
 def retained(volumes: list[Doc]) -> str:

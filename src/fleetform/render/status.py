@@ -6,6 +6,7 @@ from typing import Any
 
 from rich.text import Text
 
+from fleetform.render import history
 from fleetform.render.fold import node_action
 from fleetform.render.lines import Piece, line, paragraph, table
 from fleetform.render.plan import retained, whereabouts
@@ -118,6 +119,7 @@ def _remarks(status: Doc) -> Iterator[tuple[str, str, str]]:
         yield "Lease", f"{lease['holder']} has stopped. The next run takes over.", "yellow"
     elif lease:
         yield "Lease", f"held by {lease['holder']}, for {lease['seconds_left']} s more", "yellow"
+    yield from history.remarks(status)
     for problem in status["problems"]:
         head, *rest = problem.split("\n  ")
         yield "Plan refused", " ".join([f"{head}.", *rest]), "red"

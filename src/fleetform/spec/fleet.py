@@ -33,6 +33,8 @@ class Fleet:
     default_tags: Mapping[str, str]
     vars: Mapping[str, Any] = field(repr=False)
     paths: tuple[Path, ...]
+    included: frozenset[Path]
+    """The files that `{file:}` names."""
     groups: dict[str, Group]
     load_balancers: dict[str, LoadBalancer]
     networks: dict[str, Network]

@@ -100,6 +100,7 @@ def _build(
         default_tags=head.default_tags if head else {},
         vars=variables,
         paths=paths,
+        included=frozenset(report.included),
         groups=roster.groups,
         load_balancers=_named(root, "load_balancers", dialect.balancer, report),
         networks=_named(root, "networks", dialect.network, report),

@@ -188,8 +188,10 @@ def _read_file(item: Item, key: str, report: Report, read: Callable[[Path], str]
     target = item.get("file").text or ""
     read = read_user_data if key.startswith("user_data") else read
     read = read_exactly if key == "files.content" else read
+    path = Path(item.at.file).parent / os.path.expanduser(target.replace("\0", ""))
+    report.included.add(path)
     try:
-        text = read(Path(item.at.file).parent / os.path.expanduser(target.replace("\0", "")))
+        text = read(path)
     except FleetError as error:
         problem = error.problems[0]
         report.add(f"{problem.summary}: {target}", problem.cause, problem.fix, item.at)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 import pydantic
@@ -44,6 +45,8 @@ class Report:
         """Where the file reads an optional environment variable that is empty, and its name."""
         self.unreadable: set[Location] = set()
         """Values that are already reported, and about which nothing more can be said."""
+        self.included: set[Path] = set()
+        """The files that `{file:}` has read."""
         self.template_budget = Budget()
         self._seen: set[Hashable] = set()
 

@@ -67,7 +67,7 @@ class Cloud(base.Cloud):
             "balancers": len(fleet.load_balancers),
             "listeners": base.listeners(fleet),
             "pools": base.listeners(fleet),
-            "records": 0,
+            "records": 1,  # The history.
         }
 
     def _add_volume(self, zone, tags, **more):

@@ -89,7 +89,8 @@ class Cloud(base.Cloud):
             "listeners": base.listeners(fleet),
             "pools": base.listeners(fleet),
         }
-        return counts if any(each.allow for each in settings) else counts | {"security groups": 0}
+        # One security group holds the history.
+        return counts if any(each.allow for each in settings) else counts | {"security groups": 1}
 
     def _act(self, server, action):
         self.ask("compute", "POST", f"/servers/{server.id}/action", {action: None})

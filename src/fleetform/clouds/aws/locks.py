@@ -1,4 +1,4 @@
-"""Keeps the lease and the state of rolls as tags on key pairs.
+"""Keeps the lease, the state of rolls and the history as tags on key pairs.
 
 A key pair costs nothing, and its name is unique in its region.
 """
@@ -16,7 +16,7 @@ from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.driver import LockStore
 from fleetform.engine.listing import Doc
 from fleetform.model.marks import Mark, to_tags
-from fleetform.model.plan import LEASE, ROLL, Record
+from fleetform.model.plan import HISTORY, RECORDS, Record
 
 # A digest that happens to be an Ed25519 public key. Nobody can know its private key.
 _PARTS = b"ssh-ed25519", hashlib.sha256(b"fleetform").digest()
@@ -56,7 +56,7 @@ class KeyPairLocks(LockStore):
             for doc in key_pairs
             if (mark := split(doc)[0])
             and mark.fleet == self._fleet
-            and mark.address.kind in (LEASE, ROLL)
+            and mark.address.kind in RECORDS
         ]
 
     async def fetch(self) -> list[Record]:
@@ -110,7 +110,9 @@ class KeyPairLocks(LockStore):
     def _name(self, mark: Mark) -> str:
         # Without the fleet's id, so that two fleets of one name also take turns.
         name = unique_name(mark.fleet, mark.fleet, mark.address, 200)
-        return f"fleetform-{mark.address.kind}-{name}"
+        # A policy may allow only the names fleetform-lease-* and fleetform-roll-*.
+        kind = mark.address.kind
+        return f"fleetform-{'roll-' * (kind == HISTORY)}{kind}-{name}"
 
     async def _write(self, action: str, **params: object) -> Doc:
         send = self._client.request(action, params)

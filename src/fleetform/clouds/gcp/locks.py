@@ -1,4 +1,4 @@
-"""Leases and roll records, kept in health checks: free, global, and unique by name.
+"""Leases, roll records and the history, kept in health checks: free, global, and unique by name.
 
 Whoever may not make a health check, or has no quota left for one, keeps a record in a placement
 policy. Every run reads both. A policy cannot be edited, so a rewrite makes its next version.
@@ -15,7 +15,7 @@ from fleetform.engine.calls import CloudError, Failure
 from fleetform.engine.driver import LockStore
 from fleetform.engine.listing import Doc
 from fleetform.model.marks import Mark, from_text, to_text
-from fleetform.model.plan import LEASE, ROLL, Record
+from fleetform.model.plan import RECORDS, Record
 from fleetform.model.values import digest
 from fleetform.spec.fleet import Fleet
 
@@ -48,7 +48,7 @@ class Locks(LockStore):
         return [
             Record(id_, mark)
             for id_, mark in marks
-            if mark and mark.fleet == self._fleet.name and mark.address.kind in (LEASE, ROLL)
+            if mark and mark.fleet == self._fleet.name and mark.address.kind in RECORDS
         ]
 
     async def add(self, mark: Mark) -> None:

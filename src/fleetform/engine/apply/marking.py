@@ -9,12 +9,13 @@ from fleetform.engine.apply.records import remove_records
 from fleetform.engine.apply.start import start_run
 from fleetform.engine.calls import CloudError
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.history.journal import Journal
 from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
 from fleetform.engine.run import Run
 from fleetform.model.events import EventHandler
 from fleetform.model.marks import Mark
-from fleetform.model.plan import ROLL
+from fleetform.model.plan import HISTORY, ROLL
 from fleetform.model.resource import Observed
 
 Marks = Sequence[tuple[Observed[Any], Mark]]
@@ -36,6 +37,8 @@ async def write_marks(
         for servers in (False, True):
             chosen = (pair for pair in marks if (pair[1].address.kind == "server") == servers)
             await _write_all(driver, run, chosen)
+        if marks:
+            await Journal(driver, seen, fence, on_event).note("adopt")
 
 
 async def remove_marks(driver: AnyDriver, timeout: float, on_event: EventHandler) -> None:
@@ -51,7 +54,7 @@ async def remove_marks(driver: AnyDriver, timeout: float, on_event: EventHandler
             if not kind.mark_is_fixed:
                 chosen = (each for each in seen.observed if each.address.kind == kind.name)
                 await _write_all(driver, run, ((found, None) for found in chosen))
-        await remove_records(driver, lambda mark: mark.address.kind == ROLL)
+        await remove_records(driver, lambda mark: mark.address.kind in (ROLL, HISTORY))
 
 
 async def _write_all(

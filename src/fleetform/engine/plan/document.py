@@ -44,6 +44,8 @@ def document(plan: Plan, redact: Redact) -> dict[str, Any]:
         **({"open_to_anyone": entries} if (entries := _open_to_anyone(plan)) else {}),
         "quotas": [asdict(quota) for quota in plan.quotas],
         "notes": [redact(note) for note in plan.notes],
+        "last_run": plan.seen.history.last,
+        "stale": plan.stale or None,
     }
 
 

@@ -20,6 +20,7 @@ class Plan(Request):
     sick: frozenset[str] = frozenset()  # The nodes that failed `healthy` as the plan was made.
     leaders: frozenset[str] = frozenset()  # And those that passed `leader`.
     quotas: tuple[Quota, ...] = ()
+    stale: str = ""  # Why the file is older than what was last applied, if it is.
 
     @cached_property
     def created(self) -> frozenset[Address]:

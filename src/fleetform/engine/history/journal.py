@@ -1,0 +1,119 @@
+"""Writes the history, under the lease: an entry as a run begins, and its outcome as it ends."""
+
+import getpass
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Any
+
+from fleetform.engine.apply.records import add_record
+from fleetform.engine.calls import CloudError, Fence
+from fleetform.engine.driver import AnyDriver
+from fleetform.engine.history.source import files_digest, source_of
+from fleetform.engine.observation import Observation
+from fleetform.engine.plan.plan import Plan
+from fleetform.model.address import Address
+from fleetform.model.events import EventHandler
+from fleetform.model.history import DONE, NOTE, PARTIAL, Entry, History
+from fleetform.model.plan import HISTORY, Action, Record
+
+ADDRESS = Address("", HISTORY)
+
+
+def is_due(plan: Plan) -> bool:
+    """Whether a plan with no changes is still worth a run, to bring the history up to date.
+
+    An edit that changes nothing in the cloud must count as applied, or `heal` would not use it.
+    """
+    seen = plan.seen
+    if plan.intent.command != "apply" or not seen.recorded(HISTORY):
+        return False
+    if plan.intent.destroy or not seen.observed:
+        return not seen.observed
+    return not (plan.stale or plan.left_out or seen.history.has_in_full(files_digest(seen.fleet)))
+
+
+class Journal:
+    def __init__(
+        self, driver: AnyDriver, seen: Observation[Any], fence: Fence, on_event: EventHandler
+    ) -> None:
+        self._driver, self._seen, self._fence, self._on_event = driver, seen, fence, on_event
+        self._records = seen.recorded(HISTORY)
+        self._pauses = seen.history.paused(driver.calls.timing.clock.now())
+        self._entry: Entry | None = None
+        self._is_whole = True
+
+    async def begin(self, plan: Plan) -> None:
+        """This comes before any change, so that even a killed run is never undone by `heal`."""
+        if self._entry or (plan.is_empty and not is_due(plan)):
+            return
+        command = "destroy" if plan.intent.destroy else plan.intent.command
+        built = (c for c in plan.changes if c.address.kind == "server" and c.desired)
+        boots = bool(plan.turns) or any(change.action is not Action.UPDATE for change in built)
+        self._is_whole = not (plan.is_partial and plan.left_out)
+        self._entry = replace(self._new(command), boots=boots)
+        usage = self._driver.locks.usage
+        spare = (q.free - q.needed - usage[q.name] for q in plan.quotas if q.name in usage)
+        # At the end, the plan has had its share of a quota that is nearly used up.
+        if self._records or min(spare, default=0) >= 0:
+            with suppress(CloudError):  # The second write reports it.
+                await self._write(self._entry, self._pauses)
+
+    async def end(self, outcome: str) -> None:
+        if self._entry:
+            outcome = PARTIAL if outcome == DONE and not self._is_whole else outcome
+            await self._record(replace(self._entry, outcome=outcome, time=self._now()))
+
+    async def note(self, command: str) -> None:
+        """Record a run that has ended well, and had no plan."""
+        await self._record(replace(self._new(command), outcome=DONE))
+
+    async def set_pauses(self, command: str, pauses: Mapping[str, int]) -> None:
+        await self._write(replace(self._new(command), outcome=DONE), pauses)
+
+    async def erase(self) -> None:
+        self._entry = None
+        try:
+            self._fence.check()
+            for record in {r.id: r for r in (*self._records, *await self._fetch())}.values():
+                await self._driver.locks.remove(record)
+        except CloudError as error:
+            self._on_event(f"The history could not be removed ({error}).")
+
+    async def _record(self, entry: Entry) -> None:
+        try:
+            await self._write(entry, self._pauses)
+        except CloudError as error:
+            self._on_event(f"This run could not be recorded in the history ({error}).")
+
+    async def _write(self, entry: Entry, pauses: Mapping[str, int]) -> None:
+        self._fence.check()
+        text = History((*self._seen.history.entries, entry), pauses).text()
+        mark, locks = self._seen.owner.bare_mark(ADDRESS, **{NOTE: text}), self._driver.locks
+        # The history of an earlier fleet of this name has another id, which a rewrite may leave.
+        for record in [each for each in self._records if each.mark.id != mark.id]:
+            await locks.remove(record)
+            self._records.remove(record)
+        self._records = self._records or await add_record(self._driver, mark)
+        if self._records[0].mark != mark:
+            await locks.rewrite(self._records[0], mark)
+        while self._records[1:]:
+            await locks.remove(self._records.pop())
+
+    async def _fetch(self) -> list[Record]:
+        return [r for r in await self._driver.locks.fetch() if r.mark.address == ADDRESS]
+
+    def _new(self, command: str) -> Entry:
+        source = asdict(source_of(self._seen.fleet))
+        return Entry(**source, time=self._now(), who=_who(), command=command)
+
+    def _now(self) -> int:
+        return int(self._driver.calls.timing.clock.now())
+
+
+def _who() -> str:
+    user = "someone"
+    with suppress(OSError, KeyError):
+        user = getpass.getuser()
+    return f"{user[:16]}@{socket.gethostname().partition('.')[0]}"[:30]
