@@ -38,6 +38,7 @@ def stranger(dice, number):
         commit=letters(12, "0123456789abcdef"),
         commit_time=1_800_000_000 + number * 99_991 - dice.randrange(90_000),
         blobs=letters(6),
+        watched=letters(6),
         time=1_800_000_000 + number * 99_991,
         who=f"{letters(8)}@{letters(21)}",
         command=dice.choice(["apply", "reboot", "heal", "restore", "snapshot"]),
@@ -55,7 +56,8 @@ def test_the_last_twenty_runs_fit_every_cloud(seed):
     mark = mark_of(History(entries, pauses).text(), "f" * 63, "i" * 63)
 
     kept = history.read([mark])
-    assert (kept.entries[-20:], kept.pauses) == (entries[-20:], pauses)
+    assert list(map(Entry.in_brief, kept.entries[-20:])) == list(map(Entry.in_brief, entries[-20:]))
+    assert (kept.applied[-1], kept.pauses) == (History(entries).applied[-1], pauses)
     assert len(to_text(mark)) <= 2048 and len(to_tags(mark)) <= 50
 
 
@@ -75,7 +77,7 @@ def test_tags_that_a_longer_text_left_behind_are_no_part_of_it():
 
 
 def test_format_one_is_read():
-    row = ["a", "b", "", 0, "", 1_800_000_000, "x@y", "apply", "done", False]
+    row = ["a", "", "b", "", 0, "", 1_800_000_000, "x@y", "apply", "done", False]
 
     assert history.read([mark_of(packed([[row], {"db": 5}]))]) == History((APPLY,), {"db": 5})
 

@@ -104,6 +104,7 @@ def test_the_history_of_an_earlier_fleet_of_the_name_is_not_this_fleets(sandbox_
     mark = stored(site)
     site.destroy()
     with site.connect() as connection:
+        connection.plan()
         connection.perform(lambda driver: driver.locks.add(replace(mark, id="earlier")))
     assert runs(site) == []
 

@@ -35,8 +35,10 @@ class Source:
     """Where a run's files came from."""
 
     files: str  # A digest of what they say.
-    folder: str  # A digest of the host's name and the folder's path.
     commit: str = ""
+    # Only the last apply keeps the rest.
+    folder: str = ""  # A digest of the host's name and the folder's path.
+    watched: str = ""  # A digest of which nodes should run, and of their checks.
     commit_time: int = 0
     blobs: str = ""  # A digest of git's ids for the files at that commit.
 
@@ -52,6 +54,9 @@ class Entry(Source):
     def __str__(self) -> str:
         commit = f", from commit {self.commit}" if self.commit else ""
         return f"`{self.command}` by {self.who} at {moment(self.time)}{commit}"
+
+    def in_brief(self) -> "Entry":
+        return replace(self, folder="", watched="", commit_time=0, blobs="")
 
     def document(self) -> dict[str, Any]:
         return {
@@ -93,7 +98,11 @@ class History:
 
     def text(self) -> str:
         """Return the newest entries that fit. `heal`'s many runs never push out the last apply."""
-        history = self
+        applies = [entry for entry in self.applied if entry.command != "destroy"]
+        detailed = [*applies[-1:], *[entry for entry in applies if entry.commit][-1:]]
+        history = replace(
+            self, entries=tuple(e if e in detailed else e.in_brief() for e in self.entries)
+        )
         while len(text := history._packed()) > MAX_TEXT or len(history.entries) > MAX_ENTRIES:
             entries = history.entries
             older = [entry for entry in entries[:-SURELY_KEPT] if entry.command not in APPLYING]

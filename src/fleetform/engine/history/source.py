@@ -15,7 +15,9 @@ _ACCESS = ("profile", "rollout", "ssh")
 
 
 def source_of(fleet: Fleet) -> Source:
-    source = Source(files=files_digest(fleet), folder=folder_digest(fleet))
+    source = Source(
+        files=files_digest(fleet), folder=folder_digest(fleet), watched=watched_digest(fleet)
+    )
     if not (checkout := Checkout.of(fleet)):
         return source
     return replace(
@@ -28,6 +30,15 @@ def source_of(fleet: Fleet) -> Source:
 
 def folder_digest(fleet: Fleet) -> str:
     return digest(f"{socket.gethostname()}:{fleet.paths[0].resolve().parent}", fleet.name, 5)
+
+
+def watched_digest(fleet: Fleet) -> str:
+    """Sum up all that `heal` judges by: which nodes should run, and how each is checked."""
+    checks = {
+        key: (node.settings.power_state, node.rollout.model_dump_json(include={"healthy", "ready"}))
+        for key, node in fleet.nodes().items()
+    }
+    return digest(fleet.redact(json.dumps(checks, sort_keys=True)), fleet.name, 6)
 
 
 def files_digest(fleet: Fleet) -> str:
