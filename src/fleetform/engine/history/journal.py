@@ -2,7 +2,7 @@
 
 import getpass
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
@@ -14,7 +14,6 @@ from fleetform.engine.history.source import files_digest, source_of
 from fleetform.engine.observation import Observation
 from fleetform.engine.plan.plan import Plan
 from fleetform.model.address import Address
-from fleetform.model.events import EventHandler
 from fleetform.model.history import DONE, NOTE, PARTIAL, Entry, History
 from fleetform.model.plan import HISTORY, Action, Record
 
@@ -36,9 +35,9 @@ def is_due(plan: Plan) -> bool:
 
 class Journal:
     def __init__(
-        self, driver: AnyDriver, seen: Observation[Any], fence: Fence, on_event: EventHandler
+        self, driver: AnyDriver, seen: Observation[Any], fence: Fence, say: Callable[[str], None]
     ) -> None:
-        self._driver, self._seen, self._fence, self._on_event = driver, seen, fence, on_event
+        self._driver, self._seen, self._fence, self._say = driver, seen, fence, say
         self._records = seen.recorded(HISTORY)
         self._pauses = seen.history.paused(driver.calls.timing.clock.now())
         self._entry: Entry | None = None
@@ -79,13 +78,13 @@ class Journal:
             for record in {r.id: r for r in (*self._records, *await self._fetch())}.values():
                 await self._driver.locks.remove(record)
         except CloudError as error:
-            self._on_event(f"The history could not be removed ({error}).")
+            self._say(f"The history could not be removed ({error}).")
 
     async def _record(self, entry: Entry) -> None:
         try:
             await self._write(entry, self._pauses)
         except CloudError as error:
-            self._on_event(f"This run could not be recorded in the history ({error}).")
+            self._say(f"This run could not be recorded in the history ({error}).")
 
     async def _write(self, entry: Entry, pauses: Mapping[str, int]) -> None:
         self._fence.check()

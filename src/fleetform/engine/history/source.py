@@ -35,7 +35,8 @@ def folder_digest(fleet: Fleet) -> str:
 def watched_digest(fleet: Fleet) -> str:
     """Sum up all that `heal` judges by: which nodes should run, and how each is checked."""
     checks = {
-        key: (node.settings.power_state, node.rollout.model_dump_json(include={"healthy", "ready"}))
+        key: node.settings.model_dump(include={"power_state"})
+        | node.rollout.model_dump(include={"healthy", "ready"}, exclude_defaults=True)
         for key, node in fleet.nodes().items()
     }
     return digest(fleet.redact(json.dumps(checks, sort_keys=True)), fleet.name, 6)
