@@ -14,11 +14,11 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from fleetform.clouds import PROVIDERS
 from fleetform.engine import copies, healing, planning, saved, session
-from fleetform.engine.apply import lease
+from fleetform.engine.apply import journal, lease
 from fleetform.engine.calls import Calls, CloudError, Timing
 from fleetform.engine.console import console_log
 from fleetform.engine.driver import AnyDriver
-from fleetform.engine.history import journal, stale
+from fleetform.engine.history import stale
 from fleetform.engine.history.listing import history
 from fleetform.engine.observe import observe
 from fleetform.engine.outputs import outputs

@@ -10,12 +10,12 @@ from typing import Any
 from fleetform.engine import healing
 from fleetform.engine.apply import lease, rehearsal
 from fleetform.engine.apply.executor import execute
+from fleetform.engine.apply.journal import Journal
 from fleetform.engine.apply.programs import check_programs
 from fleetform.engine.apply.progress import Progress
 from fleetform.engine.apply.start import start_run
 from fleetform.engine.calls import Fence
 from fleetform.engine.driver import AnyDriver
-from fleetform.engine.history.journal import Journal
 from fleetform.engine.observe import observe
 from fleetform.engine.plan import retention, safety
 from fleetform.engine.plan.plan import Plan

@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from fleetform.engine.apply import lease
+from fleetform.engine.apply.journal import Journal
 from fleetform.engine.apply.records import remove_records
 from fleetform.engine.apply.start import start_run
 from fleetform.engine.calls import CloudError
 from fleetform.engine.driver import AnyDriver
-from fleetform.engine.history.journal import Journal
 from fleetform.engine.observation import Observation
 from fleetform.engine.observe import observe
 from fleetform.engine.run import Run

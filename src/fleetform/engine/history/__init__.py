@@ -1,1 +1,1 @@
-"""The fleet's history in the cloud: what a run records there, and what it refuses because of it."""
+"""What the fleet's history in the cloud says about a run's files. apply/journal.py writes it."""
