@@ -107,9 +107,8 @@ def test_terraform_imports_an_internal_balancer_and_labels_without_a_change(desk
 
 
 @pytest.mark.direct
-def test_a_lost_file_is_recovered_with_its_internal_balancer(desk):
+def test_a_lost_file_is_recovered_with_its_internal_balancer_and_labels(desk):
     declare_networks(desk.site)
-    del desk.site.file["default_tags"]
     desk.site.converge()
     desk.site.path.unlink()
 
@@ -119,4 +118,6 @@ def test_a_lost_file_is_recovered_with_its_internal_balancer(desk):
     fleet = fleetform.load(desk.site.path)
     inner = fleet.load_balancers["inner"]
     assert not inner.floating_ip and inner.services["sql"].allow == ("192.0.2.0/24",)
+    assert fleet.default_tags == desk.site.file["default_tags"]
+    assert not fleet.nodes()["app-1"].settings.labels
     assert [rule.protocol for rule in fleet.nodes()["app-1"].settings.allow] == ["112"]

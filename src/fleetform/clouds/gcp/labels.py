@@ -1,7 +1,7 @@
 """The user's labels. Those that other software added are left alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fleetform.clouds.gcp.client.compute import Client
 from fleetform.engine.listing import Doc
@@ -15,6 +15,8 @@ class Labelled(Resource):
     """Bears the fleet's `default_tags`."""
 
     labels: Mapping[str, str] = updates({}, effect=NONE, terraform="labels", shared=True)
+    # As observed: the labels that the mark lists as the fleet's, for recovering a lost file.
+    default_tags: Mapping[str, str] = field(default_factory=dict)
 
 
 def edited_map(current: Mapping[str, str], diff: Diff | None) -> dict[str, str]:

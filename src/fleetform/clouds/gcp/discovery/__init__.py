@@ -9,7 +9,6 @@ from fleetform.clouds.gcp.discovery.balancers import discover_balancers
 from fleetform.clouds.gcp.discovery.servers import candidate, discover_networks, discover_servers
 from fleetform.clouds.gcp.kinds.firewall import Firewall, Firewalls
 from fleetform.clouds.gcp.kinds.server.kind import Servers
-from fleetform.clouds.gcp.labels import Labelled
 from fleetform.clouds.gcp.names import name_for
 from fleetform.engine.observation import View
 from fleetform.model.resource import Resource
@@ -28,15 +27,6 @@ class GoogleFinder(Finder[Client, Catalog]):
         rules = view.listing.docs("firewall") if isinstance(desired, Firewall) else {}
         same = (doc for doc in rules.values() if doc["name"] == name)
         return next((candidate(Firewalls, "", doc) for doc in same), None)
-
-    def default_tags(self, view: View[Catalog]) -> dict[str, str]:
-        """An instance also has its node's `labels`, so the disks and addresses are read."""
-        for found in view.live.values():
-            name = "labels" if isinstance(found.resource, Labelled) else "boot_labels"
-            labels = getattr(found.resource, name, None)
-            if labels and (keys := view.owner.own_items(found, name)):
-                return {key: labels[key] for key in keys}
-        return {}
 
     def allowed(self, resource: Resource) -> Iterable[tuple[str, str, object]]:
         if not (isinstance(resource, Firewall) and resource.is_from_allow):

@@ -28,6 +28,7 @@ from fleetform.clouds.gcp.kinds.server.document import SSH_KEYS, USER_DATA
 from fleetform.clouds.gcp.kinds.server.kind import Servers
 from fleetform.clouds.gcp.kinds.server.resource import USUAL_SHIELDING
 from fleetform.clouds.gcp.kinds.volume import Volumes
+from fleetform.clouds.gcp.labels import Labelled
 from fleetform.clouds.gcp.names import name_of, path_of
 from fleetform.clouds.gcp.relations import disk_at
 from fleetform.clouds.gcp.series import series_of
@@ -80,6 +81,8 @@ class _Reader:
         subnets = view.catalog.subnets
         self._choices = Counter((path_of(d["network"]), name_of(d["region"])) for d in subnets)
         self._reserved = {d.get("address"): d for d in view.listing.docs("floating_ip").values()}
+        parts = (f.resource for f in view.live.values() if isinstance(f.resource, Labelled))
+        self._default_tags = {pair for part in parts for pair in part.default_tags.items()}
 
     def server(self, selected: Selected, doc: Doc) -> DiscoveredServer:
         seen, given = Servers.resource_of(doc, Address("", "server"), self.view), selected.recorded
@@ -90,6 +93,7 @@ class _Reader:
             if match := _KEY_LINE.fullmatch(line):
                 keys[match[1]].append(match[2])
         labels = {key: seen.labels[key] for key in own("labels", seen.labels, given.get("labels"))}
+        labels = dict(sorted(labels.items() - self._default_tags)) if instance.mark else labels
         image = seen.image.id.split("/") if seen.image else ["", "unknown", "unknown"]
         gpus = seen.gpus if series_of(seen.flavor.id) == "n1" else None
         passed = passthrough.to_settings(Servers.resource, doc)

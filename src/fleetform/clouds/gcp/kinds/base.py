@@ -188,7 +188,8 @@ class LabelledKind(ComputeKind[R]):
     def parse(cls, doc: Doc, mark: Mark, view: View[Catalog]) -> Observed[R]:
         found = super().parse(doc, mark, view)
         if isinstance(found.resource, Labelled) and (labels := other_labels(doc.get("labels", {}))):
-            return replace(found, resource=replace(found.resource, labels=labels))
+            own = {k: v for k, v in labels.items() if view.owner.has_added(mark, "labels", k)}
+            return replace(found, resource=replace(found.resource, labels=labels, default_tags=own))
         return found
 
     async def change(self, update: Update[R]) -> None:
