@@ -139,6 +139,10 @@ class Kind(ABC, Generic[R, ClientT, CatalogT]):
         """Return once a pool that checks this member's health has it in service."""
         return
 
+    async def is_healthy(self, found: Observed[R]) -> bool | None:
+        """Return whether a pool sends this member traffic now, or None while it has no verdict."""
+        return None
+
     def explain(self, desired: R, found: Observed[R]) -> str:
         """Return why a resource failed, and what may help."""
         return f"the cloud reports {found.status}{f': {found.fault}' if found.fault else ''}"

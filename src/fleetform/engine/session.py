@@ -16,6 +16,7 @@ from fleetform.engine.apply.progress import Progress
 from fleetform.engine.apply.start import start_run
 from fleetform.engine.calls import Fence
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.health_trial import HealthTrial
 from fleetform.engine.observe import observe
 from fleetform.engine.plan import retention, safety
 from fleetform.engine.plan.plan import Plan
@@ -38,13 +39,16 @@ class Session:
         self.journal: Journal | None = None
         self._took_over = fence.in_doubt
 
-    async def carry_out(self, made: Plan) -> Run[Any, Any]:
+    async def begin(self, made: Plan) -> None:
         """The plans of one session share one entry in the history."""
         if rehearsal.runs_commands(self.driver):
             check_programs(made)
         say = self.progress.say
         self.journal = self.journal or Journal(self.driver, made.seen, self.fence, say)
         await self.journal.begin(made)
+
+    async def carry_out(self, made: Plan) -> Run[Any, Any]:
+        await self.begin(made)
         run = start_run(self.driver, made.seen, self.fence, made.changes)
         await execute(self.driver, run, made, self.progress)
         return run
@@ -87,6 +91,11 @@ async def apply(session: Session, approved: Plan, approve: Callable[[Plan], None
     """Plan again and, unless `approve` raises, carry that plan out."""
     current = await plan(session.driver, approved.intent, check_health=True)
     approve(current)
+    await session.begin(current)
+    trial = HealthTrial(session.driver, session.fence, session.progress, session.carry_out)
+    if (rest := await trial.run(current)) is None:
+        return
+    current = rest
     if sick := sorted(current.sick & current.turns.keys()):
         session.progress.say(f"These nodes are not healthy, and go first: {some_of(sick, 8)}.")
     run = await session.carry_out(current)

@@ -129,6 +129,7 @@ class Change:
     # What an earlier run made or retained, and now takes the address in place of a new resource.
     successor: Observed[Resource] | None = None
     stops: bool = False  # Of a server's update: it is shut down while its disks are swapped.
+    is_new_check: bool = False  # It changes the health check of a pool that has members.
     is_duplicate: bool = False  # A lost reply left it beside the resource that stays.
     is_spare: bool = False  # It holds nothing that anyone needs, so removing it loses nothing.
 
@@ -160,6 +161,8 @@ class Change:
     @cached_property
     def effect(self) -> Effect:
         found = self.found
+        if self.is_new_check:
+            return INTERRUPTS
         if found is None or found.state is State.GOING:
             return NONE
         if self.action is Action.RESTART:

@@ -40,6 +40,7 @@ _WORDS = {
 _WRITES = ("create", "update", "delete", "swap", "restart")
 _STAGES = {
     "stop": "the shutdown",
+    "try": "the trial",
     "capture": "the snapshot",
     "leave": "the departure from the pool",
     "return": "the return to the pool",

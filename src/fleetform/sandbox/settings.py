@@ -29,6 +29,8 @@ class Settings:
     # Names of servers that fail to boot, and of servers whose resize is accepted but not done.
     failing_boots: set[str] = field(default_factory=set)
     ignored_resizes: set[str] = field(default_factory=set)
+    # The paths and ports at which no target passes a balancer's health check.
+    failing_checks: set[str] = field(default_factory=set)
     # The share of requests that meet a fault, drawn from `fault_kinds`.
     fault_rate: float = 0.0
     fault_kinds: tuple[str, ...] = ("throttle", "error", "drop", "lost_reply")

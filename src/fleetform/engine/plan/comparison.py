@@ -4,7 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from fleetform.engine.observation import Observation
-from fleetform.engine.plan import networks, protection, renames, restore, retention, snapshots
+from fleetform.engine.plan import (
+    health_checks,
+    networks,
+    protection,
+    renames,
+    restore,
+    retention,
+    snapshots,
+)
 from fleetform.engine.plan.diff import REQUESTED, changes_towards
 from fleetform.engine.plan.request import Request
 from fleetform.engine.plan.succession import with_successions
@@ -26,6 +34,7 @@ def compare(
     desired = protection.carried_over(seen, desired)
     nodes = {} if intent.destroy else seen.nodes
     towards = restore.with_stops(changes_towards(seen, desired, intent, replace_reason))
+    towards = health_checks.with_new_checks(towards, seen)
     changes = list(with_successions(towards, seen, intent, hold_both))
     taken_up = {change.successor.address for change in changes if change.successor}
     rebuilt = {c.address.node for c in changes if c.address.kind == "server" and c.removes}

@@ -150,10 +150,19 @@ class Balancers(Layer):
                 health = {"State": "draining", "Reason": "Target.DeregistrationInProgress"}
             elif age < self.account.settings.health_time:
                 health = {"State": "initial", "Reason": "Elb.InitialHealthChecking"}
+            elif self._fails_its_check(arn):
+                health = {"State": "unhealthy", "Reason": "Target.FailedHealthChecks"}
             else:
                 health = {}
             descriptions.append(target | {"TargetHealth": health} if health else each)
         return ActionResult({"TargetHealthDescriptions": descriptions})
+
+    def _fails_its_check(self, arn: str) -> bool:
+        group = self.elb.target_groups[arn]
+        path = group.health_check_path if group.health_check_protocol != "TCP" else ""
+        return not self.account.settings.failing_checks.isdisjoint(
+            (path, str(group.health_check_port))
+        )
 
     def describe_load_balancers(self) -> ActionResult:
         arns, names = self.params.get("LoadBalancerArns"), self.params.get("Names")

@@ -105,6 +105,13 @@ def _health(cloud: Compute, group: Doc, endpoint: Doc) -> str:
     return "HEALTHY" if checked and instance["status"] == "RUNNING" else "UNHEALTHY"
 
 
+def _fails(cloud: Compute, service: Doc) -> bool:
+    check = cloud.need(service["healthChecks"][0])
+    details = check[f"{check['type'].lower()}HealthCheck"]
+    asked = details.get("requestPath"), str(details.get("port"))
+    return not cloud.settings.failing_checks.isdisjoint(asked)
+
+
 def _get_health(cloud: Compute, doc: Doc, request: Request) -> Doc:
     group = cloud.need(required(request.json(), "group"))
     if all(backend["group"] != group["selfLink"] for backend in doc["backends"]):
@@ -113,7 +120,7 @@ def _get_health(cloud: Compute, doc: Doc, request: Request) -> Doc:
         each
         | {
             "instance": f"{group['zone']}/instances/{each['instance']}",
-            "healthState": _health(cloud, group, each),
+            "healthState": "UNHEALTHY" if _fails(cloud, doc) else _health(cloud, group, each),
         }
         for each in group["_endpoints"]
     ]

@@ -127,6 +127,10 @@ class Members(AwsKind[Member]):
         seconds = delay + self.timing.wait
         await self._poller.wait(found.id, lambda now: now is None, "drain", seconds)
 
+    async def is_healthy(self, found: Observed[Member]) -> bool | None:
+        now = await self.current(found.id)
+        return {"healthy": True, "unhealthy": False}.get(now.status) if now else None
+
     async def wait_healthy(self, found: Observed[Member], seconds: float) -> None:
         """A new target gets no traffic until it has passed its checks, which takes minutes."""
         pool = self.run.live[found.resource.pool].resource

@@ -32,8 +32,8 @@ class Pool(Taggable):
     # Balancing is listed only while such a group exists, so the group must outlast the pool.
     guard: Address = replaces()
     protocol: str = replaces()
-    health_path: str = updates("", effect=NONE)
-    health_port: int = updates(0, effect=NONE)
+    health_path: str = updates("", effect=NONE, setting="health.http")
+    health_port: int = updates(0, effect=NONE, setting="health.port")
     port: int = noted(0)  # A node's own, for while its listener is being replaced.
     # Text, as 0 seconds is a value too.
     deregistration_delay: str = updates(

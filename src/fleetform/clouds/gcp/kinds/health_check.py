@@ -18,8 +18,8 @@ from fleetform.model.resource import Resource, updates
 @dataclass(frozen=True, kw_only=True)
 class HealthCheck(Resource):
     removal = NONE
-    path: str = updates(effect=NONE)  # Empty for a TCP check.
-    port: int = updates(effect=NONE)  # 0 for the target's own.
+    path: str = updates(effect=NONE, setting="health.http")  # Empty for a TCP check.
+    port: int = updates(effect=NONE, setting="health.port")  # 0 for the target's own.
 
     def usage(self) -> Mapping[str, int]:
         return {"HEALTH_CHECKS": 1}

@@ -140,13 +140,24 @@ class Members(GoogleKind[Member]):
 
     async def wait_healthy(self, found: Observed[Member], seconds: float) -> None:
         """Every backend service checks its endpoints, and sends nothing to one until it passes."""
-        group, name = found.resource.group, found.resource.instance
+        name = found.resource.instance
+        if key := self._health_key(found):
+            what = f"find {name} healthy"
+            await self._health.wait(key, lambda healthy: name in (healthy or ()), what, seconds)
+
+    async def is_healthy(self, found: Observed[Member]) -> bool | None:
+        if not (key := self._health_key(found)):
+            return None
+        healthy = await self._health.wait(key, lambda _: True, "be read")
+        return found.resource.instance in (healthy or ())
+
+    def _health_key(self, found: Observed[Member]) -> str:
+        """Empty while a later apply has yet to lead traffic to the member's group."""
+        group = found.resource.group
         backend = Address(group.node, "backend", found.resource.service())
         if backend not in self.run.live or group not in self.run.live[backend].resource.groups:
-            return  # A later apply has yet to lead traffic here.
-        key = f"{path_to(self.run, backend)} {link_of(found.raw)}"
-        what = f"find {name} healthy"
-        await self._health.wait(key, lambda healthy: name in (healthy or ()), what, seconds)
+            return ""
+        return f"{path_to(self.run, backend)} {link_of(found.raw)}"
 
     async def _healthy_in(self, keys: Collection[str]) -> dict[str, set[str]]:
         async def healthy(backend: str, group: str) -> set[str]:

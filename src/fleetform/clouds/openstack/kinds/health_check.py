@@ -23,8 +23,8 @@ from fleetform.model.resource import Observed, replaces, updates
 class HealthCheck(Named):
     removal = NONE
     pool: Ref = replaces(terraform="pool_id")
-    protocol: str = replaces(terraform="type")
-    path: str | None = updates(None, effect=NONE, terraform="url_path")
+    protocol: str = replaces(setting="health", terraform="type")
+    path: str | None = updates(None, effect=NONE, setting="health.http", terraform="url_path")
 
     def usage(self) -> dict[str, int]:
         return {"health monitors": 1}

@@ -57,7 +57,7 @@ class Member(Named):
     target_port: int = replaces(terraform="protocol_port")
     # The one bulk read of members does not show it.
     health_port: int | None = updates(
-        None, effect=NONE, remembered="text", terraform="monitor_port"
+        None, effect=NONE, remembered="text", setting="health.port", terraform="monitor_port"
     )
     # Nor does it show tags, so a member's tags are written as a whole.
     tags: frozenset[str] = updates(frozenset(), effect=NONE, remembered="digest")
@@ -242,6 +242,11 @@ class Members(BalancerPart[Member]):
         if not (raw := await self._submit(pool, _Edit(fields=body))):
             raise CloudError("Octavia accepted the member, but does not list it")
         return self.read([raw])[0]
+
+    async def is_healthy(self, found: Observed[Member]) -> bool | None:
+        now = await self.current(found.id)
+        verdicts = {"ONLINE": True, "NO_MONITOR": True, "ERROR": False}
+        return verdicts.get(now.raw["operating_status"]) if now else None
 
     async def wait_healthy(self, found: Observed[Member], seconds: float) -> None:
         """A pool that is OFFLINE is disabled, or its provider reports no health at all."""

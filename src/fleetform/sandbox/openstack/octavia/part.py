@@ -52,11 +52,23 @@ def mark(cloud: Cloud, kind: str, doc: Doc, status: str) -> Doc:
 def operating_status(cloud: Cloud, kind: str, doc: Doc) -> str:
     if not doc["admin_state_up"]:
         return "OFFLINE"
-    return "ERROR" if kind == "member" and not cloud.backend.is_healthy(doc) else "ONLINE"
+    if kind != "member":
+        return "ONLINE"
+    return "ONLINE" if cloud.backend.is_healthy(doc) and not _fails(cloud, doc) else "ERROR"
+
+
+def _fails(cloud: Cloud, member: Doc) -> bool:
+    failing = cloud.settings.failing_checks
+    monitors = cloud.store.find("healthmonitor", f"_pool={member['_pool']}") if failing else ()
+    return any(failing & {each["url_path"], str(member["monitor_port"])} for each in monitors)
 
 
 @event
 def finish_balancer(cloud: Cloud, balancer: Doc) -> None:
+    for monitor in cloud.store.find("healthmonitor", f"pending={balancer['id']}"):
+        for member in cloud.store.find("member", f"_pool={monitor['_pool']}"):
+            if member["provisioning_status"] == "ACTIVE":  # Its check changes, and so its status.
+                mark(cloud, "member", member, "PENDING_UPDATE")
     for kind in KINDS:
         for doc in cloud.store.find(kind, f"pending={balancer['id']}"):
             if doc["provisioning_status"] == "PENDING_DELETE":
