@@ -9,6 +9,7 @@ import pytest
 from fleetform import FleetError
 from fleetform.engine import guest
 from fleetform.spec.cloud_init.message import read_config
+from tests.support.boot_commands import commands_in
 
 pytestmark = pytest.mark.direct
 
@@ -21,7 +22,7 @@ def sent(site):
 
 def boot_commands(site):
     """Return the arguments of each of our boot commands."""
-    return [command[3:] for command in read_config(sent(site)).values.get("bootcmd", ())]
+    return commands_in(sent(site))
 
 
 def test_user_data_names_each_volume_by_a_path_that_never_moves(sandbox_site):

@@ -1,10 +1,14 @@
 """What we add to user data, and what we find wrong in it. tests/guests boots the results."""
 
+import shlex
+import subprocess
+
 import pytest
 
 from fleetform.spec.cloud_init import extended
 from fleetform.spec.cloud_init.check import mistakes
 from fleetform.spec.cloud_init.message import read_config
+from tests.support.boot_commands import boot_hook, commands_in
 
 KEYS = "ssh_authorized_keys"
 
@@ -35,7 +39,7 @@ def test_a_user_in_both_places_keeps_both_keys_and_no_account_comes_back(users):
         KEYS: ["theirs", "ours"],
     }
     assert {each["name"] for each in config["users"]} == {"ops"}
-    assert "bootcmd" not in config
+    assert commands_in(extended(f"#cloud-config\nusers: {users}\n", {"ops": ["ours"]})) == []
 
 
 def test_users_given_as_text_keep_their_order():
@@ -54,6 +58,45 @@ def test_a_key_for_a_renamed_default_user_joins_its_own():
     config = merged(f"user: {{name: boss, {KEYS}: [theirs]}}", boss=["ours"])
 
     assert config["user"][KEYS] == ["theirs", "ours"]
+
+
+@pytest.mark.parametrize("own", ["", "#!/bin/sh\n", "#cloud-config\nruncmd: [ls]\n"])
+def test_no_bootcmd_of_ours_hides_the_operators(own):
+    text = extended(own, {"ops": ["ours"]}, boot_commands=[["sh", "-c", ":", "mount"]])
+
+    assert "bootcmd" not in read_config(text).values
+    assert [command[0] for command in commands_in(text)] == ["mount", "ssh_keys"]
+
+
+@pytest.mark.parametrize(
+    ("own", "status"), [("exit", 0), ("exit 3", 3), ("'false'", 1), ("exec true", 0), ("'# no'", 0)]
+)
+def test_our_commands_follow_the_users_bootcmd_and_keep_its_status(own, status):
+    own = f"#cloud-config\nbootcmd: [echo theirs, {own}]\n"
+    entries = read_config(extended(own, {}, boot_commands=[["echo", "ours"]])).values["bootcmd"]
+    # The command that leaves the last script would write outside this test's folder.
+    lines = (e if isinstance(e, str) else shlex.join(e) for e in entries if "last_script" not in e)
+
+    done = subprocess.run(["sh", "-c", "\n".join(lines)], capture_output=True, text=True)
+
+    assert (done.stdout.split(), done.returncode) == (["theirs", "ours"], status)
+
+
+@pytest.mark.parametrize(("own", "restores"), [("runcmd: [ls]", True), ("users: [amy]", False)])
+def test_the_operators_accounts_are_made_unless_the_user_has_a_list(own, restores):
+    text = extended(f"#cloud-config\n{own}\n", {"ops": ["ours"]})
+
+    assert ("users_groups" in boot_hook(text)) == restores
+
+
+@pytest.mark.parametrize(("folder", "off"), [("/mnt", True), ("/mnt/a", True), ("/mnt2", False)])
+def test_no_ephemeral_disk_is_mounted_over_a_volume(files, folder, off):
+    own = 'user_data: "#cloud-config\\nmounts: [[ephemeral0, /scratch]]"'
+    node = files.node(f"volumes: {{a: {{size: 1, mount: {folder}}}}}, {own}")
+
+    mounts = read_config(node.user_data(dict)).values["mounts"]
+
+    assert mounts == [["ephemeral0"]] * off + [["ephemeral0", "/scratch"]]
 
 
 def test_a_user_in_a_list_that_only_the_guest_can_render_is_refused():

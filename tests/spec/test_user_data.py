@@ -112,7 +112,7 @@ def test_ssh_keys_go_beside_the_users_own_data(files, own, default):
     files.write(own, "own")
     node = files.node(f"user_data: {{file: own}}, ssh_keys: {{ops: {KEY}}}")
 
-    first, second = email.message_from_string(node.user_data(no_peers)).get_payload()
+    first, second, _hook = email.message_from_string(node.user_data(no_peers)).get_payload()
 
     assert first.get_payload(decode=True).decode() == own
     config = YAML(typ="safe").load(second.get_payload())
@@ -128,13 +128,22 @@ def test_a_users_own_mime_message_is_nested_whole(files):
     text = files.node(f"user_data: {{file: own}}, ssh_keys: {{ops: {KEY}}}").user_data(no_peers)
 
     kinds = [part.get_content_type() for part in email.message_from_string(text).walk()]
-    assert kinds == ["multipart/mixed", "multipart/mixed", "text/x-sh", "text/cloud-config"]
+    assert kinds == [
+        "multipart/mixed",
+        "multipart/mixed",
+        "text/x-sh",
+        "text/cloud-config",
+        "text/cloud-boothook",
+    ]
 
 
 def test_keys_change_the_identity_except_on_google_cloud(files):
     keys = f"ssh_keys: {{ops: {KEY}}}"
 
-    assert files.node(keys, "aws").user_data(no_peers).startswith("#cloud-config\n")
+    config, _hook = email.message_from_string(
+        files.node(keys, "aws").user_data(no_peers)
+    ).get_payload()
+    assert config.get_payload().startswith("#cloud-config\n")
     assert KEY in files.node(keys, "aws").user_data_identity
     assert files.node(keys, "gcp").user_data(no_peers) is None
     assert files.node(keys, "gcp").user_data_identity is None

@@ -32,3 +32,5 @@ class Guest:
     """Whether each boot grows the file systems. Terraform would replace a server for that line."""
     released_keys: bool = False
     """Whether `ssh_keys` must be written as the first release did, to the letter."""
+    keeps_early_text: bool = False
+    """Whether the rest must be as the second release wrote it, for an export of that time."""

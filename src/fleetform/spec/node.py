@@ -206,7 +206,8 @@ class Node:
         if is_surely_for_cloud_init(text):
             commands += wait_commands({k: disk for k, disk in disks.items() if k not in mounts})
         numbered = guest.numbered_users if guest and is_for_cloud_init(text) else ()
-        return cloud_init.extended(text, self.cloud_init_keys, numbered, commands)
+        is_early = guest is not None and guest.keeps_early_text
+        return cloud_init.extended(text, self.cloud_init_keys, numbered, commands, mounts, is_early)
 
     def _check_size(self, text: str) -> None:
         limit, data = self.settings.user_data_limit, text.encode(errors="replace")

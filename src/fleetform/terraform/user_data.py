@@ -118,7 +118,12 @@ class UserDatas:
 
     def _told(self, node: Node, id_of: Callable[[Ref], str]) -> Guest:
         server: Machine = self._export.desired[Address(node.key, "server")]
-        return replace(server.guest(id_of), grows=False, released_keys=self._released_keys)
+        return replace(
+            server.guest(id_of),
+            grows=False,
+            released_keys=self._released_keys,
+            keeps_early_text=self._export.keeps_early_defaults,
+        )
 
     def _guest(self, node: Node, number: int) -> tuple[Guest, dict[str, Any]]:
         """Return the Guest with stand-ins for volume ids, and the meaning of each stand-in."""

@@ -31,6 +31,22 @@ for account; do
   fi
 done
 """
+# A `users` list hides the list of the vendor data or the image, so cloud-init is run again on that.
+MAKE_OPERATORS_ACCOUNTS = """\
+file=$(grep -ls ^users: /var/lib/cloud/instance/vendor2-cloud-config.txt \
+/var/lib/cloud/instance/vendor-cloud-config.txt \
+$(ls -r /etc/cloud/cloud.cfg.d/*.cfg 2>/dev/null) /etc/cloud/cloud.cfg | head -n 1)
+if [ "$file" ] && awk '/^[a-z]/ {on = /^users:/} on && /^[^#]*name:/ {n++} END {exit !n}' "$file"
+then
+  list=$(mktemp)
+  $(sed -n '1s/^#!//p' "$(command -v cloud-init)") -c 'import json, sys, yaml
+users = yaml.safe_load(sys.stdin)["users"]
+named = [u for u in users if isinstance(u, dict) and u.get("name", "default") != "default"]
+print(json.dumps({"user": None, "users": named}, default=str))' <"$file" >"$list" &&
+    CLOUD_CFG=$list cloud-init single --name users_groups --frequency always
+  rm "$list"
+fi
+"""
 
 
 def additions(own: Config, ssh_keys: Keys, numbered: Collection[str]) -> dict[str, list[Any]]:
@@ -41,7 +57,7 @@ def additions(own: Config, ssh_keys: Keys, numbered: Collection[str]) -> dict[st
     """
     names = sorted({*ssh_keys, *numbered} - {DEFAULT})
     # A `users` list drops the image's own user, unless the list has `default`.
-    keeps_default = DEFAULT in ssh_keys or "users" not in {*own.values, *own.templated}
+    keeps_default = DEFAULT in ssh_keys or not own.has("users")
     users: list[Any] = [DEFAULT] if keeps_default else []
     users += [{"name": name, _KEYS: list(ssh_keys.get(name, ()))} for name in names]
     config: dict[str, list[Any]] = {"users": users}

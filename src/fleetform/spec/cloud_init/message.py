@@ -22,6 +22,7 @@ from fleetform.spec.settings.base import refuse
 BOUNDARY = "==fleetform-user-data=="
 # By default a later part's list would replace an earlier one's.
 _APPEND = "list(append)+dict(no_replace,recurse_list)+str()"
+_PREPEND = _APPEND.replace("append", "prepend")
 _HEADER = re.compile(r"(?i)\s*(## ?template: ?jinja.*\n\s*)?#cloud-config(?![-\w])")
 _MIME = re.compile(r"(?i)(content-type|mime-version):")
 _TOP_KEY = re.compile(r"^([a-z_]+) *:", re.MULTILINE)
@@ -38,6 +39,22 @@ class Config:
     values: dict[str, Any] = field(default_factory=dict)
     templated: set[str] = field(default_factory=set)
     """The keys of parts that the guest renders with Jinja, whose values cannot be known here."""
+
+    def has(self, key: str) -> bool:
+        return key in self.values or key in self.templated
+
+
+@dataclass
+class Extension:
+    """What we add to user data."""
+
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """Values in place of the user's own."""
+    before: dict[str, list[Any]] = field(default_factory=dict)
+    after: dict[str, list[Any]] = field(default_factory=dict)
+    """Entries to put around those of the user's lists."""
+    boot_hook: str = ""
+    """A script that runs at each boot, before any cloud-config has been acted on."""
 
 
 def is_for_cloud_init(user_data: str) -> bool:
@@ -91,27 +108,22 @@ def read_config(user_data: str) -> Config:
             continue
         with suppress(YAMLError):  # cloud-init skips such a part too.
             values = parse(part) if isinstance(parse(part), dict) else {}
-            appends = "append" in str(values.get("merge_how") or values.get("merge_type"))
+            how = str(values.get("merge_how") or values.get("merge_type"))
             for key, value in values.items():
                 earlier = config.values.get(key)
-                joins = appends and isinstance(earlier, list) and isinstance(value, list)
-                config.values[key] = earlier + value if joins else value
+                config.values[key] = value
+                if isinstance(earlier, list) and isinstance(value, list):
+                    if "append" in how:
+                        config.values[key] = earlier + value
+                    elif "prepend" in how:
+                        config.values[key] = value + earlier
     return config
 
 
-def extend(
-    user_data: str,
-    own: Config,
-    additions: Mapping[str, list[Any]],
-    overrides: Mapping[str, Any],
-    setting: str,
-) -> str:
-    """Return the user data with `overrides` in place of its own keys, then `additions` appended.
-
-    The user's text stays as it is, in a part of its own. `setting` is what asked for this.
-    """
-    if not user_data.strip():
-        return _config(additions)
+def extend(user_data: str, own: Config, ours: Extension, setting: str) -> str:
+    """The user's text stays as it is, in a part of its own. `setting` is what asked for this."""
+    if not (user_data.strip() or ours.before or ours.boot_hook):
+        return _config(ours.after)
     if not is_for_cloud_init(user_data):
         raise refuse(
             f"{setting} cannot be added to this user data",
@@ -119,13 +131,20 @@ def extend(
             "Add such a first line, or do it in the user data yourself.",
         )
     # Only a list can be appended to. cloud-init would drop our entries without a word.
-    lone = {k: v for k, v in own.values.items() if k in additions and not isinstance(v, list)}
-    overrides = {**{key: [value] if value else [] for key, value in lone.items()}, **overrides}
+    lists = {*ours.before, *ours.after}
+    lone = {k: v for k, v in own.values.items() if k in lists and not isinstance(v, list)}
+    overrides = {**{key: [value] if value else [] for key, value in lone.items()}, **ours.overrides}
     # A MIME message is a part as it stands. Of other text, cloud-init reads the first line.
-    parts = [user_data if _MIME.match(user_data) else _part("text/plain", user_data)]
+    parts = []
+    if user_data.strip():
+        parts.append(user_data if _MIME.match(user_data) else _part("text/plain", user_data))
     if overrides:
         parts.append(_part("text/cloud-config", _config(overrides)))
-    parts.append(_part("text/cloud-config", _config({**additions, "merge_how": _APPEND})))
+    for entries, how in (ours.before, _PREPEND), (ours.after, _APPEND):
+        if entries:
+            parts.append(_part("text/cloud-config", _config({**entries, "merge_how": how})))
+    if ours.boot_hook:
+        parts.append(_part("text/cloud-boothook", ours.boot_hook))
     boundary = BOUNDARY
     while any(boundary in part for part in parts):
         boundary += "="

@@ -75,6 +75,11 @@ def mount_commands(
         yield ["sh", "-c", _WAIT + _MOUNT, "mount", name, paths, folder, filesystem, age]
 
 
+def covers_default_mount(mounts: Mapping[str, tuple[str, str]]) -> bool:
+    """Whether cloud-init would hide a volume: it goes on to mount an ephemeral disk on /mnt."""
+    return any(f"{folder}/".startswith("/mnt/") for folder, _ in mounts.values())
+
+
 def wait_commands(disks: Mapping[str, GuestDisk]) -> Iterator[list[str]]:
     """Hold back the user's own scripts until the volumes that they name are there."""
     for name, disk in disks.items():

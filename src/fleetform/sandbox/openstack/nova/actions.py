@@ -129,11 +129,15 @@ def finish_delete(cloud: Cloud, server: Doc) -> None:
     change(cloud, server, _state="deleted", _task=None, _group=None, _host=None, tags=[])
 
 
+# Nova's libvirt driver gives only the end of a console log.
+CONSOLE_BYTES = 100 * 1024
+
+
 def _console_output(cloud: Cloud, server: Doc, body: Doc) -> Response:
     length = checked(body, {"length": optional(whole(-1))}).get("length")
     if not server["_host"] or not server["OS-SRV-USG:launched_at"]:
         raise HttpError(409, f"Instance {server['id']} is not ready")
-    lines = cloud.backend.console_log(server).splitlines(keepends=True)
+    lines = cloud.backend.console_log(server)[-CONSOLE_BYTES:].splitlines(keepends=True)
     if length is not None and int(length) >= 0:
         lines = lines[max(0, len(lines) - int(length)) :]
     return Response(200, {"output": "".join(lines)})
