@@ -2,9 +2,11 @@
 
 import pytest
 
+import fleetform
 from fleetform import FleetError
 from tests.openstack.octavia import Octavia, declare
 from tests.scenarios.test_crashes import limp
+from tests.terraform.support import Desk
 
 
 def declare_every_kind(project, **tags):
@@ -122,3 +124,20 @@ def test_what_openstack_cannot_hold_is_refused(emulated, tags, summary):
     with pytest.raises(FleetError) as caught:
         emulated.site.load()
     assert [problem.summary for problem in caught.value.problems] == [summary]
+
+
+def test_a_recovered_file_has_them_and_the_mtu(emulated, monkeypatch, capsys):
+    desk = Desk(emulated.site, monkeypatch, capsys)
+    declare_every_kind(emulated, team="data", note="{{ '{{ as typed }}' }}")
+    emulated.site.file["networks"]["own"]["mtu"] = 1300
+    emulated.site.file["nodes"]["vm"]["metadata"] = {"role": "db"}
+    emulated.site.converge()
+
+    desk.run("adopt", "--from-cloud", "--cloud=openstack", "--name=demo", "--yes", "-f", "new.yaml")
+
+    fleet = fleetform.load(["new.yaml"])
+    assert fleet.default_tags == {"team": "data", "note": "{{ as typed }}"}
+    assert fleet.networks["own"].mtu == 1300
+    settings = fleet.nodes()["vm"].settings
+    assert (settings.metadata, settings.ignore_changes) == ({"role": "db"}, ())
+    desk.run("plan", "-f", "new.yaml", "--detailed-exitcode")

@@ -31,6 +31,7 @@ from fleetform.model.plan import Action, Intent
 from fleetform.model.problems import FleetError, Problem, some_of
 from fleetform.model.resource import Observed, parts
 from fleetform.spec import writer
+from fleetform.spec.templates import is_template
 from fleetform.spec.writer import DraftNode
 from fleetform.topology.networks import covering
 
@@ -86,25 +87,12 @@ async def _draft(driver: AnyDriver, head: Body) -> Draft:
         notes.append(
             f"Balancer entry {key} could not be recovered. Add it, or apply will delete it."
         )
-    return Draft(
-        head | {"default_tags": _default_tags(seen) or None, "networks": networks or None},
-        [*nodes.values()],
-        balancers.settings,
-        notes,
-    )
-
-
-def _default_tags(seen: Observation[Any]) -> dict[str, str]:
-    """Where the marks list them. A node's `metadata` may override a value, so it counts least."""
-    tags: dict[str, str] = {}
-    for address, found in seen.live.items():
-        server = seen.live.get(Address(address.node, "server"))
-        for key, value in getattr(found.resource, "default_tags", {}).items():
-            if key not in tags or not (
-                server and seen.owner.has_added(server.mark, "metadata", key)
-            ):
-                tags[key] = value
-    return tags
+    tags = finder.default_tags(seen)
+    written = {
+        key: writer.escaped(text) if is_template(text) else text for key, text in tags.items()
+    }
+    head = head | {"default_tags": written or None, "networks": networks or None}
+    return Draft(head, [*nodes.values()], balancers.settings, notes)
 
 
 def _omissions(nodes: Any) -> Iterator[str]:
@@ -189,6 +177,8 @@ def _networks(seen: Observation[Any]) -> Body:
             network["gateway"] = (
                 str(gateway) if isinstance(gateway, Lookup) else bool(gateway) or None
             )
+        elif kind == "network":
+            network["mtu"] = getattr(found.resource, "mtu", None)
         elif kind == "subnet":
             network["dns"] = list(getattr(found.resource, "dns", ())) or None
             if place := key.partition("/")[2]:

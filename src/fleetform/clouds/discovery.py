@@ -141,6 +141,17 @@ class Finder(ABC, Generic[ClientT, CatalogT]):
     def allowed(self, resource: Resource) -> Iterable[tuple[str, str, object]]:
         """Return the protocol, ports and source of each rule that `allow` put in a firewall."""
 
+    def default_tags(self, view: View[CatalogT]) -> dict[str, str]:
+        """Where the marks list them. A node's `metadata` may override a value, so counts least."""
+        tags: dict[str, str] = {}
+        for address, found in view.live.items():
+            server = view.live.get(Address(address.node, "server"))
+            for key, value in getattr(found.resource, "default_tags", {}).items():
+                is_overridden = server and view.owner.has_added(server.mark, "metadata", key)
+                if key not in tags or not is_overridden:
+                    tags[key] = value
+        return tags
+
 
 def word(text: str) -> str:
     """Return the nearest name that a fleet file takes."""

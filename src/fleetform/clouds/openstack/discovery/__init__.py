@@ -6,6 +6,7 @@ from fleetform.clouds.discovery import Candidate, Finder
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.discovery.balancers import discover_balancers
+from fleetform.clouds.openstack.discovery.default_tags import discover_default_tags
 from fleetform.clouds.openstack.discovery.networks import discover_networks
 from fleetform.clouds.openstack.discovery.servers import candidate, discover_servers
 from fleetform.clouds.openstack.endpoints import SECURITY_GROUPS, SERVERS
@@ -18,6 +19,7 @@ class OpenStackFinder(Finder[Client, Catalog]):
     servers = staticmethod(discover_servers)
     balancers = staticmethod(discover_balancers)
     networks = staticmethod(discover_networks)
+    default_tags = staticmethod(discover_default_tags)
 
     async def all_servers(self, client: Client, view: View[Catalog]) -> list[Candidate]:
         return [

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from fleetform.clouds import passthrough
@@ -16,6 +17,7 @@ from fleetform.clouds.discovery import (
 from fleetform.clouds.openstack.catalog import Catalog, DocumentIndex
 from fleetform.clouds.openstack.client.client import Client
 from fleetform.clouds.openstack.client.service import Json
+from fleetform.clouds.openstack.discovery.default_tags import discover_default_tags
 from fleetform.clouds.openstack.endpoints import (
     BOOT_VOLUMES,
     FLOATING_IPS,
@@ -87,6 +89,7 @@ class _Reader:
         asked = given if selection.from_state else notes if own.mark else raw
         metadata = marks.from_tags(raw["metadata"])[1]
         keys = selection.own(self.view, own, "metadata", metadata, given.get("metadata"))
+        keys = [key for key in keys if self._default_tags.get(key) != metadata[key]]
         tags = selection.own(self.view, own, "tags", raw.get("tags") or (), given.get("tags"))
         flavor = raw["flavor"].get("original_name") or raw["flavor"]["id"]
         hints = _set(_first(given, "scheduler_hints"))
@@ -271,6 +274,10 @@ class _Reader:
                 volumes[key] = given
                 server.parts.append(replace(part, key=key))
         server.settings["volumes"] = volumes or None
+
+    @cached_property
+    def _default_tags(self) -> dict[str, str]:
+        return discover_default_tags(self.view)
 
     def _disks(self, server: DiscoveredServer, raw: Json) -> Iterator[tuple[Json, bool]]:
         """Yield the volumes, the one to boot from first, and whether each dies with the server."""
