@@ -165,7 +165,7 @@ def test_nodes_boot_with_their_keys_and_peers_and_show_every_output(project):
     boot, hot, web = (project.port(name) for name in ("db-private", "db-be", "web-1-private"))
     (boot_ip,), (hot_ip,), (web_ip,) = map(ips_of, (boot, hot, web))
     message = email.message_from_string(decoded(project.user_data("web-1")))
-    own, keys = (part.get_payload() for part in message.get_payload())
+    own, keys, _hook = (part.get_payload() for part in message.get_payload())
     assert f"ping {boot_ip} {web_ip}" in own and KEY in keys and "ada" in keys
 
     server, root, data = project.server("db"), project.volume("db"), project.volume("db-data")
