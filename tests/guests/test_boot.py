@@ -1,0 +1,55 @@
+"""What cloud-init does with our additions, and what the `cloud_init` check makes of a boot."""
+
+import json
+
+import pytest
+
+from fleetform.engine.apply import boot_log
+from tests.guests.test_machines import declare
+from tests.support.guests import eventually
+
+pytestmark = pytest.mark.guests_long
+
+# Stands in for the operator: vendor data with an account and a command, and an ephemeral disk.
+OPERATOR = """#cloud-boothook
+#!/bin/sh
+disk={{ volumes.ephemeral.path }}
+blkid $disk >/dev/null || mkfs.ext4 -q $disk
+cat >/var/lib/cloud/instance/vendor-cloud-config.txt <<END
+bootcmd: [touch /run/operator]
+device_aliases: {ephemeral0: $(readlink -f $disk)}
+users:
+- default
+- {name: support}
+END
+"""
+
+
+def test_the_operators_settings_stand_and_a_failed_mount_shows_at_the_end_of_a_long_boot(rehearsal):
+    fleet = rehearsal
+    volumes = {"ephemeral": {"size": 1}, "data": {"size": 1, "mount": "/mnt/data"}}
+    quiet = {"volumes": volumes, "user_data_template": OPERATOR}
+    # The image cannot make xfs. `loud` also exits its bootcmd early, and floods the console.
+    flood = "for n in $(seq 120); do printf '%01000d\\n' $n; done"
+    own = {"bootcmd": ["exit 0"], "runcmd": [flood]}
+    volumes = {
+        "bad": {"size": 1, "mount": "/srv/a", "filesystem": "xfs"},
+        "good": {"size": 1, "mount": "/srv/b"},
+    }
+    loud = {"volumes": volumes, "user_data": f"#cloud-config\n{json.dumps(own)}"}
+    declare(fleet, quiet=quiet, loud=loud)
+    fleet.overlay["defaults"] |= {"ssh_keys": dict.fromkeys(["default", "amy"], fleet.public_key)}
+    fleet.overlay["defaults"]["rollout"] = {"check_new": False}
+    fleet.apply()
+    fleet.wait_for_cloud_init()
+    fleet.write_ssh_config()
+    logs = {key: fleet.console(n["instance_id"]) for key, n in fleet.outputs()["nodes"].items()}
+
+    assert boot_log.failure(logs["quiet"]) is None
+    look = "ls /run/operator; id -un support; id -u debian; findmnt -no TARGET -T /mnt/data"
+    seen = eventually(lambda: fleet.ssh("quiet", "true", "amy") == "") and fleet.ssh("quiet", look)
+    assert seen.split() == ["/run/operator", "support", "1000", "/mnt/data"]
+
+    assert "could not be formatted" not in logs["loud"], "the first report has scrolled away"
+    assert boot_log.failure(logs["loud"]) == "fleetform: volume bad could not be mounted"
+    assert fleet.ssh("loud", "findmnt -no TARGET /srv/b", "amy") == "/srv/b"
