@@ -16,7 +16,7 @@ def commands_in(user_data):
     """Return the arguments of each command for a volume or for accounts."""
     listed = read_config(user_data).values.get("bootcmd", ())
     commands = [each for each in listed if isinstance(each, list)]
-    for word in shlex.split(boot_hook(user_data))[1:]:
+    for word in shlex.split(boot_hook(user_data).split("\n", 2)[-1]):
         if word == "sh":
             commands.append([])
         commands[-1].append(word)

@@ -7,6 +7,9 @@ from collections.abc import Collection, Mapping, Sequence
 from fleetform.spec.cloud_init import accounts, last_script, message
 from fleetform.spec.cloud_init.mounts import covers_default_mount
 
+# Older releases of cloud-init swallow what a boot hook prints.
+_HOOK = "#!/bin/sh\ncommand exec 2>/dev/console\n"
+
 
 def extended(
     user_data: str,
@@ -51,7 +54,7 @@ def _run_at_boot(commands: list[list[str]], own: message.Config, ours: message.E
         ours.before["bootcmd"] = ["( :"]
         ours.after["bootcmd"] = ["); status=$?", *commands, "exit $status"]
     else:
-        ours.boot_hook = "".join(f"{line}\n" for line in ("#!/bin/sh", *map(shlex.join, commands)))
+        ours.boot_hook = _HOOK + "".join(f"{shlex.join(command)}\n" for command in commands)
 
 
 def with_released_keys(user_data: str, ssh_keys: Mapping[str, Sequence[str]]) -> str:
