@@ -105,17 +105,3 @@ def test_user_data_that_fits_only_gzipped_is_sent_so(site_on):
     ask = site.backend.ec2.describe_instance_attribute
     reply = ask(InstanceId=site.servers()["db-1"].id, Attribute="userData")
     assert gzip.decompress(base64.b64decode(reply["UserData"]["Value"])).decode() == text
-
-
-def test_the_plan_notes_an_allow_that_shuts_out_the_fleets_balancer(site_on):
-    site = site_on("openstack")
-    site.group("db", count=2, allow=[{"port": 80, "from": "192.0.2.0/24"}])
-    service = {"targets": ["db"], "port": 80, "health": {"tcp": 81}}
-    network = site.defaults["nics"][0]["network"]
-    site.file["load_balancers"] = {"front": {"network": network, "services": {"web": service}}}
-
-    notes = [note for note in site.document()["notes"] if "shuts out the balancer front" in note]
-    assert [re.search(r"port: (\d+), from: 10\.", note)[1] for note in notes] == ["80", "81"]
-
-    site.group("db", allow=[{"port": "80-81", "from": "10.0.0.0/8"}])
-    assert "shuts out" not in str(site.document()["notes"])

@@ -100,6 +100,14 @@ def subnet_id(
     return Data(_SOURCES["subnet"], subnet or network, where)
 
 
+def subnet_range(export: Export[Catalog], network: str | None, subnet: str | None) -> Data:
+    """Return the range of a subnet that the fleet borrows."""
+    if is_id(subnet or ""):
+        return Data(_SOURCES["subnet"], subnet or "", {"subnet_id": subnet}, "cidr")
+    source: Data = subnet_id(export, network, subnet)
+    return replace(source, name="cidr")
+
+
 def sourceless(
     export: Export[Catalog], address: Address, sort: str, lookup: Lookup | None
 ) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from fleetform.clouds.openstack import catalog, outputs, quotas
-from fleetform.clouds.openstack.balancer_access import shut_out
+from fleetform.clouds.openstack.build.balancer_access import admit_balancers, shut_out
 from fleetform.clouds.openstack.build.balancers import build_balancers
 from fleetform.clouds.openstack.build.default_tags import with_default_tags
 from fleetform.clouds.openstack.build.networks import build_networks, check_routes
@@ -77,7 +77,7 @@ class OpenStack(Driver[Client, Catalog]):
                 for raw in listing.theirs(kind.name)
                 for claim in kind.foreign_claims(raw, view)
             },
-            notes=(*broken_promises(view), *dropped_names(view), *shut_out(view), *unlisted),
+            notes=(*broken_promises(view), *dropped_names(view), *unlisted),
             reserved_ports=dict(_reserved_ports(view)),
             foreign_ports={
                 address.key: [
@@ -93,11 +93,11 @@ class OpenStack(Driver[Client, Catalog]):
         of_nodes = build_nodes(seen)
         resources = [*build_networks(seen), *of_nodes, *build_balancers(seen, of_nodes)]
         check_routes(seen, resources)
-        return with_default_tags(resources, seen.fleet.default_tags)
+        return with_default_tags(admit_balancers(seen, resources), seen.fleet.default_tags)
 
     async def preflight(self, plan: Plan) -> tuple[list[Problem], list[str]]:
-        problems = [*unknown_addresses(plan), *crowded_subnets(plan)]
-        return problems, []
+        problems, notes = shut_out(plan.seen, plan.desired)
+        return [*problems, *unknown_addresses(plan), *crowded_subnets(plan)], notes
 
     async def console_log(self, server: Observed[Resource]) -> str:
         path = f"/servers/{server.id}/action"

@@ -14,6 +14,7 @@ from fleetform.model.reference import Reference
 from fleetform.spec.node import Node
 from fleetform.spec.settings import balancer, common
 from fleetform.spec.settings.base import (
+    Duration,
     FreeForm,
     Identifier,
     IpAddress,
@@ -29,6 +30,7 @@ from fleetform.spec.settings.base import (
 from fleetform.spec.settings.network import RoutedNetwork
 
 DEFAULT_ROOT_SIZE = 20
+DRAIN_SECONDS = 30.0
 # Neutron refuses these protocols in a rule for IPv4.
 IPV6_PROTOCOLS = ("41", "43", "44", "59", "60")
 _MOST_DEFAULT_TAGS = 16
@@ -407,6 +409,8 @@ class LoadBalancer(balancer.LoadBalancer):
     """Octavia's provider, such as amphora or ovn. By default the cloud chooses."""
     flavor: Word | None = None
     """Octavia's flavor, by name or id. By default the cloud chooses."""
+    deregistration_delay: Annotated[Duration, Field(le=3600)] = DRAIN_SECONDS
+    """How long a node that leaves a service keeps its connections, from 0 to 1h."""
 
     def references(self) -> Iterator[Reference]:
         yield Reference("service", "load-balancer")

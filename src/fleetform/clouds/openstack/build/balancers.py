@@ -175,8 +175,14 @@ class _Layout:
         if self.is_ovn:
             self._refuse_beyond_ovn(front)
         algorithm = "SOURCE_IP_PORT" if self.is_ovn else "ROUND_ROBIN"
+        is_default = self._gets_default_monitor(front)
         yield Pool(
-            address=pool, name=name, balancer=self.address, protocol=protocol, algorithm=algorithm
+            address=pool,
+            name=name,
+            balancer=self.address,
+            protocol=protocol,
+            algorithm=algorithm,
+            monitor="tcp" if is_default or self._had_default_monitor(front) else "",
         )
         yield Listener(
             address=front.address("listener"),
@@ -189,12 +195,13 @@ class _Layout:
             idle_timeout=self._idle_timeout(front),
             connection_limit=self.connection_limit if front.node else None,
         )
-        if health:
+        if health or is_default:
             yield HealthCheck(
                 address=front.address("health_check"),
                 pool=pool,
-                protocol="HTTP" if health.http else "TCP",
-                path=health.http,
+                protocol="HTTP" if health and health.http else "TCP",
+                path=health.http if health else None,
+                is_default=is_default,
             )
         for node in front.targets:
             nic = self._nic(node, front)
@@ -210,6 +217,18 @@ class _Layout:
             }
             server = Address(node.key, "server")
             yield Member(**fields) if front.node else SharedMember(**fields, server=server)
+
+    def _gets_default_monitor(self, front: Frontend) -> bool:
+        """A service over TCP is checked unasked, but for a pool that exists with no monitor."""
+        if front.node or front.health or front.entry.protocol == "udp":
+            return False
+        live = self.view.live
+        is_checked = front.address("health_check") in live or self._had_default_monitor(front)
+        return is_checked or front.address("pool") not in live
+
+    def _had_default_monitor(self, front: Frontend) -> bool:
+        found = self.view.live.get(front.address("pool"))
+        return found is not None and "monitor" in found.mark.notes and front.entry.protocol != "udp"
 
     def _allow(self, front: Frontend) -> frozenset[str]:
         blocks = [ip_network(cidr, strict=False) for cidr in front.entry.allow]

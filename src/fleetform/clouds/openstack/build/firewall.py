@@ -6,6 +6,7 @@ from dataclasses import replace
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.kinds.base import node_docs
 from fleetform.clouds.openstack.kinds.security_group import (
+    OTHERS,
     Ingress,
     SecurityGroup,
     held_rules,
@@ -47,7 +48,7 @@ class Firewall:
         rules = frozenset(wanted_rules(self._view, node))
         if found := self._view.live.get(address):
             # Neutron refuses a second rule like one that somebody else added.
-            rules = rules.difference(held_rules(self._view, found.raw, ours=False))
+            rules = rules.difference(held_rules(self._view, found.raw, OTHERS))
         self._add(address, rules)
 
     def _freeze(self, node: Node, wanted: Mapping[Address, frozenset[Ingress]]) -> None:

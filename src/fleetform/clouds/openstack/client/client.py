@@ -13,7 +13,7 @@ from fleetform.spec.fleet import Fleet
 class Client:
     def __init__(self, fleet: Fleet, calls: Calls, sandbox: str | None) -> None:
         self.fleet, self.calls = fleet, calls
-        self._sandbox, self._connection = bool(sandbox), sign_in(fleet, calls.timing, sandbox)
+        self.in_sandbox, self._connection = bool(sandbox), sign_in(fleet, calls.timing, sandbox)
         self._target: Target | None = None
         self.project_id = ""
         # The token's roles, unless clouds.yaml says that they mean something else here.
@@ -47,7 +47,7 @@ class Client:
     def _sign_in(self) -> Target:
         with translated("identity"):
             access = access_of(self._connection)
-        wanted = None if self._sandbox else self.fleet.project
+        wanted = None if self.in_sandbox else self.fleet.project
         if not access.project_id or wanted not in (None, access.project_id, access.project_name):
             raise FleetError(
                 Problem(
@@ -72,4 +72,4 @@ class Client:
             raise FleetError(
                 Problem(f"Unknown region {region}", cause, suggest(region, regions), at)
             )
-        return Target("openstack", access.username, access.project_name, region, self._sandbox)
+        return Target("openstack", access.username, access.project_name, region, self.in_sandbox)

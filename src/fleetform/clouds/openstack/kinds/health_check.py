@@ -13,7 +13,7 @@ from fleetform.clouds.terraform import Body, Export, TerraformMapping
 from fleetform.engine.kind import Update
 from fleetform.engine.observation import View
 from fleetform.model import marks
-from fleetform.model.address import Ref
+from fleetform.model.address import Address, Ref
 from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Observed, replaces, updates
@@ -41,7 +41,12 @@ def _pace(check: HealthCheck) -> Json:
     }
 
 
-def _arguments(export: Export[Catalog], check: HealthCheck) -> Body:
+def _arguments(export: Export[Catalog], check: HealthCheck) -> Body | None:
+    if check.is_default and isinstance(pool := check.pool, Address):
+        # With no cloud, a pool that an earlier export had without a monitor stays so.
+        is_older = export.keeps_early_defaults or export.recall(pool, "method")
+        if not export.pin(pool, "monitor", lambda _: True) and is_older:
+            return None
     usual = _pace(check)
     held = export.pin(check.address, "pace", lambda f: {n: f.raw[n] for n in usual}, check.protocol)
     return held or usual

@@ -3,6 +3,7 @@
 Our documents of them have a `pool_id`, which Octavia's own lack.
 """
 
+import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +17,12 @@ from fleetform.clouds.openstack.endpoints import MEMBERS, POOLS, Endpoint
 from fleetform.clouds.openstack.kinds.addressing import FixedIp, FixedIps, held_ips
 from fleetform.clouds.openstack.kinds.balancer_part import BalancerPart, SentParts
 from fleetform.clouds.openstack.kinds.base import FEW, given, node_docs, ref_to
+from fleetform.clouds.openstack.kinds.member_pauses import (
+    drain_seconds,
+    is_on_ovn,
+    pause,
+    verdict_seconds,
+)
 from fleetform.clouds.openstack.kinds.octavia import (
     Named,
     Turns,
@@ -24,6 +31,7 @@ from fleetform.clouds.openstack.kinds.octavia import (
     state_of,
     status_tree,
 )
+from fleetform.clouds.openstack.kinds.security_group import BalancerRule
 from fleetform.clouds.openstack.kinds.tags import with_tags
 from fleetform.clouds.openstack.settings import settings_of
 from fleetform.clouds.shared import are_few, together
@@ -40,6 +48,8 @@ from fleetform.model.effects import NONE
 from fleetform.model.marks import Mark
 from fleetform.model.resource import Observed, ServingMember, State, replaces, updates
 
+# The note on a member that takes no new connections, and is about to be deleted.
+_DRAINING = "draining"
 # A batch resets what it does not repeat, such as a weight.
 _SETTINGS = (
     *("address", "protocol_port", "subnet_id", "name", "tags", "admin_state_up"),
@@ -76,6 +86,9 @@ class SharedMember(Member, ServingMember):
 
     # It joins once this is up, and not at all if this fails.
     server: Address | None = None
+
+    def is_admitted_by(self, rule: object) -> bool:
+        return isinstance(rule, BalancerRule) and rule.ports == str(self.target_port)
 
     def references(self) -> set[Address]:
         return super().references() | ({self.server} if self.server else set())
@@ -191,8 +204,13 @@ class Members(BalancerPart[Member]):
             ip=ip,
             target_port=raw["protocol_port"],
         )
-        return observed(
+        found = observed(
             member, raw, mark, container=raw["pool_id"], attached=member.nic is not None
+        )
+        return (
+            replace(found, state=State.GOING, status=_DRAINING)
+            if _DRAINING in mark.notes
+            else found
         )
 
     @classmethod
@@ -203,6 +221,9 @@ class Members(BalancerPart[Member]):
     def __init__(self, run: Run[Client, Catalog]) -> None:
         super().__init__(run)
         self._batches: dict[str, Batcher[_Edit, Json | None]] = {}
+        # When each member joined, at the latest. An earlier run may have ended just before this.
+        self._began = time.monotonic()
+        self._joined: dict[str, float] = {}
 
     async def fetch(self, ids: Collection[str] | None) -> Iterable[Json]:
         listing = self.run.listing
@@ -237,10 +258,12 @@ class Members(BalancerPart[Member]):
         pool, body = self.run.id_of(desired.pool), self.request(desired, mark)
         if made := await self.run.get(SentParts).take(desired.address):
             if self.listed[made]["address"] == body["address"]:
+                self._joined[made] = time.monotonic()
                 return self.read([self.listed[made]])[0]
             await self._remove(made)  # Its port has changed since.
         if not (raw := await self._submit(pool, _Edit(fields=body))):
             raise CloudError("Octavia accepted the member, but does not list it")
+        self._joined[raw["id"]] = time.monotonic()
         return self.read([raw])[0]
 
     async def is_healthy(self, found: Observed[Member]) -> bool | None:
@@ -256,6 +279,12 @@ class Members(BalancerPart[Member]):
         )
         pool = await self.client.octavia.find(path, "pool", fields=fields)
         if pool and pool.get("healthmonitor_id") and pool["operating_status"] != "OFFLINE":
+            if is_on_ovn(self.run, found.raw):
+                # OVN calls a new member ONLINE until enough checks have failed.
+                age = time.monotonic() - self._joined.get(found.id, self._began)
+                await pause(
+                    self.run, await verdict_seconds(self.run, pool["healthmonitor_id"]) - age
+                )
             await self.wait(
                 found.id,
                 lambda now: now.raw["operating_status"] == "ONLINE",
@@ -267,6 +296,17 @@ class Members(BalancerPart[Member]):
         await self._submit(self.listed[id_]["pool_id"], _Edit(id_, body))
 
     async def delete(self, found: Observed[Member]) -> None:
+        """Return once the member's connections have had their time to end."""
+        seconds = await drain_seconds(self.run, found)
+        if is_on_ovn(self.run, found.raw):  # It has no weights, and lets connections run on.
+            await self._remove(found.id)
+            await pause(self.run, seconds)
+            return
+        if seconds:
+            if _DRAINING not in found.mark.notes:
+                mark = found.mark.noting(**{_DRAINING: "yes"})
+                await self.put(found.id, self.marked(found, mark) | {"weight": 0})
+            await pause(self.run, seconds)
         await self._remove(found.id)
 
     async def _remove(self, id_: str) -> None:

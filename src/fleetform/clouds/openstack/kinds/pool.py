@@ -15,13 +15,16 @@ from fleetform.engine.observation import View
 from fleetform.model import marks
 from fleetform.model.address import Ref
 from fleetform.model.marks import Mark
-from fleetform.model.resource import Observed, replaces
+from fleetform.model.resource import Observed, noted, replaces
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pool(Named):
     balancer: Ref = replaces()
     protocol: str = replaces(terraform="protocol")
+
+    # Its monitor is the default one. Without this note, a pool may be from before there was that.
+    monitor: str = noted()
 
     algorithm: str = "ROUND_ROBIN"  # Given at creation, so that an adopted pool keeps its own.
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from fleetform.clouds.openstack.catalog import Catalog
 from fleetform.clouds.openstack.client.service import Json
-from fleetform.clouds.openstack.data_sources import findable_id
+from fleetform.clouds.openstack.data_sources import findable_id, subnet_range
 from fleetform.clouds.openstack.endpoints import SECURITY_GROUPS
 from fleetform.clouds.openstack.kinds.base import OpenStackKind, given, tags_of
 from fleetform.clouds.openstack.kinds.tags import Tagged, with_tags
@@ -29,7 +29,8 @@ from fleetform.model.problems import Problem, some_of
 from fleetform.model.resource import Observed, updates
 from fleetform.spec.node import Node
 
-_OUR_RULE = "fleetform"
+# Whose a rule is. For the first two, this is the rule's description.
+OURS, BALANCERS, OTHERS = "fleetform", "fleetform: balancer", ""
 _ANYWHERE = {"IPv4": "0.0.0.0/0", "IPv6": "::/0"}
 # Neutron keeps a protocol as it was spelled, and takes two spellings for the same rule.
 _PROTOCOLS: dict[str | None, str] = {None: "all", "6": "tcp", "17": "udp", "1": "icmp"}
@@ -47,6 +48,21 @@ class Ingress(NamedTuple):
     family: str
 
 
+class BalancerRule(Ingress):
+    """A rule that lets the fleet's own balancer in."""
+
+
+class UnknownRange(str):
+    """Stands for the range of a subnet in an export with no cloud. Terraform looks it up."""
+
+    place: tuple[str | None, str | None]  # The network and the subnet, as the file names them.
+
+    def __new__(cls, network: str | None, subnet: str | None) -> "UnknownRange":
+        made = super().__new__(cls, subnet or network)
+        made.place = network, subnet
+        return made
+
+
 @dataclass(frozen=True, kw_only=True)
 class SecurityGroup(Tagged):
     removal, paced = INTERRUPTS, False
@@ -56,14 +72,17 @@ class SecurityGroup(Tagged):
     rules: frozenset[Ingress] = updates(
         frozenset(), effect=if_dropped, paced=False, setting="allow"
     )
+    # These follow from the members of pools. See build/balancer_access.py.
+    balancer_rules: frozenset[Ingress] = updates(frozenset(), effect=NONE)
     # Neutron opens all egress in a new group; one that only names its members must open nothing.
     egress: bool | None = updates(None, effect=NONE)
 
     def firewall_rules(self) -> frozenset[str]:
-        return frozenset(rule_text(*rule[:3]) for rule in self.rules)
+        return frozenset(rule_text(*rule[:3]) for rule in self.rules | self.balancer_rules)
 
     def usage(self) -> dict[str, int]:
-        return {"security groups": 1, "security group rules": len(self.rules) + 2}
+        rules = len(self.rules) + len(self.balancer_rules) + 2
+        return {"security groups": 1, "security group rules": rules}
 
 
 def members_address(source: str) -> Address:
@@ -100,21 +119,26 @@ def wanted_rules(view: View[Catalog], node: Node) -> Iterator[Ingress]:
             yield from (Ingress(rule.protocol, ports, source, family) for family in families)
 
 
-def held_rules(view: View[Catalog], raw: Json, *, ours: bool) -> dict[Ingress, str]:
-    """Return the ingress rules that we made, or those that others did, each with its id."""
-    rules = {}
+def held_rules(view: View[Catalog], raw: Json, whose: str) -> dict[Ingress, str]:
+    """Return a group's ingress rules that are OURS, BALANCERS or OTHERS, each with its id."""
+    rules, sort = {}, BalancerRule if whose == BALANCERS else Ingress
     for rule in raw["security_group_rules"]:
         if rule.get("remote_address_group_id"):
             continue  # We make none, and it has no CIDR although it is not open to all.
-        if rule["direction"] == "ingress" and (rule.get("description") == _OUR_RULE) == ours:
+        owner = rule.get("description") if rule.get("description") in (OURS, BALANCERS) else OTHERS
+        if rule["direction"] == "ingress" and owner == whose:
             family, group = rule["ethertype"], rule["remote_group_id"]
             cidr = rule["remote_ip_prefix"] or _ANYWHERE[family]
             protocol = _PROTOCOLS.get(rule["protocol"], rule["protocol"])
             ports = _ports(rule["port_range_min"], rule["port_range_max"])
-            rules[Ingress(protocol, ports, group_ref(view, group) if group else cidr, family)] = (
-                rule["id"]
-            )
+            rules[sort(protocol, ports, group_ref(view, group) if group else cidr, family)] = rule[
+                "id"
+            ]
     return rules
+
+
+def _own_rules(view: View[Catalog], raw: Json) -> dict[Ingress, str]:
+    return held_rules(view, raw, OURS) | held_rules(view, raw, BALANCERS)
 
 
 def _rule_body(rule: Ingress, group_id: Any, source_id: Callable[[Ref], Any]) -> Json:
@@ -123,7 +147,7 @@ def _rule_body(rule: Ingress, group_id: Any, source_id: Callable[[Ref], Any]) ->
     protocol = "ipv6-icmp" if (rule.protocol, rule.family) == ("icmp", "IPv6") else rule.protocol
     return {
         "security_group_id": group_id,
-        "description": _OUR_RULE,
+        "description": BALANCERS if isinstance(rule, BalancerRule) else OURS,
         "direction": "ingress",
         "ethertype": rule.family,
         "protocol": None if protocol == "all" else protocol,
@@ -136,15 +160,42 @@ def _rule_body(rule: Ingress, group_id: Any, source_id: Callable[[Ref], Any]) ->
 
 def _exported_rules(export: Export[Catalog], group: SecurityGroup) -> Iterator[ExportedResource]:
     found = export.view.live.get(group.address)
-    held = held_rules(export.view, found.raw, ours=True) if found else {}
-    for rule in sorted(group.rules, key=lambda rule: [str(part) for part in rule]):
+    held = _own_rules(export.view, found.raw) if found else {}
+    for rule in sorted(
+        group.rules | _exported_for_balancers(export, group),
+        key=lambda rule: [str(part) for part in rule],
+    ):
         whence = rule.source if isinstance(rule.source, str) else f"{rule.source}/{rule.family}"
         key = "/".join(filter(None, (group.address.key, rule.protocol, rule.ports, whence)))
         body = _rule_body(rule, Attr(group.address), partial(findable_id, export, "security_group"))
+        if isinstance(rule.source, UnknownRange):
+            body["remote_ip_prefix"] = subnet_range(export, *rule.source.place)
         address = Address(group.address.node, "rule", key)
         yield ExportedResource(
             "openstack_networking_secgroup_rule_v2", address, body, held.get(rule, "")
         )
+
+
+def _exported_for_balancers(export: Export[Catalog], group: SecurityGroup) -> frozenset[Ingress]:
+    """With no cloud the subnets are unknown, so the last export's rules stand while they can."""
+    balancers = export.view.fleet.load_balancers.values()
+    if not (balancers and group.rules):
+        return frozenset()
+    asked = [
+        (
+            entry.targets,
+            entry.nic,
+            entry.protocol,
+            entry.target_port,
+            str(getattr(entry, "health", "")),
+        )
+        for balancer in balancers
+        for _, entry in balancer.entries()
+    ]
+    rules = [list(rule) for rule in sorted(group.balancer_rules)]
+    if pinned := export.pin(group.address, "balancers", lambda _: {"rules": rules}, asked):
+        return frozenset(BalancerRule(*rule) for rule in pinned["rules"])
+    return frozenset() if export.keeps_early_defaults else group.balancer_rules
 
 
 class SecurityGroups(OpenStackKind[SecurityGroup]):
@@ -163,7 +214,8 @@ class SecurityGroups(OpenStackKind[SecurityGroup]):
         group = SecurityGroup(
             address=mark.address,
             name=raw["name"],
-            rules=frozenset(held_rules(view, raw, ours=True)),
+            rules=frozenset(held_rules(view, raw, OURS)),
+            balancer_rules=frozenset(held_rules(view, raw, BALANCERS)),
             egress=bool(_given_rules(raw, mark, view.catalog)),
             tags=tags_of(raw),
         )
@@ -196,29 +248,31 @@ class SecurityGroups(OpenStackKind[SecurityGroup]):
         if "name" in update.diffs:
             await self.put(found.id, {"name": desired.name})
         await self.change_tags(update)
-        held = held_rules(self.run, found.raw, ours=True)
+        held = _own_rules(self.run, found.raw)
         unwanted = (
             _given_rules(found.raw, found.mark, self.run.catalog)
             if "egress" in update.diffs
             else []
         )
-        if "rules" in update.diffs:
+        if update.diffs.keys() & {"rules", "balancer_rules"}:
+            wanted = desired.rules if "rules" in update.diffs else found.resource.rules
+            wanted |= desired.balancer_rules
             # New rules first, so that traffic which both allow is never cut.
-            if added := sorted(desired.rules - held.keys(), key=str):
+            if added := sorted(wanted - held.keys(), key=str):
                 # A new group may come with the operator's rules, and Neutron takes no second.
-                for rule, id_ in held_rules(self.run, found.raw, ours=False).items():
+                for rule, id_ in held_rules(self.run, found.raw, OTHERS).items():
                     if rule in added:
                         await self.service.delete(f"/security-group-rules/{id_}")
                 rules = [given(_rule_body(rule, found.id, self.run.id_of)) for rule in added]
                 await self.service.post("/security-group-rules", {"security_group_rules": rules})
-            unwanted += [id_ for rule, id_ in held.items() if rule not in desired.rules]
+            unwanted += [id_ for rule, id_ in held.items() if rule not in wanted]
         for id_ in unwanted:
             await self.service.delete(f"/security-group-rules/{id_}")
 
 
 def _additions(view: View[Catalog], raw: Json) -> Iterator[str]:
     """Yield others' rules in a group, and others' rules that name it. Both go with the group."""
-    for rule, id_ in held_rules(view, raw, ours=False).items():
+    for rule, id_ in held_rules(view, raw, OTHERS).items():
         yield f"the rule {rule_text(*rule[:3])} ({id_})"
     for group in view.listing.theirs("security_group"):
         for naming in group["security_group_rules"]:

@@ -3,8 +3,8 @@
 from ipaddress import ip_network
 from typing import ClassVar
 
-from fleetform.sandbox import Doc, HttpError
-from fleetform.sandbox.openstack.cloud import Cloud, public
+from fleetform.sandbox import Doc, HttpError, Response
+from fleetform.sandbox.openstack.cloud import Call, Cloud, public
 from fleetform.sandbox.openstack.octavia.part import Part, refuse_on_ovn
 from fleetform.sandbox.openstack.octavia.pools import SUITABLE, check_suitable
 from fleetform.sandbox.openstack.rules import (
@@ -19,6 +19,7 @@ from fleetform.sandbox.openstack.rules import (
     optional,
     whole,
 )
+from fleetform.sandbox.openstack.service import OCTAVIA
 
 TIMEOUTS = {
     "timeout_client_data": 50000,
@@ -82,3 +83,11 @@ class Listeners(Part):
 
 LISTENERS = Listeners()
 LISTENERS.serve()
+
+
+@OCTAVIA.router.route("GET", "/lbaas/listeners/{id}/stats")
+def show_stats(cloud: Cloud, call: Call, id: str) -> Response:
+    """Nothing counts connections here. A test may set a listener's `_connections`."""
+    connections = cloud.need("listener", id).get("_connections", 0)
+    stats = dict.fromkeys(("active_connections", "bytes_in", "bytes_out", "request_errors"), 0)
+    return Response(200, {"stats": stats | {"total_connections": connections}})

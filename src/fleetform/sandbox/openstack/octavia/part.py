@@ -73,9 +73,29 @@ def finish_balancer(cloud: Cloud, balancer: Doc) -> None:
         for doc in cloud.store.find(kind, f"pending={balancer['id']}"):
             if doc["provisioning_status"] == "PENDING_DELETE":
                 PARTS[kind].remove(cloud, doc)
-            else:
-                doc["operating_status"] = operating_status(cloud, kind, doc)
-                mark(cloud, kind, doc, "ACTIVE")
+                continue
+            doc["operating_status"] = operating_status(cloud, kind, doc)
+            is_new_member = kind == "member" and doc["provisioning_status"] == "PENDING_CREATE"
+            if (
+                is_new_member
+                and balancer["provider"] == "ovn"
+                and doc["operating_status"] == "ERROR"
+            ):
+                _trust_at_first(cloud, doc)
+            mark(cloud, kind, doc, "ACTIVE")
+
+
+def _trust_at_first(cloud: Cloud, member: Doc) -> None:
+    """OVN calls a member ONLINE as soon as it finds its port, and until enough checks fail."""
+    member["operating_status"] = "ONLINE"
+    for monitor in cloud.store.find("healthmonitor", f"_pool={member['_pool']}"):
+        cloud.later(judge_member, "member", member, monitor["delay"] * monitor["max_retries_down"])
+
+
+@event
+def judge_member(cloud: Cloud, member: Doc) -> None:
+    member["operating_status"] = operating_status(cloud, "member", member)
+    cloud.save("member", member)
 
 
 def references(cloud: Cloud, kind: str, key: str) -> list[Doc]:
