@@ -53,3 +53,17 @@ def test_the_operators_settings_stand_and_a_failed_mount_shows_at_the_end_of_a_l
     assert "could not be formatted" not in logs["loud"], "the first report has scrolled away"
     assert boot_log.failure(logs["loud"]) == "fleetform: volume bad could not be mounted"
     assert fleet.ssh("loud", "findmnt -no TARGET /srv/b", "amy") == "/srv/b"
+
+
+def test_the_check_waits_for_the_boot_after_power_state_and_after_a_restart(rehearsal):
+    fleet = rehearsal
+    own = {"bootcmd": ["echo boot >>/var/boots; sync"], "power_state": {"mode": "reboot"}}
+    declare(fleet, vm={"user_data": f"#cloud-config\n{json.dumps(own)}"})
+    fleet.overlay["defaults"]["ssh_keys"] = {"default": fleet.public_key}
+    # `after` runs as soon as the check has passed, and gets one try.
+    count = {"ssh": "wc -l </var/boots", "user": "debian"}
+    fleet.overlay["defaults"]["rollout"]["after"] = count
+    fleet.apply()
+
+    assert "vm `after`: 2" in fleet.apply("--replace", "vm").stderr
+    assert "vm `after`: 3" in fleet.run("reboot", "vm", "--yes").stderr

@@ -83,7 +83,9 @@ class Project:
         return [each for each in boots if each.body["server"]["name"] == self.named(node)][-1]
 
     def actions(self):
-        return [next(iter(each.body)) for each in self.requests("POST", "/servers/.*/action")]
+        """Return the actions that change a server."""
+        sent = (next(iter(each.body)) for each in self.requests("POST", "/servers/.*/action"))
+        return [action for action in sent if action != "os-getConsoleOutput"]
 
     # Reading.
 

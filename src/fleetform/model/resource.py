@@ -109,6 +109,8 @@ class Resource:
     waits_for: tuple[Address, ...] = ()
     # Missing from an adopted node, which does without it until its server is next built.
     deferred: bool = False
+    # The file does not ask for it. It comes with another resource, as a pool's default check does.
+    is_implied: bool = False
     # The zone that the node was dealt, for when its server is not there to say.
     home: str = noted(setting="zone")
 
@@ -246,6 +248,10 @@ class Disk(Protectable):
 
     def loss(self) -> str:
         return "its data"
+
+    def snapshot_usage(self) -> Mapping[str, int]:
+        """Return what a snapshot of this disk takes of each quota, but for that of snapshots."""
+        return {}
 
 
 @dataclass(frozen=True, kw_only=True)

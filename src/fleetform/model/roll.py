@@ -41,6 +41,7 @@ class RollRecord:
 
     zone: str = ""
     server: str = ""  # `server_digest` of the server that the turn began with.
+    boot: str = ""  # The stamp of that server's console log, if the turn restarts the server.
     snapshot: str = ""  # The name of the snapshots that the turn takes.
     restore: str = ""  # The name of the snapshots that it restores.
     is_repair: bool = False
@@ -55,6 +56,7 @@ class RollRecord:
         return cls(
             zone=notes.get("zone", ""),
             server=notes.get("server", ""),
+            boot=notes.get("boot", ""),
             snapshot=notes.get("snapshot", ""),
             restore=notes.get("restore", ""),
             is_repair=notes.get("by") == "heal",
@@ -68,6 +70,7 @@ class RollRecord:
         return {
             "zone": self.zone,
             "server": self.server,
+            "boot": self.boot,
             "by": "heal" if self.is_repair else "",
             "joins": "yes" if self.joins else "",
             "founds": "yes" if self.founds else "",

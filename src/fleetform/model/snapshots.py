@@ -1,7 +1,8 @@
 """Snapshots of data volumes. One is at `NODE/snapshot/VOLUME/NAME`, and outlives its volume."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from fleetform.model.address import Address
 from fleetform.model.effects import LOSES
@@ -23,12 +24,13 @@ class VolumeSnapshot(Resource):
     size: int = 0  # That volume's, in GiB.
     # Its content is fixed, so the volume may be written again while the cloud still copies it.
     captured: bool = False
+    quotas: Mapping[str, int] = field(default_factory=dict)  # As Disk.snapshot_usage.
 
     def loss(self) -> str:
         return "a snapshot"
 
     def usage(self) -> dict[str, int]:
-        return {"snapshots": 1}
+        return {"snapshots": 1, **self.quotas}
 
 
 def snapshot_address(volume: Address, name: str) -> Address:

@@ -93,7 +93,7 @@ async def _volume_types(client: Client) -> Readings:
     return {
         key.replace("_", " of type ", 1): (each["limit"], each["in_use"] + each["reserved"])
         for key, each in quotas["quota_set"].items()
-        if key.startswith(("volumes_", "gigabytes_"))
+        if key.startswith(("volumes_", "gigabytes_", "snapshots_"))
     }
 
 

@@ -1,6 +1,11 @@
 """Reads from a console log how cloud-init has fared in the latest boot."""
 
+import math
 import re
+import time
+from dataclasses import dataclass
+
+from fleetform.model.values import digest
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # A log may hold several boots. All before the last of these belongs to an earlier one.
@@ -18,7 +23,8 @@ _FAILED = re.compile(
     r"(Failed to run module \S+|Running module \S+ .*failed|failed (run of )?stage \S+"
     r"|Failed loading yaml blob|Failed at merging in cloud config|Used fallback datasource"
     r"|Datasource DataSourceNone|Failed to start .*([Cc]loud-(init|config|final)|cloud user/final)"
-    r"|fleetform: volume \S+ (did not|holds|could not) [a-z ]+)"
+    r"|fleetform: volume \S+ (did not|holds|could not) [a-z ]+"
+    r"|fleetform: an earlier stage of cloud-init failed)"
 )
 _OVERLAP = 500  # So many characters tell where one reading of a log goes on from another.
 _HOST_KEYS = re.compile(r"BEGIN SSH HOST KEY KEYS-----(.*?)-----END SSH HOST KEY KEYS", re.DOTALL)
@@ -31,6 +37,53 @@ def host_keys(log: str) -> list[str]:
     return _HOST_KEY.findall(blocks[-1]) if blocks else []
 
 
+# What follows this is no part of the boot: systemd is ending cloud-init, finished or not.
+_SHUTDOWN = re.compile(r"Stopped target .*(Multi-User System|Cloud-init target)")
+# cloud-init dates each stage, which tells one boot from another.
+_DATED = re.compile(
+    r"Cloud-init v\. \S+ (?:running '[^']+'|finished) at \w+, \d+ \w+ \d{4} \d\d:\d\d:\d\d"
+)
+# How long cloud-init may take to act on `power_state`, beyond its `delay`.
+_POWER_SECONDS = 30
+
+
+@dataclass
+class Expectation:
+    """Tells the boot that a node is to stay in from one that has ended, or is about to."""
+
+    earlier: str = ""  # The `stamp` of the log before the server was restarted.
+    # When to conclude that the restart never happened, if that is not known.
+    give_up_at: float = math.inf
+    # The seconds after a first boot at which `power_state` acts, if the user data has that.
+    power_delay: float | None = None
+    _first_finish: tuple[str, float] | None = None
+
+    def is_stale(self, log: str) -> bool:
+        """Whether the log has yet to show a boot later than the earlier one."""
+        if not self.earlier or time.monotonic() > self.give_up_at:
+            return False
+        stamps = _stamps(log)
+        return not stamps or self.earlier in stamps
+
+    def may_power_down(self, log: str) -> bool:
+        """Of a finished boot: whether `power_state` may still end it. A `condition` may say no."""
+        if self.power_delay is None or not (latest := stamp(log)):
+            return False
+        self._first_finish = self._first_finish or (latest, time.monotonic())
+        first, seen_at = self._first_finish
+        is_early = time.monotonic() < seen_at + self.power_delay + _POWER_SECONDS
+        return is_early and first in _stamps(log)
+
+
+def stamp(log: str) -> str:
+    """Return a short digest that only the latest boot has, or nothing if the log shows none."""
+    return next(reversed(_stamps(log)), "")
+
+
+def _stamps(log: str) -> list[str]:
+    return [digest(line, "", 8) for line in _DATED.findall(_latest_boot(log))]
+
+
 def _latest_boot(log: str) -> str:
     log = _COLOUR.sub("", log)
     return log[max((found.end() for found in _BOUNDARY.finditer(log)), default=0) :]
@@ -38,7 +91,7 @@ def _latest_boot(log: str) -> str:
 
 def failure(log: str) -> str | None:
     """Return the words that report cloud-init's first failure, if it has had one."""
-    found = _FAILED.search(_latest_boot(log))
+    found = _FAILED.search(_SHUTDOWN.split(_latest_boot(log))[0])
     return found[0].strip() if found else None
 
 
@@ -48,7 +101,8 @@ def has_rebooted(before: str, after: str) -> bool:
 
 
 def has_finished(log: str) -> bool:
-    return bool(_FINISHED.search(_latest_boot(log)))
+    boot = _latest_boot(log)
+    return bool(_FINISHED.search(boot)) and not _SHUTDOWN.search(boot)
 
 
 def shows_cloud_init(log: str) -> bool:

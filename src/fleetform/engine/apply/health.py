@@ -42,6 +42,7 @@ class NodeValues(dict[str, str]):
 
     read_console: Callable[[], Awaitable[str]]
     find_route: Callable[[], Route | None]
+    boot: boot_log.Expectation | None = None  # Without it, any finished boot will do.
     # Its addresses are a sandbox's, and on the user's network may be somebody's real machine.
     is_imaginary: bool = False
 
@@ -123,7 +124,8 @@ async def health_of(
 async def wait_for_boot(values: NodeValues, timeout: float, timing: Timing) -> bool:
     """Wait for a clean boot. Returns False if all that could be done was to let time pass."""
     deadline = time.monotonic() + min(timing.boot, timeout)
-    while True:
+    # A server whose earlier boot showed cloud-init must show it again.
+    while not (values.boot and values.boot.earlier):
         with suppress(CloudError):
             if boot_log.shows_cloud_init(await values.read_console()):
                 break
@@ -238,12 +240,16 @@ async def _check_cloud_init(values: NodeValues) -> None:
     except CloudError as error:
         kind = LastingError if error.failure is Failure.FINAL else GateError
         raise kind(f"its console log cannot be read: {error}", fix=error.fix) from None
+    if values.boot and values.boot.is_stale(log):
+        raise GateError("its console log shows no boot since its restart")
     if words := boot_log.failure(log):
         fix = "Its console log and its /var/log/cloud-init-output.log say more."
         raise LastingError(f"cloud-init failed: {words}", fix=fix)
     if not boot_log.has_finished(log):
         what = "does not show that cloud-init has finished" if log.strip() else "is empty"
         raise GateError(f"its console log {what}")
+    if values.boot and values.boot.may_power_down(log):
+        raise GateError("the power_state of its user data has yet to act")
 
 
 async def _connect(host: str, port: int) -> None:

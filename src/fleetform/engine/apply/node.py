@@ -4,8 +4,9 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
-from fleetform.engine.apply import health, pool_health, reconcile
+from fleetform.engine.apply import boots, health, pool_health, reconcile
 from fleetform.engine.apply.context import Context
 from fleetform.engine.apply.hooks import Hooks
 from fleetform.engine.apply.in_place import InPlaceWork
@@ -26,6 +27,8 @@ class Turn:
         self.plan, self.context, self.node = plan, context, plan.node
         self.run, self.writes = context.run, context.writes
         self.inside, self.hooks = InPlaceWork(plan, context), Hooks(plan, context)
+        self._earlier_boot = ""  # The stamp of the boot that this turn ends.
+        self._is_only_stopped = False  # The turn has shut the server down, and done no more to it.
 
     async def prepare(self) -> None:
         """Make what can be made while the node still serves."""
@@ -49,9 +52,11 @@ class Turn:
             await self._stop()
             await others()
             await self._snapshot()
+            self._is_only_stopped = False
             await self.inside.run_command()
             await writes.carry_out(plan.work)
         except Halted as halted:
+            await self._undo_stopping()
             await self._undo_leaving(halted.cause)
             raise
         await self._await_boot()
@@ -93,7 +98,9 @@ class Turn:
     async def _record(self) -> None:
         if self.plan.record:
             with self._stage("begin"):
-                await self.context.records.add(node_record(self.node), self.plan.record)
+                self._earlier_boot = await boots.stamp_before(self.plan, self.context)
+                record = replace(self.plan.record, boot=self._earlier_boot)
+                await self.context.records.add(node_record(self.node), record)
 
     async def _leave_pools(self, last_ones: bool) -> None:
         """A pool's last member stays through `before`, which may need that very balancer."""
@@ -140,6 +147,18 @@ class Turn:
         if self.plan.stops and (server := self.run.server(self.node)):
             with self.context.progress.step(server.address, "stop"):
                 await self.run.repeat(lambda: reconcile.stop(self.writes.kind("server"), server))
+            # A node that is being restored must not start on its old data beside restored ones.
+            self._is_only_stopped = is_up(server) and self.plan.operation is not Operation.RESTORE
+
+    async def _undo_stopping(self) -> None:
+        """A snapshot that the cloud refuses must not leave the node down."""
+        if self._is_only_stopped and (server := self.run.server(self.node)):
+            kind = self.writes.kind("server")
+            with self.context.progress.step(server.address, "restart"):
+                await kind.restart(await kind.settled(server.id))
+                await self.context.read_servers([self.node])
+            await self._await_boot()
+            await self._check("ready", "ready", self.plan.gates.ready)
 
     async def _snapshot(self) -> None:
         plan = self.plan
@@ -192,11 +211,13 @@ class Turn:
             self.context.progress.say(f"{self.node} could not return to its pools: {error}.")
         else:
             self.context.taken_down.discard(self.node)
-            self.context.progress.say(f"{self.node} did not go down, and is back in its pools.")
+            what = "runs again" if self._is_only_stopped else "did not go down"
+            self.context.progress.say(f"{self.node} {what}, and is back in its pools.")
 
     async def _await_boot(self) -> None:
         if self.plan.gates.boot and self.plan.boots and self._is_running:
             values, timeout = self.context.values(self.node), self.plan.gates.timeout
+            values.boot = boots.expectation(self.node, self._earlier_boot, self.context)
             with self._stage("ready") as remarks:
                 if not await health.wait_for_boot(values, timeout, self.run.timing):
                     remarks.append("not checked: its console shows no sign of cloud-init")
@@ -204,6 +225,8 @@ class Turn:
     async def _check(self, verb: str, state: str, check: Ready | None) -> None:
         if check and self._is_running:
             values, timeout = self.context.values(self.node), self.plan.gates.timeout
+            if state == "ready":
+                values.boot = boots.expectation(self.node, self._earlier_boot, self.context)
             self.hooks.show_untried(state, listed(check), values)
             with self._stage(verb):
                 await health.wait_until(state, check, values, timeout, self.run.timing)

@@ -12,7 +12,8 @@ from fleetform.model.plan import Action, Change, reading_order
 from fleetform.model.resource import parts
 from fleetform.model.values import plain, slow_digest
 
-_DERIVED = ("uids", "needed_volumes")  # These follow from other fields.
+# These follow from other fields.
+_DERIVED = ("uids", "needed_volumes", "balancer_rules", "monitor")
 _GATES = {"healthy", "before", "ready", "after", "pause"}
 
 
@@ -61,7 +62,8 @@ def _writes(plan: Plan) -> Iterator[Change]:
     for change in plan.changes:
         # A resource that is only waited for may be ready by the next look.
         is_wait = change.action is Action.UPDATE and change.desired and not change.diffs
-        if not is_wait and change.address not in places:
+        is_implied = change.action is Action.CREATE and change.desired and change.desired.is_implied
+        if not (is_wait or is_implied) and change.address not in places:
             yield change
     for address, member in places.items():
         found = plan.live[address]

@@ -22,6 +22,7 @@ from fleetform.engine.plan.steps import (
     Update,
 )
 from fleetform.model.address import Address
+from fleetform.model.effects import stops_server
 from fleetform.model.in_place import InPlace
 from fleetform.model.network import NetworkPart
 from fleetform.model.plan import Action
@@ -75,6 +76,7 @@ class NodePlan:
     leave: Phase = Phase()  # Deletions of the other pool members.
     goes_down: bool = False  # Whether its server or a part of it is touched, and not just a pool.
     stops: bool = False  # Its server is shut down, so that its disks are at rest.
+    reboots: bool = False  # Its running server stays, and boots again.
     snapshots: Sequence[ChangeStep] = ()
     work: Phase = Phase()
     boots: bool = True  # Whether its server may have just booted, once the work is done.
@@ -195,6 +197,8 @@ def _with_departure(
         work=Phase(held, work),
         clean_up=Phase([step for step in old if isinstance(step, Dispose)], old),
     )
+    if is_up(server) and not any(map(_builds_server, work)):
+        turn = replace(turn, reboots=turn.returns and (turn.stops or any(map(_reboots, work))))
     if turn.operation is Operation.REMOVE:  # The next node waits only until this server is gone.
         servers = [step for step in work if step.address.kind == "server"]
         return replace(turn, record=None, work=Phase(held, servers), clean_up=Phase())
@@ -233,6 +237,11 @@ def _has_old_data(request: Request, node: str) -> bool:
 
 def _taken(steps: Sequence[ChangeStep]) -> list[ChangeStep]:
     return [step for step in steps if _is_snapshot(step) and isinstance(step, Create | Update)]
+
+
+def _reboots(step: ChangeStep) -> bool:
+    stopping = any(diff.rule.effect is stops_server for diff in step.change.diffs)
+    return isinstance(step, Restart) or (isinstance(step, Update) and stopping)
 
 
 def _is_snapshot(step: Step) -> bool:

@@ -187,7 +187,8 @@ def _taking(
         action, reason = Action.UPDATE, f"wait for it: it is busy ({found.status})"
     elif found:
         action, reason = Action.REPLACE, f"it is in {found.status}"
-    desired = VolumeSnapshot(address=address, source=volume.id)
+    quotas = volume.resource.snapshot_usage()
+    desired = VolumeSnapshot(address=address, source=volume.id, quotas=quotas)
     return Change(
         action=action, address=address, desired=desired, found=found, reason=reason, is_spare=True
     )

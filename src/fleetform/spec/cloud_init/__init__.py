@@ -1,6 +1,7 @@
 """Reads user data as cloud-init will, and adds the fleet's own settings to it."""
 
 import gzip
+import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 
@@ -64,6 +65,18 @@ def with_released_keys(user_data: str, ssh_keys: Mapping[str, Sequence[str]]) ->
     return message.extend(
         user_data, message.Config(), message.Extension(after=additions), "ssh_keys"
     )
+
+
+def power_delay(user_data: str) -> float | None:
+    """Return the seconds after its first boot at which a node is told to reboot or power off."""
+    own = message.read_config(user_data)
+    state = own.values.get("power_state")
+    if not isinstance(state, dict):
+        return 0 if "power_state" in own.templated else None
+    if state.get("condition") is False:
+        return None
+    minutes = re.fullmatch(r"\+?([0-9]{1,6})", str(state.get("delay")))
+    return 60 * int(minutes[1]) if minutes else 0
 
 
 def packed(user_data: str, limit: int) -> bytes:

@@ -85,15 +85,15 @@ def _with_rules(
 
 def shut_out(view: View[Catalog], desired: Desired) -> tuple[list[Problem], list[str]]:
     """Refuse a new member that no safe rule admits, and note those that exist already."""
-    closed: dict[tuple[str, BalancerRule, bool], list[str]] = defaultdict(list)
+    closed: dict[tuple[str, Address, BalancerRule, bool], list[str]] = defaultdict(list)
     for need in _needs(view, desired):
         if need.rule not in desired[need.group].balancer_rules:
             address = need.member.address
-            closed[balancer_address(address).key, need.rule, address in view.live].append(
-                address.node
-            )
+            closed[
+                balancer_address(address).key, need.group, need.rule, address in view.live
+            ].append(address.node)
     problems, notes = [], []
-    for (name, rule, exists), keys in closed.items():
+    for (name, _, rule, exists), keys in closed.items():
         nodes, protocol = (
             some_of(list(dict.fromkeys(keys)), 5),
             ", protocol: udp" * (rule.protocol == "udp"),

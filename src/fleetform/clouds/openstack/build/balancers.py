@@ -201,7 +201,7 @@ class _Layout:
                 pool=pool,
                 protocol="HTTP" if health and health.http else "TCP",
                 path=health.http if health else None,
-                is_default=is_default,
+                is_implied=is_default,
             )
         for node in front.targets:
             nic = self._nic(node, front)

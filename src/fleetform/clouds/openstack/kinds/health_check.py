@@ -42,7 +42,7 @@ def _pace(check: HealthCheck) -> Json:
 
 
 def _arguments(export: Export[Catalog], check: HealthCheck) -> Body | None:
-    if check.is_default and isinstance(pool := check.pool, Address):
+    if check.is_implied and isinstance(pool := check.pool, Address):
         # With no cloud, a pool that an earlier export had without a monitor stays so.
         is_older = export.keeps_early_defaults or export.recall(pool, "method")
         if not export.pin(pool, "monitor", lambda _: True) and is_older:

@@ -55,7 +55,9 @@ def show_quota_set(cloud: Cloud, call: Call, project: str) -> Response:
     quotas: Doc = {"id": project}
     for each in cloud.store.scan("volume_type"):
         sizes = [v["size"] for v in cloud.store.scan("volume") if v["volume_type"] == each["name"]]
-        for quota, used in ("volumes", len(sizes)), ("gigabytes", sum(sizes)):
+        copies = [s["size"] for s in cloud.store.scan("snapshot") if s["_type"] == each["id"]]
+        usage = {"volumes": len(sizes), "snapshots": len(copies), "gigabytes": sum(sizes + copies)}
+        for quota, used in usage.items():
             limit = each.get("_limits", {}).get(quota, -1)
             quotas[f"{quota}_{each['name']}"] = {"limit": limit, "in_use": used, "reserved": 0}
     return Response(200, {"quota_set": quotas})

@@ -67,7 +67,13 @@ class Volume(Disk):
     retype_policy: str | None = None
 
     def usage(self) -> dict[str, int]:
-        used = {"volumes": 1, "gigabytes": self.size or self.expected_size}
+        return self._also_of_type(volumes=1, gigabytes=self.size or self.expected_size)
+
+    def snapshot_usage(self) -> dict[str, int]:
+        """By default Cinder counts a snapshot at its volume's whole size."""
+        return self._also_of_type(snapshots=1, gigabytes=self.size or self.expected_size)
+
+    def _also_of_type(self, **used: int) -> dict[str, int]:
         of_type = {f"{name} of type {self.type_name}": amount for name, amount in used.items()}
         return used | of_type if self.type_name else used
 
