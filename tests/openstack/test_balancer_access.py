@@ -146,6 +146,6 @@ def test_with_no_cloud_terraform_looks_the_subnet_up(emulated, monkeypatch, caps
     tofu.run(
         "apply",
         "-auto-approve",
-        "-target=openstack_networking_secgroup_rule_v2.web_tcp_8080_private",
+        "-target=openstack_networking_secgroup_rule_v2.web_tcp_8080_balancer",
     )
     assert opened(emulated) == {8080: subnet_of(emulated)}

@@ -4,6 +4,7 @@ Rules live in one group. Nodes that rules name as a source carry a second, empty
 groups which let each other in do not depend on each other.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -161,11 +162,12 @@ def _rule_body(rule: Ingress, group_id: Any, source_id: Callable[[Ref], Any]) ->
 def _exported_rules(export: Export[Catalog], group: SecurityGroup) -> Iterator[ExportedResource]:
     found = export.view.live.get(group.address)
     held = _own_rules(export.view, found.raw) if found else {}
-    for rule in sorted(
-        group.rules | _exported_for_balancers(export, group),
-        key=lambda rule: [str(part) for part in rule],
-    ):
+    for_balancers = _exported_for_balancers(export, group)
+    ranges = Counter(rule[:2] for rule in for_balancers)
+    for rule in sorted(group.rules | for_balancers, key=lambda rule: [str(part) for part in rule]):
         whence = rule.source if isinstance(rule.source, str) else f"{rule.source}/{rule.family}"
+        if isinstance(rule, BalancerRule) and ranges[rule[:2]] == 1:
+            whence = "balancer"  # The same name, whether the subnet's range is known or not.
         key = "/".join(filter(None, (group.address.key, rule.protocol, rule.ports, whence)))
         body = _rule_body(rule, Attr(group.address), partial(findable_id, export, "security_group"))
         if isinstance(rule.source, UnknownRange):
