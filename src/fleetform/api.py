@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from fleetform.clouds import PROVIDERS
-from fleetform.engine import copies, healing, planning, saved, session
+from fleetform.engine import copies, planning, saved, session
 from fleetform.engine.apply import journal, lease
 from fleetform.engine.calls import Calls, CloudError, Timing
 from fleetform.engine.console import console_log
 from fleetform.engine.driver import AnyDriver
+from fleetform.engine.healing import passes, pauses
 from fleetform.engine.history import stale
 from fleetform.engine.history.listing import history
 from fleetform.engine.observe import observe
@@ -113,7 +114,28 @@ class Connection:
 
         Without `allow_destroy`, it leaves out each repair that deletes a server.
         """
-        return self.perform(healing.plan, allow_destroy)
+        return self.perform(passes.plan, allow_destroy)
+
+    def pause_heal(
+        self,
+        targets: Collection[str],
+        seconds: float,
+        *,
+        lock_timeout: float = 0,
+        listener: EventHandler = lambda _: None,
+    ) -> dict[str, str]:
+        """Have every host's `heal` leave these nodes and groups alone. Returns all pauses."""
+        return self.perform(pauses.pause, _names(targets), seconds, lock_timeout, listener)
+
+    def resume_heal(
+        self,
+        targets: Collection[str] = (),
+        *,
+        lock_timeout: float = 0,
+        listener: EventHandler = lambda _: None,
+    ) -> dict[str, str]:
+        """End these pauses, or all. Returns those that remain."""
+        return self.perform(pauses.resume, _names(targets), lock_timeout, listener)
 
     def plan_snapshot(self, targets: Collection[str], *, name: str | None = None) -> Plan:
         """Plan a snapshot of each data volume of these groups and nodes, and nothing else."""
@@ -231,11 +253,14 @@ class Connection:
             try:
                 with _stopping_on_signals(listener):
                     async with session.opened(driver, lock_timeout, listener, outcome) as opened:
-                        await session.apply(opened, plan, approve)
+                        if plan.repairs:
+                            await passes.repair(opened, plan, check)
+                        else:
+                            await session.apply(opened, plan, approve)
             except asyncio.CancelledError:
                 outcome.interrupted = True
 
-        outcome = Outcome()
+        outcome = Outcome(verdicts=dict(plan.verdicts))
         check(plan)
         # A dead run's lease is an orphan too, so it is worth a run with nothing else to do.
         tidies = plan.intent.command in ("apply", "snapshot")
@@ -263,9 +288,14 @@ class Connection:
         """Return a node's user data as it would be sent now, as `render --json` prints it."""
         return self.perform(user_data, node, show_secrets)
 
-    def unlock(self) -> list[str]:
-        """Free the lease, and return who held it."""
-        return [lease.holder(record) for record in self.perform(lease.unlock)]
+    def unlock(
+        self, *, force: bool = False, confirm: Callable[[str], None] = lambda _: None
+    ) -> list[str]:
+        """Free the lease, and return who held it. One that is still being renewed needs `force`.
+
+        `confirm` is given a holder that is not known to have stopped, and may raise.
+        """
+        return [lease.holder(record) for record in self.perform(lease.unlock, force, confirm)]
 
     def perform(
         self,

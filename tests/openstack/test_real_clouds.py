@@ -244,7 +244,7 @@ def test_a_server_on_a_dead_host_is_deleted_although_it_cannot_stop(emulated):
     emulated.node("vm", volumes={"data": {"size": 1}})
     site.apply()
     old = site.servers()["vm"]
-    edit(emulated, "server", old.id, _host_down=True)
+    emulated.sandbox.settings.dead_hosts = {old.id}
     site.timing = replace(site.timing, wait=9)
 
     site.converge(replace=["vm"])

@@ -11,6 +11,7 @@ import typer
 from fleetform.cli import terminal
 from fleetform.cli.common import duration_option
 from fleetform.model.problems import FleetError, Problem
+from fleetform.render.words import spans
 
 if TYPE_CHECKING:
     from fleetform import Connection, Plan
@@ -85,10 +86,10 @@ class Applying:
     as_json: bool
     is_saved: bool = False
     max_effect: str = "loses"
-    is_fixed: bool = False  # Even with --yes, it stops if the plan has changed.
     overwrite: bool = False
 
     def carry_out(self, connection: "Connection", plan: "Plan") -> None:
+        from fleetform.engine.plan.document import verdicts
         from fleetform.render.lines import line
         from fleetform.render.plan import plan_lines
         from fleetform.render.progress import done_line, outcome_document, trouble_lines, what_next
@@ -130,7 +131,7 @@ class Applying:
                 max_effect=self.max_effect,
                 overwrite=overwrite,
                 lock_timeout=self.lock_timeout,
-                on_replan=on_replan if self.yes and not (self.is_saved or self.is_fixed) else None,
+                on_replan=on_replan if self.yes and not self.is_saved else None,
                 listener=listener,
             )
         for events in outcome.done, outcome.failed, outcome.skipped:
@@ -139,11 +140,16 @@ class Applying:
         if document["changes"] or not outcome.ok:
             terminal.show([done_line(outcome, time.monotonic() - began)], stderr=self.as_json)
         if self.as_json:
+            if "verdicts" in document:
+                document["verdicts"] = verdicts(outcome.verdicts, terminal.redact)
             terminal.result_json(document | outcome_document(outcome))
+        if outcome.sick:
+            terminal.say(f"Left sick, or not judged: {spans(outcome.sick, 8)}.", stderr=True)
         if not outcome.ok:
             again = "destroy" if plan.intent.destroy else plan.intent.command
             for advice in what_next(outcome, again, again == "apply" and bool(plan.intent.replace)):
                 terminal.say(advice, stderr=True)
+        if outcome.sick or not outcome.ok:
             raise Unfinished(outcome.interrupted)
 
 

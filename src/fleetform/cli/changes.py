@@ -27,6 +27,7 @@ from fleetform.cli.applying import (
 )
 from fleetform.cli.common import AsJson, Options, connected
 from fleetform.model.problems import FleetError, Problem
+from fleetform.render.words import printable
 
 
 def plan(
@@ -233,17 +234,34 @@ def destroy(
         )
 
 
-def unlock(options: Options, as_json: AsJson = False) -> None:
+def unlock(
+    options: Options,
+    yes: Yes = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Do not ask, and free it even from a living run.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Free the fleet's lease now.
 
-    A dead run's lease lapses by itself within two minutes. Use this only if you know that its
-    holder has stopped.
+    A dead run's lease lapses by itself within two minutes. If its holder may be alive, this watches
+    for up to 30 seconds, refuses if the lease is being renewed, and otherwise asks.
 
     Examples:
       fleetform unlock --sandbox
     """
+
+    def confirm(holder: str) -> None:
+        if yes or force:
+            return
+        if not terminal.can_ask():
+            cause = f"{holder} holds the lease, and there is no terminal to ask on."
+            raise FleetError(Problem("This needs your approval", cause, "Add --yes."))
+        if not terminal.agrees(f"{printable(holder)} has not renewed the lease lately. Free it?"):
+            raise FleetError(Problem("Not approved", "Nothing was changed."))
+
     with connected(options) as connection:
-        name, holders = connection.fleet.name, connection.unlock()
+        name, holders = connection.fleet.name, connection.unlock(force=force, confirm=confirm)
     fleet = f"fleet {name}{' in the sandbox' if local.is_chosen(options.sandbox) else ''}"
     if as_json:
         terminal.result_json({"format_version": 1, "fleet": name, "freed": holders})

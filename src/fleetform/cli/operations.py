@@ -17,6 +17,7 @@ from fleetform.cli.applying import (
     positive,
 )
 from fleetform.cli.common import AsJson, Options, connected, duration_option
+from fleetform.cli.marking import remark
 from fleetform.model.problems import FleetError, Problem
 
 
@@ -51,29 +52,52 @@ def reboot(
 
 def heal(
     options: Options,
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[TARGET]...", help="The nodes and groups to pause or resume."),
+    ] = None,
     yes: Yes = False,
     allow_destroy: Annotated[
-        bool, typer.Option("--allow-destroy", help="With --yes: let servers be rebuilt.")
+        bool, typer.Option("--allow-destroy", help="With --yes: let a server be deleted.")
     ] = False,
     every: Annotated[
         float | None, duration_option("--every", "Repeat at this interval, as in 1m. Needs --yes.")
     ] = None,
+    pause: Annotated[
+        bool, typer.Option("--pause", help="Have every host's heal leave the targets alone.")
+    ] = False,
+    duration: Annotated[
+        float | None, duration_option("--for", "How long the pause lasts, as in 2h.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="End the targets' pauses, or else all.")
+    ] = False,
+    lock_timeout: LockTimeout = None,
     timeout: Timeout = None,
     as_json: AsJson = False,
 ) -> None:
     """Repair nodes that are gone, failed, stopped or not healthy.
 
     It restarts a node first, and rebuilds it in a later pass if that did not help. The node keeps
-    its addresses and data volumes. Beside --yes, a rebuild needs --allow-destroy.
+    its addresses and data volumes. Where there is doubt it touches nothing, and it exits with 1
+    while it leaves a node sick.
 
     Examples:
       fleetform heal --sandbox --yes
       fleetform heal --yes --every 1m
+      fleetform heal --pause TARGET --for 2h
     """
+    is_pausing = pause or resume
+    if (pause and resume) or (duration and not pause) or (every if is_pausing else targets):
+        fix = "Write heal --yes, heal --pause TARGET --for 2h, or heal --resume TARGET."
+        raise FleetError(Problem("These options do not go together", fix=fix))
+    if is_pausing:
+        seconds = (duration or 0) if pause else None
+        return _set_pauses(options, targets or [], seconds, lock_timeout or 0, as_json)
 
     def one_pass() -> None:
         with connected(options, wait=positive(timeout)) as connection:
-            run = Applying(yes, allow_destroy, False, 0, as_json, is_fixed=True)
+            run = Applying(yes, allow_destroy, False, lock_timeout or 0, as_json)
             run.carry_out(connection, connection.plan_heal(allow_destroy=allow_destroy or not yes))
 
     if every is None:
@@ -92,6 +116,26 @@ def heal(
                     raise
             time.sleep(every)
     return None
+
+
+def _set_pauses(
+    options: Options, targets: list[str], seconds: float | None, wait: float, as_json: bool
+) -> None:
+    """Pause for so many seconds or, given none, resume."""
+    with connected(options) as connection:
+        if seconds is None:
+            paused = connection.resume_heal(targets, lock_timeout=wait, listener=remark)
+        else:
+            paused = connection.pause_heal(targets, seconds, lock_timeout=wait, listener=remark)
+    if as_json:
+        terminal.result_json(
+            {"format_version": 1, "fleet": connection.fleet.name, "paused": paused}
+        )
+        return
+    for name, until in paused.items():
+        terminal.say(f"Heal leaves {name} alone until {until}.")
+    if not paused:
+        terminal.say("Nothing is paused.")
 
 
 COMMANDS = (reboot, heal)

@@ -30,7 +30,7 @@ def status(
     detailed_exitcode: Annotated[
         bool,
         typer.Option(
-            "--detailed-exitcode", help="Exit with 2 if there is drift, or others' additions."
+            "--detailed-exitcode", help="Exit with 2 for drift, others' additions or a sick node."
         ),
     ] = False,
 ) -> None:
@@ -58,7 +58,8 @@ def status(
             terminal.say("No health was checked: no running node has `healthy` in its `rollout`.")
     drift = document["drift"] or any(node["drift"] for node in document["nodes"].values())
     drift = drift or remarks(document.get("files", {}))
-    if detailed_exitcode and (drift or document["additions"] or document["problems"]):
+    is_sick = any(node["health"] not in (None, "healthy") for node in document["nodes"].values())
+    if detailed_exitcode and (drift or is_sick or document["additions"] or document["problems"]):
         raise typer.Exit(2)
 
 

@@ -60,6 +60,8 @@ class Failure(Enum):
 class CloudError(Exception):
     """A cloud's refusal or silence. Drivers turn their SDK's errors into this."""
 
+    is_stuck = False  # As Event.stuck.
+
     def __init__(
         self,
         message: str,
@@ -71,6 +73,12 @@ class CloudError(Exception):
     ) -> None:
         super().__init__(message)
         self.failure, self.code, self.retry_after, self.fix = failure, code, retry_after, fix
+
+
+class Stuck(CloudError):
+    """A wait ran out, or its resource ended as failed."""
+
+    is_stuck = True
 
 
 def failure_of(status: int) -> Failure:

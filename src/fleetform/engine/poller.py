@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Generic, TypeVar
 
-from fleetform.engine.calls import CloudError, Failure, Timing
+from fleetform.engine.calls import CloudError, Failure, Stuck, Timing
 
 T = TypeVar("T")
 _FEW = 3  # With more waiters a poll is a list, and too heavy to repeat often.
@@ -48,7 +48,7 @@ class Poller(Generic[T]):
             async with asyncio.timeout(seconds):
                 return await waiter.result
         except TimeoutError:
-            raise CloudError(
+            raise Stuck(
                 f"gave up after {seconds:g} s of waiting for {id_} to {what}; it was left as it is"
             ) from None
         finally:

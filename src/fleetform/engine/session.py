@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from fleetform.engine import healing
 from fleetform.engine.apply import lease, rehearsal
 from fleetform.engine.apply.executor import execute
 from fleetform.engine.apply.journal import Journal
@@ -99,7 +98,6 @@ async def apply(session: Session, approved: Plan, approve: Callable[[Plan], None
     if sick := sorted(current.sick & current.turns.keys()):
         session.progress.say(f"These nodes are not healthy, and go first: {some_of(sick, 8)}.")
     run = await session.carry_out(current)
-    await healing.note_attempts(session.driver, run, current, session.progress.outcome)
     await session.tidy_up(current, run)
     if session.journal and session.progress.outcome.ok and not run.live:
         await session.journal.erase()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fleetform.model.address import Address
+from fleetform.model.verdicts import Verdict
 
 Phase = Literal["queued", "started", "done", "failed", "skipped"]
 
@@ -24,6 +25,8 @@ class Event:
     seconds: float = 0.0
     # Of a failure: the cloud refused the request itself, so sending it again will not help.
     final: bool = False
+    # Of a failure: the request was accepted, and its resource or node never got there.
+    stuck: bool = False
 
 
 # A text is a remark on the run as a whole, such as "waiting for the lease".
@@ -38,6 +41,12 @@ class Outcome:
     interrupted: bool = False
     # After a run that did not finish: the nodes that it took down and did not bring back.
     down: list[str] = field(default_factory=list)
+    verdicts: dict[str, Verdict] = field(default_factory=dict)  # Of `heal`, as the pass ends.
+
+    @property
+    def sick(self) -> list[str]:
+        """The nodes that `heal` leaves sick, or could not judge."""
+        return [node for node, verdict in self.verdicts.items() if verdict.needs_attention]
 
     @property
     def ok(self) -> bool:

@@ -36,7 +36,7 @@ class Source:
 
     files: str  # A digest of what they say.
     commit: str = ""
-    # Only the last apply keeps the rest.
+    # Only the latest applies keep the rest.
     folder: str = ""  # A digest of the host's name and the folder's path.
     watched: str = ""  # A digest of which nodes should run, and of their checks.
     commit_time: int = 0
@@ -55,8 +55,9 @@ class Entry(Source):
         commit = f", from commit {self.commit}" if self.commit else ""
         return f"`{self.command}` by {self.who} at {moment(self.time)}{commit}"
 
-    def in_brief(self) -> "Entry":
-        return replace(self, folder="", watched="", commit_time=0, blobs="")
+    def in_brief(self, is_watched: bool = False) -> "Entry":
+        watched = self.watched if is_watched else ""
+        return replace(self, folder="", watched=watched, commit_time=0, blobs="")
 
     def document(self) -> dict[str, Any]:
         return {
@@ -84,6 +85,11 @@ class History:
     def last(self) -> dict[str, Any] | None:
         return self.entries[-1].document() if self.entries else None
 
+    def since_whole(self) -> list[Entry]:
+        """Return the last apply that made all of its changes, and those that came after it."""
+        whole = [n for n, e in enumerate(self.applied) if (e.command, e.outcome) == ("apply", DONE)]
+        return self.applied[max(whole, default=0) :]
+
     def has_in_full(self, files: str) -> bool:
         """Whether all of these files was applied, and nothing else has been since."""
         for entry in reversed(self.applied):
@@ -100,9 +106,9 @@ class History:
         """Return the newest entries that fit. `heal`'s many runs never push out the last apply."""
         applies = [entry for entry in self.applied if entry.command != "destroy"]
         detailed = [*applies[-1:], *[entry for entry in applies if entry.commit][-1:]]
-        history = replace(
-            self, entries=tuple(e if e in detailed else e.in_brief() for e in self.entries)
-        )
+        watching = self.since_whole()
+        entries = tuple(e if e in detailed else e.in_brief(e in watching) for e in self.entries)
+        history = replace(self, entries=entries)
         while len(text := history._packed()) > MAX_TEXT or len(history.entries) > MAX_ENTRIES:
             entries = history.entries
             older = [entry for entry in entries[:-SURELY_KEPT] if entry.command not in APPLYING]
@@ -113,8 +119,7 @@ class History:
         return text
 
     def _needed(self) -> list[Entry]:
-        whole = [entry for entry in self.applied if entry.outcome == DONE]
-        return [*whole[-1:], *self.applied[-1:]]
+        return [*self.since_whole()[:1], *self.applied[-1:]]
 
     def _packed(self) -> str:
         data = json.dumps([[astuple(e) for e in self.entries], self.pauses], separators=(",", ":"))

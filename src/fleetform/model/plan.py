@@ -166,11 +166,9 @@ class Change:
         if found is None or found.state is State.GOING:
             return NONE
         if self.action is Action.RESTART:
-            return (
-                INTERRUPTS
-                if isinstance(found.resource, Machine) and found.resource.running
-                else NONE
-            )
+            is_running = isinstance(found.resource, Machine) and found.resource.running
+            # A failed server's guest may still be running.
+            return INTERRUPTS if is_running or found.state is State.FAILED else NONE
         if not self.removes:
             stopping = stops_server(None, None, found.resource) if self.stops else NONE
             return (

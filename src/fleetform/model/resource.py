@@ -221,6 +221,10 @@ class Machine(Protectable):
     def loss(self) -> str:
         return "its root disk"
 
+    def is_preemptible(self) -> bool:
+        """Whether the cloud may stop it to take its capacity back."""
+        return False
+
     def can_stop(self) -> bool:
         return True
 

@@ -81,6 +81,8 @@ def summary(plan: Doc) -> str:
     counts = [f"{number} to {action}" for action, number in plan["summary"].items() if number]
     if counts:
         return f"Plan: {', '.join(counts)}."
+    if any(each["left_alone"] for each in plan.get("verdicts", {}).values()):
+        return "Nothing is repaired now."
     if idle := {
         "reboot": "Nothing to reboot.",
         "run": "No node is running.",

@@ -169,7 +169,7 @@ def trouble_lines(outcome: Outcome, width: int) -> Iterator[Text]:
 def what_next(outcome: Outcome, command: str, replacing: bool) -> Iterator[str]:
     """Say what an unfinished run has left down, and what will mend it."""
     if command == "heal":
-        yield "A later pass tries again, and rebuilds a node that a restart did not help."
+        yield "A later pass tries again. If a restart did not help, a rebuild comes next."
         return
     command += " with no target" * (command == "reboot")
     if outcome.down:
@@ -206,7 +206,7 @@ def outcome_document(outcome: Outcome) -> dict[str, Any]:
         ]
 
     return {
-        "ok": outcome.ok,
+        "ok": outcome.ok and not outcome.sick,
         "interrupted": outcome.interrupted,
         "down": outcome.down,
         "done": steps(outcome.done),

@@ -15,6 +15,7 @@ from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observation import View
 from fleetform.engine.plan.gates import Gates
 from fleetform.engine.routes import UNATTENDED, Route, addresses, route_to
+from fleetform.model.resource import Observed, State
 from fleetform.model.roll import is_up
 from fleetform.spec.settings.checks import Check, Hook, Probe, Ready, Remote, listed, value_name
 
@@ -28,6 +29,8 @@ PATIENCE = 30
 class GateError(CloudError):
     """A gate did not pass."""
 
+    is_stuck = True
+
 
 class LastingError(GateError):
     """A gate did not pass, and trying again will not help."""
@@ -35,6 +38,12 @@ class LastingError(GateError):
 
 class NoVerdict(GateError):
     """A check could not be run, which says nothing about its node."""
+
+    is_stuck = False
+
+
+class Unanswered(GateError):
+    """A check never ended. Either the node hangs, or the checker does."""
 
 
 class NodeValues(dict[str, str]):
@@ -115,10 +124,15 @@ async def health_of(
     values_of, checked = cache(partial(node_values, driver, view)), {}
     for node in nodes:
         rollout = view.nodes[node].rollout if node in view.nodes else None
-        checks = listed(rollout.health_check) if rollout and is_up(view.server(node)) else ()
+        checks = listed(rollout.health_check) if rollout and _may_serve(view.server(node)) else ()
         if rollout and any(values_of(node).can_try(check) for check in checks):
             checked[node] = Gates(timeout=rollout.timeout, healthy=rollout.health_check)
     return await verdicts(checked, values_of, driver.calls.timing, patience)
+
+
+def _may_serve(server: Observed[Any] | None) -> bool:
+    """Nova also reports ERROR when a migration fails at its last step, while the guest runs."""
+    return is_up(server) or bool(server and server.state is State.FAILED and not server.unused)
 
 
 async def wait_for_boot(values: NodeValues, timeout: float, timing: Timing) -> bool:
@@ -154,7 +168,7 @@ async def wait_until(
                     last, age = error, time.monotonic() - began
                     await asyncio.sleep(min(timing.poll_limit, max(timing.poll, age / 4)))
             return
-    sort = type(last) if last else GateError
+    sort = type(last) if last else Unanswered
     raise sort(f"not {state} after {timeout:g} s: {last or 'the check did not end'}")
 
 

@@ -7,12 +7,12 @@ import random
 import secrets
 import socket
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from fleetform.engine.apply import presence
 from fleetform.engine.apply.records import add_record, remove_records
-from fleetform.engine.calls import Clock, CloudError, Failure, Fence
+from fleetform.engine.calls import Clock, CloudError, Failure, Fence, Timing
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.owner import Owner
 from fleetform.model.address import Address
@@ -37,8 +37,39 @@ def is_dead(record: Record, clock: Clock) -> bool:
     return seconds_left(record, clock) <= 0 or presence.died_here(_token(record.mark))
 
 
-async def unlock(driver: AnyDriver) -> list[Record]:
-    return await remove_records(driver, lambda mark: mark.address == ADDRESS)
+def renewed_at(record: Record, timing: Timing) -> float:
+    return timing.clock.now() + seconds_left(record, timing.clock) - timing.lease - 1
+
+
+async def unlock(driver: AnyDriver, force: bool, confirm: Callable[[str], None]) -> list[Record]:
+    """Free the lease. `confirm` is given each holder that may be alive, and raises to stop."""
+    timing, found = driver.calls.timing, await _leases(driver)
+    for record in found:
+        if is_dead(record, timing.clock):
+            continue
+        if not force and await _is_renewing(driver, record):
+            cause = f"{holder(record)} holds it, and would go on writing beside the next run."
+            fix = "Stop that run, or wait for it. --force frees the lease all the same."
+            raise FleetError(Problem("The lease is still being renewed", cause, fix))
+        confirm(holder(record))
+    tokens = {_token(record.mark) for record in found}
+    return await remove_records(driver, lambda m: m.address == ADDRESS and _token(m) in tokens)
+
+
+async def _leases(driver: AnyDriver) -> list[Record]:
+    return [record for record in await driver.locks.fetch() if record.mark.address == ADDRESS]
+
+
+async def _is_renewing(driver: AnyDriver, record: Record) -> bool:
+    """Watch a holder on another host for the time of two renewals."""
+    timing = driver.calls.timing
+    if presence.lives_here(_token(record.mark)):
+        return True
+    for _ in range(10):
+        await timing.clock.sleep(timing.lease / 40)
+        if any(each.mark != record.mark for each in await _leases(driver)):
+            return True
+    return False
 
 
 @asynccontextmanager

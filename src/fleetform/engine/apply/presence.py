@@ -5,6 +5,7 @@ neither a reused process id nor a container with the same host name can mislead 
 """
 
 import fcntl
+import os
 import re
 import tempfile
 from contextlib import suppress
@@ -33,6 +34,10 @@ def died_here(token: str) -> bool:
     except OSError:
         return False
     return True
+
+
+def lives_here(token: str) -> bool:
+    return os.access(_path(token), os.R_OK) and not died_here(token)
 
 
 def forget(token: str) -> None:

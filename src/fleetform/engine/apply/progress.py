@@ -36,7 +36,7 @@ class Progress:
     @contextmanager
     def step(self, address: Address, verb: str) -> Iterator[list[str]]:
         """Report the block as a step, with what it adds to the list. Raises Halted if it fails."""
-        began, final, remarks = time.monotonic(), False, list[str]()
+        began, final, stuck, remarks = time.monotonic(), False, False, list[str]()
         self._tell("started", address, verb)
         try:
             yield remarks
@@ -44,6 +44,7 @@ class Progress:
             message = f"{error}. {error.fix}" if error.fix else str(error)
             # With a code, it is the cloud's own answer, and not a wait of ours that ran out.
             final = error.failure is Failure.FINAL and bool(error.code) and error.code != 409
+            stuck = error.is_stuck
         except FleetError as error:
             message, final = str(error), True
         except Exception as error:
@@ -56,7 +57,9 @@ class Progress:
             )
             return
         seconds = time.monotonic() - began
-        self.outcome.failed.append(self._tell("failed", address, verb, message, seconds, final))
+        self.outcome.failed.append(
+            self._tell("failed", address, verb, message, seconds, final, stuck)
+        )
         raise Halted(address)
 
     def _tell(
@@ -67,7 +70,8 @@ class Progress:
         message: str = "",
         seconds: float = 0,
         final: bool = False,
+        stuck: bool = False,
     ) -> Event:
-        event = Event(phase, address, verb, self._redact(message), seconds, final)
+        event = Event(phase, address, verb, self._redact(message), seconds, final, stuck)
         self._on_event(event)
         return event

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 from typing import Any
 
-from fleetform.engine.calls import CloudError, Failure, ignore_missing
+from fleetform.engine.calls import CloudError, Failure, Stuck, ignore_missing
 from fleetform.engine.kind import AnyKind, Update
 from fleetform.engine.owner import REBOOT
 from fleetform.engine.plan.succession import retired_mark, staging_address
@@ -52,7 +52,7 @@ async def restart(kind: AnyKind, id_: str) -> None:
 async def forget_restart(kind: AnyKind, id_: str) -> None:
     found = await kind.settled(id_)
     if found.state is State.FAILED:
-        raise CloudError(kind.explain(found.resource, found), code=found.status)
+        raise Stuck(kind.explain(found.resource, found), code=found.status)
     if REBOOT in found.mark.notes:
         found = await remark(kind, id_, found.mark.without(REBOOT))
     kind.run.set_live(found.address, found)

@@ -79,6 +79,7 @@ def _apply(whole: Request, intent: Intent) -> Request:
     request = in_place.with_changes(request, intent.resend)
     if intent.targets:
         request = selection.targeted(request, intent.targets)
+    restore.check_lost(request)
     resumed = {node for node in whole.seen.rolls if not intent.targets or node in intent.targets}
     request = operations.with_turns(request, resumed, intent.targets)
     return snapshots.with_roll_snapshots(request)
@@ -133,10 +134,8 @@ def _heal(whole: Request, intent: Intent) -> Request:
     request = selection.only(whole, repairs.changes(whole, intent, targets))
     request, _ = rejoining.with_places_in_pools(request, whole, targets & whole.seen.rolls.keys())
     request = in_place.with_first_files(request, targets)
-    notes = (*repairs.differences(request, whole), *request.notes)
     return replace(
         operations.with_turns_for(request, sorted(targets, key=natural)),
-        notes=notes,
         gates_of=repair_gates,
         may_surge=False,
         repairs=targets,

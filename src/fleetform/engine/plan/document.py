@@ -10,6 +10,7 @@ from fleetform.model.address import natural
 from fleetform.model.plan import Action, Change, Diff
 from fleetform.model.resource import rules
 from fleetform.model.values import describe, parts_as_text
+from fleetform.model.verdicts import Verdict
 from fleetform.spec.secrets import HIDDEN
 
 FORMAT_VERSION = 1
@@ -46,6 +47,19 @@ def document(plan: Plan, redact: Redact) -> dict[str, Any]:
         "notes": [redact(note) for note in plan.notes],
         "last_run": plan.seen.history.last,
         "stale": plan.stale or None,
+        **({"verdicts": verdicts(plan.verdicts, redact)} if plan.intent.command == "heal" else {}),
+    }
+
+
+def verdicts(given: Mapping[str, Verdict], redact: Redact) -> dict[str, Any]:
+    return {
+        node: {
+            "verdict": str(verdict.health),
+            "reason": redact(verdict.reason) or None,
+            "repair": verdict.repair and str(verdict.repair),
+            "left_alone": redact(verdict.left_alone) or None,
+        }
+        for node, verdict in given.items()
     }
 
 

@@ -1,6 +1,7 @@
 """The plan is a value: a request, the steps that write it, and the rolls that pace those."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from fleetform.engine.plan.groups import GroupPlan
@@ -10,6 +11,7 @@ from fleetform.engine.plan.steps import Step
 from fleetform.model.address import Address
 from fleetform.model.effects import NONE, Effect
 from fleetform.model.plan import Action, Intent, Quota
+from fleetform.model.verdicts import Verdict
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -20,6 +22,7 @@ class Plan(Request):
     sick: frozenset[str] = frozenset()  # The nodes that failed `healthy` as the plan was made.
     leaders: frozenset[str] = frozenset()  # And those that passed `leader`.
     quotas: tuple[Quota, ...] = ()
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # Those of `heal`.
     stale: str = ""  # Why the file is older than what was last applied, if it is.
 
     @cached_property

@@ -1,6 +1,5 @@
 """What `heal` may do: bring its targets back, and change nothing else."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from fleetform.engine.owner import Remade
@@ -9,9 +8,9 @@ from fleetform.engine.plan.diff import is_rebuilt
 from fleetform.engine.plan.membership import has_yet_to_join
 from fleetform.engine.plan.request import Request
 from fleetform.engine.plan.restarts import restart
+from fleetform.engine.plan.restore import way_back
 from fleetform.engine.plan.selection import needed_by
 from fleetform.model.plan import Action, Change, Intent
-from fleetform.model.problems import some_of
 from fleetform.model.resource import State
 
 REASON = "a restart did not help"
@@ -24,6 +23,7 @@ def changes(whole: Request, intent: Intent, targets: frozenset[str]) -> list[Cha
     rebuilt = {
         node
         for node, server in servers.items()
+        if node not in intent.reboot
         if node in intent.replace or not server or server.state in (State.FAILED, State.GOING)
     }
     # An earlier pass gave these a new server, and then did not finish.
@@ -48,7 +48,8 @@ def obstacles(whole: Request, intent: Intent) -> Iterator[tuple[str, str]]:
         if has_yet_to_join(whole.seen, node):
             yield node, "it has yet to join its group, which `apply` sees to"
         if change.address.kind == "volume" and change.action is Action.CREATE:
-            yield node, f"its {change.address.role} would be a new, blank one"
+            way = way_back(whole.seen, change.address)
+            yield node, f"its {change.address.role} would be a new, blank one. {way}"
         if not (change.removes and found and node):
             continue
         if any(protection.problems(change, whole)):
@@ -61,26 +62,6 @@ def obstacles(whole: Request, intent: Intent) -> Iterator[tuple[str, str]]:
             yield node, found.undeletable
         elif found.resource.paced and not (is_rebuilt(found.resource) or found.resource.serves):
             yield node, f"the file would also replace its {change.address.role}"
-
-
-def differences(request: Request, whole: Request) -> Iterator[str]:
-    """Where a server is gone, the rest of its group tells whether the file has changed."""
-    nodes = whole.seen.nodes
-    edited: dict[str, set[str]] = defaultdict(set)
-    for change in whole.changes:
-        if change.address.kind == "server" and (node := nodes.get(change.address.node)):
-            settings = {diff.rule.setting for diff in change.diffs} - {"", "power_state"}
-            for name in node.key, node.group or node.key:
-                edited[name].update(settings)
-    for change in request.changes:
-        if change.address.kind == "server" and change.action in (Action.CREATE, Action.REPLACE):
-            node = nodes[change.address.node]
-            if settings := edited[node.key if change.found else node.group or node.key]:
-                verb = "will" if change.found else "may"
-                yield (
-                    f"{node.key} is rebuilt from today's file, so it {verb} "
-                    f"differ from the old one in {some_of(sorted(settings), 6)}."
-                )
 
 
 def _completes(change: Change) -> bool:

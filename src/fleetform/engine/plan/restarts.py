@@ -40,4 +40,5 @@ def restarts(
 
 def restart(server: Observed[Any]) -> Change:
     reason = "reboot" if server.resource.running else "start"
+    reason = "hard reboot" if server.state is State.FAILED else reason
     return Change(action=Action.RESTART, address=server.address, found=server, reason=reason)

@@ -9,12 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from fleetform.engine.observation import Observation
+from fleetform.engine.plan.request import Request
 from fleetform.engine.plan.snapshots import missing
 from fleetform.model.address import Address, Lookup, natural
 from fleetform.model.plan import Action, Change, Intent
 from fleetform.model.problems import FleetError, Problem, some_of
 from fleetform.model.resource import Disk, Machine, NeededVolumes, Observed, Resource, State
-from fleetform.model.snapshots import RESTORE, snapshot_address
+from fleetform.model.snapshots import RESTORE, SNAPSHOT, name_of, snapshot_address
 
 
 def origin_of(change: Change) -> Lookup | None:
@@ -102,6 +103,34 @@ def _origin(seen: Observation[Any], volume: Address, name: str) -> Lookup:
     if _noted(seen.live.get(volume)) == name:
         fix = f"{fix} `fleetform apply --cancel-replace` withdraws the request.".strip()
     raise FleetError(Problem(f"Cannot restore {volume} to {name}", cause, fix, at))
+
+
+def way_back(seen: Observation[Any], volume: Address) -> str:
+    """Say how a node can get a data volume again that is gone."""
+    if not (names := snapshots_of(seen, volume)):
+        return "`fleetform apply` would give it a blank one"
+    return f"`fleetform restore {volume.node} --to {names[-1]}` makes it from its last snapshot"
+
+
+def check_lost(request: Request) -> None:
+    """Refuse to put a blank volume in the place of a lost one that has snapshots."""
+    for change in request.changes:
+        volume, seen = change.address, request.seen
+        is_blank = change.action is Action.CREATE and not (origin_of(change) or change.successor)
+        if is_blank and volume.kind == "volume" and (names := snapshots_of(seen, volume)):
+            cause = f"The plan would make a blank one, although it has {some_of(names, 5)}."
+            blank = f"`fleetform snapshot {volume.node} --delete NAME`"
+            fix = f"{way_back(seen, volume)}. For a blank one, first delete them with {blank}."
+            raise FleetError(Problem(f"{volume} is gone, but has snapshots", cause, fix))
+
+
+def snapshots_of(seen: Observation[Any], volume: Address) -> list[str]:
+    """Return the names of a volume's finished snapshots, the oldest first."""
+    of_node = seen.listing.of_node(SNAPSHOT, volume.node)
+    own = (seen.live.get(address) for address in map(seen.listing.address, of_node) if address)
+    usable = [found for found in own if found and found.state is State.READY]
+    names = (name_of(found.address) for found in sorted(usable, key=lambda found: found.created))
+    return [name for name in dict.fromkeys(names) if snapshot_address(volume, name) in seen.live]
 
 
 def with_stops(changes: Iterable[Change]) -> Iterator[Change]:

@@ -89,6 +89,7 @@ class App:
             "shutdown_time": settings.shutdown_time,
             "failing_boots": sorted(settings.failing_boots),
             "ignored_resizes": sorted(settings.ignored_resizes),
+            "dead_hosts": sorted(settings.dead_hosts),
             "quotas": settings.quotas,
             "variant": settings.variant,
             "rules": RULES,

@@ -317,6 +317,8 @@ class Instances(Interfaces):
                 raise refusal("OperationNotPermitted", message)
             if instance.state == "running":
                 _enter(instance, "stopping")
+            hangs = instance.id in self.account.write.get("dead_hosts", ())
+            if instance.state == "stopping" and (self.params.get("Force") or not hangs):
                 self.account.later("transition_time", stopped)
 
         return self._transition("StoppingInstances", ("running", "stopping", "stopped"), stop)

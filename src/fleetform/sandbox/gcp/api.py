@@ -1,5 +1,6 @@
 """The methods that every kind has, and the paths that lead to them."""
 
+import math
 import re
 from collections.abc import Callable
 
@@ -160,7 +161,7 @@ def _insert(cloud: Compute, scope: str, collection: str, body: Doc) -> Outcome:
 
 def _delete(cloud: Compute, doc: Doc) -> Outcome:
     kind, path = cloud.kind_of(doc), path_of(doc["selfLink"])
-    if doc.get("_busy"):
+    if doc.get("_busy") and doc["id"] not in cloud.settings.dead_hosts:
         raise not_ready(path)
     if doc.get("deletionProtection"):
         raise invalid("resource.deletionProtection", True, "The resource cannot be deleted.")
@@ -177,7 +178,8 @@ def _act(cloud: Compute, doc: Doc, action: Action, request: Request) -> Outcome:
         raise not_ready(path_of(doc["selfLink"]))
     gains = action(cloud, doc, request)
     cloud.save(doc)
-    return Outcome(doc, gains=gains or {})
+    hangs = doc.get("_busy") == "stop" and doc["id"] in cloud.settings.dead_hosts
+    return Outcome(doc, gains=gains or {}, seconds=math.inf if hangs else None)
 
 
 def _set_labels(cloud: Compute, doc: Doc, request: Request) -> None:

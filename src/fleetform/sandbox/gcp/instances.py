@@ -214,6 +214,12 @@ def _stop(cloud: Compute, doc: Doc, request: Request) -> Doc | None:
     return {"status": "TERMINATED", "_busy": None}
 
 
+def _simulate_maintenance(cloud: Compute, doc: Doc, request: Request) -> Doc | None:
+    """This preempts a Spot VM. Any other instance migrates, and notices nothing."""
+    is_spot = doc.get("scheduling", {}).get("provisioningModel") == "SPOT"
+    return _stop(cloud, doc, request) if is_spot else None
+
+
 def _start(cloud: Compute, doc: Doc, request: Request) -> Doc | None:
     if doc["status"] == "RUNNING":
         return None
@@ -305,6 +311,7 @@ KINDS = {
             "setName": _set_name,
             "stop": _stop,
             "start": _start,
+            "simulateMaintenanceEvent": _simulate_maintenance,
             "suspend": _suspend,
             "resume": _resume,
         },

@@ -8,7 +8,15 @@ from fleetform.sandbox.openstack.backend import BackendError
 from fleetform.sandbox.openstack.cloud import Call, Cloud, event
 from fleetform.sandbox.openstack.nova import groups, interfaces, volumes
 from fleetform.sandbox.openstack.nova.server import change, check_state, fail, need_server
-from fleetform.sandbox.openstack.rules import OBJECT, TEXT, anything, checked, optional, whole
+from fleetform.sandbox.openstack.rules import (
+    OBJECT,
+    TEXT,
+    anything,
+    checked,
+    matching,
+    optional,
+    whole,
+)
 from fleetform.sandbox.openstack.service import NOVA
 
 route = NOVA.router.route
@@ -35,8 +43,10 @@ def _begin(cloud: Cloud, server: Doc, task: str, **outcome: object) -> None:
 
 @event
 def finish_task(cloud: Cloud, server: Doc, task: str, outcome: Doc) -> None:
-    if server["_task"] != task or server.get("_host_down"):
+    if server["_task"] != task or server["id"] in cloud.settings.dead_hosts:
         return
+    if task == "rebooting_hard" and not server["_host"]:  # It has nowhere to run.
+        outcome = {}
     if task == "shelving":
         outcome.update(_host=None, _zone="")
     elif task == "unshelving":
@@ -148,6 +158,15 @@ def _lock(cloud: Cloud, server: Doc, body: Doc, *, locked: bool) -> int:
     return 202
 
 
+def _reset_state(cloud: Cloud, server: Doc, body: Doc) -> int:
+    """As after a migration that failed at its last step, the guest goes on as it was."""
+    if not cloud.privileged:
+        raise HttpError(403, "Policy doesn't allow os-admin-actions:reset_state to be performed.")
+    state = checked(body, {"state": matching("active|error")}, ["state"])["state"]
+    change(cloud, server, _state=state, _task=None)
+    return 202
+
+
 def _unlocked(cloud: Cloud, id: str) -> Doc:
     server = need_server(cloud, id)
     if server.get("locked") and not cloud.privileged:
@@ -164,6 +183,7 @@ OTHERS: dict[str, Callable[[Cloud, Doc, Doc], int]] = {
     "changePassword": _change_password,
     "shelveOffload": _shelve_offload,
     "forceDelete": _delete,
+    "os-resetState": _reset_state,
 }
 
 

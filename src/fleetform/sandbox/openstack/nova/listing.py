@@ -39,7 +39,8 @@ NEWER_FIELDS = {
 
 def status_of(server: Doc) -> str:
     state: str = server["_state"]
-    return TASK_STATUSES.get(server["_task"]) or STATUSES.get(state, state.upper())
+    busy = None if state == "error" else TASK_STATUSES.get(server["_task"])
+    return busy or STATUSES.get(state, state.upper())
 
 
 class Viewer:

@@ -93,6 +93,9 @@ class Instance(Machine, Taggable):
     def loss(self) -> str:
         return super().loss() + (" and its instance store" if self.has_store else "")
 
+    def is_preemptible(self) -> bool:
+        return self.spot
+
     def can_stop(self) -> bool:
         return not self.spot
 

@@ -9,15 +9,21 @@ from fleetform.clouds.aws.client import Client
 from fleetform.clouds.aws.kinds.base import Ec2Kind
 from fleetform.clouds.aws.kinds.server.instance import Instance
 from fleetform.engine.apply.boot_log import has_rebooted
-from fleetform.engine.calls import CloudError, Failure
+from fleetform.engine.calls import CloudError, Failure, Stuck
 from fleetform.model.resource import Observed
 
 Instances = Ec2Kind[Instance]
 
 
 async def stop(kind: Instances, id_: str) -> None:
+    """On a bad host a stop never ends, so it is forced once a third of the wait has passed."""
+    stopped = partial(kind.wait, id_, lambda found: found.status == "stopped", "be stopped")
     await kind.client.write("ec2:StopInstances", InstanceIds=[id_])
-    await kind.wait(id_, lambda found: found.status == "stopped", "be stopped")
+    try:
+        await stopped(kind.timing.wait / 3)
+    except Stuck:
+        await kind.client.write("ec2:StopInstances", InstanceIds=[id_], Force=True)
+        await stopped(kind.timing.wait * 2 / 3)
 
 
 async def start(kind: Instances, id_: str) -> Observed[Instance]:

@@ -175,6 +175,9 @@ class Server(Machine):
         borrowed = [f"the address {public.id}"] if isinstance(public, Lookup) else []
         return (*super().claims(), *held, *disks, *borrowed)
 
+    def is_preemptible(self) -> bool:
+        return self.spot
+
     def usage(self) -> Mapping[str, int]:
         series, gpus = series_of(self.flavor.id).upper(), self.gpus or self.bundled_gpus
         used, everywhere = {"INSTANCES": 1}, {}

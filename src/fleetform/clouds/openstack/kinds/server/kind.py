@@ -157,7 +157,9 @@ class Servers(OpenStackKind[Server]):
             await power.resize(self, found, desired.flavor, confirm=desired.confirms_resize)
 
     async def restart(self, found: Observed[Server]) -> None:
-        if found.resource.power_state == "active":
+        if found.state is State.FAILED:
+            await power.act(self, found, {"reboot": {"type": "HARD"}})
+        elif found.resource.power_state == "active":
             await power.act(self, found, {"reboot": {"type": "SOFT"}})
         else:
             await power.set_power(self, found, "active")

@@ -260,6 +260,8 @@ def parse_server(view: View[Catalog], raw: Json, mark: Mark) -> Observed[Server]
     state = State.FAILED if status == "ERROR" else State.READY
     if task in ("deleting", "soft-deleting") or status in ("DELETED", "SOFT_DELETED"):
         state = State.GOING
+    elif status == "ERROR" and (task or "").startswith("reboot"):
+        state = State.BUSY  # Nova shows ERROR until a hard reboot has ended.
     elif status != "ERROR" and (status in _BUSY or (task and status != "MIGRATING")):
         state = State.BUSY
     return Observed(

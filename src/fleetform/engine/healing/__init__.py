@@ -1,0 +1,1 @@
+"""`heal`: judge each node, hold back where there is doubt, and repair the rest."""
