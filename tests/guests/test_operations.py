@@ -1,5 +1,6 @@
 """Mishaps, repairs and a surge roll. Each boots guests anew, so CI leaves them out."""
 
+import json
 import re
 import time
 from collections import Counter
@@ -17,14 +18,20 @@ def server_of(etcd, node):
     return etcd.cloud.compute.get_server(etcd.outputs()["nodes"][node]["instance_id"])
 
 
-def test_heal_brings_back_a_deleted_member_with_its_data(etcd):
+def test_heal_leaves_a_paused_member_alone_and_then_brings_it_back_with_its_data(etcd):
     etcd.write_ssh_config()
     etcd.ssh("etcd-2", "sudo sh -c 'echo kept > /srv/etcd/healed; systemctl stop etcd; sync'")
     server = server_of(etcd, "etcd-2")
 
+    etcd.run("heal", "--pause", "etcd-2", "--for", "2h")
+
     with etcd.writer() as writer:
         etcd.cloud.compute.delete_server(server)
         etcd.cloud.compute.wait_for_delete(server, interval=1)
+        held = etcd.run("heal", "--yes", "--json", check=False)
+        assert "paused" in json.loads(held.stdout)["verdicts"]["etcd-2"]["left_alone"]
+        assert held.returncode == 1 and "etcd-2" not in etcd.outputs()["nodes"]
+        etcd.run("heal", "--resume", "etcd-2")
         etcd.run("heal", "--yes")
 
     assert server_of(etcd, "etcd-2").id != server.id

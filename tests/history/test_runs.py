@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from fleetform.engine.apply.records import remove_records
 from fleetform.model import history
 from fleetform.sandbox import Fault
 from tests.scenarios.test_operations import carry_out
@@ -29,6 +30,12 @@ def stored(site, change=None):
 
     with site.connect() as connection:
         return connection.perform(work)
+
+
+def forget_history(site):
+    """Make the fleet like one that a release made."""
+    with site.connect() as connection:
+        connection.perform(remove_records, lambda mark: mark.address.kind == "history")
 
 
 def test_one_object_holds_the_runs_and_goes_with_the_last_of_the_fleet(site):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.history.test_runs import forget_history
 from tests.scenarios.test_operations import carry_out, done
 from tests.scenarios.test_rolls import replaced
 
@@ -54,6 +55,8 @@ def test_a_node_is_not_rebuilt_on_a_blank_volume(sandbox_site):
     site.converge()
     site.backend.delete_server(site.servers()["db-1"])
     site.group("db", volumes=DATA)
+    assert carry_out(site, "heal")[0].is_empty
+    forget_history(site)
 
     plan, _ = carry_out(site, "heal")
 

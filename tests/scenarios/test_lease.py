@@ -94,7 +94,7 @@ def test_a_holder_whose_lease_was_taken_stops_writing(sandbox_site, tmp_path):
     with paused_roll(site, tmp_path) as first:
         old = site.servers()
         with site.connect() as connection:
-            assert len(connection.unlock()) == 1
+            assert len(connection.unlock(force=True)) == 1
         clock.time += 81  # Past the time for which the last renewal counts.
 
     assert "the lease was lost" in first.result().failed[0].message

@@ -1,5 +1,6 @@
 """`reboot`, `heal` and `surge`."""
 
+import copy
 from dataclasses import replace
 from itertools import count
 
@@ -91,20 +92,22 @@ def test_heal_starts_and_rebuilds_nodes_with_their_addresses_and_data_and_does_n
     assert carry_out(site, "heal")[0].is_empty
     backend.delete_server(old["db-1"])
     backend.stop_server(old["db-2"])
+    applied = copy.deepcopy(site.file)
     site.group("db", count=5, flavor=backend.flavors[1])
+    plan, outcome = carry_out(site, "heal")
+    assert plan.is_empty and outcome.sick == ["db-1", "db-2", "db-5"]
+    site.file = applied
 
     for _ in range(30):  # Each pass dies after one write.
         with crashing(1, "after", lease=False) as crash:
             plan, outcome = carry_out(site, "heal")
         if not crash.happened:
             break
-        if "db-1" not in site.servers():
-            assert "db-1 is rebuilt from today's file, so it may differ" in " ".join(plan.notes)
 
     new = site.servers()
     assert outcome.ok and new.keys() == old.keys() and replaced(old, new) == ["db-1"]
     assert [lasting(new[node]) for node in old] == list(map(lasting, old.values()))
-    assert [new[f"db-{n}"].flavor for n in (1, 2)] == [backend.flavors[1], backend.flavors[0]]
+    assert [new[f"db-{n}"].flavor for n in (1, 2)] == [backend.flavors[0]] * 2
     assert carry_out(site, "heal")[0].is_empty
 
 
@@ -119,6 +122,7 @@ def test_heal_restarts_then_rebuilds_then_backs_off(site, tmp_path, gates):
     site.converge()
     old = site.servers()
     (tmp_path / "db-2").touch()
+    clock.time += 600  # The nodes have had their time to come up.
 
     assert not carry_out(site, "heal")[1].ok
     assert done(site, "restart") == ["db-2"] and not replaced(old, site.servers())

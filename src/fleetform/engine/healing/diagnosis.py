@@ -10,7 +10,7 @@ from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observation import Observation
 from fleetform.engine.plan.restore import snapshots_of, way_back
 from fleetform.model.address import Address, natural
-from fleetform.model.history import DONE, FAILED
+from fleetform.model.history import INTERRUPTED
 from fleetform.model.plan import LEASE
 from fleetform.model.resource import Machine, Observed, Resource, State
 from fleetform.model.roll import RollRecord
@@ -105,7 +105,7 @@ def _last_shaken(seen: Observation[Any], timing: Timing) -> float:
     ends = (
         entry.time
         for entry in seen.history.entries
-        if entry.boots and not (entry.command == "heal" and entry.outcome in (DONE, FAILED))
+        if entry.boots and (entry.command != "heal" or entry.outcome == INTERRUPTED)
     )
     # A run that was killed went on until about its lease's last renewal.
     dead = (record for record in seen.recorded(LEASE) if lease.is_dead(record, timing.clock))

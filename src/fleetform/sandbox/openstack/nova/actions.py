@@ -13,7 +13,6 @@ from fleetform.sandbox.openstack.rules import (
     TEXT,
     anything,
     checked,
-    matching,
     optional,
     whole,
 )
@@ -158,15 +157,6 @@ def _lock(cloud: Cloud, server: Doc, body: Doc, *, locked: bool) -> int:
     return 202
 
 
-def _reset_state(cloud: Cloud, server: Doc, body: Doc) -> int:
-    """As after a migration that failed at its last step, the guest goes on as it was."""
-    if not cloud.privileged:
-        raise HttpError(403, "Policy doesn't allow os-admin-actions:reset_state to be performed.")
-    state = checked(body, {"state": matching("active|error")}, ["state"])["state"]
-    change(cloud, server, _state=state, _task=None)
-    return 202
-
-
 def _unlocked(cloud: Cloud, id: str) -> Doc:
     server = need_server(cloud, id)
     if server.get("locked") and not cloud.privileged:
@@ -183,7 +173,6 @@ OTHERS: dict[str, Callable[[Cloud, Doc, Doc], int]] = {
     "changePassword": _change_password,
     "shelveOffload": _shelve_offload,
     "forceDelete": _delete,
-    "os-resetState": _reset_state,
 }
 
 

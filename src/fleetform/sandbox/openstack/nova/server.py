@@ -51,6 +51,12 @@ def fail(cloud: Cloud, server: Doc, message: str) -> None:
     change(cloud, server, _state="error", _task=None, _host=None, fault=fault)
 
 
+def fail_migration(cloud: Cloud, server: Doc) -> None:
+    """A live migration fails at its last step. The guest runs on, and a hard reboot ends ERROR."""
+    fault = {"code": 500, "message": "Live migration failed.", "created": cloud.stamp()}
+    change(cloud, server, _state="error", _task=None, fault=fault)
+
+
 def check_state(server: Doc, action: str, *states: str, idle: bool = True) -> None:
     """Refuses unless the server is in one of `states` and, if `idle`, has no task."""
     if server["_state"] not in states:

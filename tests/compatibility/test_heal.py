@@ -1,0 +1,36 @@
+"""A release's fleet has no history, and can be healed all the same."""
+
+import json
+from importlib import import_module
+from pathlib import Path
+
+from tests.compatibility.test_upgrade import APPLY, assert_settled
+from tests.support.site import Site
+
+
+def test_a_fleet_of_a_release_is_healed_from_the_file_that_it_matches(
+    release, current, cloud, monkeypatch
+):
+    with import_module(f"tests.backends.{cloud}").Backend() as backend:
+        monkeypatch.setenv("FLEETFORM_SANDBOX_URL", backend.sandbox.url)
+        site = Site(backend, Path.cwd())
+        site.defaults.pop("verbatim", None)
+        site.group("db", count=4, volumes={"data": {"size": 10}})
+        site.load()
+        release(*APPLY)
+        old, applied = site.servers(), site.path.read_text()
+        backend.delete_server(old["db-1"])
+        assert current.json("history")["entries"] == []
+
+        site.group("db", flavor=backend.flavors[1])
+        site.load()
+        assert "flavor" in json.dumps(current.json("heal", "--yes", status=1)["verdicts"]["db-1"])
+        site.path.write_text(applied)
+        backend.stop_server(old["db-2"])
+        verdicts = current.json("heal", "--yes")["verdicts"]
+
+        assert [verdicts[f"db-{n}"]["repair"] for n in (1, 2, 3)] == ["rebuild", "restart", None]
+        new = site.servers()
+        assert all(new[n].running and new[n].volumes == old[n].volumes for n in old)
+        assert_settled(current)
+        assert_settled(release)  # The history that `heal` has begun is nothing to a release.
