@@ -1,7 +1,9 @@
 """What all of Compute's kinds do alike."""
 
+import asyncio
 from abc import abstractmethod
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import ClassVar
@@ -157,7 +159,11 @@ class ComputeKind(GoogleKind[R]):
 
     async def delete(self, found: Observed[R]) -> None:
         if operation := found.raw.get(PENDING):
-            await self.client.ended(operation)
+            # A stop that never ends must not keep a broken instance from being replaced.
+            patience = self.timing.wait / 3 if operation["operationType"] == "stop" else None
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    await self.client.ended(operation)
         await self.detach(found)
         await self.client.delete(self.path(found.raw))
 
