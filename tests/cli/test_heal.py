@@ -13,7 +13,7 @@ from tests.support.crash import crashing
 
 
 def test_heal_and_status_fail_while_most_of_a_group_is_sick(cli, shop, tmp_path):
-    rollout = {"healthy": f"test ! -e {tmp_path}/$FLEETFORM_NODE", "timeout": "0.5s"}
+    rollout = {"healthy": f"test ! -e {tmp_path}/$FLEETFORM_NODE", "timeout": "1s"}
     shop.group("app", count=4, rollout=rollout)
     shop.converge()
     assert cli("heal", "--yes", "--json").json["ok"]
@@ -25,7 +25,7 @@ def test_heal_and_status_fail_while_most_of_a_group_is_sick(cli, shop, tmp_path)
     assert not report["ok"] and report["verdicts"]["app-4"]["verdict"] == "healthy"
     assert report["verdicts"]["app-1"] == {
         "verdict": "sick",
-        "reason": "is not healthy after 0.5 s: the command exited with 1",
+        "reason": "is not healthy after 1 s: the command exited with 1",
         "repair": None,
         "left_alone": "most of app looks sick, so the cause may lie elsewhere",
     }

@@ -25,7 +25,7 @@ def site(site_on):
 
 def checked(folder, **more):
     """A node is sick while the folder has a file of its name."""
-    return {"healthy": f"test ! -e {folder}/$FLEETFORM_NODE", "timeout": "0.3s", **more}
+    return {"healthy": f"test ! -e {folder}/$FLEETFORM_NODE", "timeout": "1s", **more}
 
 
 def aged(site):

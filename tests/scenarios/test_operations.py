@@ -117,7 +117,7 @@ def test_heal_restarts_then_rebuilds_then_backs_off(site, tmp_path, gates):
     clock = ManualClock()
     site.timing = replace(site.timing, clock=clock)
     check = f"test ! -e {tmp_path}/$FLEETFORM_NODE"
-    rollout = {"healthy": check, "before": "false", "timeout": "2s", **gates}
+    rollout = {"healthy": check, "before": "false", "timeout": "1s", **gates}
     site.group("db", count=3, rollout=rollout)
     site.converge()
     old = site.servers()
