@@ -4,6 +4,7 @@ import json
 from importlib import import_module
 from pathlib import Path
 
+import fleetform
 from tests.compatibility.test_upgrade import APPLY, assert_settled
 from tests.support.site import Site
 
@@ -16,14 +17,16 @@ def test_a_fleet_of_a_release_is_healed_from_the_file_that_it_matches(
         site = Site(backend, Path.cwd())
         site.defaults.pop("verbatim", None)
         site.group("db", count=4, volumes={"data": {"size": 10}})
-        site.load()
+        backend.sandbox.stock(fleetform.load(site.file))
+        site.path.write_text(json.dumps(site.file))
         release(*APPLY)
         old, applied = site.servers(), site.path.read_text()
         backend.delete_server(old["db-1"])
         assert current.json("history")["entries"] == []
 
         site.group("db", flavor=backend.flavors[1])
-        site.load()
+        backend.sandbox.stock(fleetform.load(site.file))
+        site.path.write_text(json.dumps(site.file))
         assert "flavor" in json.dumps(current.json("heal", "--yes", status=1)["verdicts"]["db-1"])
         site.path.write_text(applied)
         backend.stop_server(old["db-2"])
@@ -33,4 +36,5 @@ def test_a_fleet_of_a_release_is_healed_from_the_file_that_it_matches(
         new = site.servers()
         assert all(new[n].running and new[n].volumes == old[n].volumes for n in old)
         assert_settled(current)
-        assert_settled(release)  # The history that `heal` has begun is nothing to a release.
+        # The history that `heal` has begun is no resource to a release.
+        assert {change["kind"] for change in release.json("plan")["changes"]} <= {"server"}

@@ -83,7 +83,7 @@ def heal(
     while it leaves a node sick.
 
     Examples:
-      fleetform heal --sandbox --yes
+      fleetform heal --yes
       fleetform heal --yes --every 1m
       fleetform heal --pause TARGET --for 2h
     """
