@@ -196,6 +196,8 @@ class Story:
         groups = sorted(self.file["groups"])
         for group in groups if self.dice.random() < 0.5 else ():
             self.set(group, count=1)
+        if self.dice.random() < 0.5:  # And forget the balancer.
+            self.set(groups[0], allow=[{"port": 22, "from": ["192.0.2.0/24"]}])
         self.serve(groups[0], 8080, targets=groups)
 
     def edit_named_nodes(self):
@@ -539,6 +541,8 @@ class Story:
             assert server.state == (UP if should_run(node) else OFF), f"{key} is {server.state}"
             assert server.flavor == settings.flavor or "flavor" in settings.ignore_changes
         self.check_counts(sight, plan)
+        closed = list(self.cloud.shut_out(self.fleet))
+        assert not closed, f"firewall: {closed} cannot be reached"
         self.identity.converged(self.fleet)
         self.identity.check(self.fleet, sight, past.theirs, False)
         past.protected = {

@@ -5,6 +5,9 @@ from operator import methodcaller as move
 from unittest.mock import patch
 
 from fleetform import api
+from fleetform.clouds.aws.build.firewall import Access
+from fleetform.clouds.gcp.build.firewall import FirewallBuilder
+from fleetform.clouds.openstack.build import balancer_access
 from fleetform.engine.apply import executor
 from fleetform.engine.plan import (
     commands,
@@ -97,7 +100,20 @@ def nothing(*_):
 
 
 BROKEN = {"ready": NEVER, "healthy": "none", "timeout": "10s"}
+CLOSED = [
+    [move("set", "app", allow=[{"port": 22, "from": "192.0.2.0/24"}]), move("serve", "app", 80)]
+]
 SWITCHES = {
+    **{
+        f"a balancer is let in to its members on {cloud}": Switch(
+            [(owner, name, nothing)], CLOSED, "firewall", cloud
+        )
+        for cloud, owner, name in [
+            ("openstack", balancer_access, "_needs"),
+            ("aws", Access, "admit"),
+            ("gcp", FirewallBuilder, "admit"),
+        ]
+    },
     "the leader hands over": Switch(
         [(commands, "usual_gates", _gates_without(handover=None))],
         [[move("set", "app", rollout=CLUSTER, generation=1)]],

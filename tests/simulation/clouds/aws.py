@@ -70,6 +70,23 @@ class Cloud(base.Cloud):
             "records": 1,  # The history.
         }
 
+    def shut_out(self, fleet):
+        if any(each.security_groups is not None for each in fleet.load_balancers.values()):
+            return  # Those groups, and the rules for them, are the user's.
+        owner = self.sandbox.app._account
+        with owner.mounted():
+            ec2, elb = owner.region(REGION), account.elbv2_backends[account.ID][REGION]
+            guards = {group for lb in elb.load_balancers.values() for group in lb.security_groups}
+            nics = {nic.private_ip_address: nic for nic in ec2.enis.values()}
+            for arn, pool in elb.target_groups.items():
+                for ip in (ip for ip in pool.targets if (arn, ip) not in ec2.draining):
+                    groups = nics[ip].group_set
+                    rules = [rule for group in groups for rule in group.ingress_rules]
+                    rules = [rule for rule in rules if rule.source_group.get("GroupId") in guards]
+                    port = int(pool.targets[ip]["Port"])
+                    if not any(int(rule.from_port) <= port <= int(rule.to_port) for rule in rules):
+                        yield ip, port
+
     def _add_volume(self, zone, tags, **more):
         specs = {"TagSpecifications": [{"ResourceType": "volume", "Tags": tags}]} if tags else {}
         return self.ec2.create_volume(AvailabilityZone=zone, **specs, **more)["VolumeId"]

@@ -93,6 +93,10 @@ class Cloud(ABC):
         """Return how many things of each sort this file calls for."""
 
     @abstractmethod
+    def shut_out(self, fleet):
+        """Yield each member, with its port, whose firewall keeps its balancer out."""
+
+    @abstractmethod
     def delete(self, server): ...
 
     @abstractmethod

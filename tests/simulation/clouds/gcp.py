@@ -17,6 +17,7 @@ SORTS = {
     "networks": "networks",
     "routers": "routers",
 }
+PROXIES = "35.191.0.0/16"  # Where Google's proxies and health checks come from.
 PROJECT = "projects/sandbox"
 
 
@@ -103,6 +104,23 @@ class Cloud(base.Cloud):
             "listeners": base.listeners(fleet),
             "pools": base.listeners(fleet),
         }
+
+    def shut_out(self, fleet):
+        tags = {doc["name"]: doc["tags"].get("items", ()) for doc in self._all("instances")}
+        opened = {
+            (tag, port)
+            for rule in self._all("firewalls")
+            if PROXIES in rule.get("sourceRanges", ())
+            for allowed in rule.get("allowed", ())
+            for port in allowed.get("ports", ())
+            for tag in rule.get("targetTags", ())
+        }
+        groups = {doc["selfLink"]: doc["_endpoints"] for doc in self._all("networkEndpointGroups")}
+        for backend in (each for doc in self._all("backendServices") for each in doc["backends"]):
+            for each in groups[backend["group"]]:
+                name, port = each["instance"], each.get("port")
+                if port and not any((tag, str(port)) in opened for tag in tags[name]):
+                    yield name, port
 
     def _act(self, server, action, body=None, **query):
         link = f"{PROJECT}/zones/{server.zone}/instances/{server.id}"

@@ -1,3 +1,5 @@
+from ipaddress import ip_address, ip_network
+
 from fleetform.sandbox.openstack.nova.server import fail
 from tests.simulation.clouds import base
 from tests.simulation.clouds.base import BUSY, FAILED, OFF, UP, Server, Sight
@@ -92,6 +94,23 @@ class Cloud(base.Cloud):
         # One security group holds the history.
         return counts if any(each.allow for each in settings) else counts | {"security groups": 1}
 
+    def shut_out(self, fleet):
+        store = self.sandbox.store
+        ours = {g["id"] for g in store.scan("security_group") if "fleet=demo " in g["description"]}
+        groups = {
+            ip["ip_address"]: port["security_groups"]
+            for port in store.scan("port")
+            for ip in port["fixed_ips"]
+        }
+        for member in store.scan("member"):
+            own, pool = groups[member["address"]], store.get("pool", member["_pool"])
+            rules = [r for r in store.scan("security_group_rule") if r["security_group_id"] in own]
+            if pool["lb_algorithm"] != "SOURCE_IP_PORT":  # OVN passes the client's address on.
+                rules = [rule for rule in rules if _admits_neighbours(rule, member["address"])]
+            for port in {member["protocol_port"], member["monitor_port"]} - {None}:
+                if not (ours.isdisjoint(own) or any(_opens(rule, port) for rule in rules)):
+                    yield member["address"], port
+
     def _act(self, server, action):
         self.ask("compute", "POST", f"/servers/{server.id}/action", {action: None})
 
@@ -145,3 +164,14 @@ class Cloud(base.Cloud):
             if doc["floating_ip_address"] in server.public:
                 body = {"floatingip": {"port_id": None}}
                 self.ask("network", "PUT", f"/floatingips/{doc['id']}", body)
+
+
+def _opens(rule, port):
+    first, last = rule["port_range_min"] or 1, rule["port_range_max"] or 65535
+    has_ports = rule["protocol"] in (None, "tcp", "udp")
+    return rule["direction"] == "ingress" and has_ports and first <= port <= last
+
+
+def _admits_neighbours(rule, address):
+    source = ip_network(rule["remote_ip_prefix"] or "0.0.0.0/0")
+    return not rule["remote_group_id"] and ip_address(address) in source
