@@ -178,3 +178,10 @@ def test_a_hundred_groups_that_follow_all_before_them_are_each_looked_at_once(mo
 
     assert len(plan(fleet("two"), observed(fleet("one"))).rolls) == 100
     assert len(asked) == 100
+
+
+@pytest.mark.parametrize(("leader", "first"), ["ab", "ba"])
+def test_of_two_nodes_that_a_stopped_roll_left_the_leader_goes_second(leader, first):
+    turns = [turn(node, Urgency.UNFINISHED) for node in "ab"]
+
+    assert move(*turns, unready={*"ab"}, leaders={"db": frozenset(leader)}) == (GO, first)

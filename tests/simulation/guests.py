@@ -15,6 +15,7 @@ class Guests:
         self._passed = set()
         self.leaders = {}  # By group. One that is shaken is succeeded by the next that serves.
         self.joined, self.left = set(), set()
+        self.restarted = set()  # Nodes that were last shaken by a file's `restart`.
         self.sick = set()  # Nodes whose service fails every check until they are restarted.
         machine.replace(health.NodeValues, "can_try", lambda *_: True)
         machine.replace(health, "_try", self._check)
@@ -28,6 +29,7 @@ class Guests:
             if server.state != UP or self._last.get(node, server).parts - server.parts:
                 self.shaken_at[node] = self.machine.now
                 self.sick.discard(node)
+                self.restarted.discard(node)
         self._last = nodes
         return sight
 

@@ -77,4 +77,5 @@ class Shell:
             if RESTART in transaction.commands:
                 self.inside.guests.shaken_at[self.node] = self.inside.machine.now
                 self.inside.guests.sick.discard(self.node)
+                self.inside.guests.restarted.add(self.node)
         return b""

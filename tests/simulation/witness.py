@@ -12,6 +12,7 @@ EFFECTS = ("none", "interrupts", "loses")
 # What an earlier run or another person left under way has ended after this many seconds. No run
 # gets further than its lease in that time.
 ECHO = 1.1
+CONSOLE = "its console"
 
 
 @dataclass
@@ -196,6 +197,8 @@ class Witness:
             other
             for other in self.past.rolled
             if (gate := self._gate(other))
+            # With no check, the end of a `restart` stands for the end of a boot.
+            and not (gate == CONSOLE and other in self.guests.restarted)
             and (gate == NEVER or self.machine.now < shaken.get(other, 0) + RECOVERY)
         }
         recovering |= {other for other in self.guests.sick if self._is_watched(other, node)}
@@ -284,7 +287,7 @@ class Witness:
         """With no check in the file, a node's console is its gate."""
         node = self.nodes.get(key)
         is_gated = node and should_run(node) and not self.flags.get("skip_gates")
-        return is_gated and (node.rollout.ready or "its console")
+        return is_gated and (node.rollout.ready or CONSOLE)
 
     def _check_things(self, before, after):
         past = self.past

@@ -159,11 +159,16 @@ def finish(node: str, facts: Facts) -> None:
 
 
 def _in_line(waiting: Mapping[str, NodePlan], facts: Facts) -> Iterator[NodePlan]:
-    """Yield the waiting nodes, the most urgent first."""
-    moved = (facts.sick.keys() | facts.leading) & waiting.keys()
-    special = sorted((waiting[node] for node in sorted(moved, key=natural)), key=facts.urgency)
+    """Yield the waiting nodes, the most urgent first, and a leader after all that are as urgent."""
+    leaders = facts.leading
+
+    def rank(turn: NodePlan) -> tuple[Urgency, bool]:
+        return facts.urgency(turn), turn.node in leaders
+
+    moved = (facts.sick.keys() | leaders) & waiting.keys()
+    special = sorted((waiting[node] for node in sorted(moved, key=natural)), key=rank)
     others = (turn for turn in waiting.values() if turn.node not in moved)
-    return heapq.merge(special, others, key=facts.urgency)
+    return heapq.merge(special, others, key=rank)
 
 
 def _neighbours_come_first(group: GroupPlan, urgency: Urgency, facts: Facts) -> bool:
