@@ -77,7 +77,7 @@ class Cloud(base.Cloud):
                 going=doc.get("_busy") == "delete",
             )
         addresses = self._all("addresses")
-        private = [doc for doc in addresses if doc.get("purpose") == "GCE_ENDPOINT"]
+        private = [doc for doc in addresses if doc.get("addressType") == "INTERNAL"]
         things = {sort: frozenset(d["id"] for d in self._all(k)) for sort, k in SORTS.items()}
         things |= {
             "disks": frozenset(disks.values()),
@@ -98,9 +98,9 @@ class Cloud(base.Cloud):
         settings, balancers = [node.settings for node in nodes], fleet.load_balancers.values()
         return {
             "disks": base.made_volumes(nodes) + len(nodes),
-            "nics": sum(len(each.nics) for each in settings),
-            "addresses": base.made_addresses([*settings, *balancers])
+            "nics": sum(len(each.nics) for each in settings)
             + sum(not each.floating_ip for each in balancers),
+            "addresses": base.made_addresses([*settings, *balancers]),
             "listeners": base.listeners(fleet),
             "pools": base.listeners(fleet),
         }
