@@ -11,6 +11,12 @@ pytestmark = pytest.mark.direct
 FOUND = ("-f", "found.yaml")
 
 
+def rebuild(desk, node):
+    """A listing does not show whether a server has user data, so the file must waive that."""
+    (desk.folder / "meant.yaml").write_text("defaults: {verbatim: [omissions]}")
+    desk.run("apply", "--yes", "--allow-destroy", "--replace", node, *FOUND, "-f", "meant.yaml")
+
+
 def adopt(desk, pattern):
     head = (f"--{key}={value}" for key, value in desk.backend.head.items())
     where = ["--cloud", desk.backend.cloud, *head, "--name", "demo"]
@@ -49,7 +55,7 @@ def test_a_balancer_is_adopted_and_follows_its_nodes(desk_on, cloud):
     desk.run("apply", "--yes", "--max-effect", "none", *FOUND)
     desk.unprotect("found.yaml")
     desk.run("scale", "app", 3, *FOUND)
-    desk.run("apply", "--yes", "--allow-destroy", "--replace", "app-1", *FOUND)
+    rebuild(desk, "app-1")
     assert pending(desk) == []
     ips = {node: server.ips[0] for node, server in site.servers().items()}
     assert backend.forwards("demo") == {
@@ -99,7 +105,7 @@ def test_an_aws_pool_of_instances_follows_a_rebuild_and_no_port_is_opened(desk_o
 
     adopt(desk, "demo-app-*")
     desk.unprotect("found.yaml")
-    desk.run("apply", "--yes", "--allow-destroy", "--replace", "app-1", *FOUND)
+    rebuild(desk, "app-1")
 
     now = {server.id for server in site.servers().values()}
     targets = elb.describe_target_health(TargetGroupArn=arn)["TargetHealthDescriptions"]

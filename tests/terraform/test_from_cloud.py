@@ -126,5 +126,6 @@ def test_a_server_with_only_a_root_disk_is_adopted_under_protection(desk_on, clo
     desk.run("adopt", "--from-cloud", *where, "--name=demo", "--match=*", "--yes", "-f", "new.yaml")
 
     desk.run("plan", "-f", "new.yaml", "--detailed-exitcode")
-    desk.run("plan", "-f", "new.yaml", "--replace", "app-1")
+    (desk.folder / "meant.yaml").write_text("defaults: {verbatim: [omissions]}")
+    desk.run("plan", "-f", "new.yaml", "-f", "meant.yaml", "--replace", "app-1")
     assert "protected" in desk.run("plan", "-f", "new.yaml", "--replace", "pet", status=1).said

@@ -140,7 +140,9 @@ def test_a_list_of_zones_on_google_cloud(built):
 
     assert (file["groups"]["ring"]["count"], file["groups"]["ring"]["first_number"]) == (3, 0)
     before = desk.site.servers()["ring-0-us-east1-b"]
-    desk.run("apply", "--yes", "--allow-destroy", "--replace", "ring-0")
+    (desk.folder / "meant.yaml").write_text("defaults: {verbatim: [omissions]}")
+    files = "-f", "fleet.yaml", "-f", "meant.yaml"
+    desk.run("apply", "--yes", "--allow-destroy", "--replace", "ring-0", *files)
     after = desk.site.servers()["ring-0-us-east1-b"]
     assert (after.id != before.id, after.ips, after.volumes) == (True, before.ips, before.volumes)
 
