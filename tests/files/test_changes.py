@@ -193,6 +193,14 @@ def test_no_server_is_replaced_while_there_is_no_route_for_its_files(cluster):
     assert site.machines.roots()["db-1"] != roots["db-1"]
 
 
+def test_no_server_is_built_without_the_key_that_its_files_need(cluster):
+    cluster.group("db", ssh={"identity_file": "lost"})
+
+    with pytest.raises(FleetError, match="ssh has no key for db-1"):
+        cluster.apply()
+    assert cluster.servers() == {}
+
+
 def test_a_stopped_node_gets_its_files_when_it_next_runs(cluster):
     site = cluster
     site.converge()

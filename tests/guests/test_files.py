@@ -1,4 +1,4 @@
-"""Files, keys, commands and a grown volume on real guests, all through a jump host. Five boots."""
+"""Files, keys, commands and a grown volume on real guests."""
 
 import json
 from urllib.request import urlopen
@@ -8,10 +8,34 @@ import pytest
 from tests.support.app import CONFIG, declare
 from tests.support.guests import APPLY, eventually, new_key
 
-pytestmark = pytest.mark.guests_long
+
+@pytest.mark.guests
+def test_a_changed_unit_restarts_each_member_under_writes_with_no_reboot(etcd):
+    path = "/etc/systemd/system/etcd.service.d/level.conf"
+    file = {
+        "content": "[Service]\nEnvironment=ETCD_LOG_LEVEL=warn\n",
+        "check": "grep -q ^.Service {path}",
+        "restart": "systemctl daemon-reload && systemctl restart etcd",
+    }
+    etcd.group |= {"ssh": {"user": "debian"}, "files": {path: file}}
+    etcd.write_ssh_config()
+    boot = etcd.ssh("etcd-3", "cat /proc/sys/kernel/random/boot_id")
+
+    with etcd.writer() as writer:
+        etcd.apply("--max-effect", "interrupts")
+    del etcd.group["ssh"], etcd.group["files"]
+
+    assert writer.acknowledged
+    assert etcd.lost(writer) == []
+    level = "sudo grep -ao ETCD_LOG_LEVEL=warn /proc/$(systemctl show -P MainPID etcd)/environ"
+    seen = etcd.ssh("etcd-3", f"cat /proc/sys/kernel/random/boot_id; {level}")
+    assert seen.split() == [boot, "ETCD_LOG_LEVEL=warn"]
+    etcd.run("plan", "--detailed-exitcode")
 
 
+@pytest.mark.guests_long
 def test_running_nodes_change_with_no_reboot(rehearsal):
+    """All of it goes through a jump host, and takes five boots."""
     fleet = rehearsal
     app, values = declare(fleet, count=2), fleet.overlay["vars"]
     app["volumes"] = {"data": {"size": 1, "mount": "/srv/data"}}
@@ -19,10 +43,15 @@ def test_running_nodes_change_with_no_reboot(rehearsal):
         "template": "{% for peer in groups.app %}{{ peer.ip }}\n{% endfor %}",
         "reload": "cp /etc/app/peers /run/peers",
     }
+    # The image leaves out the module that prints the host keys.
+    app["user_data"] = "#cloud-config\ncloud_final_modules: [keys-to-console, final-message]\n"
     fleet.environment["PASSWORD"] = "first-s3cret"
 
     def addresses():
         return [node["private_ips"][0] for node in fleet.outputs()["nodes"].values()]
+
+    def server_id(node):
+        return fleet.outputs()["nodes"][node]["instance_id"]
 
     def served():
         return [urlopen(f"http://{ip}:8080/", timeout=60).read().decode() for ip in addresses()]
@@ -39,8 +68,9 @@ def test_running_nodes_change_with_no_reboot(rehearsal):
 
     fleet.apply()
     assert served() == ["4MB first-s3cret\n"] * 2
-    for node in fleet.outputs()["nodes"].values():
-        assert "BEGIN SSH HOST KEY KEYS" in fleet.console(node["instance_id"])
+    # The key from the console was enough, so ssh had none to learn.
+    learned = fleet.call("ssh-keygen", "-f", "known_hosts", "-F", server_id("app-2"), check=False)
+    assert learned.returncode == 1
 
     # A new node appears in its peers' files.
     app["count"] = 3
@@ -95,7 +125,7 @@ def test_running_nodes_change_with_no_reboot(rehearsal):
 
     # A replaced node and a healed one. With no `ssh` to grow it, the boot grows the file system.
     compute, storage = fleet.cloud.compute, fleet.cloud.block_storage
-    server = compute.get_server(fleet.outputs()["nodes"]["app-3"]["instance_id"])
+    server = compute.get_server(server_id("app-3"))
     fleet.apply("--replace", "app-2")
     compute.delete_server(server)
     compute.wait_for_delete(server, interval=1)

@@ -16,9 +16,11 @@ Keys = Mapping[str, Sequence[str]]
 # Prints the name of the image's own user, which the last of cloud-init's files decides.
 _DEFAULT_USER = r"""
 cat /etc/cloud/cloud.cfg /etc/cloud/cloud.cfg.d/*.cfg 2>/dev/null | awk '
-  $1 == "default_user:" { within = 1 }
-  within && $1 == "name:" { name = $2; within = 0 }
-  END { gsub(/["\047]/, "", name); print name }'
+  { sub(/#.*/, ""); gsub(/[{},"\047]/, " ") }
+  { for (i = 1; i <= NF; i++) {
+      if ($i == "default_user:") within = 1
+      if (within && $i == "name:") { name = $(i + 1); within = 0 } } }
+  END { print name }'
 """
 # Root must not follow a link that the account has put there.
 _READ = """
