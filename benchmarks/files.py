@@ -22,7 +22,7 @@ FILES = {
         "template": "127.0.1.1 {{ node }}\n"
         "{% for peer in nodes.values() %}{{ peer.ip }} {{ peer.name }}\n{% endfor %}"
     },
-    "/etc/app/id": {"template": "{{ number }} {{ zone }}\n", "restart": "systemctl restart app"},
+    "/etc/app/id": {"template": "{{ number }} {{ group }}\n", "restart": "systemctl restart app"},
     "/etc/app/conf": {"template": "memory = {{ vars.memory }}\n", "reload": "pkill -HUP app"},
     "/etc/app/password": {"template": "{{ vars.password }}\n"},
     "/etc/motd": {"content": "Managed by fleetform.\n" * 50},

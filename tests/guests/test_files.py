@@ -27,9 +27,9 @@ def test_a_changed_unit_restarts_each_member_under_writes_with_no_reboot(etcd):
 
     assert writer.acknowledged
     assert etcd.lost(writer) == []
-    level = "sudo grep -ao ETCD_LOG_LEVEL=warn /proc/$(systemctl show -P MainPID etcd)/environ"
+    level = "sudo grep -ao LOG_LEVEL=warn /proc/$(sudo systemctl show -P MainPID etcd)/environ"
     seen = etcd.ssh("etcd-3", f"cat /proc/sys/kernel/random/boot_id; {level}")
-    assert seen.split() == [boot, "ETCD_LOG_LEVEL=warn"]
+    assert seen.split() == [boot, "LOG_LEVEL=warn"]
     etcd.run("plan", "--detailed-exitcode")
 
 
