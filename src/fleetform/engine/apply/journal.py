@@ -1,12 +1,12 @@
 """Writes the history, under the lease: an entry as a run begins, and its outcome as it ends."""
 
-import getpass
 import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
+from fleetform.engine.apply.presence import user_name
 from fleetform.engine.apply.records import add_record
 from fleetform.engine.calls import CloudError, Fence
 from fleetform.engine.driver import AnyDriver
@@ -112,7 +112,4 @@ class Journal:
 
 
 def _who() -> str:
-    user = "someone"
-    with suppress(OSError, KeyError):
-        user = getpass.getuser()
-    return f"{user[:16]}@{socket.gethostname().partition('.')[0]}"[:30]
+    return f"{user_name()[:16]}@{socket.gethostname().partition('.')[0]}"[:30]

@@ -1,14 +1,13 @@
 """One writer at a time: a renewed claim in the cloud, held only by a run that sees itself alone."""
 
 import asyncio
-import getpass
 import os
 import random
 import secrets
 import socket
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from fleetform.engine.apply import presence
 from fleetform.engine.apply.records import add_record, remove_records
@@ -183,13 +182,10 @@ class _Lease:
         return mark.address == ADDRESS and _token(mark) == self.token
 
     def _mark(self) -> Mark:
-        user = "someone"
-        with suppress(OSError, KeyError):
-            user = getpass.getuser()
         return Owner(self.driver.fleet.name, self.driver.fleet.id or "").bare_mark(
             ADDRESS,
             token=self.token,
-            holder=f"{user[:20]}@{socket.gethostname()[:30]}:{os.getpid()}",
+            holder=f"{presence.user_name()[:20]}@{socket.gethostname()[:30]}:{os.getpid()}",
             until=str(int(self.clock.now() + self.timing.lease) + 1),
         )
 

@@ -5,12 +5,19 @@ neither a reused process id nor a container with the same host name can mislead 
 """
 
 import fcntl
+import getpass
 import os
 import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
+
+
+def user_name() -> str:
+    with suppress(OSError, KeyError):
+        return getpass.getuser()
+    return "someone"
 
 
 def _path(token: str) -> Path:
