@@ -26,7 +26,7 @@ async def act(
 async def set_power(
     servers: OpenStackKind[Server], found: Observed[Server], wanted: str
 ) -> Observed[Server]:
-    """Every way between two states leads through active, but for that to the known."""
+    """A server passes through active between two resting states, but can be shelved from any."""
     for _ in range(4):
         state = found.resource.power_state
         if state == wanted or found.state is State.FAILED:
