@@ -83,7 +83,7 @@ def scopes(site):
 
 
 @pytest.mark.parametrize("email", ["default", "123456789012-compute@developer.gserviceaccount.com"])
-def test_the_default_account_gets_googles_default_scopes_on_a_new_server(site, email):
+def test_the_default_account_gets_googles_default_scopes_in_a_new_group(site, email):
     site.group("app", service_account={"email": email, "scopes": "cloud-platform"})
     site.converge()
     site.group("app", service_account=email)
@@ -93,7 +93,10 @@ def test_the_default_account_gets_googles_default_scopes_on_a_new_server(site, e
     assert scopes(site) == {"cloud-platform"}
 
     site.group("app", generation=1)
-    assert "scopes: cloud-platform" in " ".join(site.plan().notes)
+    site.converge()
+    assert scopes(site) == {"cloud-platform"}
+
+    site.destroy()
     site.converge()
     assert len(scopes(site)) == 6 and "devstorage.read_only" in scopes(site)
 

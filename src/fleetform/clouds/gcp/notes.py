@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from fleetform.clouds.gcp.catalog import DENY_PRIORITY, others_allowing
 from fleetform.clouds.gcp.kinds.firewall import Firewall
-from fleetform.clouds.gcp.kinds.server.resource import DefaultAccount, Server
 from fleetform.clouds.gcp.names import path_of
 from fleetform.engine.plan.plan import Plan
 from fleetform.model.plan import Action
@@ -14,7 +13,6 @@ from fleetform.model.problems import some_of
 def notes(plan: Plan) -> Iterator[str]:
     yield from _charges(plan)
     yield from _host_names(plan)
-    yield from _narrowed_scopes(plan)
     yield from _rules_that_come_first(plan)
 
 
@@ -31,21 +29,6 @@ def _host_names(plan: Plan) -> Iterator[str]:
         yield (
             "An instance's name is its host name. "
             f"In Google's internal DNS, {some_of(old, 3)} stops resolving."
-        )
-
-
-def _narrowed_scopes(plan: Plan) -> Iterator[str]:
-    nodes = []
-    for change in plan.changes:
-        if isinstance(change.desired, Server) and change.action is Action.REPLACE:
-            new = change.desired.service_account
-            old = plan.seen.live[change.address].resource.service_account
-            if isinstance(new, DefaultAccount) and new.matches(old) and new.scopes != old.scopes:
-                nodes.append(change.address.node)
-    if nodes:
-        yield (
-            f"The new server of {some_of(nodes, 3)} gets Google's default scopes. To keep them "
-            "all, write service_account: {email: default, scopes: cloud-platform}."
         )
 
 

@@ -20,7 +20,8 @@ def build(seen: Observation[Catalog]) -> list[Resource]:
     nodes = [NodeBuilder(seen, node, problems) for node in seen.nodes.values()]
     # Nodes of one group ask for the same placement policy.
     parts = {part.address: part for node in nodes for part in node.parts}
-    servers = [node.server(firewall) for node in nodes]
+    unscoped = {node.family for node in nodes if node.has_all_scopes}
+    servers = [node.server(firewall, node.family in unscoped) for node in nodes]
     if problems:
         raise FleetError(*problems)
     first = (*parts.values(), *balancers.addresses, *firewall.rules.values())

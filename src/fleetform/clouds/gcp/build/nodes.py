@@ -26,7 +26,7 @@ from fleetform.clouds.gcp.kinds.volume import Volume
 from fleetform.clouds.gcp.names import name_of, named, region_of, slug
 from fleetform.clouds.gcp.relations import ip_in_use, private_ip, reserved
 from fleetform.clouds.gcp.series import default_disk
-from fleetform.clouds.gcp.settings import DEFAULT_SCOPES, settings_of
+from fleetform.clouds.gcp.settings import ALL_SCOPES, DEFAULT_SCOPES, settings_of
 from fleetform.clouds.shared import basics, failed, machine_basics
 from fleetform.engine.observation import Observation
 from fleetform.model.address import Address, Lookup, Ref
@@ -55,7 +55,17 @@ class NodeBuilder:
         self.server_group = self._server_group()
         self._check()
 
-    def server(self, firewall: FirewallBuilder) -> Server:
+    @property
+    def family(self) -> str:
+        return self.node.group or self.node.key
+
+    @property
+    def has_all_scopes(self) -> bool:
+        """Whether its instance has them by the default account, as earlier releases gave them."""
+        account = self.live.service_account if self.live else None
+        return Account("default", frozenset({ALL_SCOPES})).matches(account)
+
+    def server(self, firewall: FirewallBuilder, keeps_all_scopes: bool) -> Server:
         node, settings, boot = self.node, self.settings, self.settings.boot_volume
         flavor = self._in_zone("flavor", settings.flavor, "flavor")
         machine = self.catalog.machine_type(settings.flavor, settings.zone)
@@ -80,7 +90,7 @@ class NodeBuilder:
             address=Address(node.key, "server"),
             flavor=flavor,
             cpus=self.catalog.cpus(settings.flavor),
-            service_account=self._account(),
+            service_account=self._account(keeps_all_scopes),
             image=self.catalog.find(Reference("image", settings.image), node, "image"),
             boot_size=boot.size if boot else None,
             boot_type=self._disk_type(boot.type if boot else None, "boot_volume"),
@@ -110,10 +120,11 @@ class NodeBuilder:
             running=settings.power_state == "running",
         )
 
-    def _account(self) -> Account | None:
+    def _account(self, keeps_all_scopes: bool) -> Account | None:
         account = self.settings.service_account
         if account and account.takes_default_scopes:
-            return DefaultAccount(account.email, DEFAULT_SCOPES)
+            scopes = frozenset({ALL_SCOPES}) if keeps_all_scopes else DEFAULT_SCOPES
+            return DefaultAccount(account.email, scopes)
         return Account(account.email, frozenset(account.scopes)) if account else None
 
     def _nic(self, index: int) -> Nic:

@@ -10,7 +10,7 @@ from fleetform.clouds.gcp.names import (
     region_of,
 )
 from fleetform.clouds.gcp.series import default_disk, series_of
-from fleetform.clouds.gcp.settings import ALL_SCOPES, BUILT_IN_ACCOUNT
+from fleetform.clouds.gcp.settings import ALL_SCOPES, BUILT_IN_ACCOUNT, DEFAULT_SCOPES
 from fleetform.model.address import Address, Lookup, Ref
 from fleetform.model.effects import INTERRUPTS, NONE, Effect, if_dropped, stops_server
 from fleetform.model.resource import (
@@ -71,10 +71,11 @@ class Account(NamedTuple):
 
 
 class DefaultAccount(Account):
-    """Has Google's default scopes. An instance with all scopes keeps them until it is rebuilt."""
+    """The default account, where the file names no scopes. An instance keeps either usual set."""
 
     def matches(self, other: object) -> bool:
-        return super().matches(other) or Account(self.email, frozenset({ALL_SCOPES})).matches(other)
+        usual = DEFAULT_SCOPES, frozenset({ALL_SCOPES})
+        return any(Account(self.email, scopes).matches(other) for scopes in usual)
 
 
 def _if_shut_out(old: frozenset[str], new: frozenset[str], server: "Server") -> Effect:
