@@ -434,7 +434,9 @@ def test_a_roll_stops_at_a_node_that_its_pool_finds_unhealthy(emulated, monkeypa
 
 
 @pytest.mark.parametrize("mishap", ["stop_server", "delete_server"])
-def test_no_rerun_passes_a_node_that_was_down_and_fails_its_pools_check(emulated, mishap):
+def test_no_rerun_passes_a_node_that_was_down_and_fails_its_pools_check(
+    emulated, mishap, monkeypatch
+):
     site, octavia = emulated.site, emulated.sdk.load_balancer
     site.group("app", count=2, rollout={"timeout": "1s"})
     web = {"port": 80, "targets": ["app"], "health": {"tcp": True}}
@@ -443,8 +445,16 @@ def test_no_rerun_passes_a_node_that_was_down_and_fails_its_pools_check(emulated
     before = site.servers()
     getattr(site.backend, mishap)(before["app-1"])
     (pool,) = octavia.pools()
-    (member,) = (each for each in octavia.members(pool) if each.address in before["app-1"].ips)
-    edit(emulated, "member", member.id, operating_status="ERROR")
+    failing, backend = before["app-1"].ips, site.sandbox.app.cloud.backend
+
+    def report(status):
+        """Also of a member that is made anew, as that of a rebuilt server is."""
+        is_well = status == "ONLINE"
+        monkeypatch.setattr(backend, "is_healthy", lambda m: is_well or m["address"] not in failing)
+        (member,) = (each for each in octavia.members(pool) if each.address in failing)
+        edit(emulated, "member", member.id, operating_status=status)
+
+    report("ERROR")
     site.group("app", nodes={2: {"generation": 1}})
 
     for run in "first", "second":
@@ -452,7 +462,7 @@ def test_no_rerun_passes_a_node_that_was_down_and_fails_its_pools_check(emulated
         assert site.servers()["app-2"] == before["app-2"], run
         assert "pass its pool's health check" in outcome.failed[0].message
 
-    edit(emulated, "member", member.id, operating_status="ONLINE")
+    report("ONLINE")
     site.converge()
     assert site.servers()["app-2"] != before["app-2"]
 
