@@ -47,7 +47,7 @@ from fleetform.engine.observation import Observation, View
 from fleetform.engine.run import Run
 from fleetform.model import marks
 from fleetform.model.address import Address, Lookup, Ref
-from fleetform.model.effects import if_dropped
+from fleetform.model.effects import LOSES, if_dropped
 from fleetform.model.marks import Mark
 from fleetform.model.plan import Change
 from fleetform.model.problems import Problem, some_of
@@ -63,6 +63,8 @@ _PART_KINDS: dict[str, type[BalancerPart[Any]]] = {
 class Balancer(Named, Protectable):
     """Its address is Address("", "load_balancer", NAME), and its parts' keys are NAME/ENTRY."""
 
+    removal = LOSES
+
     network: Lookup = replaces()
     subnet: Lookup | None = replaces(None)
     provider: str | None = replaces(None, terraform="loadbalancer_provider")
@@ -71,6 +73,9 @@ class Balancer(Named, Protectable):
     borrowed_ips: frozenset[Lookup] = updates(frozenset(), effect=if_dropped, shared=True)
     # What a new balancer is made with.
     parts: tuple[Named, ...] = field(default=(), repr=False, compare=False)
+
+    def loss(self) -> str:
+        return "its private address"
 
     def claims(self) -> tuple[str, ...]:
         # A VIP takes one floating IP, so our own must go before a borrowed one comes.
