@@ -364,7 +364,13 @@ def test_a_service_follows_its_settings_without_a_new_listener(site):
         "gate": {"floating_ip": {"address": "203.0.113.9"}, "services": {"web": service}}
     }
     [front, back] = applied(site, nics=list(site.backend.nics))["networkInterfaces"]
-    [rule], [check] = google.all("globalForwardingRules.list"), google.all("healthChecks.list")
+
+    def checks():
+        return [
+            c for c in google.all("healthChecks.list") if "role=history" not in c["description"]
+        ]
+
+    [rule], [check] = google.all("globalForwardingRules.list"), checks()
     assert rule["IPAddress"] == site.outputs()["load_balancers"]["gate"]["address"] == "203.0.113.9"
     assert check["httpHealthCheck"]["requestPath"] == "/up"
     assert site.backend.forwards("demo") == {80: {(front["networkIP"], 8080)}}
@@ -375,7 +381,7 @@ def test_a_service_follows_its_settings_without_a_new_listener(site):
 
     assert google.all("globalForwardingRules.list") == [rule]
     assert site.backend.forwards("demo") == {80: {(back["networkIP"], 81)}}
-    assert google.all("healthChecks.list")[0]["tcpHealthCheck"]["port"] == 9000
+    assert checks()[0]["tcpHealthCheck"]["port"] == 9000
     assert google.all("backendServices.list")[0]["timeoutSec"] == 120
     admitted = google.all("firewalls.list")
     assert sorted(each["allowed"][0]["ports"] for each in admitted) == [["81"], ["9000"]]
