@@ -30,6 +30,7 @@ def subnet_of(project, name="private"):
     return project.sdk.network.get_subnet(id_).cidr
 
 
+@pytest.mark.live_long
 def test_the_balancers_ports_are_open_to_the_nodes_subnet_while_it_uses_them(project):
     site = project.site
     web = declare_web(project)

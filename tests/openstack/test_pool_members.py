@@ -20,6 +20,7 @@ def monitor_id(octavia, port):
     return octavia.api.get_pool(octavia.listener(port).default_pool_id).health_monitor_id
 
 
+@pytest.mark.live_long
 def test_a_new_tcp_service_gets_a_monitor(project):
     balancer, octavia = declare_web(project)
     balancer["services"]["dns"] = {"targets": ["web"], "port": 53, "protocol": "udp"}
