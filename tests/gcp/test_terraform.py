@@ -119,5 +119,6 @@ def test_a_lost_file_is_recovered_with_its_internal_balancer_and_labels(desk):
     inner = fleet.load_balancers["inner"]
     assert not inner.floating_ip and inner.services["sql"].allow == ("192.0.2.0/24",)
     assert fleet.default_tags == desk.site.file["default_tags"]
+    assert fleet.networks["own"].mtu == 8896
     assert not fleet.nodes()["app-1"].settings.labels
     assert [rule.protocol for rule in fleet.nodes()["app-1"].settings.allow] == ["112"]
