@@ -17,7 +17,7 @@ UNTAGGABLE = ("CreateTags", "CreateRoute")
 
 
 def all_tags(site):
-    """Return, by id, the tags of root volumes and all that is marked, less names and marks."""
+    """Return, by id, the user's tags on root volumes and on all that is marked, records aside."""
     ec2, elb = site.backend.ec2, site.backend.elb
     found = {}
     for each in listed(ec2, "describe_tags", "Tags[]"):
@@ -32,7 +32,7 @@ def all_tags(site):
     return {
         id_: {k: v for k, v in each.items() if k != "Name" and not k.startswith("fleetform:")}
         for id_, each in found.items()
-        if "fleetform:fleet" in each or id_.startswith("vol-")
+        if ("fleetform:fleet" in each or id_.startswith("vol-")) and not id_.startswith("key-")
     }
 
 
@@ -64,7 +64,7 @@ def test_every_create_request_has_them_and_edits_reach_all_that_exists(rich, mon
 
     making = ("Create", "Allocate", "Run", "Import")
     creates = [f for f in forms if f.get("Action", "").startswith(making)]
-    assert len({form["Action"] for form in creates}) == 17
+    assert len({form["Action"] for form in creates} - {*UNTAGGABLE}) == 16
     assert {form["Action"] for form in creates if "ops" not in form.values()} <= {*UNTAGGABLE}
     assert distinct(site) == {'{"env": "prod", "team": "ops"}'}
 

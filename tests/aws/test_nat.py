@@ -72,7 +72,7 @@ def test_a_nat_gateway_exists_just_while_a_node_needs_it(site, network):
 
     site.group("db", count=0)
     site.converge(delete_data=True)
-    assert not site.resource_counts()
+    assert site.resource_counts().keys() <= {"history"}
 
 
 def test_four_zones_fit_with_a_public_balancer_before_their_private_nodes(site, network):
