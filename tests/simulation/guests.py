@@ -1,5 +1,7 @@
 """Plays the software on the nodes, which answers every gate and hook. No command really runs."""
 
+import asyncio
+
 from fleetform.engine.apply import health
 from tests.simulation.clouds.base import UP
 from tests.simulation.renaming import undone
@@ -69,6 +71,8 @@ class Guests:
             raise health.GateError("the command exited with 1")
         node, group = undone(values["node"]), undone(values["group"])
         if command == CLUSTER["handover"]:
+            if self._serving(group) == [node]:  # It waits for an heir that is starting.
+                await asyncio.sleep(RECOVERY)
             self.leaders[group] = next((n for n in self._serving(group) if n != node), node)
         elif command == CLUSTER["join"]:
             self.joined.add(node)
