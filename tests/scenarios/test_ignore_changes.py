@@ -8,7 +8,7 @@ from fleetform.clouds import PROVIDERS
 pytestmark = pytest.mark.direct
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 ada"
-NOT_IGNORABLE = {"ignore_changes", "nic_defaults", "protect", "was"}
+NOT_IGNORABLE = {"ignore_changes", "nic_defaults", "protect", "ssh", "verbatim", "was"}
 # They say how a server is deleted or resized, or how its image is found,
 # so an edit changes nothing that could be held back.
 NO_CHANGE = {"force_delete", "stop_before_destroy", "vendor_options", "newest_image"}
@@ -66,6 +66,7 @@ def edits(backend):
         "user_data": "#!/bin/sh\necho new\n",
         "user_data_template": "#!/bin/sh\necho {{ node }}\n",
         "ssh_keys": {"ada": KEY},
+        "files": {"/etc/a": {"content": "b"}},
         "metadata": {"a": "b"},
         "power_state": "stopped",
         "generation": 1,
