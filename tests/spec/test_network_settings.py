@@ -34,7 +34,6 @@ def test_a_protocol_by_number_has_no_ports(files):
 
 
 def test_a_cloud_refuses_by_name_what_it_does_not_declare(files, monkeypatch):
-    monkeypatch.setattr(Settings, "takes_protocol_numbers", False)
     monkeypatch.setattr(
         Settings, "default_tags_problems", vars(NodeSettings)["default_tags_problems"]
     )
@@ -44,7 +43,6 @@ def test_a_cloud_refuses_by_name_what_it_does_not_declare(files, monkeypatch):
     problems = files.problems(files.fleet(allowing("protocol: 112") + more))
 
     assert [(each.summary, each.at.line) for each in problems] == [
-        ("OpenStack has no protocol by number", 4),
         ("OpenStack has no default_tags", 5),
         ("mtu is not supported", 6),
     ]

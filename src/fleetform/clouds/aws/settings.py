@@ -140,7 +140,6 @@ class Settings(common.NodeSettings):
     cloud_title = "AWS"
     user_data_limit = 16 * 1024
     guards = ("protect", "termination_protection")
-    takes_protocol_numbers = True
 
     image: Image
     """The AMI: its id, or `name` and `owner`. Also spelled `ami`."""

@@ -159,7 +159,6 @@ class Settings(common.NodeSettings):
     user_data_limit = 256 * 1024
     guards = ("protect", "deletion_protection")
     keys_in_user_data = takes_gzip = False
-    takes_protocol_numbers = True
 
     image: Word
     """The image or image family, as NAME or PROJECT/NAME."""

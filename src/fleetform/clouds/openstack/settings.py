@@ -226,7 +226,6 @@ class Settings(common.NodeSettings):
     """A node on OpenStack."""
 
     cloud_title = "OpenStack"
-    takes_protocol_numbers = True
     user_data_limit = 65535 // 4 * 3  # Nova counts after base64.
     refused: ClassVar = {"source_replica": _NO_REPLICA}
 

@@ -310,8 +310,6 @@ class NodeSettings(Model):
     """The settings that keep a server from being deleted."""
     keys_in_user_data: ClassVar[bool] = True
     """Whether `ssh_keys` reach the node through cloud-init."""
-    takes_protocol_numbers: ClassVar[bool] = False
-    """Whether `allow` may give a protocol by number. `Rule.protocol` then holds its digits."""
 
     name: str = "{{ fleet }}-{{ node }}"
     """The server's name in the cloud. A template."""
@@ -380,11 +378,6 @@ class NodeSettings(Model):
                 cause = "ignore_changes takes the names of top-level node settings."
                 path = ("ignore_changes", index)
                 yield Problem(f"Cannot ignore {name}", cause, suggest(name, known), path=path)
-        for index, rule in enumerate(self.allow):
-            if rule.protocol.isdigit() and not self.takes_protocol_numbers:
-                summary = f"{self.cloud_title} has no protocol by number"
-                cause, fix = "It takes protocols by name.", "Write tcp, udp, icmp or all."
-                yield Problem(summary, cause, fix, path=("allow", index, "protocol"))
         yield from path_problems(list(self.files))
         yield from self.network_problems()
         keys = [nic.key for nic in self.nics]

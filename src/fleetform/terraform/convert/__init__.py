@@ -17,7 +17,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleetform.clouds import PROVIDERS
 from fleetform.model.problems import FleetError, Location, Problem
 from fleetform.spec import writer
 from fleetform.terraform.convert import checking, finding, spellings, targets
@@ -73,7 +72,7 @@ def convert(
     for entry in found.entries:
         builder.add(entry)
     builder.leave_out(found.unused)
-    targets.write_allow(builder.placed, PROVIDERS[cloud].settings.takes_protocol_numbers, notes)
+    targets.write_allow(builder.placed, notes)
     if cloud == "gcp" and builder.placed:  # To the provider, its region is only a default.
         builder.head.pop("region", None)
     balancers = targets.load_balancers(found.balancers, builder.placed)

@@ -33,7 +33,7 @@ def load_balancers(balancers: list[Balancer], placed: Mapping[Server, Placed]) -
     return written
 
 
-def write_allow(placed: Mapping[Server, Placed], takes_numbers: bool, notes: Notes) -> None:
+def write_allow(placed: Mapping[Server, Placed], notes: Notes) -> None:
     sizes = Counter(each.target for each in placed.values())
     names: dict[int, list[str]] = {}  # By the rule's identity, since many servers share one.
     for server, (_, settings) in placed.items():
@@ -41,10 +41,7 @@ def write_allow(placed: Mapping[Server, Placed], takes_numbers: bool, notes: Not
         for rule in server.rules:
             if id(rule) not in names:
                 names[id(rule)] = _sources(rule, placed, sizes, notes)
-            if rule.protocol.isdecimal() and not takes_numbers:
-                cause = f"allow does not take protocol {rule.protocol} on this cloud."
-                notes.add(f"A rule of {rule.origin.title} is left out", cause, "", rule.origin.at)
-            elif sources := names[id(rule)]:
+            if sources := names[id(rule)]:
                 merged.setdefault((rule.protocol, rule.port), {}).update(dict.fromkeys(sources))
         if merged:
             settings["allow"] = [_entry(*traffic, list(each)) for traffic, each in merged.items()]
