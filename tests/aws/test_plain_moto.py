@@ -88,6 +88,7 @@ def test_a_fleet_is_built_rolled_shrunk_and_destroyed(site):
         floating_ip=True,
         allow=[{"port": 22, "from": ["192.0.2.0/24", "app"]}],
         metadata={"role": "web"},
+        rollout={"ready": "true"},  # No guest boots, so no console can show it.
     )
     ssh = {"ssh": {"targets": "app", "first_port": 2200, "target_port": 22}}
     web = {"web": {"targets": "app", "port": 80}}
