@@ -118,6 +118,30 @@ def test_runs_that_keep_dying_skip_no_join_or_leave_and_make_no_founder_join(clu
     assert site.changes() == {}
 
 
+def test_only_later_members_are_told_that_they_are_joining(site):
+    template = "#!/bin/sh\nstart --{{ 'existing' if joining else 'new' }}\n"
+    site.group("db", count=2, rollout={"join": "true"}, user_data_template=template)
+    limp(site)
+    site.group("db", count=3)
+
+    site.converge()
+
+    told = {node: site.backend.user_data(server) for node, server in site.servers().items()}
+    assert [node for node, text in told.items() if "--existing" in text] == ["db-3"]
+    assert "--new" in told["db-1"] and "--new" in told["db-2"]
+
+
+@pytest.mark.parametrize(
+    ("rollout", "message"), [({}, "Add `join`"), ({"join": "true"}, "no_such_name")]
+)
+def test_a_template_that_reads_joining_is_checked_for_later_members_too(site_on, rollout, message):
+    site, template = site_on("openstack"), "#!/bin/sh\n{{ no_such_name if joining else '' }}\n"
+    site.group("db", count=1, rollout=rollout, user_data_template=template)
+
+    with pytest.raises(FleetError, match=message):
+        site.changes()
+
+
 def test_a_node_whose_join_fails_gets_no_server_from_any_command(cluster):
     site = cluster.site
     cluster.build(count=1, join="false")

@@ -1,4 +1,4 @@
-"""Adds to the desired servers what their user data needs to know of volumes and accounts.
+"""Adds to the desired servers what their user data needs of volumes, accounts and the group.
 
 Files on a node's volumes belong to uids, so an account whose uid cloud-init once chose must go on
 being numbered in the same way. The note `uids` on a node's volumes and server lists those accounts.
@@ -7,11 +7,13 @@ being numbered in the same way. The note `uids` on a node's volumes and server l
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from fleetform.engine import upgrade
 from fleetform.engine.driver import AnyDriver
 from fleetform.engine.observation import Observation
+from fleetform.engine.plan import membership
 from fleetform.engine.plan.plan import Plan
 from fleetform.model import marks
 from fleetform.model.address import Address
@@ -40,8 +42,11 @@ def build(driver: type[AnyDriver], seen: Observation[Any]) -> list[Resource]:
         for key, node in seen.nodes.items()
         if node.settings.keys_in_user_data
     }
+    is_founded_now = cache(lambda group: membership.is_founded_now(seen, group))
     for place, resource in enumerate(resources):
         key = resource.address.node
+        if isinstance(resource, Machine) and seen.nodes[key].reads_joining:
+            resource = replace(resource, joining=not is_founded_now(seen.nodes[key].group or ""))
         if isinstance(resource, Machine) and _names_disks(seen.nodes[key]):
             resource = _with_disks(driver, seen, resource)
         if key in accounts and isinstance(resource, Machine | Disk):

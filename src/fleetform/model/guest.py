@@ -28,6 +28,8 @@ class Guest:
     """By name. Empty if the user data has no use for them."""
     numbered_users: tuple[str, ...] = ()
     """The accounts of `ssh_keys` whose uids cloud-init chose on the node's earlier servers."""
+    joining: bool = False
+    """Whether its group runs already, and is not being built for the first time."""
     grows: bool = True
     """Whether each boot grows the file systems. Terraform would replace a server for that line."""
     released_keys: bool = False

@@ -190,10 +190,11 @@ class Machine(Protectable):
     reads_peers: bool = False
     # Each setting that goes into its user data, with a text that changes when that setting does.
     user_data_parts: tuple[tuple[str, str], ...] = field(default=(), compare=False, repr=False)
-    # engine/guest.py fills in these five. The disks still lack their ids.
+    # engine/guest.py fills in these six. The disks still lack their ids.
     disks: Mapping[str, tuple[Ref, GuestDisk]] = field(default_factory=dict, compare=False)
     needed_volumes: tuple[Address, ...] = replaces(NeededVolumes(), setting="volumes")
     numbered_users: tuple[str, ...] = ()
+    joining: bool = field(default=False, compare=False)
     # All its data volumes, if a template of its `files` reads them.
     file_disks: Mapping[str, tuple[Ref, GuestDisk]] = field(default_factory=dict, compare=False)
     uids: str = noted(setting="user_data")
@@ -205,7 +206,7 @@ class Machine(Protectable):
             name: replace(disk, id=id_of(ref), is_new=ref in blank)
             for name, (ref, disk) in self.disks.items()
         }
-        return Guest(disks, self.numbered_users)
+        return Guest(disks, self.numbered_users, self.joining)
 
     def volumes_for_files(self, id_of: Callable[[Ref], str]) -> dict[str, dict[str, str]]:
         disks = {n: replace(disk, id=id_of(ref)) for n, (ref, disk) in self.file_disks.items()}

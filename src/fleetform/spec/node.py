@@ -91,7 +91,17 @@ class Node:
     @property
     def user_data_varies(self) -> bool:
         """Whether two servers built from the same file may have been sent different text."""
-        return bool(self.reads_peers or self.used_volumes or self.cloud_init_keys)
+        is_told = self.reads_peers or self.reads_joining
+        return bool(is_told or self.used_volumes or self.cloud_init_keys)
+
+    @property
+    def joining_guest(self) -> Guest:
+        """What it would be told as a later member, with stand-ins for its volumes."""
+        return Guest(self._disks(None), joining=True)
+
+    @property
+    def reads_joining(self) -> bool:
+        return self._template is not None and "joining" in self._template.names
 
     @property
     def reads_peers(self) -> bool:
@@ -229,6 +239,11 @@ class Node:
             disks = self._disks(guest).items()
             volumes = {name: {"id": disk.id, "path": disk.paths[0]} for name, disk in disks}
             values = {**values, "volumes": volumes}
+        if self.reads_joining:
+            if not self.rollout.join:
+                cause = "It says whether the node joins a running group, and this has no `join`."
+                raise refuse("The template reads `joining`", cause, "Add `join` to the rollout.")
+            values = {**values, "joining": guest is not None and guest.joining}
         pieces = template.pieces(values, self.secrets, report.template_budget)
         self.secrets.add_user_data(pieces)
         return pieces

@@ -18,7 +18,7 @@ from fleetform.spec.template_secrets import FENCE, fence_secrets
 
 PEERS = frozenset({"nodes", "groups", "load_balancers"})
 # What is known only once other resources have been made.
-LATE = PEERS | {"volumes"}
+LATE = PEERS | {"volumes", "joining"}
 _DICT_METHODS = frozenset(dir(dict))
 _LONGEST_PLAIN = 255
 """A longer template goes through the meter, however plain it is."""

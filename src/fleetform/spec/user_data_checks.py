@@ -22,6 +22,8 @@ def check_user_data(fleet: Fleet, nodes: Mapping[str, Node], report: Report) -> 
         for node in (like[0], like[-1]) if ends else like:
             before = len(report.problems)
             node.checked_user_data(peers, report)
+            if node.reads_joining:
+                node.checked_user_data(peers, report, node.joining_guest)
             if len(report.problems) > before:
                 break
 
