@@ -1,4 +1,5 @@
-# Three etcd members behind a balancer. A new image rolls through them and loses no write.
+# Three etcd members behind a balancer. A new image rolls through them and loses no write,
+# and members join and leave as `count` changes.
 fleet: kv
 cloud: openstack
 
@@ -14,14 +15,33 @@ groups:
       - {port: 22, from: 192.0.2.0/24}  # Where fleetform runs.
       - {port: 2379, from: [192.0.2.0/24, 10.10.0.0/16]}  # And the balancer's subnet.
       - {port: 2380, from: etcd}
+    ssh: {user: debian}
     rollout:
       healthy: {http: "http://{ip}:2379/health"}
-      # A leader that is stopped hands over first, which spares the cluster an election.
-      before: {ssh: sudo systemctl stop etcd, user: debian}
       ready: [{cloud_init: true}, {http: "http://{ip}:2379/health"}]
+      leader: {ssh: "etcdctl endpoint status | cut -d, -f5 | grep -q true"}
+      handover:
+        ssh: etcdctl member list | grep -v ", $FLEETFORM_NODE," | head -1 | cut -d, -f1 | xargs etcdctl move-leader
+      before: {ssh: sudo systemctl stop etcd}
+      # Either may run twice. etcd refuses a new member for some seconds after any other has started.
+      join:
+        run_on: peer
+        ssh: >-
+          url=http://$FLEETFORM_PRIVATE_IP:2380;
+          until etcdctl member list | grep -q $url || etcdctl member add $FLEETFORM_NODE --peer-urls $url; do sleep 2; done
+      leave:
+        run_on: peer
+        ssh: >-
+          members=$(etcdctl member list) &&
+          echo "$members" | grep -e ", $FLEETFORM_NODE," -e //$FLEETFORM_PRIVATE_IP:2380 | cut -d, -f1 | xargs -r etcdctl member remove
     user_data_template: |
       #!/bin/sh -e
-      command -v etcd || { apt-get update && apt-get install -y etcd-server; }
+      command -v etcd || { apt-get update && apt-get install -y etcd-server etcd-client; }
+      {% if joining %}
+      # A member that was added anew must not bring the data of its earlier life.
+      if etcdctl --endpoints {{ groups.etcd | join(":2379,", "ip") }}:2379 member list | grep "unstarted.*//{{ nodes[node].ip }}:"
+      then rm -rf /srv/etcd/data; fi
+      {% endif %}
       chown -R etcd: /srv/etcd
       cat >/etc/default/etcd <<END
       ETCD_NAME={{ node }}
@@ -30,7 +50,8 @@ groups:
       ETCD_LISTEN_CLIENT_URLS=http://0.0.0.0:2379
       ETCD_INITIAL_ADVERTISE_PEER_URLS=http://{{ nodes[node].ip }}:2380
       ETCD_ADVERTISE_CLIENT_URLS=http://{{ nodes[node].ip }}:2379
-      ETCD_INITIAL_CLUSTER={% for peer in groups.etcd %}{{ peer.node }}=http://{{ peer.ip }}:2380{{ "" if loop.last else "," }}{% endfor %}
+      ETCD_INITIAL_CLUSTER={% for peer in (groups.etcd[:number] if joining else groups.etcd) %}{{ peer.node }}=http://{{ peer.ip }}:2380{{ "" if loop.last else "," }}{% endfor %}
+      ETCD_INITIAL_CLUSTER_STATE={{ "existing" if joining else "new" }}
       ETCD_HEARTBEAT_INTERVAL=500
       ETCD_ELECTION_TIMEOUT=5000
       # Without it, a member that boots again can unseat the leader.

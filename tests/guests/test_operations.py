@@ -43,6 +43,7 @@ def test_heal_leaves_a_paused_member_alone_and_then_brings_it_back_with_its_data
 
 def test_a_roll_beside_a_stopped_etcd_keeps_quorum(etcd):
     """Its machine runs, so only the `healthy` check can tell that it must go first."""
+    etcd.make_leader("etcd-1")
     etcd.write_ssh_config()
     etcd.ssh("etcd-3", "sudo systemctl stop etcd")
     etcd.wait_until_serving()
@@ -51,7 +52,7 @@ def test_a_roll_beside_a_stopped_etcd_keeps_quorum(etcd):
         progress = etcd.apply("--replace", "etcd").stderr
     print(writer)
 
-    assert re.findall(r"(etcd-\d): going down", progress) == ["etcd-3", "etcd-1", "etcd-2"]
+    assert re.findall(r"(etcd-\d): going down", progress) == ["etcd-3", "etcd-2", "etcd-1"]
     assert writer.longest_gap <= 5
     assert etcd.lost(writer) == []
 

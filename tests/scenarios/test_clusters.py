@@ -120,7 +120,7 @@ def test_runs_that_keep_dying_skip_no_join_or_leave_and_make_no_founder_join(clu
 
 def test_only_later_members_are_told_that_they_are_joining(site):
     template = "#!/bin/sh\nstart --{{ 'existing' if joining else 'new' }}\n"
-    site.group("db", count=2, rollout={"join": "true"}, user_data_template=template)
+    site.group("db", count=2, user_data_template=template)
     limp(site)
     site.group("db", count=3)
 
@@ -131,14 +131,11 @@ def test_only_later_members_are_told_that_they_are_joining(site):
     assert "--new" in told["db-1"] and "--new" in told["db-2"]
 
 
-@pytest.mark.parametrize(
-    ("rollout", "message"), [({}, "Add `join`"), ({"join": "true"}, "no_such_name")]
-)
-def test_a_template_that_reads_joining_is_checked_for_later_members_too(site_on, rollout, message):
+def test_a_template_that_reads_joining_is_checked_for_later_members_too(site_on):
     site, template = site_on("openstack"), "#!/bin/sh\n{{ no_such_name if joining else '' }}\n"
-    site.group("db", count=1, rollout=rollout, user_data_template=template)
+    site.group("db", count=1, user_data_template=template)
 
-    with pytest.raises(FleetError, match=message):
+    with pytest.raises(FleetError, match="no_such_name"):
         site.changes()
 
 

@@ -39,6 +39,23 @@ class Cluster(Rehearsal):
     def addresses(self):
         return [node["private_ips"][0] for node in self.outputs()["nodes"].values()]
 
+    def members(self):
+        """Return what etcd says of each member, by its name."""
+        with urlopen(f"http://{self.addresses()[0]}:2379/v3/cluster/member/list", b"{}") as reply:
+            return {member.get("name"): member for member in json.load(reply)["members"]}
+
+    def leader(self):
+        with urlopen(f"http://{self.addresses()[0]}:2379/v3/maintenance/status", b"{}") as reply:
+            leader = json.load(reply).get("leader")
+        return next((name for name, each in self.members().items() if each["ID"] == leader), None)
+
+    def make_leader(self, node):
+        if (leader := eventually(self.leader)) != node:
+            address = self.outputs()["nodes"][leader]["private_ips"][0]
+            target = self.members()[node]["ID"]
+            request(address, "/v3/maintenance/transfer-leadership", targetID=target)
+        eventually(lambda: self.leader() == node)
+
     def wait_until_healthy(self):
         outputs = self.outputs()
         members = [node["private_ips"][0] for node in outputs["nodes"].values()]

@@ -240,9 +240,6 @@ class Node:
             volumes = {name: {"id": disk.id, "path": disk.paths[0]} for name, disk in disks}
             values = {**values, "volumes": volumes}
         if self.reads_joining:
-            if not self.rollout.join:
-                cause = "It says whether the node joins a running group, and this has no `join`."
-                raise refuse("The template reads `joining`", cause, "Add `join` to the rollout.")
             values = {**values, "joining": guest is not None and guest.joining}
         pieces = template.pieces(values, self.secrets, report.template_budget)
         self.secrets.add_user_data(pieces)

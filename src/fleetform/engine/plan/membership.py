@@ -7,9 +7,10 @@ from fleetform.engine.plan.request import Request
 
 
 def is_founded_now(seen: Observation[Any], group: str) -> bool:
-    """Whether a group with `join` is being built for the first time, however many runs it takes."""
+    """Whether a group that cares is being built for the first time, however many runs it takes."""
     rollouts = seen.groups.get(group, {})
-    if not any(rollout.join for rollout in rollouts.values()):
+    nodes = (seen.nodes[key] for key in rollouts if key in seen.nodes)
+    if not any(node.rollout.join or node.reads_joining for node in nodes):
         return False
     record = seen.unchecked_groups.get(group)
     return bool(record and record.founds) or not any(map(seen.server, rollouts))
