@@ -13,7 +13,7 @@ groups:
     volumes: {data: {size: 1, mount: /srv/etcd}}
     allow:
       - {port: 22, from: 192.0.2.0/24}  # Where fleetform runs.
-      - {port: 2379, from: [192.0.2.0/24, 10.10.0.0/16]}  # And the balancer's subnet.
+      - {port: 2379, from: [192.0.2.0/24, 10.10.0.0/16]}  # And the subnet of the balancer and the peers.
       - {port: 2380, from: etcd}
     ssh: {user: debian}
     rollout:

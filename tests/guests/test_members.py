@@ -4,8 +4,6 @@ import pytest
 
 from tests.guests.test_roll import LONGEST_GAP, once_at, run_until
 
-pytestmark = pytest.mark.guests
-
 
 def scale(etcd, count, killed_at):
     """The run is killed once, at the line that starts so, and run again."""
@@ -21,14 +19,25 @@ def scale(etcd, count, killed_at):
     etcd.run("plan", "--detailed-exitcode")
 
 
-def test_a_member_joins_leads_leaves_and_returns_to_its_old_volume(etcd):
+def volumes_of(etcd, node):
+    server = etcd.cloud.compute.get_server(etcd.outputs()["nodes"][node]["instance_id"])
+    return [volume.id for volume in server.attached_volumes]
+
+
+@pytest.mark.guests
+def test_a_member_joins_leads_and_leaves(etcd):
     scale(etcd, 4, "etcd-4/server: creating")
-    first = etcd.cloud.compute.get_server(etcd.outputs()["nodes"]["etcd-4"]["instance_id"])
     etcd.make_leader("etcd-4")
-
     scale(etcd, 3, "etcd-4/server: deleting")
+
+
+@pytest.mark.guests_long
+def test_a_member_that_left_returns_to_its_old_volume(etcd):
+    scale(etcd, 4, "etcd-4/server: creating")
+    volumes = volumes_of(etcd, "etcd-4")
+    scale(etcd, 3, "etcd-4/server: deleting")
+
     scale(etcd, 4, "etcd-4/server: creating")
 
-    returned = etcd.cloud.compute.get_server(etcd.outputs()["nodes"]["etcd-4"]["instance_id"])
-    assert [v.id for v in returned.attached_volumes] == [v.id for v in first.attached_volumes]
+    assert volumes_of(etcd, "etcd-4") == volumes
     scale(etcd, 3, "etcd-4/server: deleting")
