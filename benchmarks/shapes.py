@@ -60,7 +60,7 @@ def fleet_file(cloud: str, shape: str, nodes: int, generation: int = 0, batch: o
         group, entries = _group(name, shape, min(most, nodes - first))
         groups[name] = group | {"generation": generation, "rollout": {"batch": batch}}
         if "volumes" in group:
-            groups[name]["rollout"]["ready"] = "true"  # A roll of data needs a check.
+            groups[name]["rollout"]["ready"] = {"cloud_init": True}  # Data needs a check.
         if cloud == "openstack" and shape != "bare":
             groups[name]["boot_volume"] = {"size": 10}
         if cloud == "aws" and first >= _AWS_SUBNET:
