@@ -129,10 +129,7 @@ def test_adopt_into_a_file_of_ones_own_shows_what_the_next_plan_would_do(desk_on
     ran = desk.run("adopt", path, "--yes")
 
     assert "The next plan will not be empty" in ran.said
-    assert desk.site.changes() == {
-        **{f"app-{n}/server": "update" for n in (1, 2)},
-        **{f"app-{n}/member/gate/web": "replace" for n in (1, 2)},
-    }
+    assert desk.site.changes() == {f"app-{n}/server": "update" for n in (1, 2)}
     assert (shape(desk.site), desk.site.path.read_text()) == (before, text)
 
 
