@@ -23,7 +23,7 @@ def test_the_sweep_after_a_kill_and_a_lost_reply_spares_a_copy_of_a_volume(cloud
     with telling(cloud) as story:
         story.apply(rough=False)
         story.set("app", count=3)
-        story.machine.writes_left = 3
+        story.machine.writes_left = 5
         assert story.run({}, rough=False) == ("", "interrupted")
         disks = story.cloud.look().things["disks"]
 
@@ -165,7 +165,7 @@ def test_an_unfinished_reboot_does_not_start_a_node_that_the_file_stops(cloud):
     with telling(cloud) as story:
         story.set("db", count=0)
         story.apply(rough=False)
-        story.machine.writes_left = 8
+        story.machine.writes_left = 10
         assert story.run({"command": ("plan_reboot", ["app"])}, rough=False) == ("", "interrupted")
 
         story.set("app", power_state="shutoff" if cloud == "openstack" else "stopped")
@@ -214,7 +214,7 @@ def test_a_node_that_lacks_its_disk_goes_before_one_whose_turn_had_only_been_rec
         story.set("app", count=0)
         story.apply(rough=False)
         story.set("db", generation=1)
-        story.machine.writes_left = 3  # The lease, and the record of db-1.
+        story.machine.writes_left = 5  # The lease, the history, and the record of db-1.
         assert story.run(CONSENT, rough=False) == ("", "interrupted")
         server = story.cloud.look().nodes()["db-2"]
         story.cloud.detach_disk(server, *server.disks)
@@ -280,7 +280,7 @@ def test_an_unfinished_reboot_goes_on_only_once_another_node_has_its_disk_back()
     with telling("openstack") as story:
         story.set("app", count=0)
         story.apply(rough=False)
-        story.machine.writes_left = 7  # As far as the record of db-1's turn.
+        story.machine.writes_left = 9  # As far as the record of db-1's turn.
         assert story.run({"command": ("plan_reboot", ["db"])}, rough=False) == ("", "interrupted")
         server = story.cloud.look().nodes()["db-2"]
         story.cloud.detach_disk(server, *server.disks)
