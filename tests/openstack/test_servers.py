@@ -64,9 +64,8 @@ def test_server_options_take_effect_and_change_in_place(project):
     assert own_metadata(changed) == {"role": "db", "theirs": "kept"}
     assert set(changed.tags) == {"two", "theirs"} and "secret" not in str(changed.metadata)
     assert project.actions() == ["changePassword", "resize", "confirmResize"]
-    assert project.requests("POST", "/action")[0].body["changePassword"] == {
-        "adminPass": "second-secret"
-    }
+    bodies = [request.body for request in project.requests("POST", "/action")]
+    assert {"changePassword": {"adminPass": "second-secret"}} in bodies
 
     # The file forgets the node, and its mark still says how to delete it.
     project.sent.clear()

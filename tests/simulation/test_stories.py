@@ -360,3 +360,26 @@ def test_a_restore_that_is_withdrawn_in_mid_swap_gives_the_node_its_live_data_ba
         assert story.run({"cancel_replace": True}, rough=False) == ("", "")
         assert story.cloud.look().nodes()["db-1"].disks == live
         story.check_converged()
+
+
+def test_a_node_that_lacks_its_address_is_mended_before_a_group_of_its_pool_shrinks():
+    with telling("gcp") as story:
+        story.apply(rough=False)
+        story.serve("app", 8080, targets=["app", "db"])
+        story.set("db", count=1)
+        story.cloud.take_address(story.cloud.look().nodes()["app-1"])
+        story.machine.now += 5
+
+        assert story.run(CONSENT, rough=False) == ("", "")
+        story.check_converged()
+
+
+def test_a_roll_does_not_ask_after_the_members_of_a_service_that_goes():
+    with telling("gcp") as story:
+        story.set("db", rollout={"ready": "true", "timeout": "40s"})
+        story.serve("db", 5432)
+        story.apply(rough=False)
+        story.write(story.file | {"load_balancers": {}}, "drop the balancer")
+        story.set("db", count=1)
+
+        assert story.run(CONSENT, rough=False) == ("", "")

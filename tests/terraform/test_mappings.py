@@ -5,6 +5,7 @@ import pytest
 from fleetform.clouds import PROVIDERS
 from fleetform.model.resource import rules
 from fleetform.spec.keys import has_setting
+from fleetform.spec.settings.balancer import Service
 
 
 @pytest.mark.parametrize("cloud", PROVIDERS)
@@ -25,6 +26,7 @@ def test_each_fields_setting_is_a_path_in_the_file(cloud):
         if rule.setting
         and not has_setting(provider.settings, tuple(rule.setting.split(".")))
         and not has_setting(provider.balancer, tuple(rule.setting.split(".")))
+        and not has_setting(Service, tuple(rule.setting.split(".")))
     ]
 
     assert unknown == []

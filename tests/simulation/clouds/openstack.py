@@ -96,7 +96,8 @@ class Cloud(base.Cloud):
 
     def shut_out(self, fleet):
         store = self.sandbox.store
-        ours = {g["id"] for g in store.scan("security_group") if "fleet=demo " in g["description"]}
+        marked = (g for g in store.scan("security_group") if "fleet=demo " in g["description"])
+        ours = {g["id"] for g in marked if "/members" not in g["description"]}  # With `allow`.
         groups = {
             ip["ip_address"]: port["security_groups"]
             for port in store.scan("port")

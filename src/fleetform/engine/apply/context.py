@@ -27,6 +27,7 @@ class Context:
     facts: Facts
     groups: Mapping[str, Iterable[str]]  # The nodes of each, with those that leave.
     desired: Mapping[Address, Resource]
+    changed: frozenset[Address]  # All that the plan changes.
     links: Links
     failed: dict[str, Address] = field(default_factory=dict)  # What stopped each node or group.
     taken_down: set[str] = field(default_factory=set)  # By this run, and not back in service.

@@ -38,6 +38,7 @@ async def execute(driver: AnyDriver, run: Run[Any, Any], plan: Plan, progress: P
         facts=facts_of(plan, plan.turns, plan.sick),
         groups=plan.seen.groups,
         desired=plan.desired,
+        changed=frozenset(change.address for change in plan.changes),
         links=Links(run.timing),
     )
     for found, mark in plan.reminders:

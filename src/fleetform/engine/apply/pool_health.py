@@ -43,7 +43,8 @@ async def check_healthy_nodes(nodes: Iterable[str], context: Context, timeout: f
     members = [
         found
         for address, found in context.run.live.items()
-        if found.resource.serves and address.node in known
+        # A member that is to go or change may be failing for the very reason of that edit.
+        if found.resource.serves and address.node in known and address not in context.changed
         if _expects_all(found.resource.service(), context)
     ]
     waits = (_await_member(each, context, min(timeout, _FIRST_CHECKS)) for each in members)

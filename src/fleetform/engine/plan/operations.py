@@ -138,10 +138,12 @@ def _arrivals(request: Request, unchecked: set[str]) -> Iterator[tuple[str, Oper
     """Yield the nodes that come into service, where a roll, a pool or `check_new` must see that."""
     seen, rolled = request.seen, request.operations.keys()
     pooled: Mapping[str, frozenset[str]] = neighbours(request) if rolled else {}
+    rolling = (group for group in pooled if not rolled.isdisjoint(seen.groups[group]))
+    counted = set(rolled).union(*(pooled[group] for group in rolling))
     joining = _joining_a_serving_pool(request)
     receiving = {change.address.node for change in in_place.of(request.changes)}
     for group, rollouts in seen.groups.items():
-        rolls = not (rolled.isdisjoint(rollouts) and rolled.isdisjoint(pooled.get(group, ())))
+        rolls = not counted.isdisjoint(rollouts)
         is_founded = membership.is_founded_now(seen, group)
         for node, rollout in rollouts.items():
             needs_turn = node in receiving or (node in joining and rollout.check_new is not False)
