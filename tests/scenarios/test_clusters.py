@@ -118,7 +118,8 @@ def test_runs_that_keep_dying_skip_no_join_or_leave_and_make_no_founder_join(clu
     assert site.changes() == {}
 
 
-def test_only_later_members_are_told_that_they_are_joining(site):
+def test_only_later_members_are_told_that_they_are_joining(sandbox_site):
+    site = sandbox_site
     template = "#!/bin/sh\nstart --{{ 'existing' if joining else 'new' }}\n"
     site.group("db", count=2, user_data_template=template)
     limp(site)
