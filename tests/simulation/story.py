@@ -100,6 +100,7 @@ class Story:
         self.destroy(rough=False)
 
     def follow(self, script):
+        self.dice = random.Random(0)  # The user's flags must not depend on the cloud's delays.
         self.apply(rough=False)
         for moves in script:
             for move in moves:
