@@ -52,12 +52,8 @@ def test_a_resize_for_which_the_zone_has_no_room_goes_back_to_the_old_flavor(sit
     site.converge()
 
 
-def test_a_roll_drains_each_node_and_never_empties_the_pool(site, conditions):
-    site.group("app", count=2)
-    site.file["load_balancers"] = {"gate": WEB}
-    site.converge()
-    [service] = site.backend.google.all("backendServices.list")
-    assert service["connectionDraining"] == {"drainingTimeoutSec": 30}
+def pools_at_each_deletion(site):
+    """Return a list that gains the pool's state whenever an instance is deleted."""
     app, handle, seen = site.sandbox.app, site.sandbox.app.handle, []
 
     def watching(request):
@@ -66,6 +62,16 @@ def test_a_roll_drains_each_node_and_never_empties_the_pool(site, conditions):
         return handle(request)
 
     app.handle = watching
+    return seen
+
+
+def test_a_roll_drains_each_node_and_never_empties_the_pool(site, conditions):
+    site.group("app", count=2)
+    site.file["load_balancers"] = {"gate": WEB}
+    site.converge()
+    [service] = site.backend.google.all("backendServices.list")
+    assert service["connectionDraining"] == {"drainingTimeoutSec": 30}
+    seen = pools_at_each_deletion(site)
     conditions.health_time = conditions.drain_time = 0.7
     site.group("app", generation=1)
     site.apply()

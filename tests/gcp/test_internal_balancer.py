@@ -6,7 +6,7 @@ import pytest
 
 from fleetform import FleetError
 from fleetform.sandbox.gcp.permissions import DOCUMENTED
-from tests.gcp.test_hard_days import WEB, pool
+from tests.gcp.test_hard_days import WEB, pools_at_each_deletion
 from tests.gcp.traffic import add_default_rules, gets_in
 from tests.scenarios.test_consent import refused
 from tests.support.crash import crashing
@@ -81,14 +81,7 @@ def test_a_roll_keeps_a_healthy_node_behind_it(site, conditions):
     site.group("app", count=2)
     declare(site)
     site.converge()
-    app, handle, seen = site.sandbox.app, site.sandbox.app.handle, []
-
-    def watching(request):
-        if request.method == "DELETE" and "/instances/" in request.path:
-            seen.append(pool(app.cloud))
-        return handle(request)
-
-    app.handle = watching
+    seen = pools_at_each_deletion(site)
     conditions.health_time = conditions.drain_time = 0.3
     site.group("app", generation=1)
     site.apply()
