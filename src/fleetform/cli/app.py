@@ -2,44 +2,25 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from importlib import import_module
 from itertools import pairwise
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from fleetform.cli import (
-    access,
-    adopt,
-    changes,
-    common,
-    convert,
-    discover,
-    events,
-    files,
-    guests,
-    habits,
-    history,
-    operations,
-    remote,
-    sandbox,
-    selftest,
-    snapshots,
-    terminal,
-    terraform,
-    user_data,
-    views,
-)
+from fleetform.cli import common, events, habits, terminal
 from fleetform.cli.applying import with_bare_flags
 from fleetform.model.problems import FleetError, Problem
 
-# The commands by purpose, as `--help` lists them.
+# The modules that hold the commands, by purpose, as `--help` lists them.
 SECTIONS = {
-    "Write the fleet file": (files,),
-    "Change the fleet": (changes,),
-    "Operate it": (operations, remote, snapshots, selftest),
-    "Look at it": (views, history, discover, access, user_data),
-    "Come from Terraform, or go back": (convert, adopt, terraform),
+    "Write the fleet file": ("files",),
+    "Change the fleet": ("changes",),
+    "Operate it": ("operations", "remote", "snapshots", "selftest"),
+    "Look at it": ("views", "history", "discover", "access", "user_data"),
+    "Come from Terraform, or go back": ("convert", "adopt", "terraform"),
 }
 
 # What Typer returns after Ctrl-C.
@@ -88,6 +69,12 @@ def _root(
     """
 
 
+def _commands() -> Iterator[tuple[str, Callable[..., None]]]:
+    for section, modules in SECTIONS.items():
+        for module in modules:
+            yield from ((section, f) for f in import_module(f"fleetform.cli.{module}").COMMANDS)
+
+
 def build(first_word: str = "") -> typer.Typer:
     """If the first word names a command, the others are left out, as each takes time to build."""
     app = typer.Typer(
@@ -97,17 +84,13 @@ def build(first_word: str = "") -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(common.command(_root))
-    commands = [
-        (section, function)
-        for section, modules in SECTIONS.items()
-        for module in modules
-        for function in module.COMMANDS
-    ]
-    named = [(section, each) for section, each in commands if each.__name__ == first_word]
-    for section, function in named or commands:
+    named = next(((s, each) for s, each in _commands() if each.__name__ == first_word), None)
+    for section, function in [named] if named else _commands():
         app.command(rich_help_panel=section)(common.command(function))
     if named:
         return app
+    from fleetform.cli import guests, sandbox
+
     group = typer.Typer(help="Serve or reset the built-in local cloud, or give it real guests.")
     for function in (*sandbox.COMMANDS, guests.guests):
         group.command()(common.command(function))
