@@ -34,5 +34,4 @@ def test_a_node_is_out_of_its_pool_for_little_more_than_the_cloud_needs():
                 assert connection.apply(connection.plan(), allow_destroy=True).ok
 
     absences = [back - left for (how, left), (_, back) in pairwise(writes) if how == "DELETE"]
-    # The first boot shows how long to expect, so the later ones are noticed sooner.
-    assert len(absences) == 3 and max(absences[1:]) < 1.32 * settings.boot_time, absences
+    assert len(absences) == 3 and max(absences) < 1.27 * settings.boot_time, absences

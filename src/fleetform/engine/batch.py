@@ -28,12 +28,13 @@ class Batcher(Generic[T, R]):
         self._callers = 0
         self._task: asyncio.Task[None] | None = None
 
-    async def submit(self, item: T) -> R:
+    async def submit(self, item: T, *, alone: bool = False) -> R:
+        """An item that is known to come `alone` does not wait for company."""
         result: asyncio.Future[R] = asyncio.get_running_loop().create_future()
         self._waiting[result] = item
         self._callers += 1
         if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._run())
+            self._task = asyncio.create_task(self._run(0 if alone else self._linger))
         try:
             return await result
         finally:
@@ -44,8 +45,8 @@ class Batcher(Generic[T, R]):
                 self._task.cancel()
                 self._task = None
 
-    async def _run(self) -> None:
-        await asyncio.sleep(self._linger)
+    async def _run(self, linger: float) -> None:
+        await asyncio.sleep(linger)
         while futures := list(self._waiting)[: self._limit]:
             items = [self._waiting.pop(future) for future in futures]
             try:

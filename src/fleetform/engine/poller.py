@@ -114,11 +114,11 @@ class Poller(Generic[T]):
         # A turn is a chain of waits, so the first look of each does not wait for company.
         is_next_in_chain = last.waiters <= _FEW and waiters[0].since >= last.ended
         if is_next_in_chain or now - last.ended > pause:
-            return shortest / 10
+            return shortest / 100
         # A roll's nodes take about as long as each other, so look often when the next is due.
         for waiter, took in product(waiters, self._took):
             if (age := now - waiter.since) < 1.1 * took:
-                pause = min(pause, max(shortest, 0.95 * took - age))
+                pause = min(pause, max(shortest / 2, 0.95 * took - age))
         return pause
 
     async def _answer(self, waiters: list[_Waiter[T]]) -> None:

@@ -261,7 +261,8 @@ class Members(BalancerPart[Member]):
                 self._joined[made] = time.monotonic()
                 return self.read([self.listed[made]])[0]
             await self._remove(made)  # Its port has changed since.
-        if not (raw := await self._submit(pool, _Edit(fields=body))):
+        alone = self.run.unfit == {desired.address.node}  # No other node is on its way back.
+        if not (raw := await self._submit(pool, _Edit(fields=body), alone)):
             raise CloudError("Octavia accepted the member, but does not list it")
         self._joined[raw["id"]] = time.monotonic()
         return self.read([raw])[0]
@@ -313,12 +314,12 @@ class Members(BalancerPart[Member]):
         if await self._submit(self.listed[id_]["pool_id"], _Edit(id_)):
             raise CloudError("Octavia accepted the member's deletion, but still lists it")
 
-    async def _submit(self, pool_id: str, edit: _Edit) -> Json | None:
+    async def _submit(self, pool_id: str, edit: _Edit, alone: bool = False) -> Json | None:
         """Return the member as it is after the edit."""
         if pool_id not in self._batches:
             send = partial(self._carry_out, pool_id)
             self._batches[pool_id] = Batcher(send, linger=self.timing.poll)
-        return await self._batches[pool_id].submit(edit)
+        return await self._batches[pool_id].submit(edit, alone=alone)
 
     async def _carry_out(self, pool_id: str, edits: list[_Edit]) -> list[Json | Exception | None]:
         balancer = balancer_of(self.run.listing, {"pool_id": pool_id})
