@@ -14,7 +14,14 @@ from fleetform import Timing
 from fleetform.sandbox import Sandbox, Settings, variants_of
 
 QUICK = Timing(
-    request=20, wait=30, backoff=0.005, poll=0.005, poll_limit=0.05, settle=0.05, retry=0.3
+    request=20,
+    wait=30,
+    backoff=0.005,
+    poll=0.005,
+    poll_limit=0.05,
+    settle=0.05,
+    retry=0.3,
+    patience=6,
 )
 
 

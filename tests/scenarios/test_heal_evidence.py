@@ -119,8 +119,8 @@ def test_a_damaged_history_is_no_consent(site):
     assert "history cannot be read" in left_alone(site)["db-1"]
 
 
-def test_a_new_server_gets_the_rollouts_timeout_to_come_up(site, tmp_path, monkeypatch):
-    monkeypatch.setattr("fleetform.engine.apply.health.PATIENCE", 0.3)
+def test_a_new_server_gets_the_rollouts_timeout_to_come_up(site, tmp_path):
+    site.timing = replace(site.timing, patience=0.3)
     site.group("db", count=2, rollout=checked(tmp_path, timeout="20m"))
     site.converge()
     (tmp_path / "db-1").touch()

@@ -43,9 +43,16 @@ class Timing:
     settle: float = 10  # How long a write without a reply may take to show in listings.
     lease: float = 120
     boot: float = 120  # How long a node gets to boot if its console shows no sign of cloud-init.
+    # One slow answer does not make a node sick, so `healthy` is repeated for so long.
+    patience: float = 30
     # How long to keep asking a cloud that throttles, has no capacity or fails our polls.
     retry: float = 300
     clock: Clock = field(default=Clock(), compare=False, repr=False)
+
+    @property
+    def glance(self) -> float:
+        """The patience where a node has had time already, or a wrong verdict costs little."""
+        return self.patience / 3
 
     def pause(self, attempt: int) -> float:
         return float(min(30, self.backoff * 2 ** min(attempt, 20))) * random.uniform(0.5, 1)

@@ -30,7 +30,6 @@ from fleetform.model.roll import Operation, is_up
 
 # Each rendering may loop over every peer, so a plan renders only so many. A roll does the rest.
 _RENDERED_IN_PLAN = 100
-_HEALTH_SECONDS = 10
 
 
 async def plan(
@@ -113,10 +112,10 @@ async def _sick(driver: AnyDriver, made: Plan) -> set[str]:
         }
         if len(due) > 1 and any(turn.interrupts for turn in roll.turns.values()):
             checks |= due
-    values_of = partial(health.node_values, driver, made.seen)
+    values_of, timing = partial(health.node_values, driver, made.seen), driver.calls.timing
     # A busy leader that is taken for sick would go first, and cost a second handover.
-    patience = health.PATIENCE if any(g.leader for g in checks.values()) else _HEALTH_SECONDS
-    verdicts = await health.verdicts(checks, values_of, driver.calls.timing, patience)
+    patience = timing.patience if any(g.leader for g in checks.values()) else timing.glance
+    verdicts = await health.verdicts(checks, values_of, timing, patience)
     return {node for node, error in verdicts.items() if error}
 
 

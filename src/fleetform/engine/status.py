@@ -23,8 +23,6 @@ from fleetform.model.plan import LEASE, Intent
 from fleetform.model.problems import FleetError, Problem
 from fleetform.model.resource import Machine, Observed, State
 
-_HEALTH_SECONDS = 10
-
 
 async def status(driver: AnyDriver, with_health: bool = False) -> dict[str, Any]:
     """Where the plan is refused, `drift` is null and `problems` says why."""
@@ -48,7 +46,8 @@ async def status(driver: AnyDriver, with_health: bool = False) -> dict[str, Any]
             }
         )
     servers = {address.node for address in seen.live if address.kind == "server"}
-    verdicts = await health_of(driver, seen, seen.nodes if with_health else (), _HEALTH_SECONDS)
+    checked = seen.nodes if with_health else ()
+    verdicts = await health_of(driver, seen, checked, driver.calls.timing.glance)
     health = {key: redact(str(error or "healthy")) for key, error in verdicts.items()}
     return {
         "format_version": FORMAT_VERSION,

@@ -21,7 +21,9 @@ async def leaders(
     values = {node: health.node_values(driver, view, node) for node in checks}
     if not all(values[node].can_try(c) for node, gate in checks.items() for c in listed(gate)):
         return None
-    answers = await asyncio.gather(*(_passes(checks[n], values[n], members[n]) for n in checks))
+    answers = await asyncio.gather(
+        *(_passes(driver, checks[n], values[n], members[n]) for n in checks)
+    )
     return frozenset(node for node, leads in zip(checks, answers, strict=True) if leads)
 
 
@@ -30,14 +32,14 @@ async def healthy_peer(driver: AnyDriver, view: View[Any], peers: Mapping[str, G
     leading = await leaders(driver, view, peers) or frozenset()
     for node in sorted(peers, key=lambda node: (node not in leading, natural(node))):
         gates, values = peers[node], health.node_values(driver, view, node)
-        if not gates.healthy or await _passes(gates.healthy, values, gates):
+        if not gates.healthy or await _passes(driver, gates.healthy, values, gates):
             return node
     raise health.GateError("no other member of its group is running and healthy")
 
 
-async def _passes(check: Ready, values: health.NodeValues, gates: Gates) -> bool:
+async def _passes(driver: AnyDriver, check: Ready, values: health.NodeValues, gates: Gates) -> bool:
     try:
-        await health.try_once(check, values, min(health.PATIENCE, gates.timeout))
+        await health.try_once(check, values, min(driver.calls.timing.patience, gates.timeout))
     except health.GateError:
         return False
     return True

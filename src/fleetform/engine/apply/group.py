@@ -194,7 +194,7 @@ class Roll:
                 {node: gates for node, gates in checks.items() if node in up},
                 context.values,
                 context.run.timing,
-                health.PATIENCE,
+                context.run.timing.patience,
             )
             for node in checks:
                 facts.sick.pop(node, None)

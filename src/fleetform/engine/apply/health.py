@@ -23,8 +23,6 @@ from fleetform.spec.settings.checks import Check, Hook, Probe, Ready, Remote, li
 _PROBE_SECONDS = 10
 # Checks may be commands, so only so many run at once.
 _AT_ONCE = 16
-# One slow answer does not make a node sick, so `healthy` is repeated for this many seconds.
-PATIENCE = 30
 
 
 class GateError(CloudError):

@@ -29,8 +29,9 @@ async def diagnose(
     """Return a verdict on each node of the file, and the results of the checks that were run."""
     servers = (each for each in desired.values() if isinstance(each, Machine))
     wanted = {server.address.node for server in servers if server.running}
-    results = await health.health_of(driver, seen, sorted(wanted, key=natural), health.PATIENCE)
-    now, shaken = driver.calls.timing.clock.now(), _last_shaken(seen, driver.calls.timing)
+    timing = driver.calls.timing
+    results = await health.health_of(driver, seen, sorted(wanted, key=natural), timing.patience)
+    now, shaken = timing.clock.now(), _last_shaken(seen, timing)
     lost = _lost_volumes(seen, desired)
 
     def judged(node: str) -> Verdict:

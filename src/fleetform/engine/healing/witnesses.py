@@ -39,7 +39,7 @@ async def confirm(
     began = time.monotonic()
     doubts = await _doubts(driver, seen, results, [node for node in unproven if node in results])
     doubts |= {node: _UNCHECKED for node in unproven if node not in results}
-    patience = max(health.PATIENCE / 3, _MARGIN * (time.monotonic() - began))
+    patience = max(driver.calls.timing.glance, _MARGIN * (time.monotonic() - began))
     witnessed = (node for node in suspects if node not in doubts)
     return await health.health_of(driver, seen, witnessed, patience), doubts
 
@@ -85,7 +85,7 @@ async def _doubts(
     neighbours = {n: list(islice(_alike(n, passing, place_of), _ASKED)) for n in suspects}
     logged_in = await _logged_in(driver, seen, suspects)
     asked = {other for node in suspects for other in (*peers[node], *neighbours[node])}
-    again = await health.health_of(driver, seen, sorted(asked), health.PATIENCE / 2)
+    again = await health.health_of(driver, seen, sorted(asked), driver.calls.timing.patience / 2)
     passed = {node for node, error in again.items() if not error}
 
     doubts = {}
@@ -131,5 +131,6 @@ async def _logged_in(driver: AnyDriver, seen: Observation[Any], nodes: Collectio
         login = Probe(ssh="true", user=checks[0].user if checks else None)
         if (checks or node.settings.ssh) and values_of(key).can_try(login):
             logins[key] = Gates(timeout=node.rollout.timeout, healthy=login)
-    results = await health.verdicts(logins, values_of, driver.calls.timing, health.PATIENCE / 2)
+    timing = driver.calls.timing
+    results = await health.verdicts(logins, values_of, timing, timing.patience / 2)
     return {node for node, error in results.items() if not error}
