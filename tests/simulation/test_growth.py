@@ -6,6 +6,7 @@ import random
 import pytest
 
 import fleetform
+from benchmarks import shapes
 from benchmarks.shapes import fleet_file
 from tests.simulation.machine import Machine
 
@@ -56,3 +57,12 @@ def test_a_small_batch_of_a_large_group_is_polled_by_id(monkeypatch):
     monkeypatch.setattr("fleetform.clouds.shared._LISTED_PER_READ", 8)  # As if it had 250 nodes.
 
     assert bytes_of_a_roll("openstack", "bare", 40, batch=4) < 0.7 * listing
+
+
+@pytest.mark.parametrize(("cloud", "size", "batch"), [("openstack", 8, 1), ("gcp", 40, 4)])
+def test_a_group_that_rolls_does_not_list_the_other_groups(cloud, size, batch, monkeypatch):
+    monkeypatch.setitem(shapes._LARGEST_GROUP, (cloud, "bare"), size)
+
+    small, large = (bytes_of_a_roll(cloud, "bare", n, batch) for n in (size, 3 * size))
+
+    assert large < 3.6 * small

@@ -3,8 +3,9 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sized
 from datetime import datetime, timedelta
+from os.path import commonprefix
 from typing import Any, TypeVar
 
 from fleetform.engine.listing import Doc
@@ -38,6 +39,18 @@ async def together(jobs: Mapping[str, Awaitable[T]]) -> dict[str, T]:
 def are_few(ids: Sized, among: Sized, few: int) -> bool:
     """Whether to read each id singly. A listing for each batch makes a large roll quadratic."""
     return len(ids) <= max(few, len(among) // _LISTED_PER_READ)
+
+
+def start_of_names(ids: Collection[str], docs: Mapping[str, Mapping[str, Any]]) -> str:
+    """Return how the names of these documents begin, if most of the others' begin otherwise.
+
+    A list that is filtered by it saves each group from reading every other group, at each batch.
+    It has no character with a meaning in a regular expression.
+    """
+    shared = commonprefix([docs.get(id_, {}).get("name", "") for id_ in ids])  # noqa: RUF071
+    start = re.split(r"[^A-Za-z0-9_-]", shared)[0]
+    alike = sum(doc.get("name", "").startswith(start) for doc in docs.values())
+    return start if 2 * alike <= len(docs) else ""
 
 
 def basics(fleet: Fleet, node: Node) -> dict[str, Any]:

@@ -65,8 +65,8 @@ class _Servers(Endpoint):
     def mark_of(self, doc: Json) -> Mark | None:
         return marks.from_tags(doc["metadata"])[0]
 
-    async def list_all(self, client: Client) -> list[Json]:
-        listed = map(_require_whole, await self.query(client))
+    async def list_all(self, client: Client, **query: str) -> list[Json]:
+        listed = map(_require_whole, await self.query(client, **query))
         return [raw for raw in listed if raw["status"] != "SOFT_DELETED"]
 
     async def fetch_one(self, client: Client, id_: str) -> Json | None:

@@ -21,7 +21,7 @@ from fleetform.clouds.gcp.names import (
     to_labels,
 )
 from fleetform.clouds.naming import TakenNames
-from fleetform.clouds.shared import are_few, together
+from fleetform.clouds.shared import are_few, start_of_names, together
 from fleetform.clouds.terraform import TerraformMapping
 from fleetform.engine.calls import CloudError
 from fleetform.engine.kind import Kind, R, Update
@@ -119,7 +119,9 @@ class ComputeKind(GoogleKind[R]):
         pending = await client.pending() if busy else {}
         docs: dict[str, Doc | None] = {}
         if ids is None or not are_few(ids, known, 4 * FEW):
-            listed = await client.pages(f"{client.project}/{self.collection}")
+            start = start_of_names(ids or (), known)
+            query = {"filter": f'name eq "{start}.*"'} if start else {}
+            listed = await client.pages(f"{client.project}/{self.collection}", query=query)
             if self.regional_collection:
                 listed += await client.permitted_pages(
                     f"{client.project}/{self.regional_collection}"

@@ -13,13 +13,13 @@ from fleetform.clouds.openstack.client.service import Json
 from fleetform.clouds.openstack.endpoints import PORTS, SERVERS
 from fleetform.clouds.openstack.kinds.addressing import held_ips
 from fleetform.clouds.openstack.kinds.attachments import SHELVED, Attachments, attached_volumes
-from fleetform.clouds.openstack.kinds.base import OpenStackKind, node_docs
+from fleetform.clouds.openstack.kinds.base import FEW, OpenStackKind, node_docs
 from fleetform.clouds.openstack.kinds.port.kind import Ports
 from fleetform.clouds.openstack.kinds.server import boot, checks, power
 from fleetform.clouds.openstack.kinds.server.export import SERVER_MAPPING
 from fleetform.clouds.openstack.kinds.server.resource import Server, parse_server
 from fleetform.clouds.openstack.settings import settings_of
-from fleetform.clouds.shared import slips_in_new_server
+from fleetform.clouds.shared import are_few, slips_in_new_server, start_of_names
 from fleetform.engine.calls import ignore_missing
 from fleetform.engine.kind import Update
 from fleetform.engine.observation import Observation, View
@@ -72,6 +72,15 @@ class Servers(OpenStackKind[Server]):
         if "valid host" in found.fault and self._hard_policy(desired) == "anti-affinity":
             reason += "; anti-affinity needs a host for each node, and soft-anti-affinity does not"
         return reason
+
+    async def fetch(self, ids: Collection[str] | None) -> Iterable[Json]:
+        known = self.listed
+        if not ids or are_few(ids, known, FEW) or not (start := start_of_names(ids, known)):
+            return await super().fetch(ids)
+        listed = await SERVERS.list_all(self.client, name=f"^{start}")
+        found = {raw["id"]: raw for raw in listed if raw["id"] in ids}
+        # One that is missing may only have been renamed.
+        return [*found.values(), *await super().fetch(set(ids) - found.keys())]
 
     async def create(self, desired: Server, mark: Mark) -> str:
         id_ = await self._boot(desired, mark)
