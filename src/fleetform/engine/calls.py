@@ -38,8 +38,8 @@ class Timing:
     wait: float = 1800  # One resource's way to a state.
     attempts: int = 7
     backoff: float = 0.5  # The first pause; each later one doubles.
-    poll: float = 0.25  # The shortest pause between polls.
-    poll_limit: float = 3  # The longest.
+    poll: float = 0.25  # The pause between polls of a new wait; half that when one is due to end.
+    poll_limit: float = 3  # The longest pause.
     settle: float = 10  # How long a write without a reply may take to show in listings.
     lease: float = 120
     boot: float = 120  # How long a node gets to boot if its console shows no sign of cloud-init.
