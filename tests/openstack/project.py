@@ -22,8 +22,8 @@ class Sent(NamedTuple):
 
 
 def free_ips(count):
-    """Return addresses on `private`, a /16, that others in the lab are unlikely to hold."""
-    picks = random.SystemRandom().sample(range(250 * 250), count)
+    """Return addresses in the first quarter of `private`, which the lab does not hand out."""
+    picks = random.SystemRandom().sample(range(63 * 250), count)
     return [f"10.10.{1 + pick // 250}.{2 + pick % 250}" for pick in picks]
 
 

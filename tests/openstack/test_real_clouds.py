@@ -1,12 +1,14 @@
 """Where real clouds differ from a new one with default policy, and what the plan must foresee."""
 
+from ipaddress import ip_address
+
 import pytest
 
 import fleetform
 from fleetform import FleetError
 from fleetform.sandbox.openstack import seed
 from fleetform.terraform.export import export, export_offline
-from tests.openstack.project import edit
+from tests.openstack.project import edit, ips_of
 
 
 def make_flavor(project, suffix, disk):
@@ -129,7 +131,12 @@ def test_on_another_projects_network_only_the_subnet_is_asked_for(project):
     node = project.node("vm", nics=[nic])
     site.converge()
 
-    owners = {"ip": "10.10.3.3", "mac": "fa:16:3e:00:12:34", "port_security": False}
+    # Neutron chose the address at random, and to pin the one that the port has is no change.
+    (held,) = ips_of(project.port(f"vm-{name}"))
+    node["nics"] = [nic | {"ip": held}]
+    assert site.changes() == {}
+    other = str(ip_address(held) + 1)
+    owners = {"ip": other, "mac": "fa:16:3e:00:12:34", "port_security": False}
     for setting, value in (owners | {"allowed_address_pairs": ["10.10.3.4"]}).items():
         node["nics"] = [nic | {setting: value}]
         assert list(project.refusal()) == [f"Cannot set {setting} on network {name}"]
