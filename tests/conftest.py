@@ -40,7 +40,7 @@ LAB = pytest.param("lab", marks=pytest.mark.live)
 @pytest.fixture(autouse=True)
 def stays_on_loopback():
     yield
-    attempts, guard.attempts[:] = list(guard.attempts), []
+    attempts = guard.take_attempts()
     assert not attempts, f"the test tried to reach {attempts}"
 
 

@@ -1,11 +1,13 @@
-"""Keep tests on loopback. Subprocesses get the same guard through `guarded/sitecustomize.py`."""
+"""Keep tests on loopback. The folder `guarded` does the same for Python subprocesses and ssh."""
 
 import ipaddress
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 GUEST_RANGES = [ipaddress.ip_network(block) for block in ("10.0.0.0/8", "203.0.113.0/24")]
+GUARDED = Path(__file__).with_name("guarded")
 attempts = []
 
 
@@ -21,10 +23,14 @@ def is_loopback(host):
         return host in (None, "localhost")
 
 
-def is_guest(host):
-    """Whether we are in the closed namespace of `sandbox guests`, and this is an address there."""
+def is_among_guests():
+    """Whether we are in the closed namespace of `sandbox guests`."""
     namespace = os.environ.get("FLEETFORM_GUESTS")
-    if not namespace or namespace != os.readlink("/proc/self/ns/net"):
+    return bool(namespace) and namespace == os.readlink("/proc/self/ns/net")
+
+
+def is_guest(host):
+    if not is_among_guests():
         return False
     try:
         return any(ipaddress.ip_address(host) in block for block in GUEST_RANGES)
@@ -49,6 +55,15 @@ def install():
     sys.addaudithook(audit)
 
 
+def take_attempts():
+    """Return the hosts that were refused since the last call."""
+    hosts, attempts[:] = list(attempts), []
+    if (by_ssh := Path(os.environ["GUARD_SSH_ATTEMPTS"])).exists():
+        hosts += by_ssh.read_text().split()
+        by_ssh.unlink()
+    return hosts
+
+
 def isolate_environment():
     """Hide the developer's credentials and proxies, and switch the SDKs' metadata lookups off."""
     for name in list(os.environ):
@@ -64,5 +79,8 @@ def isolate_environment():
         NO_GCE_CHECK="true",
         FLEETFORM_SANDBOX_HOOKS="1",  # The tests' own hooks touch only their own folders.
         CLOUDSDK_CONFIG=os.devnull,
-        PYTHONPATH=str(Path(__file__).with_name("guarded")),
+        PYTHONPATH=str(GUARDED),
+        GUARD_SSH_ATTEMPTS=str(Path(tempfile.gettempdir(), f"fleetform-guard-{os.getpid()}")),
     )
+    if not is_among_guests():
+        os.environ["PATH"] = f"{GUARDED}{os.pathsep}{os.environ['PATH']}"
