@@ -48,8 +48,14 @@ def taken_back(desk):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example_is_exported_imported_and_adopted_with_no_change(desk, example):
+    if example.stem in ("etcd", "postgres") and not OTHER_OPENSTACK:
+        pytest.skip("the installed provider has no port for a member's check")
     site, text = desk.site, example.read_text().replace("debian-12", "ubuntu-22.04")
     site.file = yaml.safe_load(text) | {"fleet": site.name, "profile": "lab"}
+    for group in site.file.get("groups", {}).values():
+        if "ssh" in group:  # Its files, checks and hooks need guests, and the lab has none.
+            del group["files"]
+            group["rollout"] = {"ready": {"cloud_init": True}}
     site.converge()
     before = {key: node["instance_id"] for key, node in site.outputs()["nodes"].items()}
 
