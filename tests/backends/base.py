@@ -79,6 +79,9 @@ class Backend(ABC):
         self._patches.close()
         self.sandbox.__exit__()
 
+    def await_balancers(self, fleet):  # noqa: B027
+        """Return once the fleet's balancers show every change that the cloud has accepted."""
+
     def await_listings(self):  # noqa: B027
         """Return once the cloud's lists show what has been made, where they can lag."""
 

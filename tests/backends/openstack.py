@@ -119,6 +119,13 @@ class Backend(base.Backend):
         port = self.sdk.network.create_port(network_id=network.id, name="theirs")
         return port.id, lambda: self.sdk.network.delete_port(port)
 
+    def await_balancers(self, fleet):
+        def states():
+            every = self.sdk.load_balancer.load_balancers()
+            return {b.provisioning_status for b in every if self.is_relevant(fleet, b.to_dict())}
+
+        until(lambda: states() == {"ACTIVE"})
+
     def forwards(self, fleet):
         octavia, forwards = self.sdk.load_balancer, defaultdict(set)
         for listener in octavia.listeners():

@@ -39,6 +39,7 @@ class Pool:
         for _ in range(9):
             with crashing(1, "after", lease=False):
                 self.restart(command)
+            self.site.backend.await_balancers(self.site.name)
             if self.members() != self.whole:
                 return
         raise AssertionError("no node ever left its pool")
