@@ -1,7 +1,5 @@
 """A fleet's balancer, as openstacksdk's own resource classes show it."""
 
-from tests.backends.openstack import until
-
 
 def declare(site, **settings):
     """Give the fleet one balancer, and return its settings for the test to edit."""
@@ -61,5 +59,5 @@ class Octavia:
         return self._settled(self.api.create_listener(protocol="TCP", **place))
 
     def _settled(self, part):
-        until(lambda: self.balancer().provisioning_status == "ACTIVE")
+        self.site.backend.await_balancers(self.site.name)
         return part

@@ -4,7 +4,6 @@ import pytest
 
 from fleetform.clouds.openstack.build import balancers
 from fleetform.clouds.openstack.kinds import member
-from tests.backends.openstack import until
 from tests.openstack.octavia import Octavia, declare
 from tests.scenarios.test_crashes import limp
 from tests.support.crash import crashing
@@ -108,7 +107,7 @@ def test_a_member_that_a_killed_run_left_draining_returns_to_service(emulated, p
     while weights(octavia) == [1, 1]:
         with crashing(1, "after", lease=False):
             site.try_apply()
-    until(lambda: octavia.balancer().provisioning_status == "ACTIVE")
+    site.backend.await_balancers(site.name)
     assert weights(octavia) == [0, 1]
 
     site.group("web", count=2)
@@ -136,7 +135,7 @@ def test_on_ovn_a_dead_service_stops_the_roll_although_it_is_online_at_first(emu
     site.converge()
     monitor = octavia.monitor(octavia.listener(80))
     octavia.api.update_health_monitor(monitor, delay=1, timeout=0, max_retries_down=1)
-    until(lambda: octavia.balancer().provisioning_status == "ACTIVE")
+    site.backend.await_balancers(site.name)
     before, members = site.servers(), {each.id for each in octavia.members(octavia.listener(80))}
     monkeypatch.setattr(
         emulated.sandbox.app.cloud.backend, "is_healthy", lambda m: m["id"] in members
